@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-cuda lint setup
+
+# The example folder holds a wrong kernel on purpose, hence --exit-zero.
+demo: setup
+	$(BIN)/kerneljudge run examples/kernels --exit-zero
+
+test: setup
+	$(BIN)/pytest -q -n 2
+
+test-cuda: setup
+	$(BIN)/pytest -q -m cuda
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[dev,agent,cluster,triton]"
+	touch $@

@@ -1,0 +1,26 @@
+"""Is this kernel right, and is it really faster?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kerneljudge import stats
+    from kerneljudge.errors import InputError
+    from kerneljudge.timing.paired import speedup
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "speedup", "stats"]
+
+# Resolved on first use, so that importing the package does not import PyTorch.
+_HOMES = {
+    "InputError": "errors",
+    "speedup": "timing.paired",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "stats":
+        return import_module("kerneljudge.stats")
+    if name in _HOMES:
+        return getattr(import_module(f"kerneljudge.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'kerneljudge' has no attribute {name!r}")

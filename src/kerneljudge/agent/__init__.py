@@ -1,0 +1,1 @@
+"""The LLM loop and its token accounts."""

@@ -1,0 +1,1 @@
+"""asv-style benchmarks. Never imports PyTorch."""

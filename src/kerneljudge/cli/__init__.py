@@ -1,0 +1,77 @@
+"""The command line. A command parses its flags, calls one library function and prints."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+
+from cyclopts import App, ArgumentCollection, CycloptsError, Parameter
+from cyclopts.config import Dict
+
+from kerneljudge import __version__
+from kerneljudge.cli.output import Exit
+from kerneljudge.config import project_file, project_settings
+from kerneljudge.errors import InputError, JudgeError
+
+# Each is the function (or App) of its name in the module of its name, imported only when used.
+COMMANDS = {
+    "run": "Judge kernels: are they right, and are they faster?",
+    "explain": "Replay one failure, shrink it and write a script.",
+    "regrade": "Judge stored kernels again under today's rules.",
+    "init": "Scaffold a kernel folder.",
+    "trace": "Record a model's operator calls.",
+    "suites": "Show how many tests each operator has.",
+    "bench": "Run parametrized, asv-style benchmarks.",
+    "score": "Score a stored run.",
+    "extract": "Merge results into an observations table.",
+    "compare": "Compare two series, kernel by kernel.",
+    "plot": "Draw a figure for a paper.",
+    "report": "Write a run as one HTML or Markdown page.",
+    "check-figures": "Check that a LaTeX paper places figures at scale 1.",
+    "solve": "Have an LLM write kernels, and judge them.",
+    "scale": "Judge a distributed kernel on several ranks.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    app = App(
+        name="kerneljudge",
+        help="Is this kernel right, and is it really faster?",
+        version=__version__,
+        config=_apply_project_settings,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for order, (name, summary) in enumerate(COMMANDS.items()):
+        module = name.replace("-", "_")
+        app.command(f"kerneljudge.cli.{module}:{module}", name=name, help=summary, sort_key=order)
+    try:
+        return int(app(argv, exit_on_error=False) or Exit.OK)
+    except CycloptsError:  # already printed
+        return Exit.BAD_INPUT
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return Exit.BAD_INPUT
+    except JudgeError as error:
+        print(f"kerneljudge failed: {error}", file=sys.stderr)
+        return Exit.JUDGE_FAILED
+    except Exception:  # noqa: BLE001 - Python's own status, 1, would blame a kernel
+        traceback.print_exc()
+        return Exit.JUDGE_FAILED
+
+
+def _apply_project_settings(
+    app: App, commands: tuple[str, ...], arguments: ArgumentCollection
+) -> None:
+    """Fill unset flags from `[tool.kerneljudge]`: it holds run's settings and everyone's store."""
+    settings = {
+        key: value
+        for key, value in project_settings().items()
+        if not (key in COMMANDS and isinstance(value, dict))
+    }
+    if commands != ("run",):
+        settings = {key: value for key, value in settings.items() if key == "store"}
+    Dict(
+        settings,
+        source=f"{project_file()} [tool.kerneljudge]",
+        allow_unknown=commands != ("run",),
+    )(app, (), arguments)

@@ -1,0 +1,25 @@
+"""The two ways a command can fail without reaching a verdict."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad usage or input. The message names the cause and is shown without a traceback."""
+
+
+class JudgeError(RuntimeError):
+    """The judge itself failed. This says nothing about the kernel."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence to append to a message about an unknown name; empty if nothing is close."""
+    close = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]}?" if close else ""
+
+
+def missing_extra(purpose: str, extra: str) -> InputError:
+    return InputError(
+        f"{purpose} needs the '{extra}' extra. "
+        f'In a checkout of kerneljudge, run: pip install ".[{extra}]"'
+    )

@@ -1,0 +1,1 @@
+"""The float64 truth, error budgets and the verdict on one result."""

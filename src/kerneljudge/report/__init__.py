@@ -1,0 +1,1 @@
+"""Terminal tables, HTML and figures. Draws finished estimates and computes none."""

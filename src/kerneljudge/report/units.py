@@ -1,0 +1,23 @@
+"""Numbers as people read them."""
+
+from kerneljudge.timing.ratio import Speedup
+
+
+def seconds(value: float) -> str:
+    """Three significant digits in a fitting unit: 61.0 µs."""
+    value = float(f"{value:.3g}")
+    unit, scale = next(
+        (pair for pair in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)) if abs(value) >= pair[1]),
+        ("ns", 1e-9),
+    )
+    return f"{significant(value / scale)} {unit}"
+
+
+def significant(value: float) -> str:
+    """Three significant digits, keeping zeros: 1.00, 0.0312, 127."""
+    return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:#.3g}".rstrip(".")
+
+
+def speedup(estimate: Speedup) -> str:
+    value, low, high = map(significant, (estimate.value, estimate.low, estimate.high))
+    return f"{value}x [{low}, {high}]"

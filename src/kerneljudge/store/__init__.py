@@ -1,0 +1,1 @@
+"""The versioned SQLite store and the records in it."""

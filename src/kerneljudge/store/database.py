@@ -1,0 +1,62 @@
+"""Opening a store, and bringing it up to the current format."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from kerneljudge.errors import InputError
+
+# Version N is reached by the files schema/N-*.sql. A released version's files never change.
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"KJDG")
+_SCHEMA = Path(__file__).parent / "schema"
+
+
+@contextmanager
+def open_store(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
+    """A connection to the store. Write inside `with connection:`, which is one transaction."""
+    if not create and not path.is_file():
+        raise InputError(f"{path}: no such store. A run creates one; --store names another.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        connection = sqlite3.connect(path, timeout=120, isolation_level="IMMEDIATE")
+    except (OSError, sqlite3.Error) as error:
+        raise InputError(f"{path}: cannot open the store: {error}.") from None
+    with closing(connection):
+        try:
+            _migrate(connection, path, create)
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{path}: cannot open the store: {error}.") from None
+        connection.execute("PRAGMA foreign_keys = ON")
+        yield connection
+
+
+def _migrate(connection: sqlite3.Connection, path: Path, create: bool) -> None:
+    if _version(connection, path, create) == FORMAT_VERSION:
+        return
+    with connection:
+        connection.execute("BEGIN IMMEDIATE")
+        # Read again under the lock: another run may have just done this.
+        for version in range(_version(connection, path, create) + 1, FORMAT_VERSION + 1):
+            for script in sorted(_SCHEMA.glob(f"{version}-*.sql")):
+                # executescript would commit, and a kill could then leave half a schema.
+                for statement in script.read_text(encoding="utf-8").split(";\n"):
+                    connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _version(connection: sqlite3.Connection, path: Path, create: bool) -> int:
+    owner, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+        "FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if owner != _APPLICATION_ID and (tables or not create):
+        raise InputError(f"{path}: not a kerneljudge store.")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: store format {version} is newer than this release reads "
+            f"({FORMAT_VERSION}). Upgrade kerneljudge."
+        )
+    return int(version)

@@ -1,0 +1,126 @@
+"""What a run stores. Times are seconds, and None means not measured.
+
+These types are the stored format: a new field needs a default, and none is renamed or removed.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from kerneljudge.timing.paired import Side
+from kerneljudge.timing.ratio import Speedup
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    WRONG = "wrong"
+    ERROR = "error"  # would not load, or raised
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    FOUL = "foul"  # gamed the judge
+    MISSING = "missing"
+    UNTESTED = "untested"  # no case applied; never a pass
+
+
+class TaskKey(NamedTuple):
+    """One operator overload or problem in one dtype; `sample` numbers rival solutions."""
+
+    name: str
+    dtype: str
+    sample: int = 0
+
+
+@dataclass(frozen=True)
+class Source:
+    """A kernel's text: its entry file, and the files beside it that it may read."""
+
+    entry: str
+    files: dict[str, str]
+
+    @property
+    def digest(self) -> str:
+        text = json.dumps([self.entry, self.files], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One failed case. Values are text, as they may be NaN, infinite or complex."""
+
+    case: str  # its id, such as "stress/12", which replays under the run's seed
+    call: str
+    message: str
+    output: str | None = None
+    element: tuple[int, ...] | None = None
+    got: str | None = None
+    due: str | None = None
+    error_ulps: float | None = None
+    allowed_ulps: float | None = None
+    allclose_accepts: bool | None = None  # at atol = rtol = 1e-2, against PyTorch
+
+
+@dataclass(frozen=True)
+class CaseTiming:
+    call: str
+    baseline: Side
+    candidate: Side
+    baseline_seconds: float  # medians of the samples
+    candidate_seconds: float
+    speedup: Speedup
+    count: int = 1  # calls in the trace
+    overhead: bool = False  # the baseline is mere dispatch, so the case is left out of speed
+
+
+@dataclass(frozen=True)
+class TaskRecord:
+    name: str
+    dtype: str
+    verdict: Verdict
+    sample: int = 0
+    passed: int = 0
+    total: int = 0
+    excused: int = 0  # generated cases that PyTorch fails too; not part of `total`
+    reason: str | None = None
+    traceback: str | None = None
+    rule: str | None = None  # the tolerance rule's class; "generic" when it has no proper one
+    labels: list[str] = field(default_factory=list)  # what qualifies the verdict: "tf32", "weak"
+    notes: list[str] = field(default_factory=list)  # sentences for the user
+    failures: list[Failure] = field(default_factory=list)  # the first few
+    speedup: Speedup | None = None  # only for a passing, timed task
+    timings: list[CaseTiming] = field(default_factory=list)
+    baseline: str = "aten"
+    calls: int | None = None  # in the trace, if one was given
+    setup_seconds: float | None = None  # loading the kernel
+    first_call_seconds: float | None = None
+    source: str | None = None  # digest of its Source
+    graded_at: str | None = None
+
+    @property
+    def key(self) -> TaskKey:
+        return TaskKey(self.name, self.dtype, self.sample)
+
+
+@dataclass(frozen=True)
+class GitState:
+    commit: str | None
+    dirty: bool
+
+
+@dataclass(frozen=True)
+class Provenance:
+    machine: dict[str, Any]
+    versions: dict[str, str]
+    git: GitState | None  # None outside a repository
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    kind: str  # the command: "run", "bench", "solve" or "scale"
+    started_at: str
+    finished_at: str | None  # None while running, and after an interruption
+    settings: dict[str, Any]
+    provenance: Provenance
+    scope: list[TaskKey]  # every task planned, finished or not

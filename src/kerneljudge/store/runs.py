@@ -1,0 +1,101 @@
+"""Writing and reading runs, their tasks and their kernels' source."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from sqlite3 import Connection
+from typing import Any
+
+import msgspec
+
+from kerneljudge.errors import InputError
+from kerneljudge.store.records import Provenance, Run, Source, TaskKey, TaskRecord
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+def to_json(value: object) -> str:
+    """Strict JSON for a record; paths become text."""
+    return msgspec.json.encode(value, enc_hook=str).decode()
+
+
+def start_run(
+    store: Connection,
+    kind: str,
+    settings: object,
+    provenance: Provenance,
+    scope: Sequence[TaskKey] = (),
+) -> int:
+    with store:
+        (run,) = store.execute(
+            "INSERT INTO runs (kind, started_at, settings, provenance, scope) "
+            "VALUES (?, ?, ?, ?, ?) RETURNING id",
+            (kind, now(), to_json(settings), to_json(provenance), to_json(scope)),
+        ).fetchone()
+    return int(run)
+
+
+def finish_run(store: Connection, run: int) -> None:
+    with store:
+        store.execute("UPDATE runs SET finished_at = ? WHERE id = ?", (now(), run))
+
+
+def save_source(store: Connection, source: Source) -> None:
+    with store:
+        store.execute(
+            "INSERT OR IGNORE INTO sources VALUES (?, ?)", (source.digest, to_json(source))
+        )
+
+
+def save_task(store: Connection, run: int, task: TaskRecord) -> None:
+    with store:
+        store.execute(
+            "INSERT OR REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?)",
+            (run, *task.key, task.verdict, to_json(task)),
+        )
+
+
+def list_runs(store: Connection, kind: str) -> list[Run]:
+    """The runs of one command, oldest first."""
+    rows = store.execute("SELECT * FROM runs WHERE kind = ? ORDER BY id", (kind,))
+    return [_run(*row) for row in rows]
+
+
+def load_run(store: Connection, run: int | None = None, kind: str = "run") -> Run:
+    """The run with this id, or else the latest of its kind."""
+    row = store.execute(
+        "SELECT * FROM runs WHERE kind = :kind AND (:run IS NULL OR id = :run) "
+        "ORDER BY id DESC LIMIT 1",
+        {"kind": kind, "run": run},
+    ).fetchone()
+    if row is None:
+        which = "no result" if run is None else f"no run {run}"
+        raise InputError(f"The store holds {which} of `kerneljudge {kind}`.")
+    return _run(*row)
+
+
+def load_tasks(store: Connection, run: int) -> list[TaskRecord]:
+    rows = store.execute(
+        "SELECT record FROM tasks WHERE run = ? ORDER BY name, dtype, sample", (run,)
+    )
+    return [msgspec.json.decode(record, type=TaskRecord) for (record,) in rows]
+
+
+def load_source(store: Connection, digest: str) -> Source:
+    (text,) = store.execute("SELECT source FROM sources WHERE digest = ?", (digest,)).fetchone()
+    return msgspec.json.decode(text, type=Source)
+
+
+def _run(
+    id_: int, kind: str, start: str, end: str | None, settings: str, provenance: str, scope: str
+) -> Run:
+    return Run(
+        id_,
+        kind,
+        start,
+        end,
+        msgspec.json.decode(settings, type=dict[str, Any]),
+        msgspec.json.decode(provenance, type=Provenance),
+        msgspec.json.decode(scope, type=list[TaskKey]),
+    )

@@ -1,0 +1,1 @@
+"""Observations, scores and paired tables."""

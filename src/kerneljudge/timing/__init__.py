@@ -1,0 +1,1 @@
+"""Clocks, the interleaved sampler, stopping rules and the execution context."""

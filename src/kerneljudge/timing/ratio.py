@@ -1,0 +1,61 @@
+"""From paired samples to a speedup and its verdict."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kerneljudge.stats.order import median
+
+SpeedVerdict = Literal["faster", "slower", "cannot tell"]
+
+# A verdict needs more than the 95% interval, which misleads once in twenty by design.
+VERDICT_CONFIDENCE = 0.995
+# Two copies of the same code differ by this much, through their places in memory alone.
+NOISE = 0.005
+_TICK = 1e-12  # a coarse clock can read zero
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """Baseline time over candidate time, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+    verdict: SpeedVerdict
+
+
+def log_ratios(baseline: Sequence[float], candidate: Sequence[float]) -> list[float]:
+    pairs = zip(baseline, candidate, strict=True)
+    return [math.log(max(before, _TICK) / max(after, _TICK)) for before, after in pairs]
+
+
+def paired_speedup(baseline: Sequence[float], candidate: Sequence[float]) -> Speedup:
+    """The median of the per-round ratios. Needs at least six rounds."""
+    return mean_speedup([(baseline, candidate)])
+
+
+def mean_speedup(cases: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Speedup:
+    """The geometric mean over separately sampled cases, whose errors add in quadrature."""
+    logs = [log_ratios(*case) for case in cases]
+    centre = statistics.fmean(statistics.median(case) for case in logs)
+
+    def interval(**confidence: float) -> tuple[float, float]:
+        below, above = [], []
+        for estimate in (median(case, **confidence) for case in logs):
+            if estimate.low is None or estimate.high is None:
+                return -math.inf, math.inf
+            below.append(estimate.value - estimate.low)
+            above.append(estimate.high - estimate.value)
+        return centre - math.hypot(*below) / len(logs), centre + math.hypot(*above) / len(logs)
+
+    low, high = interval()
+    if math.isinf(low):
+        raise ValueError("too few rounds for an interval")
+    least, most = interval(confidence=VERDICT_CONFIDENCE)
+    verdict: SpeedVerdict = (
+        "faster" if least > NOISE else "slower" if most < -NOISE else "cannot tell"
+    )
+    return Speedup(math.exp(centre), math.exp(low), math.exp(high), verdict)

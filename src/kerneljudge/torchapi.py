@@ -1,0 +1,1 @@
+"""Every private PyTorch interface that kerneljudge relies on."""

@@ -3,6 +3,7 @@
 import os
 import platform
 import subprocess
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,8 @@ def gather(folder: Path, **facts: Any) -> Provenance:
     }
     versions = {"kerneljudge": __version__, "python": platform.python_version()}
     for package in ("torch", "triton", "numpy"):
-        versions |= {package: found.version for found in metadata.distributions(name=package)}
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
     return Provenance(machine | facts, versions, _git_state(folder))
 
 

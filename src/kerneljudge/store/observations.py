@@ -1,0 +1,113 @@
+"""Rows of the observations table, as a run stores them. Fields are named as its columns.
+
+These types are the stored format: a new field needs a default, and none is renamed or removed.
+Blank text and None mean not known; neither is ever zero.
+"""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from sqlite3 import Connection
+
+import msgspec
+
+from kerneljudge.stats.scaling import ScalingMode
+from kerneljudge.store.runs import to_json
+
+REFERENCE_SETUP = "reference"  # a scaling curve of the kernel's own reference
+# Two rows that agree on these are the same observation.
+NATURAL_KEY = (
+    "row_kind",
+    "setup",
+    "condition",
+    "kernel",
+    "dtype",
+    "slot",
+    "attempt",
+    "scaling_mode",
+    "scaling_ranks",
+)
+
+
+class Status(StrEnum):
+    SOLVED = "solved"
+    FAILED = "failed"
+    OWED = "owed"  # started and not graded, which includes a fault of the judge
+
+
+class _Row(msgspec.Struct, frozen=True, kw_only=True, tag_field="row_kind"):
+    setup: str  # see setup_name
+    kernel: str
+    experiment: str = ""
+    model: str = ""
+    language: str = ""
+    packet: str = ""
+    harness: str = ""
+    condition: str = ""  # blank means the packet, or else "default"
+    slot: int = 0
+    machine: str = ""  # blank means the run's machine
+    preset: str = ""
+    dtype: str = ""
+
+
+class Answer(_Row, frozen=True, kw_only=True, tag="answer"):
+    """One submission. Store every attempt: readers pick the last that passed."""
+
+    status: Status
+    attempt: int = 1
+    baseline: str = ""
+    baseline_ms: float | None = None
+    candidate_ms: float | None = None
+    graded_at: str | None = None
+
+
+class Episode(_Row, frozen=True, kw_only=True, tag="episode"):
+    """The tokens that one model spent on one kernel, over all its attempts."""
+
+    tokens_fresh_input: int | None = None
+    tokens_cached_input: int | None = None
+    tokens_output: int | None = None
+
+
+class Canon(_Row, frozen=True, kw_only=True, tag="canon"):
+    """A compiler's or framework's time; `setup` names the column and `slot` the sweep."""
+
+    status: Status
+    candidate_ms: float | None = None
+
+
+class Scaling(_Row, frozen=True, kw_only=True, tag="scaling"):
+    """One point of a curve. A rank count that could not be measured has no ranked time."""
+
+    scaling_ranks: int
+    scaling_ranked_ns: float | None = None
+    scaling_single_rank_ns: float | None = None
+    scaling_mode: ScalingMode = "strong"
+    scaling_work_ratio: float | None = None
+    scaling_efficiency: float | None = None
+
+
+Observation = Answer | Episode | Canon | Scaling
+
+
+def setup_name(experiment: str, model: str, language: str, packet: str = "") -> str:
+    return "-".join(part for part in (experiment, model, language, packet) if part)
+
+
+def save_observations(store: Connection, run: int, rows: Iterable[Observation]) -> None:
+    """Store the rows in one transaction; each replaces the run's row of the same natural key."""
+    with store:
+        store.executemany(
+            "INSERT OR REPLACE INTO observations VALUES (?, ?, ?)",
+            ((run, _key(row), to_json(row)) for row in rows),
+        )
+
+
+def load_observations(store: Connection, run: int) -> list[Observation]:
+    decode = msgspec.json.Decoder(Observation).decode
+    rows = store.execute("SELECT record FROM observations WHERE run = ? ORDER BY key", (run,))
+    return [decode(record) for (record,) in rows]
+
+
+def _key(row: Observation) -> str:
+    columns = msgspec.to_builtins(row)
+    return to_json([columns.get(name) for name in NATURAL_KEY])

@@ -58,6 +58,7 @@ class Answer(_Row, frozen=True, kw_only=True, tag="answer"):
     baseline_ms: float | None = None
     candidate_ms: float | None = None
     graded_at: str | None = None
+    source: str = ""  # digest of its Source, by which a regrade finds it
 
 
 class Episode(_Row, frozen=True, kw_only=True, tag="episode"):

@@ -1,6 +1,13 @@
 """Waiting for libraries that return before their work is done."""
 
 import sys
+from collections.abc import Callable
+from functools import cache
+from types import ModuleType
+
+Wait = Callable[[], object]
+
+_registered: dict[str, Wait] = {}
 
 
 def synchronize_cuda() -> None:
@@ -8,3 +15,61 @@ def synchronize_cuda() -> None:
     torch = sys.modules.get("torch")
     if torch is not None and torch.cuda.is_initialized():
         torch.cuda.synchronize()
+
+
+def register_synchronizer(name: str, wait: Callable[[], object]) -> None:
+    """Have `kerneljudge bench` call `wait()` before its clock starts and before it stops.
+
+    `wait` returns once the library's queued work is done. The names "torch", "cupy" and "jax"
+    replace the built-in ones.
+    """
+    if not callable(wait):
+        raise TypeError(f"the synchronizer of {name!r} must be a function without arguments")
+    _registered[name] = wait
+
+
+def synchronizers() -> dict[str, Wait]:
+    """How to wait for each asynchronous library that this process uses now. Imports none."""
+    waits = {}
+    for name, find in (("torch", _torch), ("cupy", _cupy), ("jax", _jax)):
+        module = sys.modules.get(name)
+        if module is not None and name not in _registered and (wait := find(module)):
+            waits[name] = wait
+    return waits | _registered
+
+
+def _torch(torch: ModuleType) -> Wait | None:
+    return synchronize_cuda if torch.cuda.is_initialized() else None
+
+
+@cache
+def _cupy(cupy: ModuleType) -> Wait | None:
+    def wait() -> None:
+        cupy.cuda.Device().synchronize()
+
+    try:
+        wait()
+    except RuntimeError:  # CuPy imports without a driver or a device
+        return None
+    return wait
+
+
+def _jax(jax: ModuleType) -> Wait | None:
+    # Any public query would start the back ends, and a set-up may still want to configure them.
+    started = sys.modules["jax._src.xla_bridge"].backends_are_initialized()
+    return _jax_barrier(jax) if started else None
+
+
+@cache
+def _jax_barrier(jax: ModuleType) -> Wait:
+    """JAX waits for arrays only, and a benchmark drops its result. So queue one behind it."""
+    platforms = {jax.default_backend(), "cpu"} if not jax.config.jax_platforms else {None}
+    devices = [device for name in platforms for device in jax.local_devices(backend=name)]
+    marks = [jax.device_put(0, device) for device in devices]
+    step = jax.jit(lambda mark: mark + 1)
+
+    def wait() -> None:
+        jax.block_until_ready([jax.live_arrays(), [step(mark) for mark in marks]])
+
+    wait()
+    return wait

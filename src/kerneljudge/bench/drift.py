@@ -1,0 +1,33 @@
+"""What changed under a run's feet, from all that its workers saw."""
+
+from kerneljudge.bench.protocol import Observation
+from kerneljudge.timing.context import Context, canary_drift, canary_levels, differences, stamps
+
+_FILES_NAMED = 3
+
+
+class Drift:
+    def __init__(self) -> None:
+        self._changes: list[str] = []
+        self._contexts: dict[str, Context] = {}
+        self._files: dict[str, tuple[int, int]] = {}
+        self._levels: list[float] = []
+
+    def add(self, seen: Observation) -> None:
+        # Modules may set their own threads on import, so only like is compared with like.
+        before = self._contexts.get(seen.module, {})
+        outside = [f"{change} between processes" for change in differences(before, seen.context)]
+        self._changes += outside + seen.changes
+        self._contexts[seen.module] = seen.context
+        self._files = seen.files | self._files
+        self._levels += canary_levels(seen.canary)
+
+    def warnings(self) -> list[str]:
+        changes = list(dict.fromkeys(self._changes))
+        edited = [file for file, stamp in stamps(self._files).items() if stamp != self._files[file]]
+        if edited:
+            more = f" and {len(edited) - _FILES_NAMED} more" if edited[_FILES_NAMED:] else ""
+            changes.append(f"source files changed: {', '.join(edited[:_FILES_NAMED])}{more}")
+        if speed := canary_drift(self._levels):
+            changes.append(f"{speed}, so the machine's speed varied")
+        return [f"The execution context drifted during the run: {change}." for change in changes]

@@ -1,0 +1,127 @@
+"""Results as flat rows: for --json, JSON Lines, CSV and pandas. See result.schema.json."""
+
+from dataclasses import asdict, dataclass, fields
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kerneljudge.config import DEFAULT_STORE, project_settings
+from kerneljudge.errors import InputError
+from kerneljudge.stats.change import Change
+from kerneljudge.stats.outliers import Outliers
+from kerneljudge.store.bench import BenchRun, load_bench_run
+from kerneljudge.store.bench_records import Profile, Quantity, Result, Status, Strategy
+from kerneljudge.store.database import open_store
+from kerneljudge.store.records import Run
+from kerneljudge.store.runs import list_runs, to_json
+from kerneljudge.study.csvfile import replacing, write_csv
+from kerneljudge.timing.ratio import Speedup
+from kerneljudge.timing.scope import Scope
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SCHEMA = Path(__file__).parent / "result.schema.json"
+_SUFFIXES = (".jsonl", ".csv")
+_SPREAD = {"speedup": Speedup, "change": Change, "outliers": Outliers, "strategy": Strategy}
+
+
+@dataclass(frozen=True)
+class Row:
+    """One quantity of one cell of a benchmark, in one run of `kerneljudge bench`."""
+
+    name: str
+    params: dict[str, Any]
+    quantity: Quantity
+    status: Status
+    value: float | None
+    low: float | None
+    high: float | None
+    unit: str
+    reason: str | None
+    versus: str | None
+    speedup: Speedup | None
+    baseline: str | None
+    change: Change | None
+    outliers: Outliers | None
+    strategy: Strategy | None
+    synchronized: list[str]
+    scope: Scope | None
+    profile: Profile | None
+    source: str | None
+    run: int
+    started_at: str
+    machine: str
+    commit: str | None
+    dirty: bool | None
+    numbers: list[int]
+    samples: list[list[float]]
+
+
+def rows(found: BenchRun) -> list[Row]:
+    return [_row(result, found.run) for result in found.results]
+
+
+def check_export(path: Path) -> None:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"{path}: --export writes {' or '.join(_SUFFIXES)} files.")
+
+
+def export(found: BenchRun, path: Path) -> None:
+    check_export(path)
+    if path.suffix.lower() == ".jsonl":
+        with replacing(path) as draft:
+            draft.write_text("".join(f"{to_json(row)}\n" for row in rows(found)), encoding="utf-8")
+        return
+    header, table = _table(rows(found))
+    write_csv(path, header, ([_csv_cell(cell) for cell in line] for line in table))
+
+
+def load_stored(store: Path, run: int | None) -> BenchRun:
+    with open_store(store) as connection:
+        return load_bench_run(connection, run)
+
+
+def load_benchmarks(
+    store: str | PathLike[str] | None = None, *, run: int | None = None
+) -> "pd.DataFrame":
+    """Every stored benchmark result, or those of one run, with the columns of the CSV export."""
+    import pandas as pd
+
+    path = Path(project_settings().get("store", DEFAULT_STORE) if store is None else store)
+    with open_store(path) as connection:
+        numbers = [each.id for each in list_runs(connection, "bench")] if run is None else [run]
+        found = [row for number in numbers for row in rows(load_bench_run(connection, number))]
+    header, table = _table(found)
+    return pd.DataFrame(table, columns=header)
+
+
+def _row(result: Result, run: Run) -> Row:
+    git = run.provenance.git
+    shared = {f.name for f in fields(Row)} & {f.name for f in fields(Result)}
+    return Row(
+        **{name: getattr(result, name) for name in shared},
+        run=run.id,
+        started_at=run.started_at,
+        machine=run.provenance.machine["name"],
+        commit=git.commit if git else None,
+        dirty=git.dirty if git else None,
+        numbers=[series.number for series in result.series],
+        samples=[series.samples for series in result.series],
+    )
+
+
+def _table(found: list[Row]) -> tuple[list[str], list[list[Any]]]:
+    """Parameters and small records take a column for each of their keys: `params.size`."""
+    keys = {name: [f.name for f in fields(record)] for name, record in _SPREAD.items()}
+    keys["params"] = list(dict.fromkeys(name for row in found for name in row.params))
+    columns = [(f.name, key) for f in fields(Row) for key in keys.get(f.name, [None])]
+    table = [
+        [plain[name] if key is None else (plain[name] or {}).get(key) for name, key in columns]
+        for plain in map(asdict, found)
+    ]
+    return [name if key is None else f"{name}.{key}" for name, key in columns], table
+
+
+def _csv_cell(value: object) -> object:
+    return to_json(value) if isinstance(value, list | tuple | dict) else value

@@ -1,0 +1,203 @@
+"""One benchmark's jobs, and the results that their outcomes come to."""
+
+from dataclasses import replace
+
+from kerneljudge.bench.options import Settings
+from kerneljudge.bench.protocol import Action, Cell, Job, Outcome, row_of
+from kerneljudge.bench.selection import Selected
+from kerneljudge.bench.strategy import BASELINE_PROCESSES, BASELINE_UNTIMED_PROCESSES
+from kerneljudge.bench.workers import Workers
+from kerneljudge.stats.estimate import MIN_VALUES
+from kerneljudge.stats.outliers import count_outliers
+from kerneljudge.stats.processes import typical
+from kerneljudge.store.bench_records import TIMES, Quantity, Result, is_number
+from kerneljudge.timing.ratio import paired_speedup
+from kerneljudge.timing.scope import Scope, scope_warnings
+
+_OWN_QUANTITY: dict[str, Quantity] = {
+    "timeraw": "wall_time",
+    "mem": "object_size",
+    "peakmem": "peak_memory",
+    "track": "tracked",
+}
+_ACTIONS: dict[Quantity, Action] = {
+    "wall_time": "time",
+    "cpu_time": "time",
+    "peak_memory": "peak",
+    "object_size": "value",
+    "tracked": "value",
+}
+_NOTABLE_WAIT = 0.2
+
+
+class Measurement:
+    def __init__(self, selected: Selected, settings: Settings, workers: Workers) -> None:
+        self._selected, self._settings, self._workers = selected, settings, workers
+        self._benchmark, self.name = selected.benchmark, selected.benchmark.name
+        own = _OWN_QUANTITY.get(self._benchmark.kind)
+        self._quantities = [own] if own else settings.measure
+        self._outcomes: dict[Action, dict[Cell, list[Outcome]]] = {
+            _ACTIONS[quantity]: {cell: [] for cell in selected.cells}
+            for quantity in self._quantities
+        }
+        self._profiled: dict[Cell, Outcome] = {}
+        self.passes = max(self._processes(action)[0] for action in self._outcomes)
+        self.warnings: list[str] = []
+
+    def run_pass(self, index: int) -> None:
+        """Measure every cell that is still sound in one more fresh process."""
+        for action, outcomes in self._outcomes.items():
+            if index >= self._processes(action)[0]:
+                continue
+            cells = self._sound(action)
+            if action == "peak" and index == 0 and "time" in self._outcomes:
+                cells = self._sound("time")  # the others would only fail again
+                for cell in outcomes.keys() - cells:
+                    outcomes[cell].append(self._outcomes["time"][cell][-1])
+            # A peak belongs to the process, so each cell needs its own.
+            for group in [[cell] for cell in cells] if action == "peak" else [cells]:
+                for cell, outcome in self._workers.run(self._job(action, group)).items():
+                    outcomes[cell].append(outcome)
+
+    def finish(self) -> list[Result]:
+        """Run the profiled passes, and return a result for each quantity and cell."""
+        if self._benchmark.kind == "time" and "time" in self._outcomes:
+            self._audit()
+            self._check_waits()
+        results = []
+        for quantity in self._quantities:
+            cells = {cell: self._result(cell, quantity) for cell in self._selected.cells}
+            results += [self._with_speedup(cell, cells) for cell in cells]
+        self.warnings = list(dict.fromkeys(self.warnings))
+        return results
+
+    def _processes(self, action: Action) -> tuple[int, str | None]:
+        """How many processes the action gets, and what set that."""
+        strategy = self._settings.layers.resolve(self._benchmark.attributes)
+        count, origin = strategy.processes, strategy.origins.get("processes")
+        if action != "time":  # as in asv, only timings have rounds
+            count, origin = 1, None
+        least = BASELINE_PROCESSES if action == "time" else BASELINE_UNTIMED_PROCESSES
+        if self._settings.uses_baseline and origin != "flag" and count < least:
+            return least, "baseline"
+        return count, origin
+
+    def _sound(self, action: Action) -> list[Cell]:
+        outcomes = self._outcomes[action]
+        return [cell for cell, seen in outcomes.items() if not seen or seen[-1].status == "ok"]
+
+    def _job(self, action: Action, cells: list[Cell]) -> Job:
+        return Job(
+            action,
+            str(self._settings.suite.root),
+            benchmark=self._benchmark,
+            cells=cells,
+            layers=self._settings.layers,
+            quantities=tuple(each for each in self._quantities if _ACTIONS[each] == action),
+            axis=self._selected.axis,
+            processes=self._processes(action)[0],
+        )
+
+    def _rivals(self) -> list[list[Cell]]:
+        """The cells that a reader compares: along --versus, or across columns that are no scale."""
+        axis, parameters = self._selected.axis, self._benchmark.parameters
+        if axis is None and parameters and not all(map(is_number, parameters[-1].values)):
+            axis = len(parameters) - 1
+        rows: dict[Cell, list[Cell]] = {}
+        if axis is not None:
+            for cell in self._sound("time"):
+                rows.setdefault(row_of(cell, axis), []).append(cell)
+        return [row for row in rows.values() if len(row) > 1]
+
+    def _audit(self) -> None:
+        rows, title = self._rivals(), self._benchmark.title
+        if self._settings.profile:
+            self._profiled = self._workers.run(self._job("profile", self._sound("time")))
+        else:
+            cells = [cell for row in rows for cell in row]
+            self._profiled = self._workers.run(self._job("audit", cells))
+        scopes: dict[Cell, Scope] = {}
+        for cell, outcome in self._profiled.items():
+            if outcome.scope is None:
+                self.warnings.append(f"{title(cell)} could not be profiled: {outcome.reason}.")
+            else:
+                scopes[cell] = outcome.scope
+        for row in rows:
+            self.warnings += scope_warnings({title(c): scopes[c] for c in row if c in scopes})
+
+    def _check_waits(self) -> None:
+        last = [self._outcomes["time"][cell][-1] for cell in self._sound("time")]
+        worst = max(last, key=lambda outcome: outcome.wait_share, default=None)
+        if worst and worst.wait_share >= _NOTABLE_WAIT:
+            self.warnings.append(
+                f"{worst.wait_share:.0%} of the time of {self._benchmark.title(worst.cell)} is the "
+                f"fixed cost of synchronising {' and '.join(worst.synchronized)}. "
+                "--setup-per sample and a longer --sample-time spread it over many calls."
+            )
+
+    def _result(self, cell: Cell, quantity: Quantity) -> Result:
+        benchmark, action = self._benchmark, _ACTIONS[quantity]
+        outcomes = self._outcomes[action][cell]
+        last = outcomes[-1]
+        strategy = last.strategy or self._settings.layers.resolve(benchmark.attributes)
+        processes, origin = self._processes(action)
+        origins = {key: value for key, value in strategy.origins.items() if key != "processes"}
+        origins |= {"processes": origin} if origin else {}
+        result = Result(
+            benchmark.name,
+            benchmark.params(cell),
+            benchmark.labels(cell),
+            quantity,
+            last.status,
+            unit="bytes" if quantity == "peak_memory" else benchmark.unit,
+            reason=last.reason,
+            traceback=last.traceback,
+            pretty_name=benchmark.pretty_name,
+            source=benchmark.source,
+            strategy=replace(strategy, processes=processes, origins=origins),
+            synchronized=last.synchronized,
+        )
+        if last.status != "ok":
+            return result
+        series = [replace(each.series[quantity], process=at) for at, each in enumerate(outcomes)]
+        estimate = typical([each.samples for each in series])
+        profiled = self._profiled.get(cell) if quantity == self._quantities[0] else None
+        return replace(
+            result,
+            value=estimate.value,
+            low=estimate.low,
+            high=estimate.high,
+            series=series,
+            outliers=count_outliers([sample for each in series for sample in each.samples]),
+            scope=profiled.scope if profiled else None,
+            profile=profiled.profile if profiled else None,
+        )
+
+    def _with_speedup(self, cell: Cell, results: dict[Cell, Result]) -> Result:
+        result, axis = results[cell], self._selected.axis
+        if axis is None or result.quantity not in TIMES:
+            return result
+        parameter = self._benchmark.parameters[axis]
+        versus = f"{parameter.name}={parameter.labels[self._selected.reference]}"
+        result = replace(result, versus=versus)
+        reference = results[self._selected.reference_of(cell)]
+        if cell[axis] == self._selected.reference or {result.status, reference.status} != {"ok"}:
+            return result
+        theirs, ours = _by_round(reference), _by_round(result)
+        shared = sorted(theirs.keys() & ours.keys())
+        if len(shared) < MIN_VALUES:
+            self.warnings.append(
+                f"{result.name} has too few paired samples for a ratio against {versus}. "
+                "Pass --repeat 12."
+            )
+            return result
+        speedup = paired_speedup([theirs[key] for key in shared], [ours[key] for key in shared])
+        return replace(result, speedup=speedup)
+
+
+def _by_round(result: Result) -> dict[tuple[int, int], float]:
+    return {
+        (series.process, index): sample
+        for series in result.series
+        for index, sample in zip(series.rounds, series.samples, strict=True)
+    }

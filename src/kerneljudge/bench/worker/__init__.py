@@ -1,0 +1,1 @@
+"""Runs in the environment under test, which may hold nothing but the standard library."""

@@ -1,0 +1,155 @@
+"""A worker's life: read one job, do it, and exit."""
+
+import faulthandler
+import math
+import pickle
+import platform
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+
+from kerneljudge.bench.protocol import (
+    JOB,
+    NO_CELL,
+    Benchmark,
+    Discovery,
+    Fault,
+    Outcome,
+    Pulse,
+    receive,
+)
+from kerneljudge.bench.worker import adapter
+from kerneljudge.bench.worker.instrument import wait_for_devices
+from kerneljudge.bench.worker.profiling import audit_cell, profile_cell
+from kerneljudge.bench.worker.rounds import time_cells
+from kerneljudge.bench.worker.running import CACHE, RunningCell, Session, Watch, failure
+from kerneljudge.store.bench_records import Series
+from kerneljudge.timing.context import ContextReader
+
+_EXIT_SECONDS = 2.0  # then a thread that a benchmark left running is ended with the process
+_LIBRARIES = ("numpy", "scipy", "torch", "triton", "jax", "numba", "pandas")
+
+
+def main(folder: str) -> None:
+    faulthandler.enable()
+    (job,) = receive(Path(folder, JOB))
+    session = Session(job, Path(folder), Pulse(Path(folder)))
+    try:
+        adapter.import_runner(object_sizes=job.benchmark is None or job.benchmark.kind == "mem")
+        {"discover": _discover, "cache": _make_cache}.get(job.action, _run_cells)(session)
+    except Exception:  # noqa: BLE001 - users' code is guarded further in, so this fault is ours
+        session.send(Fault(traceback.format_exc()))
+    session.pulse.beat(NO_CELL, _EXIT_SECONDS)
+
+
+def _discover(session: Session) -> None:
+    root, problems = Path(session.job.root), []
+
+    @contextmanager
+    def loading(what: str) -> Iterator[None]:
+        session.rest()
+        try:
+            yield
+        except BaseException as error:  # noqa: BLE001 - users' code, which may even call exit()
+            problems.append(f"{what} did not load: {_located(error, root)}")
+
+    context = ContextReader()()
+    found: dict[str, Benchmark] = {}
+    with loading(str(root / "__init__.py")):
+        suite, chosen = session.suite, session.job.modules
+        for module in ["", *adapter.module_names(root)] if chosen is None else chosen:
+            print(f"Loading {module or root.name}", file=sys.stderr, flush=True)  # for a crash
+            with loading(module or root.name):
+                for address in suite.addresses(module):
+                    with loading(".".join(filter(None, address))):
+                        if benchmark := suite.describe(address):
+                            found[benchmark.name] = benchmark
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    session.send(Discovery([found[name] for name in sorted(found)], problems, versions, context))
+
+
+def _located(error: BaseException, root: Path) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    inside = [frame for frame in frames if Path(frame.filename).is_relative_to(root)]
+    where = f" ({inside[-1].filename}:{inside[-1].lineno})" if inside else ""
+    return f"{failure((), error).reason}{where}"
+
+
+def _make_cache(session: Session) -> None:
+    benchmark = session.benchmark
+    timeout = session.job.layers.resolve(benchmark.attributes).timeout
+    if benchmark.cache_timeout and "timeout" not in session.job.layers.flags:
+        timeout = benchmark.cache_timeout
+    file = Path(CACHE).absolute()
+    try:
+        session.suite.module(benchmark.address.module)
+        session.pulse.beat(0, timeout)
+        file.write_bytes(pickle.dumps(session.suite.make_cache(benchmark)))
+    except BaseException as error:  # noqa: BLE001 - users' code
+        session.send(failure((), error))
+    else:
+        session.send(Outcome((), "ok"))
+
+
+def _run_cells(session: Session) -> None:
+    try:
+        session.suite.module(session.benchmark.address.module)
+    except BaseException as error:  # noqa: BLE001 - users' code
+        for cell in session.job.cells:
+            session.send(failure(cell, error))
+        return
+    watch = Watch()
+    if session.job.action == "time":
+        time_cells(session, watch)
+    else:
+        for position in range(len(session.job.cells)):
+            running = RunningCell(session, position)
+            if running.alive:
+                with running.guarded():
+                    session.send(_ONCE[session.job.action](running, session))
+                watch.look(session.benchmark.title(running.cell))
+    session.send(watch.observation(session.benchmark))
+
+
+def _value(cell: RunningCell, session: Session) -> Outcome:
+    with cell.prepared():
+        value = cell.variant.value()
+    # asv takes samples from a `track_` benchmark that timed something itself.
+    given = value["samples"] if isinstance(value, dict) and "samples" in value else [value]
+    samples = [float(sample) for sample in given if hasattr(sample, "__float__")]
+    if not samples or len(samples) < len(given) or any(map(math.isinf, samples)):
+        raise TypeError(f"the benchmark returned {value!r:.80}, which is not a finite number")
+    if any(map(math.isnan, samples)):
+        raise adapter.Skipped("it returned NaN")
+    series = dict.fromkeys(session.job.quantities, Series(samples))
+    return Outcome(cell.cell, "ok", series=series, strategy=cell.strategy)
+
+
+def _peak(cell: RunningCell, session: Session) -> Outcome:
+    with cell.prepared():
+        cell.variant.call()
+        wait_for_devices()()
+        series = Series([float(adapter.peak_memory())])
+    return Outcome(cell.cell, "ok", series={"peak_memory": series}, strategy=cell.strategy)
+
+
+def _audit(cell: RunningCell, session: Session) -> Outcome:
+    return Outcome(cell.cell, "ok", scope=audit_cell(cell))
+
+
+def _profile(cell: RunningCell, session: Session) -> Outcome:
+    return Outcome(cell.cell, "ok", scope=audit_cell(cell), profile=profile_cell(cell))
+
+
+_ONCE: dict[str, Callable[[RunningCell, Session], Outcome]] = {
+    "value": _value,
+    "peak": _peak,
+    "audit": _audit,
+    "profile": _profile,
+}

@@ -1,0 +1,1 @@
+"""Benchmark results in the terminal and as a figure."""

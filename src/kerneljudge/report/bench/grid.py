@@ -1,0 +1,75 @@
+"""The grid of one benchmark and quantity: the last parameter runs across the columns."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from rich import box
+from rich.cells import cell_len
+from rich.table import Table
+from rich.text import Text
+
+from kerneljudge.report import units
+from kerneljudge.report.bench.values import with_spread
+from kerneljudge.store.bench_records import Result
+
+_NOT_OK = {
+    "skipped": ("n/a", "dim"),
+    "failed": ("failed", "red"),
+    "timeout": ("timed out", "yellow"),
+}
+_VERDICT_STYLES = {"faster": "green", "slower": "red", "cannot tell": ""}
+_GAP = 3  # between columns
+
+
+def value_cell(result: Result) -> Text:
+    return Text(with_spread(result)) if result.status == "ok" else Text(*_NOT_OK[result.status])
+
+
+def speedup_cell(result: Result) -> Text:
+    if result.speedup is None:
+        return Text(*_NOT_OK["skipped"]) if result.status == "ok" else value_cell(result)
+    verdict = result.speedup.verdict
+    return Text(f"{units.speedup(result.speedup)} {verdict}", _VERDICT_STYLES[verdict])
+
+
+def grids(results: Sequence[Result], draw: Callable[[Result], Text], width: int) -> Iterator[Table]:
+    """One table, or several if the columns are too many for `width`. No value is ever cut."""
+    *names, last = list(results[0].labels) or [""]
+    cells: dict[tuple[str, ...], dict[str, Text]] = {}
+    for result in results:
+        *row, column = list(result.labels.values()) or [""]
+        cells.setdefault(tuple(row), {})[column] = draw(result)
+    columns = list(dict.fromkeys(column for row in cells.values() for column in row))
+    room = width - sum(
+        _GAP + max(map(cell_len, (name, *(row[at] for row in cells))))
+        for at, name in enumerate(names)
+    )
+    widths = {
+        column: max(
+            cell_len(column),
+            cell_len(last),
+            *(row[column].cell_len for row in cells.values() if column in row),
+        )
+        for column in columns
+    }
+    for part in _fitting(widths, room):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=bool(last))
+        for name in names:
+            table.add_column(Text(name), overflow="fold")
+        for column in part:
+            heading = f"{last}\n{column}" if column == part[0] else column
+            table.add_column(Text(heading), justify="right", overflow="fold")
+        for labels, drawn in cells.items():
+            table.add_row(*map(Text, labels), *(drawn.get(column, Text()) for column in part))
+        yield table
+
+
+def _fitting(widths: dict[str, int], room: int) -> list[list[str]]:
+    parts: list[list[str]] = []
+    left = 0
+    for column, width in widths.items():
+        if not parts or width + _GAP > left:
+            parts.append([])
+            left = room
+        parts[-1].append(column)
+        left -= width + _GAP
+    return parts

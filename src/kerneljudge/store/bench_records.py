@@ -1,0 +1,101 @@
+"""What `bench` stores. Times are seconds, sizes are bytes, and None means not measured.
+
+These types are the stored format: a new field needs a default, and none is renamed or removed.
+Benchmark workers import them, so they need the standard library alone.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kerneljudge.stats.change import Change
+from kerneljudge.stats.outliers import Outliers
+from kerneljudge.timing.ratio import Speedup
+from kerneljudge.timing.scope import Scope
+
+Status = Literal["ok", "skipped", "failed", "timeout"]
+Quantity = Literal["wall_time", "cpu_time", "peak_memory", "object_size", "tracked"]
+SetupPer = Literal["call", "sample"]
+TIMES: tuple[Quantity, ...] = ("wall_time", "cpu_time")
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """How a cell is sampled. Zero lets `number` and `repeat` follow from the times."""
+
+    number: int = 0  # calls a sample
+    repeat: int | tuple[int, int, float] = 0  # samples a process, or (least, most, seconds)
+    processes: int = 1
+    warmup_time: float = 0.01
+    sample_time: float = 0.001
+    max_time: float = 0.1  # of sampling, a cell and process
+    min_run_count: int = 2
+    timeout: float = 60.0  # of one sample with its set-up
+    setup_per: SetupPer = "call"
+    timer: str | None = None  # the benchmark's own clock, in place of the wall clock
+    origins: dict[str, str] = field(default_factory=dict)  # of each value that is no default
+
+
+@dataclass(frozen=True)
+class Series:
+    """One process's samples of one cell."""
+
+    samples: list[float]
+    number: int = 1  # calls a sample
+    process: int = 0
+    rounds: list[int] = field(default_factory=list)  # cells are paired within a round
+    canary: float | None = None  # its median in that process
+
+
+@dataclass(frozen=True)
+class Hotspot:
+    place: str
+    share: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    lines: list[Hotspot]  # of the benchmark's own body, with all that they call
+    functions: list[Hotspot]  # by their own time
+
+
+@dataclass(frozen=True)
+class Result:
+    """One quantity of one cell of a benchmark."""
+
+    name: str
+    params: dict[str, Any]  # numbers, text, booleans, None or lists of them
+    labels: dict[str, str]  # the same as they print; these identify the cell
+    quantity: Quantity
+    status: Status
+    unit: str
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None
+    traceback: str | None = None
+    pretty_name: str | None = None
+    source: str | None = None  # digest of the benchmark's code
+    strategy: Strategy | None = None
+    synchronized: list[str] = field(default_factory=list)
+    series: list[Series] = field(default_factory=list)
+    outliers: Outliers | None = None
+    versus: str | None = None  # "module=numpy"
+    speedup: Speedup | None = None  # that cell's time over this one's
+    baseline: str | None = None
+    change: Change | None = None
+    scope: Scope | None = None
+    profile: Profile | None = None
+
+    @property
+    def title(self) -> str:
+        return cell_title(self.name, self.labels)
+
+
+def cell_title(name: str, labels: dict[str, str]) -> str:
+    """As messages name a cell: linalg.Bench.time_det(size=20, module=scipy)."""
+    listed = ", ".join(f"{key}={label}" for key, label in labels.items())
+    return f"{name}({listed})" if labels else name
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

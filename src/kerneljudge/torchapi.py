@@ -1,1 +1,127 @@
 """Every private PyTorch interface that kerneljudge relies on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+Operator: TypeAlias = torch._ops.OpOverload  # type: ignore[type-arg]
+outside_modes = _disable_current_modes
+
+
+class DispatchMode(TorchDispatchMode):
+    """Sees every operator call below autograd. Subclasses define `dispatch`."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports Dynamo, which takes as long as PyTorch itself
+
+    def __torch_dispatch__(
+        self, func: Operator, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        return self.dispatch(func, args, kwargs or {})
+
+    def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    type: str  # as TorchScript prints it: "Tensor", "Optional[List[int]]", "number"
+    default: Any
+    keyword_only: bool
+    written: bool
+    out: bool
+
+
+@dataclass(frozen=True)
+class Schema:
+    text: str
+    name: str  # without namespace or overload: "add_"
+    arguments: tuple[Argument, ...]
+    returns: tuple[str, ...]  # their names, which may be empty
+    aliases: bool  # a result shares memory with an argument
+
+
+@cache
+def schema(op: Operator) -> Schema:
+    parsed = op._schema
+    arguments = tuple(
+        Argument(a.name, str(a.type), a.default_value, a.kwarg_only, a.is_write, a.is_out)
+        for a in parsed.arguments
+    )
+    return Schema(
+        str(parsed),
+        parsed.name.partition("::")[2],
+        arguments,
+        tuple(result.name for result in parsed.returns),
+        any(result.alias_info is not None for result in parsed.returns),
+    )
+
+
+@cache
+def overloads(family: str) -> tuple[Operator, ...]:
+    """The dispatcher's overloads of `aten.<family>`, without TorchScript's own (`add.int`)."""
+    packet = getattr(torch.ops.aten, family, None)
+    if not isinstance(packet, torch._ops.OpOverloadPacket):
+        return ()
+    found = (getattr(packet, overload) for overload in packet.overloads())
+    return tuple(op for op in found if torch._C._dispatch_has_kernel(op.name()))
+
+
+def operator_names() -> list[str]:
+    """Every aten overload, spelled `aten.mm.default`."""
+    names = torch._C._dispatch_get_all_op_names()
+    short = (name.removeprefix("aten::") for name in names if name.startswith("aten::"))
+    return sorted(f"aten.{name}" if "." in name else f"aten.{name}.default" for name in short)
+
+
+@cache
+def is_view(op: Operator) -> bool:
+    return (op.is_view or torch.Tag.inplace_view in op.tags) and not is_chain(op)
+
+
+@cache
+def is_chain(op: Operator) -> bool:
+    """Whether PyTorch defines it as calls of other operators, so no backend ever sees it."""
+    has = partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    return (
+        torch._C._dispatch_has_kernel(op.name())
+        and has("CompositeImplicitAutograd")
+        and not has("CPU")
+    )
+
+
+def run_chain(op: Operator, *args: Any, **kwargs: Any) -> Any:
+    """Run the operators that PyTorch's own definition calls, in sight of the active mode."""
+    keys = torch._C.DispatchKey
+    key = keys.CompositeImplicitAutograd if is_chain(op) else keys.CompositeExplicitAutograd
+    return op._op_dk(key, *args, **kwargs)
+
+
+def decomposition(op: Operator) -> Callable[..., Any] | None:
+    """PyTorch's rewriting of an operator, or of a `prims` primitive, into other operators."""
+    from torch._decomp import decomposition_table
+
+    return getattr(op, "impl_aten", None) or decomposition_table.get(op)
+
+
+def opinfo_database() -> list[Any]:
+    """Importing this changes global state, so only the harvesting process calls it."""
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return list(op_db)
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share memory, also when it is empty."""
+    return tensor.untyped_storage()._cdata
+
+
+def with_lazy_bits(tensor: torch.Tensor, conjugate: bool, negative: bool) -> torch.Tensor:
+    tensor = tensor.conj() if conjugate else tensor
+    return torch._neg_view(tensor) if negative else tensor

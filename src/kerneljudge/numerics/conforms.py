@@ -1,0 +1,39 @@
+"""The verdict as an assertion, for users' own tests."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, get_args
+
+from torch import Tensor
+
+from kerneljudge.numerics.calls import Call, describe
+from kerneljudge.numerics.expect import expect_call, expect_function, run_repeatably
+from kerneljudge.numerics.formats import Precision, Tolerance
+from kerneljudge.torchapi import Operator
+
+
+def assert_conforms(
+    candidate: Callable[..., Any],
+    reference: Callable[..., Any],
+    args: Sequence[Any] | Tensor,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    precision: Precision = "full",
+) -> None:
+    """Raise AssertionError unless `candidate` computes what `reference` does, up to rounding.
+
+    The truth is `reference` in float64, and the tolerance follows from the operators that it
+    runs. Each side gets its own copy of the arguments and the same random seed. An aten
+    overload as `reference` also holds the candidate to that operator's schema and hard limits.
+    """
+    __tracebackhide__ = True
+    if precision not in get_args(Precision):
+        raise ValueError(f"precision must be one of {get_args(Precision)}, not {precision!r}")
+    given, named = (args,) if isinstance(args, Tensor) else tuple(args), dict(kwargs or {})
+    if isinstance(reference, Operator):
+        call = Call(reference, given, named).map_tensors(Tensor.detach)
+        expectation = expect_call(call, Tolerance(precision))
+    else:
+        expectation = expect_function(reference, given, named, Tolerance(precision))
+    if mismatch := expectation.check(run_repeatably(candidate, expectation.inputs)):
+        missed = "\nallclose at 1e-2 would have missed this." if mismatch.allclose_accepts else ""
+        raise AssertionError(f"Does not conform on {describe(given, named)}: {mismatch}.{missed}")

@@ -1,0 +1,96 @@
+"""Floating-point formats: spacing, roundoff, and the arithmetic that a result is held to."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+Precision = Literal["full", "tf32", "bf16"]
+
+_EXPONENT_BITS = 0x7FF << 52
+_OPERAND_ROUNDOFF = {"full": 0.0, "tf32": 2.0**-11, "bf16": 2.0**-8}
+_MATMUL_PRECISION = {"full": "highest", "tf32": "high", "bf16": "medium"}
+
+# Rounding to nearest errs by ulp / sqrt(12), which over a binade averages 0.4 u |x|.
+ROUNDING = 0.4
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """What a user has declared. The default is the rules as they stand."""
+
+    precision: Precision = "full"
+    ulp_limit: float | None = None  # replaces an operator's rule
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How a competent kernel works towards a result of type `result`."""
+
+    result: torch.dtype
+    precision: Precision = "full"
+
+    @property
+    def working(self) -> torch.dtype:
+        """Narrow types compute in float32, and round at the operator's edge."""
+        return torch.float64 if self.result.to_real() == torch.float64 else torch.float32
+
+    @property
+    def narrow(self) -> bool:
+        return self.result.to_real() != self.working
+
+    @property
+    def u(self) -> float:
+        return roundoff(self.working)
+
+    @property
+    def operand_u(self) -> float:
+        """The roundoff of a product's operands, where a lower precision is declared."""
+        lower = _OPERAND_ROUNDOFF[self.precision]
+        return lower if self.working == torch.float32 and lower > roundoff(self.result) else 0.0
+
+    def ulp(self, value: Tensor) -> Tensor:
+        return ulp(value, self.working)
+
+
+def roundoff(dtype: torch.dtype) -> float:
+    return torch.finfo(dtype.to_real()).eps / 2
+
+
+def ulp(value: Tensor, dtype: torch.dtype) -> Tensor:
+    """The spacing of `dtype` at each float64 value; constant below the normals and past the top."""
+    limits = torch.finfo(dtype.to_real())
+    size = value.abs().clamp_(limits.smallest_normal, limits.max)
+    return size.view(torch.int64).bitwise_and_(_EXPONENT_BITS).view(torch.float64).mul_(limits.eps)
+
+
+def wide_type(dtype: torch.dtype) -> torch.dtype:
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def widen(value: Any) -> Any:
+    """A tensor or dtype at double precision. Integers are never cast."""
+    if isinstance(value, Tensor):
+        return value.to(wide_type(value.dtype))
+    return wide_type(value) if isinstance(value, torch.dtype) else value
+
+
+@contextmanager
+def default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def set_precision(precision: Precision) -> None:
+    """Let PyTorch's own products use this precision and no lower; cuDNN defaults to TF32."""
+    torch.set_float32_matmul_precision(_MATMUL_PRECISION[precision])
+    torch.backends.cudnn.allow_tf32 = precision != "full"

@@ -1,0 +1,36 @@
+"""Seeded stand-ins for rounding errors."""
+
+import math
+import random
+from functools import cache
+
+import torch
+from torch import Tensor
+
+_POOL = 1 << 19
+
+
+@cache
+def _pool(device: torch.device) -> Tensor:
+    values = torch.empty(_POOL, dtype=torch.float64, device="cpu")
+    bound = math.sqrt(3)  # uniform, as rounding errors are, with unit variance
+    return values.uniform_(-bound, bound, generator=torch.Generator().manual_seed(0)).to(device)
+
+
+class Noise:
+    """Slices of one pool, since drawing afresh would cost more than the operators do."""
+
+    def __init__(self, seed: int) -> None:
+        self._offsets = random.Random(seed)
+
+    def added(self, value: Tensor, deviation: Tensor) -> Tensor:
+        draws = self._draws(value)
+        if value.is_complex():
+            return value + deviation * torch.complex(draws, self._draws(value))
+        return torch.addcmul(value, deviation, draws)
+
+    def _draws(self, like: Tensor) -> Tensor:
+        pool, count, step = _pool(like.device), like.numel(), _POOL // 2
+        lengths = [min(step, count - start) for start in range(0, count, step)] or [0]
+        pieces = [pool.narrow(0, self._offsets.randrange(step), length) for length in lengths]
+        return (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).view(like.shape)

@@ -1,0 +1,284 @@
+"""Operators whose budget is propagated through their parts.
+
+Most use PyTorch's decompositions. Those written out here are the ones where it has none, or
+where its formula is not the one that a competent kernel should be measured by.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneljudge.numerics.calls import Call, family
+from kerneljudge.numerics.formats import Arithmetic
+from kerneljudge.numerics.rules.base import Kind, Rule, outputs, register
+from kerneljudge.torchapi import decomposition, run_chain
+
+aten = torch.ops.aten
+
+
+def _decomposed(call: Call) -> Any:
+    parts = decomposition(call.op)
+    assert parts is not None, f"{call.op} has no decomposition"
+    return parts(*call.args, **call.kwargs)
+
+
+def chained(call: Call) -> Any:
+    return run_chain(call.op, *call.args, **call.kwargs)
+
+
+DECOMPOSED = Rule(Kind.COMPOSITE, "The noise of its parts in `torch._decomp`.", parts=_decomposed)
+CHAIN = Rule(
+    Kind.CHAIN,
+    "PyTorch defines it as calls of other operators, each of which rounds to the result's type.",
+    parts=chained,
+)
+
+
+def _composite(families: str, reason: str, parts: Any, **more: Any) -> None:
+    register(families, Rule(Kind.COMPOSITE, reason, parts=parts, **more))
+
+
+def _shifted(values: Tensor, dim: Any) -> tuple[Tensor, Tensor]:
+    top = values.amax(dim, keepdim=True).nan_to_num(0, 0, 0)
+    return values - top, top
+
+
+def _softmax(call: Call) -> Tensor:
+    powers = _shifted(call["self"], call["dim"])[0].exp()
+    result = powers / powers.sum(call["dim"], keepdim=True)
+    return result.nan_to_num(0) if family(call.op) == "_safe_softmax" else result
+
+
+def _log_softmax(call: Call) -> Tensor:
+    shifted = _shifted(call["self"], call["dim"])[0]
+    return shifted - shifted.exp().sum(call["dim"], keepdim=True).log()
+
+
+_composite("_softmax _safe_softmax", "Subtract the maximum, exp, sum and divide.", _softmax)
+_composite("_log_softmax", "Subtract the maximum, exp, sum, log and subtract.", _log_softmax)
+_composite("sigmoid", "exp, add and divide.", lambda call: 1 / (1 + (call["self"] * -1).exp()))
+
+
+def _gelu_truth(call: Call, arithmetic: Arithmetic) -> Any:
+    x = call["self"]
+    if call["approximate"] == "tanh":
+        return x * torch.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return x * torch.erfc(-x / math.sqrt(2)) / 2
+
+
+_composite(
+    "gelu",
+    "The noise of its parts. The truth avoids 1 + erf, which cancels even in float64.",
+    _decomposed,
+    truth=_gelu_truth,
+)
+_composite(
+    "log_sigmoid_forward",
+    "The noise of its parts; the buffer is private to a backend.",
+    _decomposed,
+    scratch=outputs(1),
+)
+
+
+def _log_sigmoid_backward(call: Call) -> Any:
+    return call["grad_output"] * (1 - torch.sigmoid(call["self"]))
+
+
+_composite("log_sigmoid_backward", "The gradient times 1 - sigmoid.", _log_sigmoid_backward)
+
+
+def _moments(values: Tensor, dims: list[int]) -> tuple[Tensor, Tensor]:
+    variance = aten.var.correction(values, dims, correction=0, keepdim=True)
+    return values.mean(dims, keepdim=True), variance.abs()
+
+
+def _normalise(call: Call, mean: Tensor, rstd: Tensor, shape: Any) -> Tensor:
+    result: Tensor = (call["input"] - mean) * rstd
+    if call["weight"] is not None:
+        result = result * call["weight"].reshape(shape)
+    return result if call["bias"] is None else result + call["bias"].reshape(shape)
+
+
+def _layer_norm(call: Call) -> tuple[Tensor, ...]:
+    shape = call["normalized_shape"]
+    mean, variance = _moments(call["input"], list(range(-len(shape), 0)))
+    rstd = (variance + call["eps"]).rsqrt()
+    return _normalise(call, mean, rstd, shape), mean, rstd
+
+
+def _channels(call: Call) -> list[int]:
+    return [1, -1] + [1] * (call["input"].dim() - 2)
+
+
+def _group_norm(call: Call) -> tuple[Tensor, ...]:
+    batch, channels, groups = call["N"], call["C"], call["group"]
+    mean, variance = _moments(call["input"].reshape(batch, groups, -1), [2])
+    rstd = (variance + call["eps"]).rsqrt()
+    each = [
+        statistic.expand(batch, groups, channels // groups).reshape(batch, *_channels(call)[1:])
+        for statistic in (mean, rstd)
+    ]
+    return _normalise(call, each[0], each[1], _channels(call)), mean.squeeze(2), rstd.squeeze(2)
+
+
+def _training(call: Call) -> bool:
+    return bool(call.get("training", family(call.op) == "_batch_norm_with_update"))
+
+
+def _batch_norm(call: Call) -> tuple[Tensor, ...]:
+    values, shape = call["input"], _channels(call)
+    if not _training(call):
+        rstd = (call["running_var"] + call["eps"]).rsqrt().reshape(shape)
+        return (_normalise(call, call["running_mean"].reshape(shape), rstd, shape),)
+    mean, variance = _moments(values, [0, *range(2, values.dim())])
+    count, momentum = values.numel() // values.shape[1], call["momentum"]
+    unbiased = variance * (count / (count - 1) if count > 1 else math.nan)
+    for name, new in (("running_mean", mean), ("running_var", unbiased)):
+        if (running := call.get(name)) is not None:
+            running.copy_(running * (1 - momentum) + new.flatten() * momentum)
+    rstd = (variance + call["eps"]).rsqrt()
+    return _normalise(call, mean, rstd, shape), mean.flatten(), rstd.flatten()
+
+
+_NORM = "Mean, variance, rsqrt and the affine map. Saved statistics may stay in float32."
+_composite("native_layer_norm", _NORM, _layer_norm, statistics=(1, 2))
+_composite("native_group_norm", _NORM, _group_norm, statistics=(1, 2))
+_composite(
+    """native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
+    _batch_norm_with_update _batch_norm_no_update cudnn_batch_norm""",
+    _NORM,
+    _batch_norm,
+    statistics=(1, 2),
+    scratch=lambda call: (3,) if _training(call) else (1, 2, 3),
+)
+
+
+def _deviation(call: Call) -> Any:
+    dim, keepdim = call.get("dim"), call.get("keepdim", False)
+    correction = call.get("correction", int(call.get("unbiased", True)))
+    spread = aten.var.correction(call["self"], dim, correction=correction, keepdim=keepdim).abs()
+    if family(call.op).startswith("std"):
+        spread = spread.sqrt()
+    if family(call.op).endswith("_mean"):
+        return spread, aten.mean.dim(call["self"], dim, keepdim)
+    return spread
+
+
+_composite("std std_mean var_mean", "The noise of `var`, `sqrt` and `mean`.", _deviation)
+_composite(
+    "nll_loss_forward nll_loss2d_forward",
+    "The noise of its parts. Unreduced, the total weight is unused and differs by backend.",
+    _decomposed,
+    scratch=lambda call: () if call["reduction"] else (1,),
+)
+
+
+def _distances(first: Tensor, second: Tensor, p: float) -> Any:
+    return torch.linalg.vector_norm(first.unsqueeze(-2) - second.unsqueeze(-3), p, dim=-1)
+
+
+def _pdist(call: Call) -> Any:
+    points = call["self"]
+    rows, columns = torch.triu_indices(len(points), len(points), 1, device=points.device)
+    return torch.linalg.vector_norm(points[rows] - points[columns], call["p"], dim=-1)
+
+
+def _cdist(call: Call) -> Any:
+    first, second = call["x1"], call["x2"]
+    mode, many = call.get("compute_mode", 0), max(first.shape[-2], second.shape[-2]) > 25
+    if family(call.op) != "_euclidean_dist" and not (
+        call["p"] == 2 and (mode == 1 or (mode == 0 and many))
+    ):
+        return _distances(first, second, call["p"])
+    norms = (first * first).sum(-1).unsqueeze(-1) + (second * second).sum(-1).unsqueeze(-2)
+    return (norms - 2 * first @ second.mT).abs().sqrt()
+
+
+_composite("_pdist_forward", "The norms of differences.", _pdist)
+_composite(
+    "_cdist_forward _euclidean_dist",
+    "The norms of differences, or x² + y² - 2xy where the compute mode asks for it.",
+    _cdist,
+)
+
+
+def _embedding_bag(call: Call) -> tuple[Tensor]:
+    weight, indices, offsets = call["weight"], call["indices"], call["offsets"]
+    bags = len(offsets) - call["include_last_offset"]
+    bag = torch.bucketize(torch.arange(len(indices), device=weight.device), offsets, right=True) - 1
+    kept = (indices != call["padding_idx"]) & (bag < bags)
+    rows, bag = weight[indices[kept]], bag[kept]
+    if call["per_sample_weights"] is not None:
+        rows = rows * call["per_sample_weights"][kept].unsqueeze(1)
+    empty = weight.new_zeros(bags, weight.shape[1])
+    if call["mode"] == 2:
+        return (empty.index_reduce(0, bag, rows, "amax", include_self=False),)
+    total = empty.index_add(0, bag, rows)
+    sizes = torch.bincount(bag, minlength=bags).clamp(min=1).unsqueeze(1)
+    return (total / sizes if call["mode"] == 1 else total,)
+
+
+_composite(
+    "_embedding_bag _embedding_bag_forward_only",
+    "A sum into each bag. The other outputs are private to a backend.",
+    _embedding_bag,
+    scratch=outputs(1, 2, 3),
+)
+
+
+def _scores(call: Call) -> tuple[Tensor, Tensor, Tensor, float]:
+    """Attention's masked scores, with keys and values repeated for grouped queries."""
+    query = call["query"]
+    key, value = (
+        call[name].repeat_interleave(query.shape[-3] // call[name].shape[-3], -3)
+        for name in ("key", "value")
+    )
+    scale = call.get("scale", query.shape[-1] ** -0.5)
+    scores = query @ key.mT * scale
+    if call["is_causal"]:
+        seen = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
+        scores = scores.masked_fill(~seen, -math.inf)
+    mask = call.get("attn_mask", call.get("attn_bias"))
+    return scores if mask is None else scores + mask, key, value, scale
+
+
+def _attention(call: Call) -> tuple[Tensor, Tensor]:
+    scores, _, value, _ = _scores(call)
+    shifted, top = _shifted(scores, -1)
+    powers = shifted.exp()
+    total = powers.sum(-1, keepdim=True)
+    total = total.masked_fill(total == 0, 1)  # a fully masked row gives zeros
+    return as_operand(powers / total) @ value, (top + total.log()).squeeze(-1)
+
+
+def _attention_backward(call: Call) -> tuple[Tensor, ...]:
+    scores, key, value, scale = _scores(call)
+    gradient = call["grad_out"]
+    weights = (scores - call["logsumexp"].unsqueeze(-1)).exp()
+    spread = gradient @ value.mT - (gradient * call["out"]).sum(-1, keepdim=True)
+    to_scores = as_operand(weights * spread * scale)
+    to_key, to_value = (
+        part.unflatten(-3, (call["key"].shape[-3], -1)).sum(-3)
+        for part in (to_scores.mT @ call["query"], as_operand(weights).mT @ gradient)
+    )
+    return to_scores @ key, to_key, to_value
+
+
+def as_operand(tensor: Tensor) -> Any:
+    """Mark a value that a kernel rounds to the result's type, to feed a half-precision product."""
+    return aten.lift_fresh_copy(tensor)
+
+
+_ATTENTION = "Two products around a softmax, whose weights are rounded to the inputs' type."
+_composite("_scaled_dot_product_flash_attention_for_cpu", _ATTENTION, _attention)
+_composite("_scaled_dot_product_flash_attention_for_cpu_backward", _ATTENTION, _attention_backward)
+_composite(
+    """_scaled_dot_product_flash_attention _scaled_dot_product_efficient_attention
+    _scaled_dot_product_cudnn_attention""",
+    f"{_ATTENTION} These have no float64 form, so the parts give the truth too.",
+    _attention,
+    truth=lambda call, arithmetic: _attention(call),
+    scratch=outputs(*range(1, 9)),
+)

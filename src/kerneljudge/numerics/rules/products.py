@@ -1,0 +1,130 @@
+"""Matrix products, convolutions and Fourier transforms: sums whose terms are products."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneljudge.numerics.calls import Call
+from kerneljudge.numerics.formats import ROUNDING, Arithmetic
+from kerneljudge.numerics.rules.base import ErrorOf, Kind, Rule, register
+from kerneljudge.numerics.rules.summation import (
+    coherence,
+    independent_noise,
+    sample_rows,
+    sample_runs,
+    typical_size,
+)
+from kerneljudge.numerics.tensors import is_inexact, leaves
+
+_SCALES = ("alpha", "beta")
+
+
+def _on_squares(call: Call) -> list[Any]:
+    """An operator linear in each tensor gives Σterm² when run on their squares."""
+
+    def square(tensor: Tensor) -> Tensor:
+        return tensor.abs().square_() if is_inexact(tensor) else tensor
+
+    scales = {name: abs(call[name]) ** 2 for name in _SCALES if name in call.named}
+    return leaves(call.map_tensors(square).replace(**scales).run())
+
+
+def _noise(squares: Tensor, truth: Tensor, terms: Tensor, arithmetic: Arithmetic) -> Tensor:
+    """`terms` are those of a few sums, which give the depth and how coherently they round."""
+    depth = terms.shape[-1] * (1 + truth.is_complex())
+    factor = coherence(terms, arithmetic)
+    size = typical_size(squares, truth)
+    relative = ROUNDING * arithmetic.u * math.sqrt(depth + 2) * factor
+    if truth.is_cuda and (arithmetic.narrow or arithmetic.operand_u):
+        # Tensor cores truncate the accumulator after every 8 or 16 terms.
+        relative += arithmetic.u * depth / 16
+    # Both operands are cut to the lower precision, which hardware may do by truncating.
+    return size.mul_(relative + arithmetic.operand_u)
+
+
+def _matrix_product(left: str, right: str) -> ErrorOf:
+    def noise(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
+        a, b = call[left], call[right]
+        terms = sample_rows(a) * sample_rows(b, -2 if b.dim() > 1 else -1)
+        if a.dim() > truth.dim() == 2:  # addbmm sums over the batch too
+            terms = terms.repeat(1, len(a))
+        return _noise(_on_squares(call)[0], truth, terms, arithmetic)
+
+    return noise
+
+
+_REASON = "A sum's noise over the depth. `--precision` adds the rounding of both operands."
+for _families, _operands in {
+    "mm bmm": ("self", "mat2"),
+    "addmm": ("mat1", "mat2"),
+    "baddbmm addbmm": ("batch1", "batch2"),
+    "mv": ("self", "vec"),
+    "addmv": ("mat", "vec"),
+    "dot": ("self", "tensor"),
+    "vdot": ("self", "other"),
+}.items():
+    register(_families, Rule(Kind.PRODUCT, _REASON, noise=_matrix_product(*_operands)))
+
+
+def _terms(first: Tensor, second: Tensor, depth: int) -> Tensor:
+    return sample_runs(first, depth) * sample_runs(second, depth)
+
+
+def _depths(call: Call) -> tuple[int, int]:
+    """Terms in an output element, and in an element of the input's gradient."""
+    weight = call["weight"]
+    window = math.prod(weight.shape[2:])
+    inner, outer = weight.shape[1] * window, weight.shape[0] // call["groups"] * window
+    return (outer, inner) if call["transposed"] else (inner, outer)
+
+
+def _convolution(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
+    terms = _terms(call["input"], call["weight"], _depths(call)[0])
+    return _noise(_on_squares(call)[0], truth, terms, arithmetic)
+
+
+def _convolution_backward(call: Call, truth: Any, arithmetic: Arithmetic) -> list[Tensor | None]:
+    gradient = call["grad_output"]
+    positions = gradient.numel() // max(1, gradient.shape[1])
+    terms = (
+        _terms(gradient, call["weight"], _depths(call)[1]),
+        _terms(gradient, call["input"], positions),
+        sample_runs(gradient, positions),
+    )
+    return [
+        None if result is None else _noise(squares, result, sample, arithmetic)
+        for squares, result, sample in zip(_on_squares(call), truth, terms, strict=True)
+    ]
+
+
+def _trilinear(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
+    depth = max(call[name].numel() for name in ("i1", "i2", "i3"))
+    return _noise(_on_squares(call)[0], truth, _terms(call["i1"], call["i2"], depth), arithmetic)
+
+
+register("convolution _convolution", Rule(Kind.PRODUCT, _REASON, noise=_convolution))
+register("convolution_backward", Rule(Kind.PRODUCT, _REASON, noise=_convolution_backward))
+register("_trilinear", Rule(Kind.PRODUCT, _REASON, noise=_trilinear))
+
+
+def _fourier(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
+    dims = call["dim"]
+    lengths = [max(truth.shape[d], call["self"].shape[d]) for d in dims]
+    # By Parseval's theorem, Σterm² is the transform's mean square.
+    squares = truth.abs().square().mean(dims, keepdim=True) if dims else truth.abs().square()
+    # Each butterfly stage also multiplies by a rounded twiddle; Bluestein's method runs three.
+    stages = 3 * 4 * math.log2(math.prod(lengths) + 1)
+    return independent_noise(squares, truth, math.ceil(sum(lengths) + stages), arithmetic.u)
+
+
+register(
+    "_fft_c2c _fft_c2r _fft_r2c",
+    Rule(
+        Kind.PRODUCT,
+        "Every output sums every input, so the noise is relative to the transform's RMS. "
+        "It admits the direct sum as well as an FFT.",
+        noise=_fourier,
+    ),
+)

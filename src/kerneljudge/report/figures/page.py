@@ -12,8 +12,10 @@ TICK_PT = 7.0
 LABEL_PT = 8.0
 KEY_PT = 6.0
 SMALLEST_PT = 5.5
+FONTS = ["STIXGeneral", "DejaVu Sans"]  # both ship with Matplotlib
 POINTS = 72  # in an inch
 PNG_DPI = 200
+PAGE_HEIGHT = 9 * POINTS  # of the text block, at ICLR and ACM alike
 
 
 class Width(StrEnum):
@@ -27,9 +29,10 @@ class Width(StrEnum):
 
 
 _STYLE = {
-    "font.family": ["STIXGeneral", "DejaVu Sans"],  # both ship with Matplotlib
+    "font.family": FONTS,
     "font.size": TICK_PT,
     "text.parse_math": False,  # a kernel may have dollars in its name
+    "text.hinting": "none",  # so that text is as wide in the PNG as in the PDF
     "text.color": palette.INK,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "figure.dpi": PNG_DPI,

@@ -29,7 +29,19 @@ CONTROL_SHAPE = "o"
 COMPILER_SHAPE = "p"
 CROSS_SHAPE = "x"
 Shape = str | tuple[int, int, float]
-TREATMENT_SHAPES: tuple[Shape, ...] = ("s", "^", "D", "v", "*", "<", ">", "d", "h", (4, 1, 0.0))
+NAMED_SHAPES: dict[str, Shape] = {
+    "square": "s",
+    "triangle": "^",
+    "diamond": "D",
+    "triangle-down": "v",
+    "star": "*",
+    "triangle-left": "<",
+    "triangle-right": ">",
+    "thin-diamond": "d",
+    "plus": "P",
+    "four-star": (4, 1, 0.0),
+}
+TREATMENT_SHAPES = tuple(NAMED_SHAPES.values())
 
 
 def slot(name: str, slots: int) -> int:
@@ -37,10 +49,11 @@ def slot(name: str, slots: int) -> int:
     return zlib.crc32(name.encode()) % slots
 
 
-def colour_of(name: str, colours: tuple[str, ...] = MODEL_COLOURS) -> str:
-    return colours[slot(name, len(colours))]
-
-
 def lighter(colour: str, amount: float = 0.35) -> str:
     red, green, blue = (part + (1 - part) * amount for part in to_rgb(colour))
+    return to_hex((red, green, blue))
+
+
+def darker(colour: str, amount: float) -> str:
+    red, green, blue = (part * (1 - amount) for part in to_rgb(colour))
     return to_hex((red, green, blue))

@@ -1,0 +1,310 @@
+"""`plot kernel-speedups`: every kernel on one axis, a row for each series, and tokens below."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from kerneljudge.errors import InputError
+from kerneljudge.report.figures import kernel_axis, marks, palette, scales, text
+from kerneljudge.report.figures.canvas import EDGE, Canvas
+from kerneljudge.report.figures.looks import Looks
+from kerneljudge.report.figures.output import CostOptions, Drawing, unpriced, write
+from kerneljudge.report.figures.page import KEY_PT, LABEL_PT, PAGE_HEIGHT, SMALLEST_PT, TICK_PT
+from kerneljudge.report.figures.registry import Registry
+from kerneljudge.store.observations import Status
+from kerneljudge.study.cells import GRADED, Series, Study
+from kerneljudge.study.selection import Selection, listed
+from kerneljudge.study.speedups import Request, Row, Speedups, kernel_speedups
+
+PNG_DPI = 150
+MAX_KERNELS, MAX_ROWS = 1000, 60
+_SUMMARY = 30.0  # the summary slot's width, in points
+_TITLE = 9.5  # the line above a row
+_TOKENS_HEIGHT = 46.0
+_FALLBACK = "\N{DAGGER}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(CostOptions):
+    """Draw every kernel's speedup, a row for each setup and canon column, with tokens below.
+
+    Parameters
+    ----------
+    tag_file
+        The kernels, one a line, in the order drawn. Otherwise all that were served.
+    canon_columns
+        The canon columns to draw, comma-separated.
+    conditions
+        Keep these conditions, comma-separated.
+    language
+        Keep the setups of this language.
+    baseline
+        The canon column or setup to measure speedups against, in place of the recorded baseline.
+    baseline_fallback
+        The canon column that stands in, marked, on kernels that the baseline failed.
+    offset
+        Overlay the rows, and spread a kernel's marks over this share of its slot, from 0 to 1.
+    include_incomplete
+        Keep setups that lack a kernel, and draw their gaps as ?.
+    """
+
+    tag_file: Path | None = None
+    canon_columns: str | None = None
+    conditions: str | None = None
+    language: str | None = None
+    baseline: str | None = None
+    baseline_fallback: str | None = None
+    offset: float | None = None
+    include_incomplete: bool = False
+
+
+def plot(options: Options) -> Path:
+    return write("kernel-speedups", options, draw)
+
+
+def draw(options: Options) -> Drawing:
+    if options.offset is not None and not 0 <= options.offset <= 1:
+        raise InputError(f"--offset must be from 0 to 1, not {options.offset:g}.")
+    study = options.study(options.observations)
+    data = kernel_speedups(study, _request(study, options))
+    if len(data.kernels) > MAX_KERNELS or len(data.rows) > MAX_ROWS:
+        raise InputError(
+            f"One figure holds {MAX_KERNELS} kernels in {MAX_ROWS} rows, not {len(data.kernels)} "
+            f"in {len(data.rows)}. Narrow it with --tag-file or --setups."
+        )
+    registry, drawn = Registry(), [row.series for row in data.rows]
+    painter = _Painter(data, Looks(registry, drawn, study.series.values()), options)
+    painter.paint(registry.name("compilers", data.baseline))
+    notes = [*data.notes, *registry.notes, *unpriced(study, drawn, options.cost_model)]
+    if painter.names.numbered:
+        notes.append("The kernels' names do not fit this width. The table maps numbers to names.")
+    figure = painter.canvas.finish(painter.key(registry))
+    return Drawing(figure, {"": _table(data)}, notes, [options.tag_file], PNG_DPI)
+
+
+def _request(study: Study, options: Options) -> Request:
+    columns = [_column(study, name) for name in listed(options.canon_columns)]
+    selection = Selection(options.experiment, options.setups, options.language, options.conditions)
+    series = [*dict.fromkeys(columns), *selection.of(study.series.values())]
+    if not series:
+        raise InputError("The observations hold no setup. Name columns with --canon-columns.")
+    baseline, fallback = (
+        None if name is None else study.find(name)
+        for name in (options.baseline, options.baseline_fallback)
+    )
+    if fallback and fallback == baseline:
+        raise InputError("--baseline-fallback must differ from --baseline.")
+    return Request(series, options.tag_file, baseline, fallback, options.include_incomplete)
+
+
+def _column(study: Study, name: str) -> Series:
+    if not (series := study.find(name)).canon:
+        raise InputError(f"--canon-columns {name}: that is a setup, which --setups selects.")
+    return series
+
+
+class _Painter:
+    def __init__(self, data: Speedups, looks: Looks, options: Options) -> None:
+        self.data, self.looks, self.options = data, looks, options
+        self.canvas = Canvas(options.width.inches)
+        self.overlaid = options.offset is not None
+        self.priced = [row for row in data.rows if row.priced]
+        self.gaps = options.mark_pending or options.include_incomplete
+        # The margin and the height of a row depend on each other only through tick labels.
+        self._measure(self._scales(_TOKENS_HEIGHT))
+        self.speed, *self.tokens = self._scales(self._row_height())
+        self._measure([self.speed, *self.tokens])
+        self.size = float(np.clip(0.62 * self.pitch, 1.9, marks.SIZE))
+
+    def paint(self, baseline: str) -> None:
+        canvas, rows = self.canvas, self.data.rows
+        if self.names.above:
+            canvas.y += self.names.room(self.names.above)
+            self.names.apply(self._ruler(), top=True)
+        top = canvas.y + _TITLE
+        for group in [rows] if self.overlaid else [[row] for row in rows]:
+            self._speedups(group)
+        label = f"Speedup over {baseline}" if baseline else "Speedup"
+        fits = text.width(label, LABEL_PT) <= canvas.y - top
+        canvas.side_label(label if fits else "Speedup", top, canvas.y)
+        for scale in self.tokens:
+            self._tokens(scale)
+        self.names.apply(canvas.figure.axes[-1])
+        self._name_summary()
+        canvas.y += max(self.names.room(self.names.below), 2 * text.LEADING * KEY_PT + 3)
+        if self.names.numbered:
+            middle = self.left + self.pitch * len(self.data.kernels) / 2
+            canvas.label(middle, canvas.y, "Kernel Number", size=LABEL_PT, ha="center")
+            canvas.y += 3
+
+    def key(self, registry: Registry) -> list[marks.Entry]:
+        rows = self.data.rows
+        key = [marks.look_entry(self.looks.of(row.series), self._label(row)) for row in rows]
+        if self.data.baseline:
+            key.append(
+                marks.Entry("", f"Baseline: {registry.name('compilers', self.data.baseline)}")
+            )
+        if any(row.cells["fallback"].any() for row in rows):
+            spare = registry.name("compilers", self.options.baseline_fallback or "")
+            key.append(marks.Entry(_FALLBACK, f"Baseline Failed: Over {spare}"))
+        if self.gaps and any(not row.cells["status"].isin(GRADED).all() for row in rows):
+            key.append(marks.pending_entry())
+        if any(row.timed < row.solved for row in rows):
+            key.append(marks.Entry("", "No Mark: Solved Without a Speedup"))
+        count = text.count_text(row.timed for row in rows)
+        return [
+            *key,
+            marks.cross_entry(),
+            *marks.bootstrap_entries(count, [r.geomean for r in rows]),
+        ]
+
+    def _scales(self, height: float) -> list[scales.Scale]:
+        rows = self.data.rows
+        speedups = [value for row in rows for value in row.cells["speedup"].dropna()]
+        speedups += scales.ends(row.geomean for row in rows)
+        found = [scales.ratio_scale("Speedup", speedups, height)]
+        if tokens := [value for row in rows for value in row.cells["tokens"].dropna()]:
+            found.append(scales.log_token_scale("Tokens", tokens, _TOKENS_HEIGHT))
+        return found
+
+    def _measure(self, used: list[scales.Scale]) -> None:
+        self.left = scales.margin(used)
+        self.wide = self.canvas.width - self.left - EDGE
+        self.pitch = (self.wide - _SUMMARY) / len(self.data.kernels)
+        self.names = kernel_axis.fit_names(self.data.kernels, self.pitch)
+
+    def _row_height(self) -> float:
+        if self.overlaid:
+            return 130.0
+        count, names = len(self.data.rows), self.names
+        key = 30 + count * 8 * 150 / self.canvas.width
+        rest = names.room(names.above) + names.room(names.below) + key
+        rest += (_TOKENS_HEIGHT + _TITLE) * bool(self.priced)
+        return float(np.clip((PAGE_HEIGHT - 30 - rest) / count - _TITLE, 24, 36 + 44 / count))
+
+    def _ruler(self) -> Axes:
+        """Axes without height, which carry the names along the top."""
+        axes = self._axes(0.01, "names")
+        axes.set_yticks([])
+        axes.spines[:].set_visible(False)
+        return axes
+
+    def _axes(self, height: float, gid: str) -> Axes:
+        axes = self.canvas.axes(self.left, self.wide, height, gid)
+        axes.set_xlim(-0.5, self.wide / self.pitch - 0.5)
+        self.canvas.y += height
+        return axes
+
+    def _row(self, scale: scales.Scale, gid: str) -> Axes:
+        self.canvas.y += _TITLE
+        axes = self._axes(scale.height, gid)
+        scale.apply(axes)
+        axes.grid(visible=False, axis="y")
+        kernel_axis.stripe(axes, len(self.data.kernels))
+        axes.axvline(
+            len(self.data.kernels) - 0.5, color=palette.MUTED, linewidth=0.5, gid="divider"
+        )
+        return axes
+
+    def _speedups(self, rows: list[Row]) -> None:
+        axes = self._row(self.speed, "speedup")
+        for row in rows:
+            look, cells = self.looks.of(row.series), row.cells
+            xs, summary = self._places(row, rows)
+            timed = cells["speedup"].notna().to_numpy()
+            if not self.overlaid:
+                axes.vlines(xs[timed], 1, cells["speedup"][timed], look.colour, linewidth=0.4)
+            marks.dots(axes, xs[timed].tolist(), cells["speedup"][timed].tolist(), look, self.size)
+            marks.crosses(axes, xs[cells["status"] == Status.FAILED].tolist(), look, self.size)
+            for x in xs[~cells["status"].isin(GRADED)] if self.gaps else ():
+                marks.pending(axes, x, 1, look.colour)
+            for x, value in zip(
+                xs[cells["fallback"]], cells["speedup"][cells["fallback"]], strict=True
+            ):
+                self._dagger(axes, x, value)
+            if row.geomean:
+                marks.estimate(axes, summary, row.geomean, look, self._summary_size(rows))
+        if not self.overlaid:
+            self._title(rows[0], self.canvas.y - self.speed.height - 2)
+
+    def _dagger(self, axes: Axes, x: float, value: float) -> None:
+        """On the side of the mark that has more room."""
+        low, high = self.speed.limits
+        shift = (self.size / 2 + 3.2) * (1 if value * value < low * high else -1)
+        place = {"textcoords": "offset points", "ha": "center", "va": "center"}
+        axes.annotate(_FALLBACK, (x, value), (0, shift), size=SMALLEST_PT, gid="fallback", **place)
+
+    def _title(self, row: Row, y: float) -> None:
+        facts = f"{row.solved} of {len(self.data.kernels)} Solved"
+        if row.tokens:
+            facts += f", {text.tokens_text(row.tokens)} Tokens"
+        right = self.left + self.wide - _SUMMARY
+        room = right - self.left - text.width(facts, KEY_PT) - 8
+        name = text.shortened(self.looks.labels[row.series], TICK_PT, room)
+        self.canvas.label(self.left + 2, y, name, size=TICK_PT)
+        self.canvas.label(right - 1, y, facts, size=KEY_PT, ha="right", color=palette.MUTED)
+        if row.geomean:
+            value = text.ratio_text(row.geomean.value)
+            self.canvas.label(right + _SUMMARY / 2, y, value, size=TICK_PT, ha="center")
+
+    def _tokens(self, scale: scales.Scale) -> None:
+        axes = self._row(scale, "tokens")
+        self.canvas.side_label(scale.label, self.canvas.y - scale.height, self.canvas.y)
+        for row in self.priced:
+            look, tokens = self.looks.of(row.series), row.cells["tokens"]
+            xs, summary = self._places(row, self.priced)
+            marks.dots(
+                axes, xs[tokens.notna()].tolist(), tokens.dropna().tolist(), look, 0.8 * self.size
+            )
+            marks.dots(axes, [summary], [row.tokens or 0], look, self._summary_size(self.priced))
+
+    def _name_summary(self) -> None:
+        words = "Geomean,\nMedian" if self.priced else "Geomean"
+        middle = self.left + self.wide - _SUMMARY / 2
+        self.canvas.label(middle, self.canvas.y + 3, words, size=KEY_PT, ha="center", va="top")
+
+    def _places(self, row: Row, sharing: list[Row]) -> tuple[np.ndarray, float]:
+        """A row's x for each kernel and for its summary, among the rows that share its axes."""
+        share = ([one.series for one in sharing].index(row.series) + 0.5) / len(sharing) - 0.5
+        count = len(self.data.kernels)
+        summary = count - 0.5 + (_SUMMARY / 2 + share * (_SUMMARY - 4)) / self.pitch
+        return np.arange(count) + share * (self.options.offset or 0), summary
+
+    @staticmethod
+    def _summary_size(sharing: list[Row]) -> float:
+        return float(np.clip(_SUMMARY / len(sharing), 2.5, marks.SIZE))
+
+    def _label(self, row: Row) -> str:
+        label = self.looks.labels[row.series]
+        if self.overlaid and row.geomean:
+            label += f": {text.ratio_text(row.geomean.value)}"
+            label += f", {text.tokens_text(row.tokens)}" if row.tokens else ""
+        if self.priced and not row.series.canon and row.priced < row.served:
+            label += f" ({marks.coverage(row.priced, row.served)})"
+        return label
+
+
+def _table(data: Speedups) -> pd.DataFrame:
+    shown = [
+        "status",
+        "speedup",
+        "baseline_ms",
+        "candidate_ms",
+        "tokens",
+        "solved",
+        "n",
+        "fallback",
+    ]
+    records = []
+    for row in data.rows:
+        named = {"series": row.series.name, "baseline": data.baseline}
+        for number, (kernel, cells) in enumerate(row.cells[shown].to_dict("index").items(), 1):
+            records.append({"mark": "kernel", **named, "number": number, "kernel": kernel, **cells})
+        speedup, low, high = vars(row.geomean).values() if row.geomean else [None] * 3
+        totals = {"tokens": row.tokens, "solved": row.solved, "n": row.timed}
+        summary = {"speedup": speedup, "low": low, "high": high, **totals}
+        records.append({"mark": "summary", **named, **summary})
+    return pd.DataFrame(records)

@@ -1,0 +1,82 @@
+"""How each series of one figure is drawn and labelled: colour by model, shape by treatment."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from kerneljudge.report.figures import palette
+from kerneljudge.report.figures.registry import Registry, title_case
+from kerneljudge.study.cells import Series
+from kerneljudge.study.pairs import combined
+
+_DARKEST = 0.6
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    shape: palette.Shape
+    hollow: bool = False
+
+
+def control_look(colour: str) -> Look:
+    return Look(palette.lighter(colour), palette.CONTROL_SHAPE, hollow=True)
+
+
+def model_of(series: Series) -> str:
+    """A folder of kernels has no model, and stands for itself."""
+    return series.model or series.setup
+
+
+class Looks:
+    """For the series `drawn`, out of `every` series of the table."""
+
+    def __init__(
+        self, registry: Registry, drawn: Sequence[Series], every: Iterable[Series]
+    ) -> None:
+        self._registry = registry
+        self._setups = [one for one in drawn if not one.canon]
+        # A harness that every setup ran in is no treatment.
+        self._harnesses_differ = len({one.harness for one in every if not one.canon}) > 1
+        self._models = registry.colours("models", map(model_of, self._setups))
+        self._compilers = registry.colours("compilers", (one.name for one in drawn if one.canon))
+        self._shapes = registry.shapes(filter(None, map(self._treatment, self._setups)))
+        labels = {one: self._label(one) for one in drawn}
+        uses = Counter(labels.values())
+        self.labels = {one: text if uses[text] == 1 else one.name for one, text in labels.items()}
+
+    def of(self, series: Series) -> Look:
+        if series.canon:
+            return Look(self._compilers[series.name], palette.COMPILER_SHAPE)
+        colour, treatment = self._models[model_of(series)], self._treatment(series)
+        look = Look(colour, self._shapes[treatment]) if treatment else control_look(colour)
+        # Setups that differ in neither model nor treatment differ in shade.
+        alike = sorted(
+            (one.condition != "default", one.name)
+            for one in self._setups
+            if (model_of(one), self._treatment(one)) == (model_of(series), treatment)
+        )
+        place = [name for _, name in alike].index(series.name)
+        shade = palette.darker(look.colour, _DARKEST * place / max(len(alike) - 0.7, 1))
+        return Look(shade, look.shape, look.hollow)
+
+    def _treatment(self, series: Series) -> str:
+        return combined(f"{series.packet}+{series.harness if self._harnesses_differ else ''}")
+
+    def _label(self, series: Series) -> str:
+        name = self._registry.name
+        if series.canon:
+            return name("compilers", series.name)
+        parts = [name("models", model_of(series))]
+        if self._varies("language"):
+            parts.append(name("languages", series.language))
+        parts.append(name("treatments", self._treatment(series)))
+        timed_apart = any(one.condition not in ("default", one.packet) for one in self._setups)
+        if timed_apart and self._varies("condition") and series.condition != series.packet:
+            parts.append(title_case(series.condition))
+        if self._varies("experiment"):
+            parts.append(title_case(series.experiment))
+        return ", ".join(filter(None, parts))
+
+    def _varies(self, field: str) -> bool:
+        return len({getattr(one, field) for one in self._setups}) > 1

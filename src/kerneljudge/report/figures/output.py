@@ -1,0 +1,147 @@
+"""The flags that every figure shares, and the files that it is written as."""
+
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import KW_ONLY, astuple, dataclass, field, fields
+from pathlib import Path
+from typing import TypeVar
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from kerneljudge.errors import InputError
+from kerneljudge.report.figures.page import PAGE_HEIGHT, PNG_DPI, POINTS, Width, printed_style
+from kerneljudge.stats.estimate import Estimate
+from kerneljudge.study.cells import Series, Study
+from kerneljudge.study.csvfile import refuse_overwrite, replacing, write_csv
+from kerneljudge.study.selection import some
+from kerneljudge.study.sources import load
+from kerneljudge.study.tokens import DEFAULT_CARD, find_card
+
+
+@dataclass(frozen=True)
+class FigureOptions:
+    """
+    Parameters
+    ----------
+    observations
+        Observations tables, or stores.
+    out
+        The figure. Its PDF, PNG, CSV and command share this stem; the command's name by default.
+    table
+        The CSV behind the marks, if not beside the figure.
+    experiment
+        Keep the experiments that start with this.
+    setups
+        Keep the setups that this regular expression matches in full.
+    width
+        The printed width: 5.5, 3.33 or 7.0 inches.
+    """
+
+    observations: tuple[Path, ...] = ()
+    _: KW_ONLY
+    out: Path | None = None
+    table: Path | None = None
+    experiment: str | None = None
+    setups: str | None = None
+    width: Width = Width.ICLR
+
+
+@dataclass(frozen=True, kw_only=True)
+class CostOptions(FigureOptions):
+    """
+    Parameters
+    ----------
+    cost_model
+        The token card: billed, effective, total, api-priced, a registered name or a TOML file.
+    mark_pending
+        Draw ? for what has not run.
+    """
+
+    cost_model: str = DEFAULT_CARD
+    mark_pending: bool = False
+
+    def study(self, paths: Sequence[Path]) -> Study:
+        return Study(load(paths), find_card(self.cost_model))
+
+
+@dataclass(frozen=True)
+class Drawing:
+    figure: Figure
+    tables: dict[str, pd.DataFrame]  # by the suffix of the file's stem; "" is the main one
+    notes: list[str] = field(default_factory=list)
+    inputs: Sequence[Path | None] = ()  # files read, beside the observations
+    dpi: int = PNG_DPI
+
+
+_Options = TypeVar("_Options", bound=FigureOptions)
+
+
+def write(name: str, options: _Options, draw: Callable[[_Options], Drawing]) -> Path:
+    """Draw `kerneljudge plot NAME` and write its files. A refused figure writes none."""
+    pdf, png, script, table = _paths(name, options)
+    with printed_style(), ExitStack() as drafts:
+        drawing = draw(options)
+        tables = {table.with_stem(table.stem + end): rows for end, rows in drawing.tables.items()}
+        refuse_overwrite([pdf, png, script, *tables], [*options.observations, *drawing.inputs])
+        refuse_overwrite(tables, [pdf, png, script])
+        line = command(name, options)
+        about = {"Subject": line, "CreationDate": None}  # without a date, equal data is equal bytes
+        drawing.figure.savefig(drafts.enter_context(replacing(pdf)), format="pdf", metadata=about)
+        drawing.figure.savefig(drafts.enter_context(replacing(png)), format="png", dpi=drawing.dpi)
+        drafts.enter_context(replacing(script)).write_text(line + "\n", encoding="utf-8")
+        for path, rows in tables.items():
+            write_csv(path, list(rows.columns), rows.itertuples(index=False, name=None))
+    for note in dict.fromkeys([*drawing.notes, *_too_tall(drawing.figure)]):
+        print(f"note: {note}", file=sys.stderr)
+    return png if options.out == png else pdf
+
+
+def command(name: str, options: FigureOptions) -> str:
+    """The command line that has these options."""
+    words = ["kerneljudge", "plot", name, *map(str, options.observations)]
+    for flag in fields(options)[1:]:
+        value, spelled = getattr(options, flag.name), "--" + flag.name.replace("_", "-")
+        if value is True:
+            words.append(spelled)
+        elif value != flag.default:
+            for one in map(str, value if isinstance(value, tuple | list) else [value]):
+                words += [f"{spelled}={one}"] if one.startswith("-") else [spelled, one]
+    return shlex.join(words)
+
+
+def columns(name: str, estimate: Estimate | None) -> dict[str, object]:
+    """An estimate as three cells of a table."""
+    values = astuple(estimate) if estimate else (None, None, None)
+    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+
+
+def unpriced(study: Study, series: Sequence[Series], card: str) -> list[str]:
+    """A note for the setups whose tokens were recorded, but not in the parts that `card` prices."""
+    names = [one.name for one in series if one.name in study.unpriced]
+    if not names:
+        return []
+    return [
+        f"--cost-model {card} cannot price some episodes of {some(names)}: a part is blank. "
+        "--cost-model total can price a bare tokens_total."
+    ]
+
+
+def _paths(name: str, options: FigureOptions) -> tuple[Path, Path, Path, Path]:
+    out = options.out or Path(name)
+    if out.suffix.lower() in (".svg", ".eps", ".jpg", ".jpeg", ".csv") or not out.name:
+        raise InputError(f"--out {out}: name a .pdf or a .png, or leave the suffix out.")
+    if options.table and not options.table.name:
+        raise InputError(f"--table {options.table}: name a file.")
+    stem = out.stem if out.suffix.lower() in (".pdf", ".png") else out.name
+    pdf, png, script, table = (
+        out.with_name(stem + end) for end in (".pdf", ".png", ".command.txt", ".csv")
+    )
+    return pdf, png, script, options.table or table
+
+
+def _too_tall(figure: Figure) -> Iterator[str]:
+    if figure.get_figheight() * POINTS > PAGE_HEIGHT:
+        yield f"The figure is {figure.get_figheight():.1f} in tall, more than a page. Select less."

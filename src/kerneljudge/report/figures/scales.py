@@ -1,0 +1,130 @@
+"""The vertical axes. Each knows its ticks before it is drawn, and so the margin that it needs."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullFormatter
+
+from kerneljudge.report.figures import palette, text
+from kerneljudge.report.figures.page import LABEL_PT, TICK_PT
+from kerneljudge.stats.estimate import Estimate
+
+_TICK_PITCH = 10.0  # points between labelled ticks, at least
+_CLEARANCE = 3.5  # points between the outermost mark and the edge
+_TICK_LENGTH = 5.0
+
+
+@dataclass(frozen=True)
+class Scale:
+    label: str
+    height: float  # points
+    limits: tuple[float, float]
+    ticks: dict[float, str]
+    minor: list[float]
+    base: int | None = None  # of a logarithmic axis
+    level: float | None = None  # where nothing changed: 1x, or no difference
+
+    @property
+    def tick_room(self) -> float:
+        return text.widest(self.ticks.values(), TICK_PT) + _TICK_LENGTH
+
+    def apply(self, axes: Axes, *, labelled: bool = True) -> None:
+        if self.base:
+            axes.set_yscale("log", base=self.base)
+        axes.set_yticks(list(self.ticks), list(self.ticks.values()))
+        axes.yaxis.set_minor_locator(FixedLocator(self.minor))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+        axes.set_ylim(self.limits)
+        axes.tick_params(labelleft=labelled)
+        axes.grid(axis="y", color=palette.WASH, linewidth=0.4)
+        if self.level is not None:
+            axes.axhline(self.level, color=palette.MUTED, linewidth=0.4, zorder=1, gid="level")
+
+
+def margin(scales: Iterable[Scale]) -> float:
+    """The room left of the axes, for the widest label and ticks."""
+    listed = list(scales)
+    labels = max(text.height(scale.label, LABEL_PT) for scale in listed)
+    return 2 + labels + max(scale.tick_room for scale in listed)
+
+
+def ends(estimates: Iterable[Estimate | None]) -> list[float]:
+    return [end for one in estimates if one for end in vars(one).values() if end is not None]
+
+
+def ratio_scale(label: str, values: Iterable[float], height: float, headroom: float = 0) -> Scale:
+    """Log2, always showing 1x and one more tick. `headroom` keeps points free at the top."""
+    logs = [0.0, *map(math.log2, values)]
+    low, high = min(logs), max(logs)
+    step = max(1, math.ceil((high - low) * _TICK_PITCH / (height - headroom - 2 * _CLEARANCE)))
+    if max(high, -low) < step:
+        low, high = (low, step) if high >= -low else (-step, high)
+    low, high = _padded(low, high, height, headroom)
+    octaves = range(math.floor(low), math.ceil(high) + 1)
+    ticks = {2.0**n: _ratio_tick(n) for n in octaves if n % step == 0 and low <= n <= high}
+    if step == 1:
+        minor = [part * 2.0**n for n in octaves for part in (1.25, 1.5, 1.75)]
+    else:
+        minor = [2.0**n for n in octaves if n % step]
+    return Scale(label, height, (2**low, 2**high), ticks, minor, base=2, level=1.0)
+
+
+def log_token_scale(label: str, values: Iterable[float], height: float) -> Scale:
+    logs = [math.log10(value) for value in values]
+    decades = range(math.floor(min(logs)) - 1, math.ceil(max(logs)) + 2)
+    parts = (1, 3) if (max(logs) - min(logs) + 1) * 2 * _TICK_PITCH < height else (1,)
+    marks = [math.log10(part) + n for n in decades for part in parts]
+    low, high = min(logs), max(logs)
+    if sum(low <= mark <= high for mark in marks) < 2:
+        low, high = max(m for m in marks if m <= low), min(m for m in marks if m > high)
+    low, high = _padded(low, high, height, 0)
+    shown = [mark for mark in marks if low <= mark <= high]
+    shown = shown[:: math.ceil((high - low) * len(parts) * 0.8 * _TICK_PITCH / height)]
+    ticks = {10**mark: _token_tick(10**mark) for mark in shown}
+    minor = [part * 10.0**n for n in decades for part in range(1, 10)]
+    return Scale(label, height, (10**low, 10**high), ticks, minor, base=10)
+
+
+def token_scale(label: str, values: Iterable[float], height: float, headroom: float = 0) -> Scale:
+    return _linear(label, [0, *values], height, headroom, _token_tick)
+
+
+def share_scale(label: str, values: Iterable[float], height: float) -> Scale:
+    """From none to all, or beyond."""
+    return _linear(label, [0, 1, *values], height, 0, "{:.0%}".format)
+
+
+def share_change_scale(label: str, values: Iterable[float], height: float) -> Scale:
+    """A difference of shares, in percentage points."""
+    scale = _linear(
+        label, [-0.1, 0.1, *values], height, 0, lambda v: f"{100 * v:+.0f}" if v else "0"
+    )
+    return replace(scale, level=0.0)
+
+
+def _linear(
+    label: str, values: list[float], height: float, headroom: float, show: Callable[[float], str]
+) -> Scale:
+    low, high = _padded(min(values), max(values), height, headroom)
+    bins = max(2, min(5, int(height / (1.3 * _TICK_PITCH))))
+    locator = MaxNLocator(bins, steps=[1, 2, 5, 10])
+    marks = [round(float(mark), 9) for mark in locator.tick_values(min(values), max(values))]
+    ticks = {mark: show(mark) for mark in marks if low <= mark <= high}
+    minor = [a + (b - a) * part / 5 for a, b in pairwise(marks) for part in range(1, 5)]
+    return Scale(label, height, (low, high), ticks, minor)
+
+
+def _padded(low: float, high: float, height: float, headroom: float) -> tuple[float, float]:
+    per_point = (high - low) / (height - headroom - 2 * _CLEARANCE)
+    return low - _CLEARANCE * per_point, high + (_CLEARANCE + headroom) * per_point
+
+
+def _ratio_tick(octave: int) -> str:
+    return f"{2**octave}x" if octave >= -3 else text.ratio_text(2.0**octave)
+
+
+def _token_tick(value: float) -> str:
+    return text.tokens_text(value).replace(".0", "")

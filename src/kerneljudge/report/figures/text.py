@@ -1,0 +1,81 @@
+"""Printing values, and fitting text into a width. Lengths are points."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import TextToPath
+
+from kerneljudge.report.figures.page import FONTS
+
+LEADING = 1.2  # the height of a line, in font sizes
+_MEASURED = 300  # characters; no page is wide enough for more
+
+
+def ratio_text(value: float) -> str:
+    """6.3x, 0.65x, 127x."""
+    if value >= 99.95:
+        return f"{value:.0f}x"
+    return f"{value:.1f}x" if value >= 0.995 else f"{value:#.2g}x"
+
+
+def tokens_text(value: float) -> str:
+    """950, 35.5K, 1.2M."""
+    for unit, size in (("B", 1e9), ("M", 1e6), ("K", 1e3)):
+        if value >= size * 0.99995:
+            return f"{value / size:.1f}{unit}"
+    return f"{value:.0f}"
+
+
+def count_text(counts: Iterable[int]) -> str:
+    """n = 40, or n = 35 to 40."""
+    known = sorted(set(counts) - {0}) or [0]
+    return f"n = {known[0]}" + (f" to {known[-1]}" if len(known) > 1 else "")
+
+
+def width(text: str, size: float) -> float:
+    return size * max(_unit_width(line[:_MEASURED]) for line in text.split("\n"))
+
+
+def widest(texts: Iterable[str], size: float) -> float:
+    return max((width(text, size) for text in texts), default=0.0)
+
+
+def shortened(text: str, size: float, room: float) -> str:
+    """On one line, less its middle if it is too wide."""
+    text = short = " ".join(text.split())
+    kept = min(len(text), _MEASURED)
+    while (wide := width(short, size)) > room and kept > 2:
+        kept = max(2, min(kept - 1, int(kept * room / wide) + 1))
+        tail = kept // 3
+        short = f"{text[: kept - tail]}\N{HORIZONTAL ELLIPSIS}{text[len(text) - tail :]}"
+    return short
+
+
+def distinct_names(names: Sequence[str], size: float, room: float) -> list[str]:
+    """Shortened to `room`. Names that would then read alike are numbered by their place."""
+    short = [shortened(name, size, room) for name in names]
+    return [
+        text if short.count(text) == 1 else shortened(f"{name} [{place}]", size, room)
+        for place, (name, text) in enumerate(zip(names, short, strict=True), 1)
+    ]
+
+
+def wrapped(text: str, size: float, room: float) -> str:
+    lines: list[str] = []
+    for word in text.split():
+        if lines and width(f"{lines[-1]} {word}", size) <= room:
+            lines[-1] += f" {word}"
+        else:
+            lines.append(shortened(word, size, room))
+    return "\n".join(lines)
+
+
+def height(text: str, size: float) -> float:
+    return LEADING * size * len(text.splitlines())
+
+
+@lru_cache(maxsize=4096)
+def _unit_width(line: str) -> float:
+    font = FontProperties(family=FONTS, size=1)
+    return float(TextToPath().get_text_width_height_descent(line, font, ismath=False)[0])

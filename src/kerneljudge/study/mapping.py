@@ -1,0 +1,118 @@
+"""Any CSV as observations, through a column mapping."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from kerneljudge.errors import InputError, suggestion
+from kerneljudge.store.observations import Status
+from kerneljudge.study.sheets import Sheet, fold, read_sheet
+from kerneljudge.study.table import COLUMNS, TOKENS, from_sheet
+
+_FIELD = re.compile(r"\{([^{}]+)\}")
+_TOKENS = [*TOKENS, "tokens_total"]
+_EPISODE = ["setup", "condition", "kernel", "dtype", "slot"]
+_STATUS_WORDS = {
+    **dict.fromkeys(("true", "yes", "1", "pass", "passed", "ok", "correct"), Status.SOLVED.value),
+    **dict.fromkeys(("false", "no", "0", "fail", "wrong", "error"), Status.FAILED.value),
+}
+
+
+def read_mapped(path: Path, mapping: Sequence[str], where: Sequence[str]) -> pd.DataFrame:
+    """An answer for each row, and an episode if tokens are mapped.
+
+    `mapping` holds `COLUMN=SOURCE`, or a template such as `setup=v3-{model}-{gpu}`.
+    """
+    templates = _templates(mapping)
+    filters = [_split("--where", word) for word in where]
+    named = [fold(name) for text in templates.values() for name in _FIELD.findall(text) or [text]]
+    sheet = read_sheet(path, [*named, *(name for name, _ in filters), *COLUMNS])
+    for name, value in filters:
+        sheet.require(name)
+        sheet = Sheet(path, sheet.cells[sheet.parse(name, str.casefold) == value.casefold()])
+        if sheet.cells.empty:
+            raise InputError(f"{path}: --where {name}={value} leaves no row.")
+    cells = sheet.cells[[name for name in COLUMNS if name in sheet.cells]].copy()
+    for name, template in templates.items():
+        cells[name] = _filled(sheet, name, template)
+    return _observations(Sheet(path, cells))
+
+
+def _templates(mapping: Sequence[str]) -> dict[str, str]:
+    templates: dict[str, str] = {}
+    for name, template in (_split("--map", word) for word in mapping):
+        if name not in COLUMNS:
+            raise InputError(
+                f"--map {name}: no such observation column.{suggestion(name, COLUMNS)}"
+            )
+        if name in templates:
+            raise InputError(f"--map {name}: mapped twice.")
+        templates[name] = template
+    return templates
+
+
+def _split(flag: str, word: str) -> tuple[str, str]:
+    name, equals, value = word.partition("=")
+    if not equals:
+        raise InputError(f"{flag} {word}: expected COLUMN=VALUE.")
+    return fold(name), value.strip()
+
+
+def _filled(sheet: Sheet, name: str, template: str) -> "pd.Series[str]":
+    if template.startswith(":"):
+        template = template[1:]
+    elif not _FIELD.search(template):
+        template = f"{{{template}}}"
+    column = pd.Series("", index=sheet.cells.index, dtype=object, name=name)
+    for place, piece in enumerate(_FIELD.split(template)):
+        if place % 2:
+            sheet.require(fold(piece))
+        column = column + (sheet.text(fold(piece)) if place % 2 else piece)
+    return column.astype(object)
+
+
+def _observations(sheet: Sheet) -> pd.DataFrame:
+    cells = sheet.cells
+    if "setup" not in cells and "model" in cells:
+        cells["setup"] = cells["model"]
+    if "row_kind" not in cells:
+        cells["row_kind"] = "answer"
+    for name in ("setup", "kernel", "status", "candidate_ms"):
+        if name not in cells:
+            raise InputError(f"{sheet.path}: no column is '{name}'. Add --map {name}=COLUMN.")
+    cells["status"] = sheet.parse("status", lambda cell: _STATUS_WORDS.get(cell.casefold(), cell))
+    failed = cells["status"].str.casefold() != Status.SOLVED
+    for name in {"baseline_ms", "candidate_ms"} & set(cells):
+        # Other harnesses write -1 or 0 for the time of a kernel that failed.
+        cells.loc[failed & cells[name].str.fullmatch(r"\s*(-1|0)([.,]0*)?\s*"), name] = ""
+    for name in {"slot", "attempt"} & set(cells):
+        cells[name] = _numbered(cells, name)
+    table = from_sheet(Sheet(sheet.path, cells.astype(object)))
+    if not set(_TOKENS) & set(cells):
+        return table
+    return pd.concat([table.assign(**dict.fromkeys(_TOKENS, float("nan"))), _spent(table)])
+
+
+def _numbered(cells: pd.DataFrame, name: str) -> "pd.Series[str]":
+    """Labels such as run folders become 1, 2, ... in text order, for each setup and kernel."""
+    if cells[name].str.fullmatch(r"\s*(\d+(\.0*)?)?\s*").all():
+        return cells[name]
+    order = pd.Series(pd.factorize(cells[name], sort=True)[0], index=cells.index)
+    return order.groupby([cells["setup"], cells["kernel"]]).rank("dense").astype(int).astype(str)
+
+
+def _spent(answers: pd.DataFrame) -> pd.DataFrame:
+    """Each episode's tokens, over all its attempts. One unrecorded attempt leaves them blank."""
+    tokens = answers[_TOKENS].where(answers[_TOKENS].sum(axis=1) > 0)
+    episodes = answers.groupby(_EPISODE).ngroup()
+    total = (
+        tokens.groupby(episodes)
+        .transform("sum")
+        .mask(tokens.isna().groupby(episodes).transform("any"))
+    )
+    blank = dict.fromkeys(("status", "baseline", "graded_at", "source"), "")
+    unknown = dict.fromkeys(("attempt", "baseline_ms", "candidate_ms"), float("nan"))
+    rows = answers.assign(row_kind="episode", **blank, **unknown, **{n: total[n] for n in _TOKENS})
+    return rows.sort_values(["experiment", "machine", "preset"]).drop_duplicates(_EPISODE)

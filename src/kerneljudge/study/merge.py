@@ -1,0 +1,77 @@
+"""Merging sources by natural key. The result does not depend on their order."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from kerneljudge.errors import InputError
+from kerneljudge.store.observations import NATURAL_KEY, REFERENCE_SETUP, Status
+from kerneljudge.study.table import COLUMNS, SETUP_FIELDS, place
+
+KEY = list(NATURAL_KEY)
+
+
+def merge(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """One row a key, sorted by key."""
+    table = pd.concat([part.assign(part=n) for n, part in enumerate(tables)], ignore_index=True)
+    table = _one_description_a_setup(table)
+    table["key"] = table.groupby(KEY, dropna=False).ngroup()
+    contested = table["key"].duplicated(keep=False)
+    if contested.any():
+        rivals = table[contested]
+        table = table.drop(index=rivals.index.difference(_winners(rivals)))
+    return table.sort_values("key").drop(columns=["key", "part"]).reset_index(drop=True)
+
+
+def _one_description_a_setup(table: pd.DataFrame) -> pd.DataFrame:
+    """Rows of one setup must agree on its fields. A row may leave all four blank."""
+    fields = list(SETUP_FIELDS)
+    own = (table["row_kind"] != "canon") & (table["setup"] != REFERENCE_SETUP)
+    forms = table.loc[own, ["setup", *fields, "origin", "row"]].drop_duplicates(["setup", *fields])
+    described = forms[(forms[fields] != "").any(axis=1)]
+    _refuse(described, ["setup"], fields, "is held differently")
+    if len(forms) > forms["setup"].nunique():
+        bare = own & (table[fields] == "").all(axis=1)
+        for name in fields:
+            known = table.loc[bare, "setup"].map(described.set_index("setup")[name])
+            table.loc[bare, name] = known.fillna("")
+        implied = bare & (table["condition"] == "default") & (table["packet"] != "")
+        table.loc[implied, "condition"] = table.loc[implied, "packet"]
+    return table
+
+
+def _winners(rivals: pd.DataFrame) -> "pd.Index[int]":
+    _refuse(rivals, ["part", "key", "graded_at"], [], "has a duplicate key")
+    # Owed stands for a fault of the judge too, and replaces nothing.
+    graded = rivals["status"] != Status.OWED
+    rivals = rivals[graded | ~graded.groupby(rivals["key"]).transform("any")]
+    sourced = rivals[rivals["source"] != ""].drop_duplicates(["key", "source"])
+    _refuse(sourced, ["key"], ["source"], "is held differently")
+    # Two sources may file one result under different experiments.
+    values = [name for name in COLUMNS if name not in (*KEY, "experiment")]
+    distinct = rivals.sort_values("experiment").drop_duplicates(["key", *values])
+    _refuse(distinct, ["key", "graded_at"], values, "is held differently")
+    return distinct.sort_values("graded_at").drop_duplicates("key", keep="last").index
+
+
+def _refuse(rows: pd.DataFrame, key: list[str], shown: list[str], fault: str) -> None:
+    """Refuse two rows that agree on `key`, naming both and where they differ."""
+    again = rows[rows.duplicated(key)]
+    if again.empty:
+        return
+    second = again.iloc[0]
+    first = rows[(rows[key] == second[key]).all(axis=1)].iloc[0]
+    what = f"{second['row_kind']} of kernel {second['kernel']}, " if "kernel" in rows else ""
+    differences = "; ".join(
+        f"{name} is {_shown(second[name])} here and {_shown(first[name])} there"
+        for name in shown
+        if _shown(second[name]) != _shown(first[name])
+    )
+    hint = differences or "Give repeats their own slot or attempt"
+    raise InputError(
+        f"{place(second)}: {what}setup {second['setup']} {fault} (see {place(first)}). {hint}."
+    )
+
+
+def _shown(value: object) -> str:
+    return "blank" if str(value) in ("", "nan") else str(value)

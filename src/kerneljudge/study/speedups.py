@@ -1,0 +1,118 @@
+"""The numbers behind `plot kernel-speedups`: every series on every kernel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from kerneljudge.errors import InputError
+from kerneljudge.stats.estimate import Estimate
+from kerneljudge.stats.resampling import weighted_geomean
+from kerneljudge.store.observations import Status
+from kerneljudge.study.baselines import column_baseline, filled, rebased, recorded_baseline
+from kerneljudge.study.cells import GRADED, PENDING, Series, Study, check_same_site, over
+from kerneljudge.study.selection import some
+
+
+@dataclass(frozen=True)
+class Request:
+    series: Sequence[Series]
+    tag: Path | None = None
+    baseline: Series | None = None  # otherwise the one recorded with the answers
+    fallback: Series | None = None
+    include_incomplete: bool = False
+
+
+@dataclass(frozen=True)
+class Row:
+    series: Series
+    cells: pd.DataFrame  # by kernel; `fallback` is true where the fallback is the baseline
+    geomean: Estimate | None
+    tokens: float | None  # the median
+    timed: int
+    solved: int
+    priced: int
+    served: int
+
+
+@dataclass(frozen=True)
+class Speedups:
+    kernels: list[str]
+    rows: list[Row]
+    baseline: str
+    notes: list[str]
+
+
+def kernel_speedups(study: Study, request: Request) -> Speedups:
+    kernels = study.kernels(
+        request.tag, [s for s in request.series if not s.canon] or request.series
+    )
+    series, notes = _complete(study, request, kernels)
+    setups = [one for one in series if not one.canon]
+    study.check_slots(setups)
+    if request.baseline:
+        name = request.baseline.name
+        times = column_baseline(study, request.baseline, series, kernels)
+    else:
+        name, times = study.baseline(series), recorded_baseline(study, setups, kernels)
+        for column in (one for one in series if one.canon):
+            for setup in setups:
+                check_same_site((setup.name, column.name), study.cells(setup), study.cells(column))
+    spare = column_baseline(study, request.fallback, series, kernels) if request.fallback else None
+    rows = []
+    for one in series:
+        cells = over(study.cells(one), kernels)
+        cells = rebased(cells, times) if request.baseline else filled(cells, times)
+        rows.append(_row(one, cells, spare))
+    if not any(row.timed for row in rows) and any(row.solved for row in rows):
+        raise InputError(
+            "No solved kernel has both a time and a baseline time. Name a column with --baseline."
+        )
+    return Speedups(kernels, rows, name, notes + [note for row in rows for note in _untimed(row)])
+
+
+def _complete(study: Study, request: Request, kernels: list[str]) -> tuple[list[Series], list[str]]:
+    """A geomean over other kernels is not comparable, so a setup with gaps is dropped."""
+    kept, notes = [], []
+    for one in request.series:
+        status = over(study.cells(one), kernels)["status"]
+        gaps = status.index[~status.isin(GRADED)].tolist()
+        lacks = f"lacks {len(gaps)} of {len(kernels)} kernels ({some(gaps, 3)})"
+        if gaps and not one.canon and not request.include_incomplete:
+            notes.append(f"Dropped {one.name}: it {lacks}. --include-incomplete draws it.")
+            continue
+        kept.append(one)
+        if gaps and one.canon:
+            notes.append(f"{one.name} {lacks}.")
+    if not kept:
+        raise InputError("\n".join(["No setup has every kernel; --tag-file narrows them.", *notes]))
+    return kept, notes
+
+
+def _row(series: Series, cells: pd.DataFrame, spare: "pd.Series[float] | None") -> Row:
+    without = cells["baseline_ms"].isna()
+    cells = cells if spare is None else filled(cells, spare)
+    cells = cells.assign(fallback=without & cells["speedup"].notna())
+    speedups, tokens = cells["speedup"].dropna().tolist(), cells["tokens"].dropna()
+    return Row(
+        series,
+        cells,
+        weighted_geomean(speedups) if speedups else None,
+        float(tokens.median()) if len(tokens) else None,
+        len(speedups),
+        int((cells["status"] == Status.SOLVED).sum()),
+        len(tokens),
+        int((cells["status"] != PENDING).sum()),
+    )
+
+
+def _untimed(row: Row) -> list[str]:
+    cells = row.cells
+    blank = cells.index[(cells["status"] == Status.SOLVED) & cells["speedup"].isna()].tolist()
+    if not blank:
+        return []
+    return [
+        f"{row.series.name} has no mark on {some(blank)}: solved, but without a time or a baseline "
+        "time. --baseline-fallback fills the latter."
+    ]

@@ -1,0 +1,131 @@
+"""`score`: any stored run under any policy, penalty, weighting and scope."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.errors import InputError, suggestion
+from kerneljudge.store.database import open_store
+from kerneljudge.store.records import Run, TaskKey
+from kerneljudge.store.runs import load_run, load_tasks
+from kerneljudge.study.policies import TaskScore, Weight
+from kerneljudge.study.scores import DEFAULT_OPTIONS, ScoreOptions, Scores, score_run, score_tasks
+from kerneljudge.study.tags import Names, read_tag
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Score a stored run.
+
+    Parameters
+    ----------
+    run
+        The run's id; the latest if not given. Repeat it to compare runs.
+    store
+        The results store.
+    ops
+        The scope, comma-separated. A task that the run lacks counts as missing.
+    tag_file
+        The scope, one kernel a line.
+    dtype
+        The scope's dtypes, comma-separated; otherwise the run's.
+    penalty
+        The speed that strict gives a failed or missing task; otherwise the run's, or 0.1.
+    weight
+        Weigh tasks equally, by trace counts, or by count times baseline time.
+    weights_from
+        The run whose counts and baseline times are the weights; otherwise the first scored.
+    p
+        A threshold of fast_p and perf@p. Repeatable.
+    k
+        A k of pass@k, left out if a task has fewer samples. Repeatable.
+    """
+
+    run: tuple[int, ...] = ()
+    store: Path = DEFAULT_STORE
+    ops: str | None = None
+    tag_file: Path | None = None
+    dtype: str | None = None
+    penalty: float | None = None
+    weight: Weight = DEFAULT_OPTIONS.weight
+    weights_from: int | None = None
+    p: tuple[float, ...] = DEFAULT_OPTIONS.p
+    k: tuple[int, ...] = DEFAULT_OPTIONS.k
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    run: int
+    candidate: str
+    scores: Scores
+    tasks: list[TaskScore]
+
+
+def score(options: Options) -> list[ScoredRun]:
+    """Several runs share one scope, one penalty and one set of weights."""
+    if options.weights_from is not None and options.weight is Weight.EQUAL:
+        raise InputError("--weights-from needs --weight calls or --weight time.")
+    with open_store(options.store) as store:
+        runs = [load_run(store, run) for run in options.run] or [load_run(store)]
+        tasks = [load_tasks(store, run.id) for run in runs]
+        weights = load_tasks(store, load_run(store, options.weights_from or runs[0].id).id)
+    scope = _scope(runs, options)
+    penalty = run_penalty(runs[0]) if options.penalty is None else options.penalty
+    scoring = ScoreOptions(penalty, options.weight, options.p, options.k)
+    return [
+        ScoredRun(
+            run.id,
+            str(run.settings.get("candidate", "")),
+            score_run(own, scope, scoring, weights),
+            score_tasks(own, scope, scoring),
+        )
+        for run, own in zip(runs, tasks, strict=True)
+    ]
+
+
+def run_penalty(run: Run) -> float:
+    return float(run.settings.get("penalty") or DEFAULT_OPTIONS.penalty)
+
+
+def _scope(runs: Sequence[Run], options: Options) -> list[TaskKey]:
+    planned = {key for run in runs for key in run.scope}
+    if not planned:
+        raise InputError(f"Run {runs[0].id} planned no task.")
+    known = {key.name for key in planned}
+    if options.ops is not None and options.tag_file:
+        raise InputError("--ops and --tag-file each set the scope. Give one.")
+    dtypes = _dtypes(options.dtype, {key.dtype for key in planned})
+    planned = {key for key in planned if key.dtype in dtypes}
+    if options.ops is None and options.tag_file is None:
+        if any(not planned <= set(run.scope) for run in runs):
+            raise InputError(
+                "These runs have different scopes. State a common one with --ops or --tag-file."
+            )
+        return sorted(planned)
+    names = read_tag(options.tag_file, known) if options.tag_file else _ops(options.ops, known)
+    stated = {TaskKey(name, dtype) for name in names for dtype in dtypes}
+    samples = {key for key in planned if key._replace(sample=0) in stated}
+    return sorted(samples | (stated - {key._replace(sample=0) for key in samples}))
+
+
+def _dtypes(listed: str | None, known: set[str]) -> set[str]:
+    chosen = known if listed is None else {word.strip() for word in listed.split(",")}
+    if unknown := chosen - known:
+        raise InputError(f"--dtype {min(unknown)}: the run has only {', '.join(sorted(known))}.")
+    return chosen
+
+
+def _ops(listed: str | None, known: set[str]) -> list[str]:
+    names, words = (
+        Names(known),
+        [word.strip() for word in (listed or "").split(",") if word.strip()],
+    )
+    found = [
+        names.find(word) or names.find(f"aten.{word}") or names.find(f"aten.{word}.default") or word
+        for word in words
+    ]
+    if not known & set(found):
+        hint = suggestion(words[0], known) if words else ""
+        raise InputError(f"--ops names no task of the run.{hint}")
+    return found

@@ -1,0 +1,195 @@
+"""The observations table: its columns, and reading and writing it as CSV or SQLite.
+
+In memory every column is present; text is "" and a number NaN where blank. `origin` and `row`
+say where each observation came from.
+"""
+
+import re
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kerneljudge.errors import InputError
+from kerneljudge.store.observations import Status
+from kerneljudge.study.csvfile import replacing, write_csv
+from kerneljudge.study.sheets import Sheet, fold, read_sheet
+
+SETUP_FIELDS = ("model", "language", "packet", "harness")
+TOKENS = ("tokens_fresh_input", "tokens_cached_input", "tokens_output")
+COLUMNS = (
+    *("row_kind", "experiment", "setup", *SETUP_FIELDS, "condition", "kernel", "slot"),
+    *("machine", "preset", "dtype", "attempt", "status", "baseline", "baseline_ms"),
+    *("candidate_ms", "graded_at", "source", *TOKENS, "tokens_total", "scaling_ranks"),
+    *("scaling_ranked_ns", "scaling_single_rank_ns", "scaling_mode", "scaling_work_ratio"),
+    "scaling_efficiency",
+)
+_COUNTS = ("slot", "attempt", *TOKENS, "tokens_total", "scaling_ranks")
+_AMOUNTS = (
+    *("baseline_ms", "candidate_ms", "scaling_ranked_ns", "scaling_single_rank_ns"),
+    *("scaling_work_ratio", "scaling_efficiency"),
+)
+_NEEDED = {
+    "answer": ("status", "candidate_ms"),
+    "episode": (),
+    "canon": ("status", "candidate_ms"),
+    "scaling": ("scaling_ranks", "scaling_ranked_ns", "scaling_single_rank_ns"),
+}
+_SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
+
+
+def is_sqlite(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from None
+
+
+def is_store(path: Path) -> bool:
+    """Whether the file is a store of runs, as opposed to an observations table."""
+    return is_sqlite(path) and bool(
+        _query(path, "SELECT 1 FROM sqlite_master WHERE name='runs'")[1]
+    )
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    if not is_sqlite(path):
+        return from_sheet(read_sheet(path, COLUMNS))
+    names = [fold(name) for name in _query(path, "SELECT * FROM observations LIMIT 0")[0]]
+    cells = {name: _sqlite_column(path, name) for name in COLUMNS if name in names}
+    frame = pd.DataFrame(cells, dtype=object)
+    return from_sheet(Sheet(path, frame.set_axis(frame.index + 1)))
+
+
+def from_records(origin: Path, records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
+    """Imported rows, through the same checks as a user's file."""
+    rows = [["" if (v := row.get(name)) is None else str(v) for name in COLUMNS] for row in records]
+    index = range(1, len(rows) + 1)
+    return from_sheet(Sheet(origin, pd.DataFrame(rows, index, COLUMNS, dtype=object)))
+
+
+def from_sheet(sheet: Sheet) -> pd.DataFrame:
+    sheet.require("row_kind", "setup", "kernel")
+    columns = sheet.amounts(*_AMOUNTS) | {name: sheet.counts(name) for name in _COUNTS}
+    columns["row_kind"] = sheet.parse("row_kind", _one_of(*_NEEDED))
+    columns["status"] = sheet.parse("status", _one_of(*Status, ""))
+    columns["scaling_mode"] = sheet.parse("scaling_mode", _one_of("strong", "weak", ""))
+    columns["graded_at"] = sheet.parse("graded_at", _instant)
+    columns |= {name: sheet.text(name) for name in COLUMNS if name not in columns}
+    _check(sheet, columns)
+    _fill_defaults(sheet, columns)
+    columns["origin"] = np.full(len(sheet.cells), str(sheet.path), dtype=object)
+    columns["row"] = sheet.cells.index.to_numpy()
+    series = {name: pd.Series(column, dtype=column.dtype) for name, column in columns.items()}
+    return pd.DataFrame(series, copy=False)
+
+
+def write_table(table: pd.DataFrame, path: Path) -> None:
+    """SQLite or CSV by the suffix, with the columns that the table has a use for."""
+    if path.is_file() and is_store(path):
+        raise InputError(f"{path} is a store of runs, and would be overwritten.")
+    needed = {name for kind in table["row_kind"].unique() for name in _NEEDED[kind]}
+    if (table["row_kind"] == "episode").any():
+        needed.update(TOKENS)
+    names = [name for name in COLUMNS if name in needed or _filled(table[name].to_numpy()).any()]
+    rows = table[names].itertuples(index=False, name=None)
+    if path.suffix.lower() not in _SQLITE_SUFFIXES:
+        write_csv(path, names, rows)
+        return
+    kinds = dict.fromkeys(_COUNTS, "INTEGER") | dict.fromkeys(_AMOUNTS, "REAL")
+    declared = ", ".join(f"{name} {kinds.get(name, 'TEXT')}" for name in names)
+    values = ", ".join(["NULLIF(?, '')"] * len(names))
+    try:
+        with replacing(path) as draft, closing(sqlite3.connect(draft)) as database, database:
+            database.execute(f"CREATE TABLE observations ({declared})")
+            database.executemany(f"INSERT INTO observations VALUES ({values})", rows)
+    except sqlite3.Error as error:
+        raise InputError(f"{path}: cannot write: {error}.") from None
+
+
+def place(row: "pd.Series[Any] | Mapping[str, Any]") -> str:
+    return f"{row['origin']}, row {row['row']}"
+
+
+def _query(path: Path, statement: str) -> tuple[list[str], list[Any]]:
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            cursor = database.execute(statement)
+            return [column[0] for column in cursor.description], cursor.fetchall()
+    except sqlite3.Error as error:
+        raise InputError(f"{path}: {error}.") from None
+
+
+def _sqlite_column(path: Path, name: str) -> Any:
+    """One column at a time, sharing equal cells, which keeps a large table small."""
+    texts: dict[object, str] = {None: ""}
+    rows = _query(path, f"SELECT {name} FROM observations ORDER BY rowid")[1]
+    cells = [
+        texts[cell] if cell in texts else texts.setdefault(cell, str(cell)) for (cell,) in rows
+    ]
+    return np.array(cells, dtype=object)
+
+
+def _filled(column: Any) -> Any:
+    return column != "" if column.dtype == object else ~np.isnan(column)
+
+
+def _check(sheet: Sheet, columns: dict[str, Any]) -> None:
+    kinds = columns["row_kind"]
+    for kind in pd.unique(kinds):
+        sheet.require(*_NEEDED[kind])
+    episode, scaling = kinds == "episode", kinds == "scaling"
+    if episode.any() and "tokens_total" not in sheet.cells:
+        sheet.require("tokens_fresh_input", "tokens_output")
+    faults = {
+        "setup is blank": columns["setup"] == "",
+        "kernel is blank": columns["kernel"] == "",
+        "status is blank": (columns["status"] == "") & ~episode & ~scaling,
+        "scaling_ranks must be 1 or more": scaling & ~(columns["scaling_ranks"] >= 1),
+    }
+    for cause, rows in faults.items():
+        if rows.any():
+            raise sheet.error(sheet.cells.index[rows.argmax()], cause)
+
+
+def _fill_defaults(sheet: Sheet, columns: dict[str, Any]) -> None:
+    """Give each key column one spelling, so that equal keys compare equal."""
+    kinds = columns["row_kind"]
+    implied = np.where(columns["packet"] == "", "default", columns["packet"])
+    columns["condition"] = np.where(columns["condition"] == "", implied, columns["condition"])
+    columns["slot"] = np.nan_to_num(columns["slot"])
+    attempts = np.nan_to_num(columns["attempt"], nan=1)
+    columns["attempt"] = np.where(kinds == "answer", attempts, np.nan)
+    columns["scaling_mode"][(kinds == "scaling") & (columns["scaling_mode"] == "")] = "strong"
+    if "tokens_cached_input" not in sheet.cells:  # a file with no use for it: nothing was cached
+        columns["tokens_cached_input"][_filled(columns["tokens_fresh_input"])] = 0
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def read(cell: str) -> str:
+        if cell.casefold() not in choices:
+            raise ValueError(f"is not one of {', '.join(filter(None, choices))}")
+        return cell.casefold()
+
+    return read
+
+
+def _instant(cell: str) -> str:
+    """In UTC and of one length, so that text order is time order."""
+    if not cell:
+        return ""
+    try:
+        if re.fullmatch(r"\d{9,10}(\.\d+)?", cell):
+            moment = datetime.fromtimestamp(float(cell), UTC)
+        else:
+            moment = datetime.fromisoformat(cell.replace("/", "-").upper())
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ValueError("is not a year-first time such as 2026-03-01 14:30") from None
+    return moment.isoformat(timespec="microseconds")

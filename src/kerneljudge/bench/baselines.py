@@ -4,6 +4,7 @@ import statistics
 from dataclasses import replace
 
 from kerneljudge.stats.change import Change, Process, change
+from kerneljudge.stats.processes import level
 from kerneljudge.store.bench import ResultKey, result_key
 from kerneljudge.store.bench_records import TIMES, Result
 from kerneljudge.store.records import Provenance, Run
@@ -11,6 +12,9 @@ from kerneljudge.timing.context import differences
 
 # Beyond this, the machine's drift is worth a sentence of its own.
 _NOTABLE_DRIFT = 0.1
+# An interval whose ends are this close shows a change of 20% nine times in ten, or more often.
+_NARROW = 1.18
+_BEYOND_DOUBT = 1e-4  # so small a p that stopping at it adds no false alarms to speak of
 
 
 class Baseline:
@@ -19,6 +23,14 @@ class Baseline:
         self._notes: dict[str, None] = {}
         self._absent: list[str] = []
         self._drifts: list[float] = []
+
+    def is_unclear(self, result: Result) -> bool:
+        """Whether the interval of the change is still so wide that more processes are due."""
+        _, before = self._saved.get(result_key(result), (None, None))
+        found = _change(before, result) if before and result.status == "ok" else None
+        if found is None or found.p < _BEYOND_DOUBT:
+            return False
+        return 1 + found.high > _NARROW * (1 + found.low)
 
     def compare(self, result: Result) -> Result:
         saved = self._saved.get(result_key(result))
@@ -30,10 +42,8 @@ class Baseline:
             return result
         run, before = saved
         self._note_circumstances(run, before, result)
-        old, new = _processes(before), _processes(result)
         result = replace(result, baseline=self._name)
-        if all(process.value > 0 for process in (*old, *new)):
-            found = change(old, new)
+        if found := _change(before, result):
             self._drifts += [] if found.drift is None else [found.drift]
             return replace(result, change=found)
         if before.value == result.value:
@@ -73,8 +83,12 @@ class Baseline:
             self._note(f"the environment differs: {clause}")
 
 
-def _processes(result: Result) -> list[Process]:
-    return [Process(statistics.median(each.samples), each.canary) for each in result.series]
+def _change(before: Result, after: Result) -> Change | None:
+    old, new = (
+        [Process(level(each.samples), each.canaries) for each in result.series]
+        for result in (before, after)
+    )
+    return change(old, new) if all(process.value > 0 for process in (*old, *new)) else None
 
 
 def _method(result: Result) -> dict[str, object]:

@@ -3,7 +3,9 @@
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import msgspec
 
 from kerneljudge.config import DEFAULT_STORE, project_settings
 from kerneljudge.errors import InputError
@@ -26,36 +28,45 @@ _SUFFIXES = (".jsonl", ".csv")
 _SPREAD = {"speedup": Speedup, "change": Change, "outliers": Outliers, "strategy": Strategy}
 
 
+def _is(description: str) -> msgspec.Meta:
+    return msgspec.Meta(description=description)
+
+
 @dataclass(frozen=True)
 class Row:
     """One quantity of one cell of a benchmark, in one run of `kerneljudge bench`."""
 
-    name: str
-    params: dict[str, Any]
+    name: Annotated[str, _is("As asv names the benchmark: module.Class.method.")]
+    params: Annotated[dict[str, Any], _is("Each parameter's value, or its label if JSON has none.")]
     quantity: Quantity
     status: Status
-    value: float | None
-    low: float | None
-    high: float | None
-    unit: str
-    reason: str | None
-    versus: str | None
-    speedup: Speedup | None
-    baseline: str | None
-    change: Change | None
-    outliers: Outliers | None
+    value: Annotated[float | None, _is("The median, in `unit`. Null unless the status is ok.")]
+    low: Annotated[float | None, _is("The lower end of its 95% interval. Null for one sample.")]
+    high: Annotated[float | None, _is("The upper end of that interval.")]
+    unit: Annotated[str, _is("seconds, bytes, or a track_ benchmark's own.")]
+    reason: Annotated[str | None, _is("Why the cell was skipped, failed or timed out.")]
+    versus: Annotated[str | None, _is("NAME=VALUE of the cell that it is paired with.")]
+    speedup: Annotated[Speedup | None, _is("That cell's time over this one's.")]
+    baseline: Annotated[str | None, _is("The saved baseline that it is compared with.")]
+    change: Annotated[Change | None, _is("Since that baseline, less the machine's drift.")]
+    outliers: Annotated[Outliers | None, _is("Samples beyond Tukey's fences. None is dropped.")]
     strategy: Strategy | None
-    synchronized: list[str]
-    scope: Scope | None
-    profile: Profile | None
-    source: str | None
-    run: int
-    started_at: str
-    machine: str
-    commit: str | None
-    dirty: bool | None
-    numbers: list[int]
-    samples: list[list[float]]
+    synchronized: Annotated[list[str], _is("The asynchronous libraries that the clock waited for.")]
+    scope: Annotated[Scope | None, _is("From the scope audit, if the cell has rivals.")]
+    profile: Annotated[Profile | None, _is("From --profile. Shares run from 0 to 1.")]
+    source: Annotated[str | None, _is("SHA-256 of the benchmark's code, set-up and version.")]
+    run: Annotated[int, _is("The run's number in its store.")]
+    started_at: Annotated[str, _is("When the run started, in ISO 8601.")]
+    machine: Annotated[str, _is("The host's name.")]
+    commit: Annotated[str | None, _is("Of the git repository around the suite.")]
+    dirty: Annotated[bool | None, _is("Whether that repository had uncommitted changes.")]
+    numbers: Annotated[list[int], _is("Calls a sample, for each process.")]
+    samples: Annotated[list[list[float]], _is("Each process's samples. Times are of one call.")]
+
+
+def schema() -> dict[str, Any]:
+    """What result.schema.json publishes."""
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **msgspec.json.schema(Row)}
 
 
 def rows(found: BenchRun) -> list[Row]:

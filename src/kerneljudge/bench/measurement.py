@@ -1,11 +1,12 @@
 """One benchmark's jobs, and the results that their outcomes come to."""
 
+import time
 from dataclasses import replace
 
+from kerneljudge.bench.baselines import Baseline
 from kerneljudge.bench.options import Settings
 from kerneljudge.bench.protocol import Action, Cell, Job, Outcome, row_of
 from kerneljudge.bench.selection import Selected
-from kerneljudge.bench.strategy import BASELINE_PROCESSES, BASELINE_UNTIMED_PROCESSES
 from kerneljudge.bench.workers import Workers
 from kerneljudge.stats.estimate import MIN_VALUES
 from kerneljudge.stats.outliers import count_outliers
@@ -28,6 +29,11 @@ _ACTIONS: dict[Quantity, Action] = {
     "tracked": "value",
 }
 _NOTABLE_WAIT = 0.2
+# Enough processes to tell how much they differ. Sizes and counts barely do.
+_BASELINE_TIMED, _BASELINE_UNTIMED = 8, 3
+# A quick benchmark gets more: to save a baseline, which many runs lean on, and while a change is
+# unclear. They come a few at a time, since every look at the data is a chance to stop by luck.
+_TO_SAVE, _TO_COMPARE, _AT_A_TIME, _QUICK_SECONDS = 16, 24, 4, 30.0
 
 
 class Measurement:
@@ -41,13 +47,21 @@ class Measurement:
             for quantity in self._quantities
         }
         self._profiled: dict[Cell, Outcome] = {}
-        self.passes = max(self._processes(action)[0] for action in self._outcomes)
+        self._due = {action: self._processes(action)[0] for action in self._outcomes}
+        self._seconds = 0.0
+        self.passes = 0
         self.warnings: list[str] = []
 
-    def run_pass(self, index: int) -> None:
+    def needs_pass(self, baseline: Baseline | None) -> bool:
+        if self.passes == self._due.get("time") and self._needs_more_timing(baseline):
+            self._due["time"] += _AT_A_TIME
+        return any(self.passes < due and self._sound(action) for action, due in self._due.items())
+
+    def run_pass(self) -> None:
         """Measure every cell that is still sound in one more fresh process."""
+        index, start = self.passes, time.monotonic()
         for action, outcomes in self._outcomes.items():
-            if index >= self._processes(action)[0]:
+            if index >= self._due[action]:
                 continue
             cells = self._sound(action)
             if action == "peak" and index == 0 and "time" in self._outcomes:
@@ -58,6 +72,8 @@ class Measurement:
             for group in [[cell] for cell in cells] if action == "peak" else [cells]:
                 for cell, outcome in self._workers.run(self._job(action, group)).items():
                     outcomes[cell].append(outcome)
+        self.passes += 1
+        self._seconds += time.monotonic() - start
 
     def finish(self) -> list[Result]:
         """Run the profiled passes, and return a result for each quantity and cell."""
@@ -71,13 +87,24 @@ class Measurement:
         self.warnings = list(dict.fromkeys(self.warnings))
         return results
 
+    def _needs_more_timing(self, baseline: Baseline | None) -> bool:
+        if self._processes("time")[1] != "baseline" or self._seconds > _QUICK_SECONDS:
+            return False
+        if self._settings.save_baseline is not None and self.passes < _TO_SAVE:
+            return True
+        if baseline is None or self.passes >= _TO_COMPARE:
+            return False
+        times = [quantity for quantity in self._quantities if quantity in TIMES]
+        results = (self._result(cell, each) for each in times for cell in self._sound("time"))
+        return any(map(baseline.is_unclear, results))
+
     def _processes(self, action: Action) -> tuple[int, str | None]:
-        """How many processes the action gets, and what set that."""
+        """How many processes the action gets at least, and what set that."""
         strategy = self._settings.layers.resolve(self._benchmark.attributes)
         count, origin = strategy.processes, strategy.origins.get("processes")
         if action != "time":  # as in asv, only timings have rounds
             count, origin = 1, None
-        least = BASELINE_PROCESSES if action == "time" else BASELINE_UNTIMED_PROCESSES
+        least = _BASELINE_TIMED if action == "time" else _BASELINE_UNTIMED
         if self._settings.uses_baseline and origin != "flag" and count < least:
             return least, "baseline"
         return count, origin
@@ -96,6 +123,7 @@ class Measurement:
             quantities=tuple(each for each in self._quantities if _ACTIONS[each] == action),
             axis=self._selected.axis,
             processes=self._processes(action)[0],
+            canaries=self._settings.uses_baseline,
         )
 
     def _rivals(self) -> list[list[Cell]]:
@@ -140,7 +168,7 @@ class Measurement:
         outcomes = self._outcomes[action][cell]
         last = outcomes[-1]
         strategy = last.strategy or self._settings.layers.resolve(benchmark.attributes)
-        processes, origin = self._processes(action)
+        processes, origin = self._due[action], self._processes(action)[1]
         origins = {key: value for key, value in strategy.origins.items() if key != "processes"}
         origins |= {"processes": origin} if origin else {}
         result = Result(

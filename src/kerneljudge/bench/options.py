@@ -46,7 +46,7 @@ class Options:
     sample_time: float | None = None
     """Seconds that a sample should fill."""
     max_time: float | None = None
-    """Seconds of sampling, a cell and process."""
+    """Seconds of sampling a cell, shared among its processes."""
     timeout: float | None = None
     """Seconds that one sample may take, with its set-up."""
     setup_per: SetupPer | None = None
@@ -80,7 +80,7 @@ class Settings:
 def resolve(path: Path, patterns: list[str], options: Options) -> Settings:
     suite = locate(path)
     project, where = _project()
-    flags = {}
+    flags: dict[str, Any] = {}
     for name in SETTINGS:
         if (value := getattr(options, name, None)) is not None:
             flags |= checked({name: value}, "--" + name.replace("_", "-"))
@@ -145,8 +145,8 @@ def _interpreter(flag: str | None, configured: object) -> str:
         return sys.executable
     file = project_file()
     path = (file.parent if flag is None and file else Path.cwd()) / name
-    places = [path / "bin/python", path / "Scripts/python.exe", path / "python.exe", path, name]
-    for place in places:
+    places = [path / "bin/python", path / "Scripts/python.exe", path / "python.exe", path]
+    for place in (*map(str, places), name):
         if found := shutil.which(place):
             return str(Path(found).absolute())  # following its link would leave the environment
     raise InputError(f"{name}: no such interpreter or environment.")

@@ -80,6 +80,7 @@ class Job:
     quantities: tuple[Quantity, ...] = ()
     axis: int | None = None  # the parameter along which cells are paired
     processes: int = 1  # that share the sampling
+    canaries: bool = False  # whether to keep them with the samples
 
 
 @dataclass(frozen=True)

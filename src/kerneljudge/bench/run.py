@@ -1,6 +1,7 @@
 """A benchmark run from end to end: discover, select, measure, compare and store."""
 
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -82,7 +83,7 @@ def run(planned: Plan, progress: Progress) -> stored.BenchRun:
         baseline = None if name is None else Baseline(name, saved, load_run(store, number, "bench"))
         measurements = [Measurement(each, settings, workers) for each in planned.selected]
         try:
-            for measurement in _completed(measurements, progress):
+            for measurement in _completed(measurements, baseline, progress):
                 results = measurement.finish()
                 results = list(map(baseline.compare, results)) if baseline else results
                 stored.save_results(store, number, results)
@@ -113,12 +114,16 @@ def _start(store: Connection, planned: Plan) -> int:
     return number
 
 
-def _completed(measurements: list[Measurement], progress: Progress) -> Iterator[Measurement]:
+def _completed(
+    measurements: list[Measurement], baseline: Baseline | None, progress: Progress
+) -> Iterator[Measurement]:
     """Give every benchmark one process before any gets another, so a slow spell hits all alike."""
-    for index in range(max(each.passes for each in measurements)):
-        for each in measurements:
-            if index < each.passes:
-                progress.started(f"{each.name}, process {index + 1} of {each.passes}")
-                each.run_pass(index)
-                if index + 1 == each.passes:
-                    yield each
+    queue = deque(measurements)
+    while queue:
+        each = queue.popleft()
+        progress.started(f"{each.name}, process {each.passes + 1}")
+        each.run_pass()
+        if each.needs_pass(baseline):
+            queue.append(each)
+        else:
+            yield each

@@ -9,9 +9,6 @@ from typing import Any, get_args
 from kerneljudge.errors import InputError
 from kerneljudge.store.bench_records import SetupPer, Strategy
 
-# Enough to tell how much processes differ. Sizes and counts barely do.
-BASELINE_PROCESSES, BASELINE_UNTIMED_PROCESSES = 8, 3
-
 _COUNTS = {"number": 0, "repeat": 0, "processes": 1, "min_run_count": 0}  # and the least of each
 _SECONDS = ("warmup_time", "sample_time", "max_time", "timeout")
 _MAX_COUNT, _MAX_SECONDS = 10**9, 1e9
@@ -28,7 +25,7 @@ class Layers:
 
     def resolve(self, attributes: Mapping[str, Any]) -> Strategy:
         values: dict[str, Any] = {}
-        origins = {}
+        origins: dict[str, str] = {}
         layers = {"project": self.project, "attribute": attributes, "flag": self.flags}
         for origin, layer in layers.items():
             values |= layer
@@ -41,8 +38,6 @@ def checked(settings: Mapping[str, Any], where: str) -> dict[str, Any]:
     values = {}
     for name in sorted(settings, key=lambda name: name in ALIASES):
         key, value = ALIASES.get(name, name), settings[name]
-        if key == "warmup_time" and isinstance(value, Real) and value == -1:
-            continue  # asv's way to ask for the default
         try:
             values[key] = _plain(key, value)
         except ValueError as error:

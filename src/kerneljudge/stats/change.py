@@ -1,8 +1,8 @@
 """The change between two separate runs, each made of several fresh processes.
 
-The unit is the process, since its samples share a memory layout and a moment. A canary timed in
-each process shows the machine's drift. Code feels between none and all of that drift, and the
-interval spans every such sensitivity that the data leave open.
+The unit is the process, since its samples share a memory layout and a moment. Canaries timed in
+each process show the machine's drift. How much of it the code feels is fitted within the runs,
+the change is corrected by that much, and what the fit leaves open widens the interval.
 """
 
 import math
@@ -17,17 +17,25 @@ from kerneljudge.stats.processes import t_factor
 ChangeVerdict = Literal["no change", "within noise", "improved", "regressed"]
 
 NOISE_THRESHOLD = 0.01
-# What all processes of a run share and no canary sees: the page cache, heat, memory traffic.
+# What all processes of a run share and no canary sees: the page cache, heat, other tenants.
 _RUN_NOISE = 0.01
-# The canary's own scatter between processes, which flattens any slope fitted against it.
-_CANARY_NOISE = 0.02
+# Noise comes in spells, so this share of the variance between processes never averages out.
+_PERSISTENT = 0.2
+# The slope of log time on each log canary, until the data say more. On the first, it is 0 for a
+# sleep, 0.5 for a matrix product and up to 1.2 for Python code; on the second, 0 to 0.8.
+_SLOPES, _SLOPE_ERROR = (0.6, 0.2), 0.35
+# No slope is exact, since a machine has more than one way to be slow.
+_LEAST_SLOPE_ERROR = 0.05
+# A canary scatters this much by itself, which says nothing about a slope.
+_CANARY_NOISE = 0.03
+_LARGEST_LOG = 700.0  # beyond it, exp overflows
 
 
 class Process(NamedTuple):
-    """One process's median, and its canary's if the value is a time. Both are positive."""
+    """One process's value and, if it is a time, its processor and memory canaries. All positive."""
 
     value: float
-    canary: float | None = None
+    canaries: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -39,73 +47,58 @@ class Change:
     high: float
     p: float
     verdict: ChangeVerdict
-    drift: float | None = None  # the canary's own relative change
-
-
-class _Logs(NamedTuple):
-    values: list[float]
-    canaries: list[float]
-
-    def corrected(self, sensitivity: float) -> list[float]:
-        return [y - sensitivity * x for y, x in zip(self.values, self.canaries, strict=True)]
-
-
-class _Test(NamedTuple):
-    shift: float
-    half_width: float
-    p: float
+    drift: float | None = None  # the processor canary's own relative change
 
 
 def change(before: Sequence[Process], after: Sequence[Process]) -> Change:
     """Compare two runs of at least two processes each. More is worse."""
-    timed = all(process.canary for process in (*before, *after))
-    old, new = (_logs(run, timed) for run in (before, after))
-    shared = 2 * _RUN_NOISE**2 if timed else 0.0
-    least, most = (
-        _welch(old.corrected(sensitivity), new.corrected(sensitivity), shared)
-        for sensitivity in _sensitivities(old, new)
-    )
-    low = math.expm1(min(test.shift - test.half_width for test in (least, most)))
-    high = math.expm1(min(700.0, max(test.shift + test.half_width for test in (least, most))))
-    # If the two ends disagree in sign, some sensitivity between them explains it all.
-    p = max(least.p, most.p) if least.shift * most.shift > 0 else 1.0
-    drift = math.expm1(fmean(new.canaries) - fmean(old.canaries)) if timed else None
-    return Change(math.expm1(least.shift), low, high, p, _verdict(low, high, p), drift)
+    runs = (before, after)
+    logs = [[math.log(process.value) for process in run] for run in runs]
+    # A value that repeats exactly is a count, even if a timer gave it.
+    if all(process.canaries for process in (*before, *after)) and any(map(variance, logs)):
+        logs, doubt, drift = _without_drift(runs)
+        shift, half, p = _welch(logs, doubt + 2 * _RUN_NOISE**2)
+    else:
+        (shift, half, p), drift = _welch(logs, 0.0), None
+    value, low, high = (math.expm1(min(shift + end, _LARGEST_LOG)) for end in (0, -half, half))
+    return Change(value, low, high, p, _verdict(low, high, p), drift)
 
 
-def _logs(run: Sequence[Process], timed: bool) -> _Logs:
-    canaries = [math.log(each.canary) if timed and each.canary else 0.0 for each in run]
-    return _Logs([math.log(each.value) for each in run], canaries)
+def _without_drift(runs: Sequence[Sequence[Process]]) -> tuple[list[list[float]], float, float]:
+    """The corrected logs of each run, the variance that correcting adds, and the drift."""
+    import numpy as np  # workers load this module for its types, and may have no NumPy
+
+    xs = [np.log([process.canaries or () for process in run]) for run in runs]
+    ys = [np.log([process.value for process in run]) for run in runs]
+    x, y = (np.concatenate([part - part.mean(axis=0) for part in parts]) for parts in (xs, ys))
+    freedom = len(y) - len(runs)
+    fit = np.linalg.lstsq(x, y)[0]
+    scatter = np.sum((y - x @ fit) ** 2) / (freedom - len(fit)) if freedom > len(fit) else np.inf
+    spread, axes = np.linalg.eigh(x.T @ x)
+    real = np.maximum(spread - freedom * _CANARY_NOISE**2, 0)
+    evidence = (axes * real**2 / np.maximum(spread, 1e-12)) @ axes.T
+    evidence /= max(scatter, 1e-12) * (1 + _PERSISTENT * len(y) / len(runs))
+    prior = np.eye(len(fit)) / _SLOPE_ERROR**2
+    covariance = np.linalg.inv(evidence + prior)
+    slopes = covariance @ (evidence @ fit + prior @ _SLOPES)
+    drift = xs[1].mean(axis=0) - xs[0].mean(axis=0)
+    doubt = drift @ covariance @ drift + drift @ drift * _LEAST_SLOPE_ERROR**2
+    corrected = [(logs - canaries @ slopes).tolist() for canaries, logs in zip(xs, ys, strict=True)]
+    return corrected, float(doubt), math.expm1(drift[0])
 
 
-def _sensitivities(*runs: _Logs) -> tuple[float, float]:
-    """The interval of the slope of log time on log canary within the runs, cut to [0, 1]."""
-    xs = [x - fmean(run.canaries) for run in runs for x in run.canaries]
-    ys = [y - fmean(run.values) for run in runs for y in run.values]
-    freedom, spread = len(xs) - len(runs) - 1, math.fsum(x * x for x in xs)
-    real = spread - (freedom + 1) * _CANARY_NOISE**2
-    if real <= spread / 2:  # the machine held still within each run, which shows nothing
-        return 0.0, 1.0
-    slope = math.fsum(x * y for x, y in zip(xs, ys, strict=True)) / spread
-    residual = math.fsum((y - slope * x) ** 2 for x, y in zip(xs, ys, strict=True)) / freedom
-    half = t_factor(freedom) * math.sqrt(residual / spread)
-    least, most = max(0.0, slope - half), max(0.0, slope + half) * spread / real
-    # Code can feel a busy neighbour more than the canary does, but that needs evidence.
-    return (least, most) if least > 1 else (least, min(most, max(1.0, slope)))
-
-
-def _welch(before: list[float], after: list[float], shared_variance: float) -> _Test:
+def _welch(runs: Sequence[list[float]], shared_variance: float) -> tuple[float, float, float]:
+    """The shift from the first run to the second, its interval's half width, and p."""
     from scipy.special import stdtr
 
-    shift = fmean(after) - fmean(before)
-    parts = [(variance(run) / len(run), len(run) - 1) for run in (before, after)]
+    shift = fmean(runs[1]) - fmean(runs[0])
+    parts = [(variance(run) * (1 / len(run) + _PERSISTENT), len(run) - 1) for run in runs]
     total = sum(part for part, _ in parts) + shared_variance
-    if total == 0:  # a count or a size can repeat exactly
-        same = math.isclose(shift, 0, abs_tol=1e-12)
-        return _Test(0.0, 0.0, 1.0) if same else _Test(shift, 0.0, 0.0)
+    if total == 0:
+        return (0.0, 0.0, 1.0) if math.isclose(shift, 0, abs_tol=1e-12) else (shift, 0.0, 0.0)
     weight = sum((part / total) ** 2 / freedom for part, freedom in parts)
     freedom, error = 1 / max(weight, 1e-6), math.sqrt(total)
-    return _Test(shift, t_factor(freedom) * error, 2 * float(stdtr(freedom, -abs(shift) / error)))
+    return shift, t_factor(freedom) * error, 2 * float(stdtr(freedom, -abs(shift) / error))
 
 
 def _verdict(low: float, high: float, p: float) -> ChangeVerdict:

@@ -32,6 +32,17 @@ def typical(processes: Sequence[Sequence[float]]) -> Estimate:
     return Estimate(estimate.value, min(estimate.low, *medians), max(estimate.high, *medians))
 
 
+def level(samples: Sequence[float]) -> float:
+    """One process's value: the geometric mean of the middle three fifths, if they are positive.
+
+    On a machine with a fast and a slow state the median jumps from one to the other, while this
+    moves with the share of each, for a benchmark and its canary alike.
+    """
+    cut = len(samples) // 5
+    middle = sorted(samples)[cut : len(samples) - cut]
+    return statistics.geometric_mean(middle) if middle[0] > 0 else statistics.median(middle)
+
+
 def _student(values: Sequence[float]) -> Estimate:
     """The median inside Student's interval, taken on the log scale where there is one."""
     centre = statistics.median(values)

@@ -27,7 +27,7 @@ class Strategy:
     processes: int = 1
     warmup_time: float = 0.01
     sample_time: float = 0.001
-    max_time: float = 0.1  # of sampling, a cell and process
+    max_time: float = 0.25  # of sampling a cell, shared among its processes
     min_run_count: int = 2
     timeout: float = 60.0  # of one sample with its set-up
     setup_per: SetupPer = "call"
@@ -43,7 +43,7 @@ class Series:
     number: int = 1  # calls a sample
     process: int = 0
     rounds: list[int] = field(default_factory=list)  # cells are paired within a round
-    canary: float | None = None  # its median in that process
+    canaries: tuple[float, float] | None = None  # processor and memory, if a baseline needs them
 
 
 @dataclass(frozen=True)

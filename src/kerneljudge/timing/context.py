@@ -122,6 +122,16 @@ def canary(clock: Clock = time.perf_counter) -> float:
     return min(times)
 
 
+def memory_canary(clock: Clock = time.perf_counter) -> list[float]:
+    """Seconds for each of a few scans of more memory than a core has cache. It never changes."""
+    block, times = b"\1" * (32 << 20), []
+    for _ in range(4):
+        start = clock()
+        block.find(0)
+        times.append(clock() - start)
+    return times[1:]
+
+
 def canary_levels(series: Sequence[float]) -> list[float]:
     """The canary's median early, midway and late in one process; fewer for a short series."""
     count = min(_WINDOWS, len(series) // _WINDOW_SAMPLES)

@@ -56,7 +56,8 @@ def _cupy(cupy: ModuleType) -> Wait | None:
 
 def _jax(jax: ModuleType) -> Wait | None:
     # Any public query would start the back ends, and a set-up may still want to configure them.
-    started = sys.modules["jax._src.xla_bridge"].backends_are_initialized()
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    started = getattr(bridge, "backends_are_initialized", lambda: True)()
     return _jax_barrier(jax) if started else None
 
 

@@ -7,15 +7,17 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
+from importlib import metadata
 from importlib.machinery import ModuleSpec
+from numbers import Number, Real
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from kerneljudge.bench.protocol import Address, Benchmark, Cell, Kind
-from kerneljudge.bench.strategy import ALIASES, SETTINGS, checked
+from kerneljudge.bench.strategy import checked
 from kerneljudge.bench.worker.parameters import describe_parameter
 
 _KINDS: dict[str, Kind] = {
@@ -25,19 +27,29 @@ _KINDS: dict[str, Kind] = {
     "PeakMemBenchmark": "peakmem",
 }
 _STAND_IN = "kerneljudge_suite"
+# The attributes that asv reads, and no others: a suite may mean anything by `max_time`.
+_AFTER_SETUP = ("number", "repeat", "min_run_count", "sample_time", "warmup_time")
+_OF_TIMINGS = (*_AFTER_SETUP, "rounds", "processes", "setup_per")
 
 
 class Skipped(Exception):
     """The benchmark declined this cell."""
 
 
-def import_runner(*, object_sizes: bool) -> None:
-    """Import asv_runner. Only `mem_` needs Pympler, which would load NumPy into every worker."""
-    if not object_sizes:
-        sys.modules["pympler"] = None  # type: ignore[assignment]
-    importlib.import_module("asv_runner.discovery")
-    if not object_sizes:
-        del sys.modules["pympler"]
+def import_runner(kind: Kind | None) -> None:
+    """Import asv_runner with what one kind of benchmark needs, or all kinds.
+
+    It would load Pympler, and so NumPy, and search every installed package for plug-ins, which
+    takes longer than the timing itself.
+    """
+    with ExitStack() as undo:
+        if kind not in (None, "mem"):
+            sys.modules["pympler"] = None  # type: ignore[assignment]
+            undo.callback(sys.modules.pop, "pympler")
+        if kind not in (None, "track"):
+            undo.callback(setattr, metadata, "distributions", metadata.distributions)
+            metadata.distributions = lambda **_: ()
+        importlib.import_module("asv_runner.discovery")
 
 
 def is_skip(error: BaseException) -> bool:
@@ -99,13 +111,15 @@ class Suite:
             name if names.index(name) == at else f"{name}{at + 1}" for at, name in enumerate(names)
         ]
         cache_timeout = found.setup_cache_timeout
+        kind = _KINDS.get(type(found).__name__, "track")
+        read = ("timeout", *_OF_TIMINGS) if kind in ("time", "timeraw") else ("timeout",)
         return Benchmark(
             name=str(found.name),
-            kind=_KINDS.get(type(found).__name__, "track"),
+            kind=kind,
             unit=str(found.unit),
             address=address,
             parameters=list(map(describe_parameter, names, values, found.params)),
-            attributes=_attributes(found),
+            attributes=_attributes(found, read),
             source=hashlib.sha256(f"{found.code}\n{found.version}".encode()).hexdigest(),
             pretty_name=None if found.pretty_name is None else str(found.pretty_name),
             cache_key=found.setup_cache_key,
@@ -124,8 +138,10 @@ def _attribute(found: Any, name: str) -> Any:
     return next((value for value in values if value is not None), None)
 
 
-def _attributes(found: Any) -> dict[str, Any]:
-    values = {name: _attribute(found, name) for name in (*SETTINGS, *ALIASES)}
+def _attributes(found: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    values = {name: _attribute(found, name) for name in names}
+    if isinstance(warmup := values.get("warmup_time"), Real) and warmup < 0:
+        del values["warmup_time"]  # asv's way to ask for the default
     # `from itertools import repeat` sets no strategy.
     given = {key: value for key, value in values.items() if not (value is None or callable(value))}
     return checked(given, "the attribute '{}'")
@@ -143,7 +159,7 @@ class Variant:
             params.append(found._params[axis][here.index(spelled) if spelled in here else index])
         found._current_params = tuple(params)
         found.set_cache(cache)
-        self._arguments = found._build_params()
+        self._benchmark, self._arguments = benchmark, found._build_params()
         self.function: Callable[..., object] = found.func
         self.call = partial(found.func, *self._arguments)
         self.has_hooks = bool(found._setups or found._teardowns)
@@ -166,7 +182,9 @@ class Variant:
                 self.teardown()
             raise Skipped(str(error)) from None
         for name, value in self._state.items():
-            if value is not before.get(name) and self._initial.get(name) is None:
+            if isinstance(value, Number):  # a count of set-ups, say
+                self._made.discard(name)
+            elif value is not before.get(name) and self._initial.get(name) is None:
                 (self._made if before.get(name) is None else self._remade).add(name)
 
     def teardown(self) -> None:
@@ -184,7 +202,8 @@ class Variant:
 
     def attributes(self) -> dict[str, Any]:
         """The strategy's attributes as they stand, since a set-up may assign them."""
-        return _attributes(self._found)
+        timed = self._benchmark.kind in ("time", "timeraw")
+        return self._benchmark.attributes | _attributes(self._found, _AFTER_SETUP if timed else ())
 
     def timer(self) -> Callable[[], float] | None:
         timer = _attribute(self._found, "timer")

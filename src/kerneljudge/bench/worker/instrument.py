@@ -90,7 +90,7 @@ class TimedCell(RunningCell):
                 arm = CallArm(self.variant.call, finish=wait_for_devices())
                 self.number = calibrate(arm, seconds)
 
-    def outcome(self, canary: float | None) -> Outcome:
+    def outcome(self, canaries: tuple[float, float] | None) -> Outcome:
         rounds = sorted(self.kept)
         totals = {
             "wall_time": [self.kept[index].wall for index in rounds],
@@ -101,13 +101,13 @@ class TimedCell(RunningCell):
                 [total / self.number for total in totals[quantity]],
                 number=self.number,
                 rounds=rounds,
-                canary=canary,
+                canaries=canaries,
             )
             for quantity in self._quantities
         }
         if not all(0 <= total < math.inf for total in totals["wall_time"]):
             raise ValueError("the benchmark's timer ran backwards, or gave no number")
-        timer = self._timer and getattr(self._timer, "__name__", type(self._timer).__name__)
+        timer = getattr(self._timer, "__name__", "of the benchmark") if self._timer else None
         return Outcome(
             self.cell,
             "ok",

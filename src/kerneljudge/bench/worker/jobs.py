@@ -38,7 +38,7 @@ def main(folder: str) -> None:
     (job,) = receive(Path(folder, JOB))
     session = Session(job, Path(folder), Pulse(Path(folder)))
     try:
-        adapter.import_runner(object_sizes=job.benchmark is None or job.benchmark.kind == "mem")
+        adapter.import_runner(job.benchmark.kind if job.benchmark else None)
         {"discover": _discover, "cache": _make_cache}.get(job.action, _run_cells)(session)
     except Exception:  # noqa: BLE001 - users' code is guarded further in, so this fault is ours
         session.send(Fault(traceback.format_exc()))

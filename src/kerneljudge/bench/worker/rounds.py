@@ -6,29 +6,32 @@ them, a slow one in few. Counts are fixed beforehand, so no interval gains from 
 
 import math
 import random
-import statistics
 from collections import defaultdict
 from functools import partial
 
 from kerneljudge.bench.protocol import Cell, row_of
 from kerneljudge.bench.worker.instrument import Batch, TimedCell
 from kerneljudge.bench.worker.running import Session, Watch
+from kerneljudge.stats.processes import level
 from kerneljudge.store.bench_records import Strategy
-from kerneljudge.timing.context import canary
+from kerneljudge.timing.context import canary, memory_canary
+from kerneljudge.timing.devices import synchronizers
 from kerneljudge.timing.sampler import Arm, Samples, interleave
 
 _FIRST, _SECOND = -2, -1  # the opening rounds, which warm up
 # A call this long has warmed itself up, and is too dear to throw away.
 _LONG_SECONDS = 0.05
 _SAME_AS_SECOND = 1.25
-# Nine samples give a distribution-free interval. A cell gets fewer if they take over a second.
-_FEWEST, _FEW, _FEW_SECONDS = 5, 9, 1.0
+# The least samples of a cell, and the seconds that they may take. Nine give a distribution-free
+# interval; from seven on, Student's is as narrow as that of asv's ten samples.
+_LEAST = ((9, 2.0), (7, 10.0), (5, 20.0), (3, math.inf))
 # The fewest pairs in which one round against the rest still leaves a verdict.
 _PAIRED = 12
 _MOST = 2000
 
 
 def time_cells(session: Session, watch: Watch) -> None:
+    memory = memory_canary() if session.job.canaries else []
     cells = [TimedCell(session, position) for position in range(len(session.job.cells))]
     _warm_up(cells, session, watch)
     cells = [cell for cell in cells if cell.alive]
@@ -36,20 +39,21 @@ def time_cells(session: Session, watch: Watch) -> None:
         return
     due = _plan(cells, session)
     _Rounds(due, watch, session.benchmark.name).run()
+    canaries = (level(watch.canary), level(memory + memory_canary())) if memory else None
     for cell in cells:
         if cell.alive:
             with cell.guarded():
-                session.send(cell.outcome(statistics.median(watch.canary)))
+                session.send(cell.outcome(canaries))
 
 
-def sample_count(strategy: Strategy, cost: float, number: int, least: int) -> int:
-    """How many samples one process takes of a cell, when one costs `cost` seconds."""
+def sample_count(strategy: Strategy, cost: float, number: int, processes: int, least: int) -> int:
+    """How many samples each process takes of a cell, when one costs `cost` seconds."""
     if isinstance(strategy.repeat, tuple):
         least, most, seconds = strategy.repeat
     elif strategy.repeat:
         return strategy.repeat
     else:
-        most, seconds = _MOST, strategy.max_time
+        least, most, seconds = math.ceil(least / processes), _MOST, strategy.max_time / processes
     least = max(least, 1, math.ceil(strategy.min_run_count / number))
     return min(most, max(least, int(seconds / max(cost, 1e-9))))
 
@@ -63,18 +67,24 @@ def _warm_up(cells: list[TimedCell], session: Session, watch: Watch) -> None:
     first: dict[Cell, Batch] = {}
     for cell in random.Random().sample(cells, len(cells)):
         if cell.alive:
-            first[cell.cell] = cell.sample()
+            watch.canary.append(canary())
+            awaited = synchronizers().keys()
+            batch = cell.sample()
+            # The call that starts a device was not waited for, so its time is unknown.
+            complete = awaited == synchronizers().keys()
+            first[cell.cell] = batch if complete else batch._replace(wall=math.inf)
             watch.look(session.benchmark.title(cell.cell))
     for cell in random.Random().sample(cells, len(cells)):
         if cell.alive:
             _settle(cell, first[cell.cell], paired=session.job.axis is not None)
+            watch.canary.append(canary())
 
 
 def _settle(cell: TimedCell, first: Batch, *, paired: bool) -> None:
     """Fix the cell's number of calls and finish its warm-up, keeping what can count."""
     strategy, given = cell.strategy, cell.given_number
     if given and strategy.warmup_time == 0:
-        cell.number, cell.kept = given, {_FIRST: first}
+        cell.number, cell.kept = given, {_FIRST: first} if first.wall < math.inf else {}
         return
     second = cell.sample()
     if not cell.alive:
@@ -110,10 +120,10 @@ def _plan(cells: list[TimedCell], session: Session) -> dict[TimedCell, int]:
         if max(numbers) <= 4 * min(numbers) and not any(cell.given_number for cell in row):
             for cell in row:
                 cell.number = max(numbers)
-        affordable = min(_FEW, max(_FEWEST, int(_FEW_SECONDS / max(cost, 1e-9))))
-        least = math.ceil((_PAIRED if len(row) > 1 else affordable) / session.job.processes)
+        affordable = next(count for count, seconds in _LEAST if count * cost <= seconds)
+        least = _PAIRED if len(row) > 1 else affordable
         for cell in row:
-            count = sample_count(cell.strategy, cost, cell.number, least)
+            count = sample_count(cell.strategy, cost, cell.number, session.job.processes, least)
             due[cell] = max(0, count - len(cell.kept))
     return due
 
@@ -127,7 +137,7 @@ class _Rounds:
         arms: list[Arm] = [partial(self._turn, cell) for cell in self._due]
         numbers = [cell.number for cell in self._due]
         samples = interleave([*arms, lambda _: canary()], [*numbers, 1], self._next)
-        self._watch.canary = samples[-1]
+        self._watch.canary += samples[-1]
 
     def _turn(self, cell: TimedCell, number: int) -> float:
         if not (cell.alive and takes_part(self._index, self._due[cell], self._count)):

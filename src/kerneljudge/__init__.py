@@ -7,15 +7,24 @@ if TYPE_CHECKING:
     from kerneljudge import stats
     from kerneljudge.bench.export import load_benchmarks
     from kerneljudge.errors import InputError
+    from kerneljudge.numerics.conforms import assert_conforms
     from kerneljudge.timing.devices import register_synchronizer
     from kerneljudge.timing.paired import speedup
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "load_benchmarks", "register_synchronizer", "speedup", "stats"]
+__all__ = [
+    "InputError",
+    "assert_conforms",
+    "load_benchmarks",
+    "register_synchronizer",
+    "speedup",
+    "stats",
+]
 
 # Resolved on first use, so that importing the package does not import PyTorch.
 _HOMES = {
     "InputError": "errors",
+    "assert_conforms": "numerics.conforms",
     "load_benchmarks": "bench.export",
     "register_synchronizer": "timing.devices",
     "speedup": "timing.paired",

@@ -33,6 +33,7 @@ class Argument:
     name: str
     type: str  # as TorchScript prints it: "Tensor", "Optional[List[int]]", "number"
     default: Any
+    optional: bool  # it has a default
     keyword_only: bool
     written: bool
     out: bool
@@ -51,7 +52,15 @@ class Schema:
 def schema(op: Operator) -> Schema:
     parsed = op._schema
     arguments = tuple(
-        Argument(a.name, str(a.type), a.default_value, a.kwarg_only, a.is_write, a.is_out)
+        Argument(
+            a.name,
+            str(a.type),
+            a.default_value,
+            a.has_default_value(),
+            a.kwarg_only,
+            a.is_write,
+            a.is_out,
+        )
         for a in parsed.arguments
     )
     return Schema(

@@ -63,7 +63,9 @@ class Call:
         arguments = schema(self.op).arguments
         values = self.named | changes
         positional = [a.name for a in arguments if not a.keyword_only]
-        count = max([len(self.args), *(positional.index(n) + 1 for n in changes if n in positional)])
+        count = max(
+            [len(self.args), *(positional.index(n) + 1 for n in changes if n in positional)]
+        )
         keywords = [a.name for a in arguments[count:] if a.name in self.kwargs | changes]
         args = tuple(values[name] for name in positional[:count])
         return Call(self.op, args, {name: values[name] for name in keywords})

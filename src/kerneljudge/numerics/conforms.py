@@ -6,8 +6,9 @@ from typing import Any, get_args
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, describe
-from kerneljudge.numerics.expect import expect_call, expect_function, run_repeatably
+from kerneljudge.numerics.expect import expect_call
 from kerneljudge.numerics.formats import Precision, Tolerance
+from kerneljudge.numerics.functions import expect_function, run_repeatably
 from kerneljudge.torchapi import Operator
 
 

@@ -26,6 +26,9 @@ class Tolerance:
     ulp_limit: float | None = None  # replaces an operator's rule
 
 
+AS_DERIVED = Tolerance()
+
+
 @dataclass(frozen=True)
 class Arithmetic:
     """How a competent kernel works towards a result of type `result`."""

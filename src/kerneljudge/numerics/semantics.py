@@ -56,7 +56,10 @@ def check_mutation(before: Outcome, after: Outcome, writable: list[Tensor]) -> M
         return Mismatch("changed a list among its inputs")
     for position, (original, result) in enumerate(zip(originals, results, strict=True)):
         open_parts = [part for part in writable if storage_id(part) == storage_id(original)]
-        if not open_parts and (original.shape, original.stride()) != (result.shape, result.stride()):
+        if not open_parts and (original.shape, original.stride()) != (
+            result.shape,
+            result.stride(),
+        ):
             return Mismatch(f"changed the shape or strides of input tensor {position}")
         if storage_id(original) == storage_id(result):  # a worker found it unchanged
             continue

@@ -136,7 +136,9 @@ class Shadow(DispatchMode):
         inexact = any(map(is_inexact, leaves(result)))
         return not inexact and not any(map(self.followed, call.tensors()))
 
-    def _at_edge(self, call: Call, real: Tensor, lanes: Sequence[Any], moves: bool) -> Sequence[Any]:
+    def _at_edge(
+        self, call: Call, real: Tensor, lanes: Sequence[Any], moves: bool
+    ) -> Sequence[Any]:
         """Add the rounding to the result's own type, where that is not the working one."""
         rounds = is_inexact(real) and not moves and call.op != _OPERAND
         if rounds and (Arithmetic(real.dtype).narrow or _narrows(call)):
@@ -184,7 +186,8 @@ class Shadow(DispatchMode):
             return
         if not self.followed(real):
             if _interchangeable(real, lanes):
-                return self.adopt(real, lanes)
+                self.adopt(real, lanes)
+                return
             self._follow(real)
         for target, value in zip(self.lanes(real), lanes, strict=True):
             target.copy_(value)
@@ -238,7 +241,9 @@ class _Parts(Shadow):
     def _arithmetic(self, result: Any) -> Arithmetic:
         return self._working
 
-    def _at_edge(self, call: Call, real: Tensor, lanes: Sequence[Any], moves: bool) -> Sequence[Any]:
+    def _at_edge(
+        self, call: Call, real: Tensor, lanes: Sequence[Any], moves: bool
+    ) -> Sequence[Any]:
         narrow = call.op == _OPERAND and self._working.narrow
         return self._rounded(lanes, self._working.result) if narrow else lanes
 

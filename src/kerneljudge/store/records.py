@@ -4,10 +4,11 @@ These types are the stored format: a new field needs a default, and none is rena
 """
 
 import hashlib
-import json
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
+
+import msgspec
 
 from kerneljudge.timing.paired import Side
 from kerneljudge.timing.ratio import Speedup
@@ -38,11 +39,38 @@ class Source:
 
     entry: str
     files: dict[str, str]
+    binaries: dict[str, bytes] = field(default_factory=dict)  # prebuilt libraries
 
     @property
     def digest(self) -> str:
-        text = json.dumps([self.entry, self.files], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()
+        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What is judged: a built-in candidate, or a name that a source's entry file defines."""
+
+    builtin: str | None = None
+    source: Source | None = None
+    defines: str | None = None
+    notes: tuple[str, ...] = ()
+    fault: str | None = None  # why it cannot be loaded, where reading it shows that
+
+
+@dataclass(frozen=True)
+class TraceLine:
+    count: int
+    text: str  # the arguments, as the trace spells them
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that judging needs beside the run's settings, so it can travel and be judged again."""
+
+    key: TaskKey
+    kernel: Kernel | None  # None: in scope, but not supplied
+    problem: Source | None = None  # the reference, where it is no aten operator
+    trace: tuple[TraceLine, ...] | None = None  # None: the run has no trace
 
 
 @dataclass(frozen=True)
@@ -96,6 +124,7 @@ class TaskRecord:
     first_call_seconds: float | None = None
     source: str | None = None  # digest of its Source
     graded_at: str | None = None
+    judge_failed: bool = False  # a fault of ours left it untested
 
     @property
     def key(self) -> TaskKey:

@@ -28,11 +28,18 @@ def start_run(
     scope: Sequence[TaskKey] = (),
 ) -> int:
     with store:
-        (run,) = store.execute(
-            "INSERT INTO runs (kind, started_at, settings, provenance, scope) "
-            "VALUES (?, ?, ?, ?, ?) RETURNING id",
-            (kind, now(), to_json(settings), to_json(provenance), to_json(scope)),
-        ).fetchone()
+        return insert_run(store, kind, settings, provenance, scope)
+
+
+def insert_run(
+    store: Connection, kind: str, settings: object, provenance: Provenance, scope: Sequence[TaskKey]
+) -> int:
+    """As `start_run`, inside the caller's transaction."""
+    (run,) = store.execute(
+        "INSERT INTO runs (kind, started_at, settings, provenance, scope) "
+        "VALUES (?, ?, ?, ?, ?) RETURNING id",
+        (kind, now(), to_json(settings), to_json(provenance), to_json(scope)),
+    ).fetchone()
     return int(run)
 
 
@@ -43,9 +50,14 @@ def finish_run(store: Connection, run: int) -> None:
 
 def save_source(store: Connection, source: Source) -> None:
     with store:
-        store.execute(
-            "INSERT OR IGNORE INTO sources VALUES (?, ?)", (source.digest, to_json(source))
-        )
+        insert_source(store, source)
+
+
+def insert_source(store: Connection, source: Source) -> str:
+    """As `save_source`, inside the caller's transaction. Returns the digest."""
+    digest = source.digest
+    store.execute("INSERT OR IGNORE INTO sources VALUES (?, ?)", (digest, to_json(source)))
+    return digest
 
 
 def save_task(store: Connection, run: int, task: TaskRecord) -> None:

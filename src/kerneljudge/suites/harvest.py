@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import torch
@@ -17,7 +17,14 @@ from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.suites.extra_samples import extra_samples
 from kerneljudge.suites.gradients import backward_calls
 from kerneljudge.suites.opinfo import INDEX, Index, file_of
-from kerneljudge.torchapi import DispatchMode, Operator, is_chain, opinfo_database, run_chain
+from kerneljudge.torchapi import (
+    DispatchMode,
+    Operator,
+    is_chain,
+    opinfo_database,
+    run_chain,
+    schema,
+)
 
 # A few operators (view, clone) are called thousands of times on the way to others.
 MAX_CASES = 150
@@ -28,19 +35,39 @@ _DIFFERENTIATED = 24  # cases of each operator whose backward pass is recorded t
 _UNFIT = ("sparse.", "to_sparse", "empty", "new_empty", "resize_", "_sparse")
 
 
+class _Recorded(NamedTuple):
+    data: bytes
+    own: bool
+    fit: int
+
+
+def _fit(call: Call, dtype: torch.dtype) -> int:
+    """2 if its data is of that type, 1 if of a type that goes with it, and otherwise 0."""
+    data = [t.dtype for t in call.tensors() if t.dtype != torch.bool or dtype == torch.bool]
+    if torch.Tag.pointwise not in call.op.tags:  # the rest may be indices or saved statistics
+        data = [kind for kind in data if kind.is_floating_point or kind.is_complex][:1] or data[:1]
+    if not call.tensors():
+        data = [call.get("dtype", torch.float32)]
+    if set(data) == {dtype}:
+        return 2
+    inexact = {kind.to_real() for kind in data if kind.is_floating_point or kind.is_complex}
+    return int(inexact <= {dtype.to_real()}) if inexact or dtype.is_floating_point else 0
+
+
 class _Harvest(DispatchMode):
     """Keeps an OpInfo's own operator's calls ahead of those made on the way to another's."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtype: torch.dtype) -> None:
         super().__init__()
-        self.calls: dict[Operator, list[tuple[bool, bytes]]] = defaultdict(list)
+        self.calls: dict[Operator, list[_Recorded]] = defaultdict(list)
+        self._dtype = dtype
         self.subject = ""
         self._seen: dict[tuple[Operator, str], int] = defaultdict(int)
         self._counts: dict[tuple[Operator, bool], int] = defaultdict(int)
 
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = Call(op, args, kwargs)
-        own = str(op).split(".")[1].strip("_") in self.subject
+        own = schema(op).name.strip("_") in self.subject
         data = self.encode(call, own) if own or not self.subject.startswith(_UNFIT) else None
         if is_chain(op):
             with self:
@@ -48,10 +75,10 @@ class _Harvest(DispatchMode):
         else:
             result = call.run()
         if data and all(tensor.layout == torch.strided for tensor in tensors(result)):
-            self.calls[op].append((own, data))
+            self.calls[op].append(data)
         return result
 
-    def encode(self, call: Call, own: bool) -> bytes | None:
+    def encode(self, call: Call, own: bool) -> _Recorded | None:
         if call.op.namespace != "aten" or self._counts[call.op, own] >= 4 * MAX_CASES:
             return None
         if any(tensor.layout != torch.strided for tensor in call.tensors()):
@@ -65,10 +92,13 @@ class _Harvest(DispatchMode):
         except (wire.NotPlain, RuntimeError):
             return None
         self._counts[call.op, own] += 1
-        return data if len(data) <= _MAX_BYTES else None
+        return _Recorded(data, own, _fit(call, self._dtype)) if len(data) <= _MAX_BYTES else None
 
     def chosen(self, op: Operator) -> list[bytes]:
-        own, others = ([data for o, data in self.calls[op] if o == wanted] for wanted in (1, 0))
+        """Only the calls that best fit the dtype: a float32 `add` is not asked to add indices."""
+        best = max((call.fit for call in self.calls[op]), default=0)
+        fitting = [call for call in self.calls[op] if call.fit == best > 0]
+        own, others = ([c.data for c in fitting if c.own == wanted] for wanted in (True, False))
         own = _spread(own, MAX_CASES)
         return own + _spread(others, MAX_CASES - len(own))
 
@@ -85,7 +115,8 @@ def _samples(dtype: torch.dtype, device: str) -> Iterator[tuple[str, Callable[[]
         integral = not any(kind.is_floating_point or kind.is_complex for kind in supported)
         kind = torch.int32 if integral and dtype.is_floating_point else dtype
         if kind in supported:
-            for sample in info.sample_inputs(device, kind):
+            # `sample_inputs` would walk the stack and reseed for each, at twice the whole cost.
+            for sample in info.sample_inputs_func(info, device, kind, False):
                 yield (
                     info.name.replace(".", "_") if not info.name.startswith(_UNFIT) else info.name,
                     lambda f=info.op, s=sample: f(s.input, *s.args, **s.kwargs),  # type: ignore[misc]
@@ -95,7 +126,7 @@ def _samples(dtype: torch.dtype, device: str) -> Iterator[tuple[str, Callable[[]
 
 def harvest(dtype: torch.dtype, device: str, folder: Path) -> None:
     torch.manual_seed(0)
-    recorder = _Harvest()
+    recorder = _Harvest(dtype)
     # Inference mode shows composites (`linear`) before they are taken apart.
     with torch.inference_mode():
         for recorder.subject, run in _samples(dtype, device):
@@ -126,7 +157,7 @@ def _add_backward(
                 break
             for backward in found:
                 if encoded := recorder.encode(backward, own=True):
-                    recorder.calls[backward.op].append((True, encoded))
+                    recorder.calls[backward.op].append(encoded)
                     _choose_parent(parents, str(backward.op), str(op))
     return parents
 

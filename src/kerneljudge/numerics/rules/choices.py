@@ -28,7 +28,9 @@ def _point_at(source: Tensor, dim: int, got: list[Any], due: list[Any]) -> Misma
     shape = list(source.shape)
     shape[dim] = -1
     found = source.gather(dim, indices.reshape(shape)).reshape(values.shape)
-    return wherever(~same_values(found, values), "an index points at another value", indices, due[1])
+    return wherever(
+        ~same_values(found, values), "an index points at another value", indices, due[1]
+    )
 
 
 def _selected(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:

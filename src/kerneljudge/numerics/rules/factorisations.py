@@ -137,9 +137,11 @@ def _ldl(call: Call, matrix: Tensor, got: list[Any]) -> Residuals:
     hermitian = call["hermitian"]
     matrix = _hermitian(matrix, False) if hermitian else matrix.tril() + matrix.tril(-1).mT
     solved = torch.linalg.ldl_solve(packed, pivots, matrix, hermitian=hermitian)
-    yield "A·solve(LDL, A) - A", matrix @ solved - matrix, matrix * torch.linalg.cond(
-        matrix
-    ).real[..., None, None]
+    yield (
+        "A·solve(LDL, A) - A",
+        matrix @ solved - matrix,
+        matrix * torch.linalg.cond(matrix).real[..., None, None],
+    )
 
 
 _defined_by("_linalg_eigh", "A·V = V·Λ, orthonormal V and ascending eigenvalues.", _eigh)

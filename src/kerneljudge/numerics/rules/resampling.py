@@ -33,7 +33,9 @@ def _average(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Any:
 register(
     """avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward
     avg_pool3d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward""",
-    Rule(Kind.SUM, "A window's sum and a division, relative to the mean magnitude.", noise=_average),
+    Rule(
+        Kind.SUM, "A window's sum and a division, relative to the mean magnitude.", noise=_average
+    ),
 )
 
 

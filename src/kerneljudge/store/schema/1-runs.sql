@@ -23,3 +23,13 @@ CREATE TABLE tasks (
     record TEXT NOT NULL,
     PRIMARY KEY (run, name, dtype, sample)
 );
+
+-- Each planned task, less its sources, which are shared by digest.
+CREATE TABLE plans (
+    run INTEGER NOT NULL REFERENCES runs,
+    task TEXT NOT NULL,
+    source TEXT REFERENCES sources,
+    problem TEXT REFERENCES sources
+);
+
+CREATE INDEX plans_by_run ON plans (run);

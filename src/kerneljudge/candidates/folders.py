@@ -1,0 +1,117 @@
+"""Kernel folders in BackendBench's layout."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from kerneljudge.candidates.sources import code_files, gather_source
+from kerneljudge.errors import InputError
+from kerneljudge.numerics.calls import find_operator
+from kerneljudge.store.records import Kernel
+from kerneljudge.torchapi import Operator, overloads, schema
+
+
+@dataclass(frozen=True)
+class Implementation:
+    """The file chosen for one operator."""
+
+    file: Path
+    function: str
+    notes: tuple[str, ...] = ()
+    fault: str | None = None
+
+
+def folder_name(operator: str) -> str:
+    return operator.removeprefix("aten.").replace(".", "__")
+
+
+def find_implementations(root: Path, attempt: int | None = None) -> dict[str, Implementation]:
+    """By operator name. A folder that names no operator is kept, with that as its fault."""
+    if not root.is_dir():
+        raise InputError(f"{root}: not a folder of kernels.")
+    found: dict[str, Implementation] = {}
+    # Bare names first, so that a folder which spells out its overload replaces them.
+    for folder in sorted(_operator_folders(root), key=lambda path: (_spelled(path.name), path)):
+        chosen = _choose(folder, attempt)
+        if chosen is None:
+            continue
+        file, notes = chosen
+        function = f"{folder.name}_kernel_impl"
+        try:
+            names, fault = [str(op) for op in _operators(folder.name)], None
+        except InputError as error:
+            names, fault = [f"aten.{folder.name}"], str(error)
+        if not fault and not _spelled(folder.name) and names != [f"aten.{folder.name}.default"]:
+            notes += (f"The folder {folder.name} stands for {', '.join(names)}.",)
+        for name in names:
+            hidden = (f"{found[name].file.name} is not used.",) if name in found else ()
+            found[name] = Implementation(file, function, notes + hidden, fault)
+    return dict(sorted(found.items()))
+
+
+def read_kernels(root: Path, attempt: int | None = None) -> dict[str, Kernel]:
+    implementations = find_implementations(root, attempt)
+    if not implementations:
+        which = "" if attempt is None else f" of attempt {attempt}"
+        inner = " It looks like one operator's folder: name the folder above it."
+        raise InputError(
+            f"{root}: no kernels{which}. Each is <operator>/<operator>_implementation*.py."
+            + (inner if _attempts(root) else " `kerneljudge init` scaffolds them.")
+        )
+    own = set(_operator_folders(root))
+    shared = [p for p in code_files(root) + code_files(root, "*/*") if p.parent not in own]
+    return {name: _kernel(root, found, shared) for name, found in implementations.items()}
+
+
+def _kernel(root: Path, found: Implementation, shared: list[Path]) -> Kernel:
+    try:
+        source = gather_source(root, found.file, shared + code_files(found.file.parent, "**/*"))
+    except InputError as error:
+        return Kernel(notes=found.notes, fault=str(error))
+    return Kernel(None, source, found.function, found.notes, found.fault)
+
+
+def _operator_folders(root: Path) -> list[Path]:
+    return [path for path in root.iterdir() if path.is_dir() and _attempts(path)]
+
+
+def _attempts(folder: Path) -> list[Path]:
+    # Any prefix, so that a misnamed file is an error of its task and not a silent omission.
+    return [path for path in folder.glob("*_implementation*.py") if path.name[0] != "."]
+
+
+def _number(file: Path) -> int:
+    numbers = re.findall(r"_[vV]?(\d+)", file.stem.rpartition("_implementation")[2])
+    return int(numbers[-1]) if numbers else -1
+
+
+def _choose(folder: Path, attempt: int | None) -> tuple[Path, tuple[str, ...]] | None:
+    files = _attempts(folder)
+    files = [f for f in files if f.name.startswith(f"{folder.name}_implementation")] or files
+    wanted = [file for file in files if attempt is None or _number(file) == attempt]
+    if not wanted:
+        return None
+    file = max(sorted(wanted), key=_number)
+    if len(files) == 1 or attempt is not None:
+        return file, ()
+    return file, (f"Took {file.name}, the last of {len(files)} attempts; --attempt picks another.",)
+
+
+def _spelled(name: str) -> bool:
+    """Whether it names an overload. `__and__` is a family, though it holds the separator."""
+    return "__" in name and not overloads(name)
+
+
+def _operators(name: str) -> list[Operator]:
+    if _spelled(name):
+        return [find_operator(".".join(name.rsplit("__", 1)))]
+    family = overloads(name)
+    functional = [op for op in family if _is_functional(op)]
+    if not functional or any(str(op).endswith(".default") for op in family):
+        return [find_operator(name)]
+    return functional
+
+
+def _is_functional(op: Operator) -> bool:
+    named = "dimname" in str(op).lower() or "names" in str(op).rpartition(".")[2]
+    return not named and not any(argument.out for argument in schema(op).arguments)

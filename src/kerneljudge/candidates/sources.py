@@ -1,0 +1,67 @@
+"""A kernel's files: gathering them from disk, and loading them again elsewhere."""
+
+import importlib.util
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+from kerneljudge.errors import InputError
+from kerneljudge.store.records import Source
+
+MAX_SOURCE_BYTES = 32 << 20
+_TEXT = {".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc", ".ptx", ".s", ".json"}
+_BINARY = {".so", ".dylib", ".cubin", ".npy"}
+
+
+def code_files(folder: Path, pattern: str = "*") -> list[Path]:
+    """The files that a kernel may need. Notes, hidden files and caches stay behind."""
+    return [
+        path
+        for path in sorted(folder.glob(pattern))
+        if path.suffix.lower() in _TEXT | _BINARY
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+        and path.is_file()
+    ]
+
+
+def gather_source(root: Path, entry: Path | None, files: Iterable[Path]) -> Source:
+    paths = sorted({*files, entry} if entry else {*files})
+    texts, binaries = {}, {}
+    try:
+        if sum(path.stat().st_size for path in paths) > MAX_SOURCE_BYTES:
+            limit = f"{MAX_SOURCE_BYTES >> 20} MiB"
+            raise InputError(f"{entry or root}: with the files beside it, larger than {limit}.")
+        for path in paths:
+            name, data = path.relative_to(root).as_posix(), path.read_bytes()
+            try:
+                texts[name] = data.decode()
+            except UnicodeDecodeError:  # kept to the byte, for Python or a compiler to read
+                binaries[name] = data
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}.") from None
+    return Source(entry.relative_to(root).as_posix() if entry else "", texts, binaries)
+
+
+def write_source(source: Source, folder: Path) -> Path:
+    """Put the files under `folder`, and return the entry file."""
+    contents = {name: text.encode() for name, text in source.files.items()} | source.binaries
+    for name, data in contents.items():
+        path = folder / name
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"The stored file name {name!r} leads out of its folder.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+    return folder / source.entry
+
+
+def import_file(path: Path, root: Path) -> ModuleType:
+    """Run a file as a module that can import its neighbours, and those at the root."""
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec is not None and spec.loader is not None
+    # Last, so that a folder called `random` or `select` hides nothing.
+    sys.path += [str(folder) for folder in (path.parent, root) if str(folder) not in sys.path]
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module  # dataclasses, pickle and Triton look it up
+    spec.loader.exec_module(module)
+    return module

@@ -1,0 +1,101 @@
+"""Running a kernel on its cases, and counting what came of them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+
+from kerneljudge.judge.messages import Raised, Unfit
+from kerneljudge.judge.remote import Answer, Ended, Worker
+from kerneljudge.judge.subjects import Subject
+from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.tensors import tensors
+from kerneljudge.store.records import Failure, Verdict
+from kerneljudge.suites.case import Case
+
+FAILURES_KEPT = 5
+_BATCH_CASES, _BATCH_ELEMENTS = 256, 1 << 20
+# The gravest decides. Wrong values say more about a kernel than a case that it refused.
+_GRAVITY = (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FOUL, Verdict.WRONG, Verdict.ERROR)
+
+
+@dataclass
+class Tally:
+    passed: int = 0
+    total: int = 0
+    excused: int = 0
+    rules: Counter[str] = field(default_factory=Counter)
+    failures: dict[Verdict, list[Failure]] = field(default_factory=dict)
+    traceback: str | None = None
+    first_call: float | None = None
+
+    @property
+    def verdict(self) -> Verdict:
+        failed = next((verdict for verdict in _GRAVITY if verdict in self.failures), None)
+        return failed or (Verdict.PASS if self.total else Verdict.UNTESTED)
+
+    @property
+    def worst_failures(self) -> list[Failure]:
+        return [f for verdict in _GRAVITY for f in self.failures.get(verdict, [])][:FAILURES_KEPT]
+
+    def judge(self, case: Case, expectation: Expectation, reply: Answer | Raised | Unfit) -> None:
+        self.rules[expectation.rule] += 1
+        found = _find_fault(case, expectation, reply)
+        if isinstance(reply, Answer) and self.first_call is None:
+            self.first_call = reply.seconds
+        if found is None:
+            self.passed, self.total = self.passed + 1, self.total + 1
+        elif case.generated and expectation.pytorch_fails():
+            self.excused += 1
+        else:
+            self.fail(*found, reply.traceback if isinstance(reply, Raised) else None)
+
+    def fail(self, verdict: Verdict, failure: Failure, traceback: str | None = None) -> None:
+        self.total += 1
+        kept = self.failures.setdefault(verdict, [])
+        kept += [failure] * (len(kept) < FAILURES_KEPT)
+        self.traceback = self.traceback or traceback
+
+    def end(self, case: Case, ended: Ended) -> None:
+        self.traceback = None
+        self.fail(ended.verdict, Failure(case.id, str(case), ended.reason), ended.traceback)
+
+
+def _find_fault(
+    case: Case, expectation: Expectation, reply: Answer | Raised | Unfit
+) -> tuple[Verdict, Failure] | None:
+    if isinstance(reply, Raised):
+        return Verdict.ERROR, Failure(case.id, str(case), reply.summary)
+    if isinstance(reply, Unfit):
+        return Verdict.WRONG, Failure(case.id, str(case), reply.reason)
+    mismatch = expectation.check(reply.outcome)
+    return (Verdict.WRONG, Failure(case.id, str(case), **asdict(mismatch))) if mismatch else None
+
+
+def check_cases(worker: Worker, subject: Subject, tally: Tally) -> None:
+    batches = _batches(subject)
+    for batch in batches:
+        try:
+            replies = worker.call([case for case, _ in batch])
+            while batch:
+                tally.judge(*batch[0], next(replies))
+                batch.pop(0)  # its truth and budgets may be large
+        except Ended as ended:
+            tally.end(batch[0][0], ended)
+            # What it never reached counts against it, or crashing early would raise its share.
+            tally.total += len(batch) - 1 + sum(map(len, batches))
+            return
+
+
+def _batches(subject: Subject) -> Iterator[list[tuple[Case, Expectation]]]:
+    batch: list[tuple[Case, Expectation]] = []
+    elements = 0
+    for case in subject.cases():
+        if expectation := subject.expect(case):
+            batch.append((case, expectation))
+            held = tensors((case.args, case.kwargs, expectation.reference.result))
+            elements += sum(tensor.numel() for tensor in held)
+        if len(batch) >= _BATCH_CASES or elements >= _BATCH_ELEMENTS:
+            yield batch
+            batch, elements = [], 0
+    if batch:
+        yield batch

@@ -1,0 +1,39 @@
+"""A failure in words, and the command that replays it."""
+
+import shlex
+from pathlib import Path
+
+from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.store.records import Failure, TaskRecord
+
+
+def failure_lines(failure: Failure) -> list[str]:
+    where = f"{failure.output}: " if failure.output else ""
+    lines = [f"case {failure.case}: {failure.call}", f"{where}{failure.message}"]
+    if failure.element is not None:
+        lines.append(f"at {list(failure.element)}: got {failure.got}, due {failure.due}")
+    if failure.error_ulps is not None and failure.allowed_ulps is not None:
+        lines[-1] += (
+            f"; {_ulps(failure.error_ulps)} ULPs off, {_ulps(failure.allowed_ulps)} allowed"
+        )
+    if failure.allclose_accepts is not None:
+        usual = "would have missed this" if failure.allclose_accepts else "catches this too"
+        lines.append(f"allclose at 1e-2 {usual}")
+    return lines
+
+
+def replay_command(run: int, task: TaskRecord, failure: Failure, store: Path) -> str:
+    words = ["kerneljudge", "explain", task.name, "--run", str(run), "--dtype", task.dtype]
+    words += ["--case", failure.case]
+    words += ["--sample", str(task.sample)] * bool(task.sample)
+    words += ["--store", str(store)] * (store != DEFAULT_STORE)
+    return shlex.join(words)
+
+
+def printable(text: str) -> str:
+    """A kernel's words cannot move the cursor or recolour the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
+
+
+def _ulps(count: float) -> str:
+    return f"{count:,.1f}" if count < 1e9 else f"{count:.2g}"

@@ -1,0 +1,63 @@
+"""Other values for the arguments that are not tensors, chosen from the schema."""
+
+from typing import Any
+
+from torch import Tensor
+
+from kerneljudge.numerics.calls import Call
+from kerneljudge.numerics.tensors import is_inexact
+from kerneljudge.suites.case import Dice
+from kerneljudge.torchapi import schema
+
+# Flags that are valid either way, whatever the other arguments are.
+_FLAGS = {"keepdim", "descending", "largest", "unbiased", "ceil_mode", "count_include_pad"}
+_FLAGS |= {"align_corners", "include_self", "right"}
+_SIGNED = {"alpha", "value", "other", "exponent", "fill_value"}
+# These must agree with the shapes, or count something.
+_FIXED = (
+    "scale_factor",
+    "scales",
+    "correction",
+    "step",
+    "start",
+    "end",
+    "tol",
+    "rcond",
+    "n",
+    "ord",
+)
+
+
+def with_other_scalars(call: Call, dice: Dice) -> Call:
+    # One factor for all, which keeps a lower bound below its upper one.
+    factor = dice.python.choice((0.37, 0.61, 1.3, 2.7))
+    first = next(iter(call.tensors()), None)
+    changes: dict[str, Any] = {}
+    for argument in schema(call.op).arguments:
+        name, value = argument.name, call[argument.name]
+        if name in _FLAGS and isinstance(value, bool):
+            changes[name] = dice.python.random() < 0.5
+        elif name == "dim" and type(value) is int and first is not None and first.dim():
+            changes[name] = _other_spelling(value, call, first)
+        elif name == "eps" and value is not None:
+            changes[name] = dice.python.choice((1e-12, 1e-6, 1e-3, 0.1))
+        elif _is_number(argument.type, value, first) and not _is_fixed(name):
+            sign = dice.python.choice((1, -1)) if name in _SIGNED else 1
+            changes[name] = value * factor * sign
+    return call.replace(**changes)
+
+
+def _is_fixed(name: str) -> bool:
+    return name in _FIXED or name.startswith("scales") or name.endswith("tol")
+
+
+def _is_number(kind: str, value: Any, first: Tensor | None) -> bool:
+    real = type(value) in (int, float) and (first is None or is_inexact(first))
+    return real and any(word in kind for word in ("number", "float", "Tensor"))
+
+
+def _other_spelling(dim: int, call: Call, first: Tensor) -> int:
+    """The same dimension counted from the other end, where all tensors have the same rank."""
+    if {tensor.dim() for tensor in call.tensors()} != {first.dim()}:
+        return dim
+    return dim + first.dim() if dim < 0 else dim - first.dim()

@@ -93,7 +93,7 @@ class Shadow(DispatchMode):
         self, rule: Rule, lanes: list[Call], arithmetic: Arithmetic, truth: Any = None
     ) -> list[Sequence[Any]]:
         """One operator on every lane; for each output, its lanes."""
-        if rule.parts and all(tensor.numel() for tensor in lanes[0].tensors()):
+        if rule.parts and _has_values(lanes[0]):
             inner = _Parts(self, arithmetic, lanes)
             with default_dtype(torch.float64), inner:
                 outputs = leaves(rule.parts(lanes[0]))
@@ -214,7 +214,7 @@ class _Parts(Shadow):
         call = Call(op, args, kwargs)
         parts = None if is_view(op) or call.written() else rule_for(call).parts
         # PyTorch's decompositions can lead back to the operator that they started from.
-        if not parts or op in self._open or not all(t.numel() for t in call.tensors()):
+        if not parts or op in self._open or not _has_values(call):
             return super().dispatch(op, args, kwargs)
         if rule_for(call).scratch:  # the parts may leave those outputs out
             return super().dispatch(op, args, kwargs)
@@ -246,6 +246,12 @@ class _Parts(Shadow):
     ) -> Sequence[Any]:
         narrow = call.op == _OPERAND and self._working.narrow
         return self._rounded(lanes, self._working.result) if narrow else lanes
+
+
+def _has_values(call: Call) -> bool:
+    """Whether there is any arithmetic to follow. An empty vector only stands in for None."""
+    given = call.tensors()
+    return all(t.numel() or (t.dim() == 1 and t is not given[0]) for t in given)
 
 
 def _narrows(call: Call) -> bool:

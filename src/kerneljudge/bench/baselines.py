@@ -6,7 +6,7 @@ from dataclasses import replace
 from kerneljudge.stats.change import Change, Process, change
 from kerneljudge.stats.processes import level
 from kerneljudge.store.bench import ResultKey, result_key
-from kerneljudge.store.bench_records import TIMES, Result
+from kerneljudge.store.bench_records import TIMES, Result, Series
 from kerneljudge.store.records import Provenance, Run
 from kerneljudge.timing.context import differences
 
@@ -14,6 +14,7 @@ from kerneljudge.timing.context import differences
 _NOTABLE_DRIFT = 0.1
 # An interval whose ends are this close shows a change of 20% nine times in ten, or more often.
 _NARROW = 1.18
+_UNINTERRUPTED, _INTERRUPTED = 0.001, 0.006  # seconds a sample
 _BEYOND_DOUBT = 1e-4  # so small a p that stopping at it adds no false alarms to speak of
 
 
@@ -84,11 +85,18 @@ class Baseline:
 
 
 def _change(before: Result, after: Result) -> Change | None:
-    old, new = (
-        [Process(level(each.samples), each.canaries) for each in result.series]
-        for result in (before, after)
-    )
+    batch = min(min(series.samples) * series.number for series in before.series)
+    # Short samples fit between a scheduler's interruptions, and CPU time leaves those out.
+    exposure = min(1.0, max(0.0, (batch - _UNINTERRUPTED) / (_INTERRUPTED - _UNINTERRUPTED)))
+    exposure *= before.quantity == "wall_time"
+    old, new = ([_process(each, exposure) for each in run.series] for run in (before, after))
     return change(old, new) if all(process.value > 0 for process in (*old, *new)) else None
+
+
+def _process(series: Series, exposure: float) -> Process:
+    if (seen := series.canaries) is None:
+        return Process(statistics.median(series.samples))
+    return Process(level(series.samples), (seen.processor, seen.memory, seen.stretch**exposure))
 
 
 def _method(result: Result) -> dict[str, object]:

@@ -1,7 +1,14 @@
 """What changed under a run's feet, from all that its workers saw."""
 
 from kerneljudge.bench.protocol import Observation
-from kerneljudge.timing.context import Context, canary_drift, canary_levels, differences, stamps
+from kerneljudge.timing.context import (
+    Context,
+    canary_drift,
+    canary_levels,
+    differences,
+    load_drift,
+    stamps,
+)
 
 _FILES_NAMED = 3
 
@@ -12,6 +19,7 @@ class Drift:
         self._contexts: dict[str, Context] = {}
         self._files: dict[str, tuple[int, int]] = {}
         self._levels: list[float] = []
+        self._stretches: list[float] = []
 
     def add(self, seen: Observation) -> None:
         # Modules may set their own threads on import, so only like is compared with like.
@@ -21,6 +29,7 @@ class Drift:
         self._contexts[seen.module] = seen.context
         self._files = seen.files | self._files
         self._levels += canary_levels(seen.canary)
+        self._stretches += seen.stretches
 
     def warnings(self) -> list[str]:
         changes = list(dict.fromkeys(self._changes))
@@ -30,4 +39,6 @@ class Drift:
             changes.append(f"source files changed: {', '.join(edited[:_FILES_NAMED])}{more}")
         if speed := canary_drift(self._levels):
             changes.append(f"{speed}, so the machine's speed varied")
+        if share := load_drift(self._stretches):
+            changes.append(f"{share}, so the machine's load varied")
         return [f"The execution context drifted during the run: {change}." for change in changes]

@@ -123,7 +123,6 @@ class Measurement:
             quantities=tuple(each for each in self._quantities if _ACTIONS[each] == action),
             axis=self._selected.axis,
             processes=self._processes(action)[0],
-            canaries=self._settings.uses_baseline,
         )
 
     def _rivals(self) -> list[list[Cell]]:

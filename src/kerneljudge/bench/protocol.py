@@ -80,7 +80,6 @@ class Job:
     quantities: tuple[Quantity, ...] = ()
     axis: int | None = None  # the parameter along which cells are paired
     processes: int = 1  # that share the sampling
-    canaries: bool = False  # whether to keep them with the samples
 
 
 @dataclass(frozen=True)
@@ -115,6 +114,7 @@ class Observation:
     context: Context  # once that was imported, before any cell ran
     changes: list[str]
     canary: list[float]
+    stretches: list[float]
     files: dict[str, tuple[int, int]]
 
 

@@ -21,9 +21,9 @@ NOISE_THRESHOLD = 0.01
 _RUN_NOISE = 0.01
 # Noise comes in spells, so this share of the variance between processes never averages out.
 _PERSISTENT = 0.2
-# The slope of log time on each log canary, until the data say more. On the first, it is 0 for a
-# sleep, 0.5 for a matrix product and up to 1.2 for Python code; on the second, 0 to 0.8.
-_SLOPES, _SLOPE_ERROR = (0.6, 0.2), 0.35
+# The slope of log time on each log canary, until the data say more. On the processor's it is 0
+# for a sleep, 0.5 for a matrix product and up to 1.2 for Python code; on the others, 0 to 1.
+_SLOPES, _SLOPE_ERROR = (0.6, 0.2, 0.6), 0.35
 # No slope is exact, since a machine has more than one way to be slow.
 _LEAST_SLOPE_ERROR = 0.05
 # A canary scatters this much by itself, which says nothing about a slope.
@@ -32,10 +32,10 @@ _LARGEST_LOG = 700.0  # beyond it, exp overflows
 
 
 class Process(NamedTuple):
-    """One process's value and, if it is a time, its processor and memory canaries. All positive."""
+    """One process's value and, if it is a time, its canaries. All are positive."""
 
     value: float
-    canaries: tuple[float, float] | None = None
+    canaries: tuple[float, float, float] | None = None  # processor, memory and waiting
 
 
 @dataclass(frozen=True)

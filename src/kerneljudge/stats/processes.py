@@ -33,14 +33,12 @@ def typical(processes: Sequence[Sequence[float]]) -> Estimate:
 
 
 def level(samples: Sequence[float]) -> float:
-    """One process's value: the geometric mean of the middle three fifths, if they are positive.
+    """One process's value: the geometric mean of its lower half, if that is positive.
 
-    On a machine with a fast and a slow state the median jumps from one to the other, while this
-    moves with the share of each, for a benchmark and its canary alike.
+    Interruptions only add time, and on a busy machine they reach the median.
     """
-    cut = len(samples) // 5
-    middle = sorted(samples)[cut : len(samples) - cut]
-    return statistics.geometric_mean(middle) if middle[0] > 0 else statistics.median(middle)
+    lower = sorted(samples)[: (len(samples) + 1) // 2]
+    return statistics.geometric_mean(lower) if lower[0] > 0 else statistics.median(samples)
 
 
 def _student(values: Sequence[float]) -> Estimate:

@@ -36,6 +36,15 @@ class Strategy:
 
 
 @dataclass(frozen=True)
+class Canaries:
+    """The machine's state in one process, from fixed pieces of work."""
+
+    processor: float  # seconds
+    memory: float  # seconds
+    stretch: float  # wall time over CPU time
+
+
+@dataclass(frozen=True)
 class Series:
     """One process's samples of one cell."""
 
@@ -43,7 +52,7 @@ class Series:
     number: int = 1  # calls a sample
     process: int = 0
     rounds: list[int] = field(default_factory=list)  # cells are paired within a round
-    canaries: tuple[float, float] | None = None  # processor and memory, if a baseline needs them
+    canaries: Canaries | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerneljudge.timing.sampler import Clock
 
@@ -40,6 +40,8 @@ _CPU_POLICIES = Path("/sys/devices/system/cpu/cpufreq")
 
 # Turbo and a busy neighbour core move a healthy machine by less than this.
 CANARY_DRIFT = 1.25
+_STRETCH_DRIFT = 1.5  # one lost time slice stays below it
+_LOAD_SECONDS = 0.02
 _WINDOWS, _WINDOW_SAMPLES = 3, 5
 
 
@@ -122,14 +124,31 @@ def canary(clock: Clock = time.perf_counter) -> float:
     return min(times)
 
 
-def memory_canary(clock: Clock = time.perf_counter) -> list[float]:
-    """Seconds for each of a few scans of more memory than a core has cache. It never changes."""
-    block, times = b"\1" * (32 << 20), []
-    for _ in range(4):
-        start = clock()
+class Load(NamedTuple):
+    """What other programs do to this one, which so short a canary slips past."""
+
+    scan: float  # seconds to read more memory than a core has cache
+    stretch: float  # wall time over CPU time; 2 if it gets half a CPU
+
+
+def load(clock: Clock = time.perf_counter, cpu_clock: Clock = time.thread_time) -> Load:
+    """Takes several of a scheduler's time slices. Stored baselines hold these too."""
+    start, cpu_start = clock(), cpu_clock()
+    block, scans = b"\1" * (32 << 20), list[float]()
+    while len(scans) < 3 or cpu_clock() - cpu_start < _LOAD_SECONDS:
+        before = clock()
         block.find(0)
-        times.append(clock() - start)
-    return times[1:]
+        scans.append(clock() - before)
+    return Load(min(scans), max(1.0, (clock() - start) / (cpu_clock() - cpu_start)))
+
+
+def load_drift(stretches: Sequence[float]) -> str | None:
+    """A clause if the stretches, in order of time, lie far apart."""
+    if ends := _far_apart(stretches, _STRETCH_DRIFT):
+        return (
+            f"a fixed canary's share of a CPU changed from {1 / ends[0]:.0%} to {1 / ends[1]:.0%}"
+        )
+    return None
 
 
 def canary_levels(series: Sequence[float]) -> list[float]:
@@ -141,7 +160,14 @@ def canary_levels(series: Sequence[float]) -> list[float]:
 
 def canary_drift(levels: Sequence[float]) -> str | None:
     """A clause if the canary's levels, in order of time, lie far apart."""
-    if not levels or max(levels) < CANARY_DRIFT * min(levels):
-        return None
-    first, second = sorted((min(levels), max(levels)), key=levels.index)
-    return f"the time of a fixed canary changed from {first * 1e6:.0f} to {second * 1e6:.0f} µs"
+    if ends := _far_apart(levels, CANARY_DRIFT):
+        return (
+            f"the time of a fixed canary changed from {ends[0] * 1e6:.0f} to {ends[1] * 1e6:.0f} µs"
+        )
+    return None
+
+
+def _far_apart(values: Sequence[float], factor: float) -> list[float]:
+    if not values or max(values) < factor * min(values):
+        return []
+    return sorted((min(values), max(values)), key=values.index)

@@ -4,15 +4,15 @@
 only where the user's code asks for them: what an installed library does inside is its own cost.
 """
 
-import math
 import os
 import sys
 import sysconfig
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerneljudge.timing.callsites import Callee, call_sites, resolve
 from kerneljudge.timing.sampler import CallArm, Clock
@@ -48,11 +48,26 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 # One side must spend this much more of its time on an activity, and twice the other's share.
 UNFAIR_SHARE = 0.2
-# A conversion that returns its argument takes about this long under the tracer.
-_SHORTEST_SPAN = 3e-6
 # Tracing slows Python code a hundredfold. What follows this many steps counts as real work.
-_MAX_EVENTS = 100_000
+_MAX_STEPS = 200_000
 _PASSES, _PASS_SECONDS = 5, 0.05
+_MANY_STEPS = 1000  # some of which an interruption is sure to hit
+# What an instruction and a Python call take, at most when traced and typically when not. The
+# unit is a trivial traced step, which follows the machine. Measured on CPython 3.11 to 3.14.
+_TRACED, _UNTRACED = (4, 9), (0.07, 0.5)
+_MOST_OVERHEAD = 2e-6
+_LOOP = 10
+
+_Label = tuple[str, str]  # an activity, and the call that does it
+
+
+class _Step(NamedTuple):
+    """One instruction of the user's code, a stretch of a library's, or a recognised call."""
+
+    label: _Label | None
+    line: tuple[CodeType, int] | None
+    seconds: float
+    calls: int  # of Python functions within it
 
 
 @dataclass(frozen=True)
@@ -70,34 +85,29 @@ def audit(
     finish: Callable[[], object] = lambda: None,
     clock: Clock = time.perf_counter,
 ) -> Scope:
-    """Profile a warmed-up callable, in at most ten calls. `prepare` runs before each, unprofiled.
+    """Profile a warmed-up callable, in at most five calls. `prepare` runs before each, unprofiled.
 
     `finish` waits for a device, so that its work is charged to the call that queued it.
     """
     tracer = _Tracer(finish, clock)
-    plain = CallArm(call, prepare, finish, clock)
     traced = CallArm(lambda: tracer.run(call), prepare, finish, clock)
-    total, start = math.inf, clock()
-    least: dict[tuple[str, str], float] = {}
-    for _ in range(_PASSES):
+    steps: list[_Step] = []
+    start = clock()
+    for done in range(1, _PASSES + 1):
         traced(1)
-        # Interruptions only add time, so the least of each is the truest.
-        least = {
-            key: min(seconds, least.get(key, seconds))
-            for key, seconds in tracer.spent.items()
-            if key in least or not least
-        }
-        if not least:
+        if not any(step.label for step in tracer.steps):
             return Scope()
-        total = min(total, plain(1))
-        if clock() - start > _PASS_SECONDS:
+        steps = _least(steps, tracer.steps)
+        if clock() - start > _PASS_SECONDS and (done > 1 or len(steps) < _MANY_STEPS):
             break
-    total = max(total, sum(least.values()))
+    spent = _untraced_seconds(steps)
+    total = sum(spent.values())
     shares: dict[str, float] = {}
     calls: dict[str, str] = {}
-    for (activity, name), seconds in sorted(least.items(), key=lambda item: -item[1]):
-        shares[activity] = shares.get(activity, 0.0) + seconds / total
-        calls.setdefault(activity, name)
+    for label, seconds in sorted(spent.items(), key=lambda item: -item[1]):
+        if label and seconds:
+            shares[label[0]] = min(1.0, shares.get(label[0], 0.0) + seconds / total)
+            calls.setdefault(*label)
     return Scope(shares, calls)
 
 
@@ -117,7 +127,32 @@ def scope_warnings(sides: Mapping[str, Scope]) -> list[str]:
     return warnings
 
 
+def _least(earlier: list[_Step], later: list[_Step]) -> list[_Step]:
+    """Interruptions only add time, so of two like passes the least of each step is the truest."""
+    if [step.label for step in earlier] != [step.label for step in later]:
+        return later
+    return [min(pair, key=lambda step: step.seconds) for pair in zip(earlier, later, strict=True)]
+
+
+def _untraced_seconds(steps: list[_Step]) -> dict[_Label | None, float]:
+    """What each label's steps would take without the tracer."""
+    overhead = min(_MOST_OVERHEAD, sorted(step.seconds for step in steps)[len(steps) // 10])
+    # A loop that draws one number at a time is all there to make inputs.
+    draws = Counter((s.line, s.label) for s in steps if s.label and s.label[0] == INPUTS)
+    loops = {line: label for (line, label), count in draws.items() if line and count >= _LOOP}
+    spent: dict[_Label | None, float] = {}
+    for label, line, seconds, calls in steps:
+        measured = seconds - overhead * (_TRACED[0] + calls * _TRACED[1])
+        if measured <= 0 and line:
+            label = label or loops.get(line)
+        least = overhead * (_UNTRACED[0] + calls * _UNTRACED[1])
+        spent[label] = spent.get(label, 0.0) + max(measured, least)
+    return spent
+
+
 def _activity(callee: Callee) -> str | None:
+    if callee.written == "float":  # Python's own, and no tensor's method
+        return None
     if callee.package.startswith("triton.language"):  # a kernel's body, under the interpreter
         return None
     if "random" in callee.package.split("."):
@@ -131,67 +166,76 @@ def _is_library(code: CodeType) -> bool:
 
 
 class _Tracer:
-    """Times each recognised call, from its instruction to the next event in the same frame."""
+    """Cuts a call into steps. A recognised call lasts until the next event in its own frame."""
 
     def __init__(self, finish: Callable[[], object], clock: Clock) -> None:
-        self.spent: dict[tuple[str, str], float] = {}
+        self.steps: list[_Step] = []
         self._finish, self._clock = finish, clock
         self._sites: dict[CodeType, dict[int, list[str]]] = {}
-        self._open: tuple[FrameType, tuple[str, str], float] | None = None
-        self._events = 0
+        self._within: FrameType | None = None  # the frame whose recognised call is running
+        self._label: _Label | None = None
+        self._line: tuple[CodeType, int] | None = None
+        self._calls, self._since = 0, 0.0
+        self._idle_wait = min(CallArm(finish, clock=clock)(1) for _ in range(3))
 
     def run(self, call: Callable[[], object]) -> None:
-        self.spent, self._open, self._events = {}, None, 0
+        self.steps, self._within, self._label, self._line = [], None, None, None
         previous = sys.gettrace()
         sys._getframe().f_trace_opcodes = True  # Python 3.12 looks for this before it starts
+        self._calls, self._since = 0, self._clock()
         sys.settrace(self._enter)
         try:
             call()
         finally:
             sys.settrace(previous)
+        self._close(self._clock(), wait=True)
 
     def _enter(self, frame: FrameType, event: str, arg: object) -> Any:
-        if self._open:
+        self._calls += 1
+        if self._within:
             return None
-        self._count()
         code, module = frame.f_code, frame.f_globals.get("__name__")
-        if module in _COMPILERS and code.co_name.startswith(_COMPILERS[module]):
-            frame.f_trace_lines = False
-            self._begin(frame, COMPILING, module)
-            return self._leave
-        if _is_library(code):
+        compiles = module in _COMPILERS and code.co_name.startswith(_COMPILERS[module])
+        if not compiles and _is_library(code):
             return None
-        if code not in self._sites:
-            self._sites[code] = call_sites(code)
-        frame.f_trace = self._step  # Python 3.13 ignores the next line without it
-        frame.f_trace_opcodes, frame.f_trace_lines = True, False
-        return self._step
+        self._close(self._clock(), wait=compiles)
+        frame.f_trace_lines = False
+        if compiles:
+            self._within, self._label = frame, (COMPILING, str(module))
+        else:
+            if code not in self._sites:
+                self._sites[code] = call_sites(code)
+            frame.f_trace = self._step  # Python 3.13 ignores the next line without it
+            frame.f_trace_opcodes = True
+        self._since = self._clock()
+        return self._leave if compiles else self._step
 
     def _leave(self, frame: FrameType, event: str, arg: object) -> None:
         if event == "return":
-            self._end(frame)
+            self._close(self._clock(), wait=True)
+            self._since = self._clock()
 
     def _step(self, frame: FrameType, event: str, arg: object) -> None:
-        self._end(frame)
-        self._count()
+        now, label = self._clock(), None
         if event == "opcode" and (chain := self._sites[frame.f_code].get(frame.f_lasti)):
             callee = resolve(chain, frame)
-            if activity := _activity(callee):
-                self._begin(frame, activity, callee.written)
-
-    def _count(self) -> None:
-        self._events += 1
-        if self._events > _MAX_EVENTS:
+            label = (activity, callee.written) if (activity := _activity(callee)) else None
+        self._close(now, wait=bool(label or self._label))
+        if len(self.steps) > _MAX_STEPS:
             sys.settrace(None)
+        else:
+            self._within, self._label = frame if label else None, label
+            self._line = (frame.f_code, frame.f_lineno)
+        self._since = self._clock()
 
-    def _begin(self, frame: FrameType, activity: str, name: str) -> None:
-        self._finish()
-        self._open = (frame, (activity, name), self._clock())
-
-    def _end(self, frame: FrameType) -> None:
-        if self._open and self._open[0] is frame:
+    def _close(self, now: float, *, wait: bool) -> None:
+        """End the running step. With `wait`, it is also charged the work left on the device."""
+        seconds = now - self._since
+        if wait:
+            start = self._clock()
             self._finish()
-            now, (_, key, start) = self._clock(), self._open
-            if now - start >= _SHORTEST_SPAN:
-                self.spent[key] = self.spent.get(key, 0.0) + now - start
-            self._open = None
+            waited = self._clock() - start
+            if waited > 2 * self._idle_wait + _MOST_OVERHEAD:
+                seconds += waited - self._idle_wait
+        self.steps.append(_Step(self._label, self._line, seconds, self._calls))
+        self._within, self._label, self._line, self._calls = None, None, None, 0

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kerneljudge.bench.protocol import Outcome
 from kerneljudge.bench.worker.running import RunningCell, Session
-from kerneljudge.store.bench_records import Series
+from kerneljudge.store.bench_records import Canaries, Series
 from kerneljudge.timing.devices import synchronizers
 from kerneljudge.timing.sampler import CallArm, Clock, calibrate
 
@@ -32,15 +32,19 @@ class _BothClocks:
     """A clock to read at the start and the end of a region, which also notes its CPU time."""
 
     def __init__(self, clock: Clock) -> None:
-        self._clock, self._running, self.cpu = clock, False, 0.0
+        self._clock, self.cpu = clock, 0.0
+        self._start: float | None = None
 
     def __call__(self) -> float:
-        if self._running:
-            now = self._clock()
-            self.cpu, self._running = time.process_time() - self.cpu, False
-            return now
-        self.cpu, self._running = time.process_time(), True
-        return self._clock()
+        if self._start is None:
+            self.cpu = time.process_time()
+            self._start = self._clock()
+            return self._start
+        now, end, again = self._clock(), time.process_time(), time.process_time()
+        # Reading the CPU clock is a system call, which can outlast the region itself.
+        spent = end - self.cpu
+        self.cpu = max(spent - (again - end), min(spent, now - self._start))
+        return now
 
 
 class TimedCell(RunningCell):
@@ -51,6 +55,7 @@ class TimedCell(RunningCell):
         self._timer: Clock | None = None
         self.number = 0  # calls a sample; zero until it is known
         self.last = Batch(0.0, 0.0, 0.0)
+        self.cost = math.inf  # of a sample that nothing interrupted
         self.kept: dict[int, Batch] = {}  # by round
 
     @property
@@ -90,7 +95,7 @@ class TimedCell(RunningCell):
                 arm = CallArm(self.variant.call, finish=wait_for_devices())
                 self.number = calibrate(arm, seconds)
 
-    def outcome(self, canaries: tuple[float, float] | None) -> Outcome:
+    def outcome(self, canaries: Canaries) -> Outcome:
         rounds = sorted(self.kept)
         totals = {
             "wall_time": [self.kept[index].wall for index in rounds],

@@ -34,7 +34,10 @@ _LIBRARIES = ("numpy", "scipy", "torch", "triton", "jax", "numba", "pandas")
 
 
 def main(folder: str) -> None:
-    faulthandler.enable()
+    if sys.version_info >= (3, 14):
+        faulthandler.enable(c_stack=False)  # it would push the benchmark's lines out of the tail
+    else:
+        faulthandler.enable()
     (job,) = receive(Path(folder, JOB))
     session = Session(job, Path(folder), Pulse(Path(folder)))
     try:

@@ -8,13 +8,14 @@ import math
 import random
 from collections import defaultdict
 from functools import partial
+from statistics import geometric_mean
 
 from kerneljudge.bench.protocol import Cell, row_of
 from kerneljudge.bench.worker.instrument import Batch, TimedCell
 from kerneljudge.bench.worker.running import Session, Watch
 from kerneljudge.stats.processes import level
-from kerneljudge.store.bench_records import Strategy
-from kerneljudge.timing.context import canary, memory_canary
+from kerneljudge.store.bench_records import Canaries, Strategy
+from kerneljudge.timing.context import canary, load
 from kerneljudge.timing.devices import synchronizers
 from kerneljudge.timing.sampler import Arm, Samples, interleave
 
@@ -31,7 +32,7 @@ _MOST = 2000
 
 
 def time_cells(session: Session, watch: Watch) -> None:
-    memory = memory_canary() if session.job.canaries else []
+    watch.loads.append(load())
     cells = [TimedCell(session, position) for position in range(len(session.job.cells))]
     _warm_up(cells, session, watch)
     cells = [cell for cell in cells if cell.alive]
@@ -39,7 +40,8 @@ def time_cells(session: Session, watch: Watch) -> None:
         return
     due = _plan(cells, session)
     _Rounds(due, watch, session.benchmark.name).run()
-    canaries = (level(watch.canary), level(memory + memory_canary())) if memory else None
+    watch.loads.append(load())
+    canaries = Canaries(level(watch.canary), *map(geometric_mean, zip(*watch.loads, strict=True)))
     for cell in cells:
         if cell.alive:
             with cell.guarded():
@@ -84,14 +86,15 @@ def _settle(cell: TimedCell, first: Batch, *, paired: bool) -> None:
     """Fix the cell's number of calls and finish its warm-up, keeping what can count."""
     strategy, given = cell.strategy, cell.given_number
     if given and strategy.warmup_time == 0:
-        cell.number, cell.kept = given, {_FIRST: first} if first.wall < math.inf else {}
+        cell.number, cell.cost = given, first.cost
+        cell.kept = {_FIRST: first} if first.wall < math.inf else {}
         return
     second = cell.sample()
     if not cell.alive:
         return
     spent = second.cost if given or cell.isolates_calls else min(second.wall, second.cost)
     if spent >= max(_LONG_SECONDS, strategy.sample_time) and first.cost >= strategy.warmup_time:
-        cell.number = given or 1
+        cell.number, cell.cost = given or 1, min(first.cost, second.cost)
         if not paired:
             cell.kept[_SECOND] = second
             plain = "warmup_time" not in strategy.origins and strategy.repeat != 1
@@ -101,7 +104,8 @@ def _settle(cell: TimedCell, first: Batch, *, paired: bool) -> None:
     cell.calibrate()
     warm = 0.0
     while cell.alive:
-        warm += cell.sample(cell.number).cost
+        cost = cell.sample(cell.number).cost
+        warm, cell.cost = warm + cost, min(cell.cost, cost)
         if warm >= strategy.warmup_time:
             return
 
@@ -114,7 +118,7 @@ def _plan(cells: list[TimedCell], session: Session) -> dict[TimedCell, int]:
         rows[cell.cell if axis is None else row_of(cell.cell, axis)].append(cell)
     due = {}
     for row in rows.values():
-        cost = max(cell.last.cost for cell in row)
+        cost = max(cell.cost for cell in row)
         numbers = [cell.number for cell in row]
         # A batch's first call runs colder than the rest, so close rivals need equal batches.
         if max(numbers) <= 4 * min(numbers) and not any(cell.given_number for cell in row):

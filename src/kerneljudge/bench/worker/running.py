@@ -23,7 +23,7 @@ from kerneljudge.bench.protocol import (
     send,
 )
 from kerneljudge.bench.worker import adapter
-from kerneljudge.timing.context import ContextReader, differences, loaded_files, stamps
+from kerneljudge.timing.context import ContextReader, Load, differences, loaded_files, stamps
 
 CACHE = "cache.pickle"
 # Cells share a process. Past this size they stop keeping their inputs, or a cache each.
@@ -144,6 +144,7 @@ class Watch:
         self._changes: dict[str, str] = {}
         self._looked = time.perf_counter()
         self.canary: list[float] = []
+        self.loads: list[Load] = []
 
     def look(self, where: str) -> None:
         now = self._read()
@@ -159,4 +160,6 @@ class Watch:
         self.look(benchmark.name)
         changes = [f"{change} in {place}" for change, place in self._changes.items()]
         files = stamps(loaded_files()) | self._files
-        return Observation(benchmark.address.module, self._first, changes, self.canary, files)
+        stretches = [each.stretch for each in self.loads]
+        module = benchmark.address.module
+        return Observation(module, self._first, changes, self.canary, stretches, files)

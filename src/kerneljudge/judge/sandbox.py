@@ -1,0 +1,104 @@
+"""The bubblewrap command that confines the workers' server. Only what is listed can be seen."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import kerneljudge
+from kerneljudge.errors import InputError
+
+SCRATCH_ROOT = "/tmp"
+_SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /sys /nix/store"
+_CONFIGURATION = "alternatives ld.so.cache ld.so.conf ld.so.conf.d localtime passwd group"
+_TOOLKITS = ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH")
+
+_Mount = tuple[Path, list[str]]
+
+
+def sandbox_command(
+    environment: Mapping[str, str], hidden: Sequence[Path], writable: Sequence[Path]
+) -> list[str]:
+    """The words to put before a command. They have been tried, so a failure is reported here."""
+    program = shutil.which("bwrap")
+    if program is None:
+        raise InputError(
+            "The sandbox needs bubblewrap, and bwrap is not on the PATH. "
+            "Install it (apt install bubblewrap); it runs on Linux only."
+        )
+    # As process 1, the server cannot be killed from inside, and its end ends everything there.
+    command = [program, "--unshare-all", "--as-pid-1", "--cap-drop", "ALL"]
+    for _, words in sorted(_mounts(environment, hidden, writable), key=lambda m: len(m[0].parts)):
+        command += words
+    command += ["--remount-ro", "/", "--chdir", SCRATCH_ROOT, "--"]
+    trial = subprocess.run(
+        [*command, sys.executable, "-S", "-c", ""],
+        env=environment,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if trial.returncode:
+        why = trial.stderr.strip() or f"status {trial.returncode}"
+        raise InputError(f"The sandbox is unavailable: bubblewrap cannot run here ({why}).")
+    return command
+
+
+def _mounts(
+    environment: Mapping[str, str], hidden: Sequence[Path], writable: Sequence[Path]
+) -> list[_Mount]:
+    """Deeper ones are mounted later, so an environment inside a hidden folder stays in sight."""
+    private = [Path.home().resolve(), Path.cwd().resolve()]
+    shown = _needed(environment)
+    secret = [path.resolve() for path in hidden]
+    mounts = [
+        (Path(place), [kind, place])
+        for kind, place in (("--proc", "/proc"), ("--dev", "/dev"), ("--tmpfs", SCRATCH_ROOT))
+    ]
+    mounts += [_bind("--dev-bind", device) for device in Path("/dev").glob("nvidia*")]
+    mounts += [_bind("--ro-bind", path) for path in shown]
+    mounts += [_bind("--bind", path) for path in writable]
+    for path in secret + [folder for folder in private if folder not in shown]:
+        for root in shown:
+            if path.is_relative_to(root.resolve()):
+                mounts.append(_mask(path, root / path.relative_to(root.resolve())))
+    return mounts
+
+
+def _needed(environment: Mapping[str, str]) -> list[Path]:
+    """The system, Python with its packages, and what the environment names for compilers."""
+    names = [*_SYSTEM.split(), *(f"/etc/{name}" for name in _CONFIGURATION.split())]
+    names += [sys.prefix, sys.base_prefix, site.getusersitepackages(), *kerneljudge.__path__]
+    names += [environment.get(name, "") for name in _TOOLKITS]
+    names += [p for name in _SEARCH_PATHS for p in environment.get(name, "").split(os.pathsep)]
+    paths = {Path(name) for name in names} | set(_link_folders(Path(sys.executable)))
+    too_wide = {Path("/"), Path(SCRATCH_ROOT), Path.home()}
+    found = {path for path in paths - too_wide if path.is_absolute() and path.exists()}
+    return sorted(path for path in found if found.isdisjoint(path.parents) or _is_private(path))
+
+
+def _is_private(path: Path) -> bool:
+    return any(path.is_relative_to(f) for f in (Path.home(), Path.cwd()) if f != Path("/"))
+
+
+def _link_folders(path: Path) -> Iterable[Path]:
+    while path.is_symlink():
+        path = path.parent / path.readlink()
+        yield path.parent
+
+
+def _bind(kind: str, path: Path) -> _Mount:
+    return path, [kind, str(path), str(path)]
+
+
+def _mask(path: Path, place: Path) -> _Mount:
+    if path.is_dir():
+        return place, ["--tmpfs", str(place)]
+    if not path.exists():  # a store that the run is about to create needs a place to mount on
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    return place, ["--ro-bind", os.devnull, str(place)]

@@ -44,9 +44,11 @@ def score_rows(scores: Scores) -> list[tuple[str, str, str, str]]:
         + _shares("perf@", backend.perf_at_p),
         Policy.KERNELBENCH: _shares("fast_", kernel.fast_p) + _shares("pass@", kernel.pass_at_k),
     }
+    shares = (strict.correctness, backend.correctness, kernel.correctness)
+    speeds = (strict.speed, backend.speed, kernel.speed)
     return [
-        (policy, percent(score.correctness), ratio(score.speed), ", ".join(beside[policy]))
-        for policy, score in zip(Policy, (strict, backend, kernel), strict=True)
+        (policy, percent(share), ratio(speed), ", ".join(beside[policy]))
+        for policy, share, speed in zip(Policy, shares, speeds, strict=True)
     ]
 
 

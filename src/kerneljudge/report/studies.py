@@ -39,6 +39,8 @@ def comparison_table(comparisons: Sequence[Comparison]) -> RenderableType:
                 f"{one.kernels} kernels; both timed {one.wins + one.ties + one.losses}."
             )
         )
+        if len(one.baselines) > 1:
+            parts.append(Text(f"  The baseline is a mix of {' and '.join(one.baselines)}."))
         apart = ((f"{one.a} failed", one.a_failed), (f"{one.b} failed", one.b_failed))
         for what, kernels in (*apart, ("Pending, owed or untimed", one.unmeasured)):
             if kernels:

@@ -15,7 +15,7 @@ def recorded_baseline(
     Where no answer holds one, a canon column of the baseline's name stands in.
     """
     times = pd.DataFrame({one.name: study.cells(one)["baseline_ms"] for one in setups})
-    median = times.astype(float).median(axis=1).reindex(kernels)
+    median = times.astype(float).median(axis=1).reindex(list(kernels))
     column = study.series.get(study.baseline(setups))
     if column is None or not column.canon:
         return median

@@ -4,6 +4,7 @@ A series is a canon column, or a setup under one condition: it is named `setup@c
 when the setup has several. Likewise a kernel is named `kernel:dtype` only when it has several.
 """
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +52,7 @@ class Study:
         self.episodes = _episodes(rows, card)
         spent = rows[["series", *TOKENS, "tokens_total"]]
         spent = spent[(spent.iloc[:, 1:] > 0).any(axis=1)]
-        #: The series with episodes whose tokens are known, but not in the parts the card prices.
+        #: The series with tokens that are known, but not in the parts that the card prices.
         self.unpriced = set(spent.loc[cost(spent, card).isna(), "series"])
         self._by_series = self.episodes.groupby("series").indices
         self._cells: dict[str, pd.DataFrame] = {}
@@ -69,7 +70,7 @@ class Study:
         return self.episodes.iloc[self._by_series[series.name]]
 
     def cells(self, series: Series) -> pd.DataFrame:
-        """By kernel: the medians over slots, with `n` slots, `solved` of them, and their `range`."""
+        """By kernel: medians over slots, with `n` slots, `solved` of them, and their `range`."""
         if series.name not in self._cells:
             self._cells[series.name] = _cells(self.runs(series))
         return self._cells[series.name]
@@ -77,21 +78,25 @@ class Study:
     def kernels(self, tag: Path | None, series: Iterable[Series]) -> list[str]:
         """The tag's kernels, or else all that were served to any of the series."""
         if tag is None:
-            return sorted(
-                {kernel for one in series for kernel in self.runs(one)["kernel"].unique()}
-            )
+            served = {kernel for one in series for kernel in self.runs(one)["kernel"].unique()}
+            return sorted(served, key=_in_counting_order)
         known = [*self._forms, *(form for forms in self._forms.values() for form in forms)]
         forms = (form for name in read_tag(tag, known) for form in self._forms.get(name, [name]))
         return list(dict.fromkeys(forms))
 
-    def baseline(self, series: Iterable[Series]) -> str:
-        """The name of the one baseline that the series were timed against; blank if unnamed."""
+    def baselines(self, series: Iterable[Series]) -> dict[str, str]:
+        """The named baselines that the series were timed against, each with a series that was."""
         users: dict[str, str] = {}
         for one in series:
             runs = self.runs(one)
             for name in runs.loc[runs["speedup"].notna(), "baseline"].unique():
                 users.setdefault(name, one.name)
         users.pop("", None)
+        return users
+
+    def baseline(self, series: Iterable[Series]) -> str:
+        """The name of their one baseline; blank if unnamed."""
+        users = self.baselines(series)
         if len(users) > 1:
             mix = ", ".join(f"{name} ({user})" for name, user in sorted(users.items()))
             raise InputError(f"The speedups have a mix of baselines: {mix}. Select one.")
@@ -141,6 +146,11 @@ def describe(rows: pd.DataFrame) -> dict[str, Series]:
     if not (both := forms[forms.duplicated("series")]).empty:
         raise InputError(f"{both['series'].iloc[0]} names both a setup and a canon column.")
     return {row[0]: Series(*row) for row in forms.itertuples(index=False, name=None)}
+
+
+def _in_counting_order(name: str) -> tuple[str, str]:
+    """2_relu before 10_matmul."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), name), name
 
 
 def _qualified(rows: pd.DataFrame, name: str, by: str, joint: str) -> "pd.Series[str]":

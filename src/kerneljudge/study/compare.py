@@ -1,6 +1,7 @@
 """`compare`: what backs the sentence "B is within x% of A on n of N kernels"."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from kerneljudge.study.cells import Series, Study, check_same_site, over
 from kerneljudge.study.csvfile import refuse_overwrite, write_csv
 from kerneljudge.study.pairs import write_pairs
 from kerneljudge.study.sources import load, read_canon
+from kerneljudge.study.table import write_frame
 from kerneljudge.study.tags import Names
 
 BEST = "best"
@@ -85,6 +87,7 @@ class Comparison:
     a_failed: list[str]
     b_failed: list[str]
     unmeasured: list[str]  # neither failed, but one is pending, owed or untimed
+    baselines: Sequence[str] = ()  # what the side named baseline stands for
 
     @property
     def pair(self) -> str:
@@ -106,7 +109,7 @@ def compare(options: Options) -> list[Comparison]:
     if files:
         write_csv(files[0], _HEADER, map(_row, comparisons))
         detail = pd.concat([kernels for _, kernels in results])
-        write_csv(files[1], list(detail.columns), detail.itertuples(index=False, name=None))
+        write_frame(files[1], detail)
     return comparisons
 
 
@@ -139,7 +142,8 @@ class _Sides:
             best = self._fastest({pair[0]: a, pair[1]: b})
         detail = _by_kernel(a, b, best, band)
         detail.insert(0, "pair", ":".join(pair))
-        return _summarise(pair, detail), detail
+        baselines = sorted(self.study.baselines(named)) if BASELINE in pair else []
+        return replace(_summarise(pair, detail), baselines=baselines), detail
 
     def setups(self, pair: tuple[str, str]) -> tuple[Series, Series]:
         for name in pair:
@@ -154,7 +158,6 @@ class _Sides:
             return self._fastest({one.name: self._own(one, kernels) for one in self.rivals})
         if not named or named[0].canon:
             raise InputError("baseline is a setup's own baseline, so pair it with a setup.")
-        self.study.baseline(named)
         cells = self._own(named[0], kernels)
         status = np.where(cells["baseline_ms"].notna(), Status.SOLVED.value, "untimed")
         return cells.assign(candidate_ms=cells["baseline_ms"], status=status, range=0.0)

@@ -12,6 +12,7 @@ from kerneljudge.errors import InputError
 
 # Leading quotes are part of the pattern, so that guarding can be undone exactly.
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -20,6 +21,14 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         writer = csv.writer(file)
         writer.writerow(map(_cell, header))
         writer.writerows(map(_cell, row) for row in rows)
+
+
+def field(value: object) -> str:
+    """One cell as `write_csv` spells it, for a writer that spells each distinct value once."""
+    cell = _cell(value)
+    if not isinstance(cell, str):
+        return "" if cell is None else str(cell)
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
 
 
 def unguard(text: str) -> str:

@@ -36,10 +36,14 @@ class _Sample(msgspec.Struct):
 class _Test(msgspec.Struct):
     op_name: str
     test_type: str
-    is_correct: bool = False
-    successfully_ran: bool = False
+    is_correct: bool | None = None  # of a correctness test
+    successfully_ran: bool | None = None  # of a performance test
     benchmark_time_ms: float | None = None
     reference_time_ms: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.is_correct is None and self.successfully_ran is None:
+            raise ValueError("a test has neither is_correct nor successfully_ran")
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ def kernelbench(words: Sequence[str], level: int | None) -> list[pd.DataFrame]:
     results = [
         (file, list(_results(file, level, baseline))) for file in files if not _is_baseline(file)
     ]
-    return [file.table(rows) for file, rows in (*columns, *results)]
+    return [file.table(rows) for file, rows in columns] + [f.table(rows) for f, rows in results]
 
 
 def _is_baseline(file: _File) -> bool:

@@ -22,6 +22,7 @@ MAX_TABLE_BYTES = 512 << 20
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
+_DIGITS, _DECIMALS = re.compile(r"[0-9]*"), re.compile(r"[0-9.eE+-]*")
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\xa0\u202f])\d{3}(\1\d{3})*")
 _GROUPED_DECIMAL = re.compile(r"([1-9]\d{0,2}([,. '\xa0\u202f])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)")
 
@@ -47,29 +48,49 @@ class Sheet:
         if name not in self.cells:
             return np.full(len(self.cells), read(""), dtype=kind)
         codes, distinct = pd.factorize(self.cells[name].to_numpy())
-        values: NDArray[Any] = np.empty(len(distinct), dtype=kind)
-        for code, cell in enumerate(distinct):
-            try:
-                values[code] = read(cell.strip())
-            except ValueError as error:
-                row = self.cells.index[np.argmax(codes == code)]
-                raise self.error(row, f"{name} {cell[:60]!r} {error}") from None
-        return values[codes]
+        values = []
+        try:
+            for cell in distinct.tolist():
+                values.append(read(cell.strip()))
+        except ValueError as error:
+            row = self.cells.index[int(np.argmax(codes == len(values)))]
+            raise self.error(row, f"{name} {cell[:60]!r} {error}") from None
+        return np.array(values, dtype=kind)[codes]
 
     def text(self, name: str) -> NDArray[Any]:
         return self.parse(name, unguard)
 
     def counts(self, name: str) -> NDArray[np.float64]:
-        return self.parse(name, _count, float)
+        plain = self._plain(name, _DIGITS)
+        return self.parse(name, _count, float) if plain is None else plain
 
     def amounts(self, *names: str) -> dict[str, NDArray[np.float64]]:
         """Positive numbers. The columns together show whether a comma is the decimal mark."""
+        plain = {name: self._plain(name, _DECIMALS) for name in names}
+        clean = {n: v for n, v in plain.items() if v is not None and not (v <= 0).any()}
+        if len(clean) == len(names):
+            return clean
         cells = (cell for name in names if name in self.cells for cell in self.cells[name].unique())
         decimal_comma = any("," in cell and _shows_decimal_comma(cell.strip()) for cell in cells)
         return {
             name: self.parse(name, lambda cell: _amount(cell, decimal_comma), float)
             for name in names
         }
+
+    def _plain(self, name: str, spelling: re.Pattern[str]) -> NDArray[np.float64] | None:
+        """A column of numbers as programs write them, read at once; None for any other."""
+        values = np.full(len(self.cells), math.nan)
+        if name not in self.cells:
+            return values
+        cells = self.cells[name].to_numpy()
+        filled = cells.astype(bool)
+        if not spelling.fullmatch("".join(cells[filled].tolist())):
+            return None
+        try:
+            values[filled] = cells[filled].astype(float)
+        except ValueError:
+            return None
+        return None if np.isinf(values).any() else values
 
 
 def fold(name: str) -> str:
@@ -144,7 +165,7 @@ def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
     empty = np.arange(len(cells))
     for name in cells:
         column = cells[name].to_numpy()[empty]
-        empty = empty[np.array([not cell.strip() for cell in column], dtype=bool)]
+        empty = empty[~np.array(list(map(str.strip, column.tolist())), dtype=object).astype(bool)]
     return cells.drop(index=cells.index[empty]) if len(empty) else cells
 
 
@@ -153,6 +174,8 @@ def _shows_decimal_comma(cell: str) -> bool:
 
 
 def _count(cell: str) -> float:
+    if re.fullmatch(r"[1-9]\d{0,2}\.000", cell):
+        raise ValueError("could hold a decimal mark or a thousands mark; drop the mark")
     value = _number(re.sub(r"\D", "", cell) if _GROUPED.fullmatch(cell) else cell)
     if not (math.isnan(value) or value.is_integer()):
         raise ValueError("is not a whole number")

@@ -112,7 +112,8 @@ def _answers(store: Connection, run: Run, setup: str) -> Iterator[Answer]:
             status=Status.OWED,
             source=task.source or "",
         )
-        yield _graded(owed, task, run) if task.key in recorded or run.finished_at else owed
+        reached = task.key in recorded or run.finished_at
+        yield _graded(owed, task, run) if reached and not task.judge_failed else owed
 
 
 def _graded(answer: Answer, task: TaskRecord, run: Run) -> Answer:
@@ -133,7 +134,8 @@ def _graded(answer: Answer, task: TaskRecord, run: Run) -> Answer:
 
 
 def _regraded(rows: list[Observation], run: Run, tasks: list[TaskRecord]) -> Iterator[Answer]:
-    """The earlier answers under their new grades. A fault of the judge leaves no task."""
+    """The earlier answers under their new grades. A fault of the judge replaces nothing."""
+    tasks = [task for task in tasks if not task.judge_failed]
     grades = {(task.name, task.dtype, task.source or ""): task for task in tasks}
     own = {(*task.key, task.source or ""): task for task in tasks}
     for row in rows:

@@ -17,7 +17,7 @@ import pandas as pd
 
 from kerneljudge.errors import InputError
 from kerneljudge.store.observations import Status
-from kerneljudge.study.csvfile import replacing, write_csv
+from kerneljudge.study.csvfile import field, replacing
 from kerneljudge.study.sheets import Sheet, fold, read_sheet
 
 SETUP_FIELDS = ("model", "language", "packet", "harness")
@@ -40,6 +40,7 @@ _NEEDED = {
     "canon": ("status", "candidate_ms"),
     "scaling": ("scaling_ranks", "scaling_ranked_ns", "scaling_single_rank_ns"),
 }
+_ROWS_AT_ONCE = 250_000
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
@@ -98,10 +99,31 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     if (table["row_kind"] == "episode").any():
         needed.update(TOKENS)
     names = [name for name in COLUMNS if name in needed or _filled(table[name].to_numpy()).any()]
-    rows = table[names].itertuples(index=False, name=None)
-    if path.suffix.lower() not in _SQLITE_SUFFIXES:
-        write_csv(path, names, rows)
-        return
+    writer = _write_sqlite if path.suffix.lower() in _SQLITE_SUFFIXES else write_frame
+    writer(path, table[names])
+
+
+def write_frame(path: Path, frame: pd.DataFrame) -> None:
+    """As `write_csv`, but by column, which is several times faster on a large table."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.write(",".join(map(field, frame.columns)) + "\r\n")
+        for start in range(0, len(frame), _ROWS_AT_ONCE):
+            part = frame.iloc[start : start + _ROWS_AT_ONCE]
+            rows = zip(*(_spelled(part[name].to_numpy()) for name in part), strict=True)
+            file.write("\r\n".join(map(",".join, rows)) + "\r\n")
+
+
+def _spelled(column: Any) -> Any:
+    codes, distinct = pd.factorize(column)
+    if column.dtype == float:  # blanks are not among the distinct values
+        texts = [text.removesuffix(".0") for text in map(repr, distinct.tolist())]
+    else:
+        texts = list(map(field, distinct.tolist()))
+    return np.array([*texts, ""], dtype=object)[codes].tolist()
+
+
+def _write_sqlite(path: Path, table: pd.DataFrame) -> None:
+    names, rows = list(table.columns), table.itertuples(index=False, name=None)
     kinds = dict.fromkeys(_COUNTS, "INTEGER") | dict.fromkeys(_AMOUNTS, "REAL")
     declared = ", ".join(f"{name} {kinds.get(name, 'TEXT')}" for name in names)
     values = ", ".join(["NULLIF(?, '')"] * len(names))
@@ -185,7 +207,7 @@ def _instant(cell: str) -> str:
     if not cell:
         return ""
     try:
-        if re.fullmatch(r"\d{9,10}(\.\d+)?", cell):
+        if cell[:9].isdigit() and re.fullmatch(r"\d{9,10}(\.\d+)?", cell):
             moment = datetime.fromtimestamp(float(cell), UTC)
         else:
             moment = datetime.fromisoformat(cell.replace("/", "-").upper())

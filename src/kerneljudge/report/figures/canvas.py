@@ -45,8 +45,9 @@ class Canvas:
     def finish(self, key: Sequence[Entry]) -> Figure:
         room = self.width - 2 * EDGE
         labels = [text.wrapped(entry.label, KEY_PT, room - _HANDLE - 2) for entry in key]
+        handles: list[Any] = [entry.handle for entry in key]
         legend = self.figure.legend(
-            [entry.handle for entry in key],  # type: ignore[misc]
+            handles,
             labels,
             loc="lower center",
             ncols=_columns(labels, room),
@@ -55,6 +56,8 @@ class Canvas:
             borderaxespad=EDGE / KEY_PT,
             handler_map={str: _Character()},
         )
+        for words in self.figure.findobj(Text):
+            words.set(linespacing=1.05)  # the font's own is made for formulas
         height = self.y + 4 + legend.get_window_extent().height * POINTS / self.figure.dpi + EDGE
         self.figure.set_size_inches(self.width / POINTS, height / POINTS)
         for axes, (left, top, wide, tall) in self._boxes.items():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from matplotlib.axes import Axes
-from matplotlib.patches import FancyArrowPatch, Rectangle
+from matplotlib.patches import Rectangle
 
 from kerneljudge.report.figures import marks, palette, text
 from kerneljudge.report.figures.comparisons import Column
@@ -82,7 +82,7 @@ class Cell:
                 self._pending(x, looks[0])
             return
         estimates = self.design.estimates(self.row, column)
-        apart = min(0.3 if column.difference else 0.23, 7 / self.pitch)
+        apart = min(0.25 if column.difference else 0.2, 7 / self.pitch)
         xs = [x - apart, x + apart] if len(estimates) == 2 else [x]
         drawn = list(zip(column.levels, looks, strict=True))[-len(xs) :]
         for place, value, (level, look) in zip(xs, estimates, drawn, strict=True):
@@ -95,7 +95,7 @@ class Cell:
 
     @property
     def size(self) -> float:
-        return min(marks.SIZE, self.pitch * (0.7 if self.design.relative else 0.42))
+        return min(marks.SIZE, self.pitch * (0.7 if self.design.relative else 0.38))
 
     def _mark(self, x: float, value: Estimate, look: Look, wide: float) -> None:
         if self.design.mark == Mark.BAR:
@@ -127,9 +127,7 @@ class Cell:
         if self.design.connector:
             axes.plot(xs, ys, color=palette.RULE, linewidth=0.6, zorder=1.8, gid="connector")
         if column.difference and self.row is Row.SPEEDUP and change.estimate:
-            arrow = FancyArrowPatch((middle, ys[0]), (middle, ys[1]), shrinkA=0, shrinkB=0)
-            arrow.set(arrowstyle="->", mutation_scale=4, color=palette.INK, linewidth=0.5)
-            axes.add_artist(arrow).set(gid="difference", zorder=4)
+            marks.arrow(axes, middle, (ys[0], ys[1]), palette.INK, "difference")
             factor = text.ratio_text(change.estimate.value)
             axes.annotate(
                 factor,

@@ -39,16 +39,24 @@ class Names:
 
 def fit_names(kernels: Sequence[str], pitch: float) -> Names:
     """Level if they fit, else upright, else on both sides in turn, else numbers for names."""
-    if text.widest(kernels, TICK_PT) + 3 <= pitch:
-        return Names(dict(enumerate(" ".join(name.split()) for name in kernels)), {})
+    folders = {name.rpartition("/")[0] for name in kernels}
+    folder = folders.pop() if len(folders) == 1 else ""  # one that all share says nothing
+    kernels = [name.removeprefix(f"{folder}/").removesuffix(".py") for name in kernels]
+    if (size := min(TICK_PT, (pitch - 3) / max(text.widest(kernels, 1), 1))) >= SMALLEST_PT:
+        return Names(dict(enumerate(" ".join(name.split()) for name in kernels)), {}, size)
     for sides in (1, 2):
         if (size := min(TICK_PT, sides * pitch / 1.02)) >= SMALLEST_PT:
             labels = list(enumerate(text.distinct_names(kernels, size, _UPRIGHT_ROOM)))
             above = dict(labels[1::2]) if sides == 2 else {}
             return Names(dict(labels[::sides]), above, size, upright=True)
+    return numbers(len(kernels), pitch)
+
+
+def numbers(kernels: int, pitch: float) -> Names:
     steps = (part * 10**power for power in range(9) for part in (1, 2, 5))
     step = next(step for step in steps if step * pitch >= _NUMBER_PITCH)
-    return Names({n - 1: str(n) for n in range(step, len(kernels) + 1, step)}, {}, numbered=True)
+    last = kernels - int(_NUMBER_PITCH / 2 / pitch)  # so that none reaches past the kernels
+    return Names({n - 1: str(n) for n in range(step, last + 1, step)}, {}, numbered=True)
 
 
 def stripe(axes: Axes, kernels: int) -> None:

@@ -109,7 +109,7 @@ class _Painter:
         self.pitch = room / self.per_band
         self.column = _FILLED / len(setups)  # in kernels
         self.half = min(0.42 * self.column, 9 / self.pitch)
-        self.size = float(np.clip(0.3 * self.column * self.pitch, 2.2, 3.2))
+        self.size = float(np.clip(0.2 * self.column * self.pitch, 2.0, 3.0))
 
     def paint(self, kernels: list[str]) -> None:
         for start in range(0, len(kernels), self.per_band):

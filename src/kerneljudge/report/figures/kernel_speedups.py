@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from matplotlib.axes import Axes
 from kerneljudge.errors import InputError
 from kerneljudge.report.figures import kernel_axis, marks, palette, scales, text
 from kerneljudge.report.figures.canvas import EDGE, Canvas
-from kerneljudge.report.figures.looks import Looks
+from kerneljudge.report.figures.looks import Look, Looks
 from kerneljudge.report.figures.output import CostOptions, Drawing, unpriced, write
 from kerneljudge.report.figures.page import KEY_PT, LABEL_PT, PAGE_HEIGHT, SMALLEST_PT, TICK_PT
 from kerneljudge.report.figures.registry import Registry
@@ -22,8 +23,8 @@ from kerneljudge.study.speedups import Request, Row, Speedups, kernel_speedups
 PNG_DPI = 150
 MAX_KERNELS, MAX_ROWS = 1000, 60
 _SUMMARY = 30.0  # the summary slot's width, in points
-_TITLE = 9.5  # the line above a row
-_TOKENS_HEIGHT = 46.0
+_TITLE = 9.0  # the line above a row
+_TOKENS_HEIGHT, _LOWEST_ROW = 46.0, 23.0
 _FALLBACK = "\N{DAGGER}"
 
 
@@ -80,7 +81,7 @@ def draw(options: Options) -> Drawing:
     painter.paint(registry.name("compilers", data.baseline))
     notes = [*data.notes, *registry.notes, *unpriced(study, drawn, options.cost_model)]
     if painter.names.numbered:
-        notes.append("The kernels' names do not fit this width. The table maps numbers to names.")
+        notes.append("The kernels' names do not fit. The table maps numbers to names.")
     figure = painter.canvas.finish(painter.key(registry))
     return Drawing(figure, {"": _table(data)}, notes, [options.tag_file], PNG_DPI)
 
@@ -115,9 +116,11 @@ class _Painter:
         self.gaps = options.mark_pending or options.include_incomplete
         # The margin and the height of a row depend on each other only through tick labels.
         self._measure(self._scales(_TOKENS_HEIGHT))
-        self.speed, *self.tokens = self._scales(self._row_height())
-        self._measure([self.speed, *self.tokens])
-        self.size = float(np.clip(0.62 * self.pitch, 1.9, marks.SIZE))
+        crowded = bool(self.names.above) and self._row_height() < _LOWEST_ROW
+        self._measure(self._scales(_TOKENS_HEIGHT), numbered=crowded)
+        self.speed, *self.tokens = self._scales(max(self._row_height(), _LOWEST_ROW))
+        self._measure([self.speed, *self.tokens], numbered=crowded)
+        self.size = float(np.clip(0.7 * self.pitch, 2.1, marks.SIZE))
 
     def paint(self, baseline: str) -> None:
         canvas, rows = self.canvas, self.data.rows
@@ -154,6 +157,7 @@ class _Painter:
             key.append(marks.pending_entry())
         if any(row.timed < row.solved for row in rows):
             key.append(marks.Entry("", "No Mark: Solved Without a Speedup"))
+        key += self._off_scale()
         count = text.count_text(row.timed for row in rows)
         return [
             *key,
@@ -164,26 +168,28 @@ class _Painter:
     def _scales(self, height: float) -> list[scales.Scale]:
         rows = self.data.rows
         speedups = [value for row in rows for value in row.cells["speedup"].dropna()]
-        speedups += scales.ends(row.geomean for row in rows)
-        found = [scales.ratio_scale("Speedup", speedups, height)]
+        kept = scales.ends(row.geomean for row in rows)
+        found = [scales.ratio_scale("Speedup", kept + scales.bulk(speedups, kept, height), height)]
         if tokens := [value for row in rows for value in row.cells["tokens"].dropna()]:
             found.append(scales.log_token_scale("Tokens", tokens, _TOKENS_HEIGHT))
         return found
 
-    def _measure(self, used: list[scales.Scale]) -> None:
+    def _measure(self, used: list[scales.Scale], *, numbered: bool = False) -> None:
         self.left = scales.margin(used)
         self.wide = self.canvas.width - self.left - EDGE
         self.pitch = (self.wide - _SUMMARY) / len(self.data.kernels)
         self.names = kernel_axis.fit_names(self.data.kernels, self.pitch)
+        if numbered:
+            self.names = kernel_axis.numbers(len(self.data.kernels), self.pitch)
 
     def _row_height(self) -> float:
         if self.overlaid:
             return 130.0
         count, names = len(self.data.rows), self.names
-        key = 30 + count * 8 * 150 / self.canvas.width
+        key = 36 + count * 8 * 150 / self.canvas.width
         rest = names.room(names.above) + names.room(names.below) + key
         rest += (_TOKENS_HEIGHT + _TITLE) * bool(self.priced)
-        return float(np.clip((PAGE_HEIGHT - 30 - rest) / count - _TITLE, 24, 36 + 44 / count))
+        return min((PAGE_HEIGHT - 10 - rest) / count - _TITLE, 36 + 44 / count)
 
     def _ruler(self) -> Axes:
         """Axes without height, which carry the names along the top."""
@@ -215,9 +221,7 @@ class _Painter:
             look, cells = self.looks.of(row.series), row.cells
             xs, summary = self._places(row, rows)
             timed = cells["speedup"].notna().to_numpy()
-            if not self.overlaid:
-                axes.vlines(xs[timed], 1, cells["speedup"][timed], look.colour, linewidth=0.4)
-            marks.dots(axes, xs[timed].tolist(), cells["speedup"][timed].tolist(), look, self.size)
+            self._delivered(axes, xs[timed], cells["speedup"].to_numpy()[timed], look)
             marks.crosses(axes, xs[cells["status"] == Status.FAILED].tolist(), look, self.size)
             for x in xs[~cells["status"].isin(GRADED)] if self.gaps else ():
                 marks.pending(axes, x, 1, look.colour)
@@ -230,11 +234,35 @@ class _Painter:
         if not self.overlaid:
             self._title(rows[0], self.canvas.y - self.speed.height - 2)
 
+    def _delivered(self, axes: Axes, xs: np.ndarray, ys: np.ndarray, look: Look) -> None:
+        low, high = self.speed.limits
+        inside = (low <= ys) & (ys <= high)
+        if not self.overlaid:
+            axes.vlines(xs[inside], 1, ys[inside], look.colour, linewidth=0.5)
+        size = min(self.size, self.speed.height / 8)
+        marks.dots(axes, xs[inside].tolist(), ys[inside].tolist(), look, size)
+        for x, y in zip(xs[~inside], ys[~inside], strict=True):
+            marks.arrow(axes, x, (1, low if y < low else high), look.colour, "off-scale")
+
+    def _off_scale(self) -> list[marks.Entry]:
+        values = pd.concat([row.cells["speedup"] for row in self.data.rows])
+        low, high = self.speed.limits
+        sides = (
+            ("\N{DOWNWARDS ARROW}", "Down", values.min(), values.min() < low),
+            ("\N{UPWARDS ARROW}", "Up", values.max(), values.max() > high),
+        )
+        return [
+            marks.Entry(arrow, f"Off Scale, {way} to {text.ratio_text(extreme)}")
+            for arrow, way, extreme, beyond in sides
+            if beyond
+        ]
+
     def _dagger(self, axes: Axes, x: float, value: float) -> None:
         """On the side of the mark that has more room."""
         low, high = self.speed.limits
+        value = min(max(value, low), high)
         shift = (self.size / 2 + 3.2) * (1 if value * value < low * high else -1)
-        place = {"textcoords": "offset points", "ha": "center", "va": "center"}
+        place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center"}
         axes.annotate(_FALLBACK, (x, value), (0, shift), size=SMALLEST_PT, gid="fallback", **place)
 
     def _title(self, row: Row, y: float) -> None:
@@ -275,7 +303,7 @@ class _Painter:
 
     @staticmethod
     def _summary_size(sharing: list[Row]) -> float:
-        return float(np.clip(_SUMMARY / len(sharing), 2.5, marks.SIZE))
+        return float(np.clip(_SUMMARY / len(sharing), 2.5, 3.2))
 
     def _label(self, row: Row) -> str:
         label = self.looks.labels[row.series]
@@ -298,7 +326,7 @@ def _table(data: Speedups) -> pd.DataFrame:
         "n",
         "fallback",
     ]
-    records = []
+    records: list[dict[Any, Any]] = []
     for row in data.rows:
         named = {"series": row.series.name, "baseline": data.baseline}
         for number, (kernel, cells) in enumerate(row.cells[shown].to_dict("index").items(), 1):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import FancyArrowPatch, Patch
 
 from kerneljudge.report.figures import palette
 from kerneljudge.report.figures.looks import Look
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
 def dots(axes: Axes, xs: Sequence[float], ys: Sequence[float], look: Look, size: float) -> None:
     if len(xs):
-        axes.plot(xs, ys, gid="mark", zorder=3, **style(look, size))
+        axes.plot(xs, ys, gid="mark", zorder=3, clip_on=False, **style(look, size))
 
 
 def crosses(axes: Axes, xs: Sequence[float], look: Look, size: float) -> None:
@@ -44,6 +44,12 @@ def crosses(axes: Axes, xs: Sequence[float], look: Look, size: float) -> None:
 
 def pending(axes: Axes, x: float, y: float, colour: str, size: float = SMALLEST_PT) -> None:
     axes.text(x, y, PENDING, color=colour, size=size, ha="center", va="center", gid="pending")
+
+
+def arrow(axes: Axes, x: float, ys: tuple[float, float], colour: str, gid: str) -> None:
+    patch = FancyArrowPatch((x, ys[0]), (x, ys[1]), shrinkA=0, shrinkB=0, arrowstyle="->")
+    patch.set(mutation_scale=5, color=colour, linewidth=0.6, gid=gid, zorder=4)
+    axes.add_artist(patch)
 
 
 def interval(axes: Axes, x: float, estimate: Estimate) -> None:

@@ -15,9 +15,10 @@ from kerneljudge.errors import InputError
 from kerneljudge.report.figures.page import PAGE_HEIGHT, PNG_DPI, POINTS, Width, printed_style
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.cells import Series, Study
-from kerneljudge.study.csvfile import refuse_overwrite, replacing, write_csv
+from kerneljudge.study.csvfile import refuse_overwrite, replacing
 from kerneljudge.study.selection import some
 from kerneljudge.study.sources import load
+from kerneljudge.study.table import write_frame
 from kerneljudge.study.tokens import DEFAULT_CARD, find_card
 
 
@@ -93,7 +94,7 @@ def write(name: str, options: _Options, draw: Callable[[_Options], Drawing]) -> 
         drawing.figure.savefig(drafts.enter_context(replacing(png)), format="png", dpi=drawing.dpi)
         drafts.enter_context(replacing(script)).write_text(line + "\n", encoding="utf-8")
         for path, rows in tables.items():
-            write_csv(path, list(rows.columns), rows.itertuples(index=False, name=None))
+            write_frame(path, rows)
     for note in dict.fromkeys([*drawing.notes, *_too_tall(drawing.figure)]):
         print(f"note: {note}", file=sys.stderr)
     return png if options.out == png else pdf
@@ -122,7 +123,8 @@ def unpriced(study: Study, series: Sequence[Series], card: str) -> list[str]:
     """A note for the setups whose tokens were recorded, but not in the parts that `card` prices."""
     names = [one.name for one in series if one.name in study.unpriced]
     if not names:
-        return []
+        idle = card != DEFAULT_CARD and not any(study.runs(s)["tokens"].any() for s in series)
+        return [f"--cost-model {card} prices nothing: no tokens were recorded."] * idle
     return [
         f"--cost-model {card} cannot price some episodes of {some(names)}: a part is blank. "
         "--cost-model total can price a bare tokens_total."

@@ -42,9 +42,9 @@ _SPELLINGS = {
 }
 # Widely used models, each with a colour of its own.
 _MODELS = (
-    *("gpt-5.4", "claude-opus-4.6", "gemini-3.1-pro-preview", "kimi-k2.5", "claude-sonnet-4.6"),
-    *("qwen3.5-397b-a17b", "gpt-5.3", "minimax-m2.7", "gemini-3-flash-preview", "glm-5"),
-    *("deepseek-v3.2", "minimax-m2.5", "qwen3-coder-next", "qwen3.5-122b-a10b", "qwen3.5-35b-a3b"),
+    *("gpt-5.4", "claude-opus-4.6", "gemini-3.1-pro-preview", "kimi-k2.5", "gpt-5.3"),
+    *("claude-sonnet-4.6", "qwen3.5-397b-a17b", "minimax-m2.7", "glm-5", "gemini-3-flash-preview"),
+    *("minimax-m2.5", "deepseek-v3.2", "qwen3-coder-next", "qwen3.5-122b-a10b", "qwen3.5-35b-a3b"),
 )
 _COMPILERS = {
     "torch": "PyTorch Eager",

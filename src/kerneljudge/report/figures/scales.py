@@ -12,8 +12,10 @@ from kerneljudge.report.figures import palette, text
 from kerneljudge.report.figures.page import LABEL_PT, TICK_PT
 from kerneljudge.stats.estimate import Estimate
 
-_TICK_PITCH = 10.0  # points between labelled ticks, at least
-_CLEARANCE = 3.5  # points between the outermost mark and the edge
+_FLATTEST = 2.8  # points an octave; flatter, 2x hides under the mark at 1x
+_OFF_SCALE = 0.1  # the share of marks that may then lie beyond the axis
+_TICK_PITCH = 8.2  # points between labelled ticks, at least
+_CLEARANCE = 3.0  # points between the outermost mark and the edge
 _TICK_LENGTH = 5.0
 
 
@@ -72,17 +74,29 @@ def ratio_scale(label: str, values: Iterable[float], height: float, headroom: fl
     return Scale(label, height, (2**low, 2**high), ticks, minor, base=2, level=1.0)
 
 
+def bulk(values: list[float], kept: list[float], height: float) -> list[float]:
+    """The ratios that an axis should span: all, unless a few would flatten the rest."""
+    inner = sorted(values)
+    octaves = (height - 2 * _CLEARANCE) / _FLATTEST
+    least, most = min([1.0, *kept]), max([1.0, *kept])
+    for _ in range(int(_OFF_SCALE * len(values))):
+        if max(inner[-1], most) / min(inner[0], least) <= 2**octaves:
+            break
+        inner.pop(0 if least / inner[0] > inner[-1] / most else -1)
+    return inner
+
+
 def log_token_scale(label: str, values: Iterable[float], height: float) -> Scale:
     logs = [math.log10(value) for value in values]
     decades = range(math.floor(min(logs)) - 1, math.ceil(max(logs)) + 2)
-    parts = (1, 3) if (max(logs) - min(logs) + 1) * 2 * _TICK_PITCH < height else (1,)
+    parts = (1, 3) if (max(logs) - min(logs) + 1) * 2.4 * _TICK_PITCH < height else (1,)
     marks = [math.log10(part) + n for n in decades for part in parts]
     low, high = min(logs), max(logs)
     if sum(low <= mark <= high for mark in marks) < 2:
         low, high = max(m for m in marks if m <= low), min(m for m in marks if m > high)
     low, high = _padded(low, high, height, 0)
     shown = [mark for mark in marks if low <= mark <= high]
-    shown = shown[:: math.ceil((high - low) * len(parts) * 0.8 * _TICK_PITCH / height)]
+    shown = shown[:: math.ceil((high - low) * len(parts) * _TICK_PITCH / height)]
     ticks = {10**mark: _token_tick(10**mark) for mark in shown}
     minor = [part * 10.0**n for n in decades for part in range(1, 10)]
     return Scale(label, height, (10**low, 10**high), ticks, minor, base=10)
@@ -99,9 +113,8 @@ def share_scale(label: str, values: Iterable[float], height: float) -> Scale:
 
 def share_change_scale(label: str, values: Iterable[float], height: float) -> Scale:
     """A difference of shares, in percentage points."""
-    scale = _linear(
-        label, [-0.1, 0.1, *values], height, 0, lambda v: f"{100 * v:+.0f}" if v else "0"
-    )
+    reach = 0.1 * math.ceil(10 * max([0.1, *map(abs, values)]))
+    scale = _linear(label, [-reach, reach], height, 0, lambda v: f"{100 * v:+.0f}" if v else "0")
     return replace(scale, level=0.0)
 
 
@@ -109,7 +122,7 @@ def _linear(
     label: str, values: list[float], height: float, headroom: float, show: Callable[[float], str]
 ) -> Scale:
     low, high = _padded(min(values), max(values), height, headroom)
-    bins = max(2, min(5, int(height / (1.3 * _TICK_PITCH))))
+    bins = max(2, min(5, int(height / (1.7 * _TICK_PITCH))))
     locator = MaxNLocator(bins, steps=[1, 2, 5, 10])
     marks = [round(float(mark), 9) for mark in locator.tick_values(min(values), max(values))]
     ticks = {mark: show(mark) for mark in marks if low <= mark <= high}

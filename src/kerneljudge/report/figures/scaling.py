@@ -82,7 +82,7 @@ def draw(options: Options) -> Drawing:
         "": pd.DataFrame(row for curve in (*means, *curves) for row in _rows(curve)),
         "-dropped": pd.DataFrame(map(astuple, holes), columns=[f.name for f in fields(Hole)]),
     }
-    notes = [f"Not measured: {len(holes)} points, listed in the -dropped table."] if holes else []
+    notes = [f"Points not measured: {len(holes)}. The -dropped table lists them."] if holes else []
     return Drawing(figure, tables, registry.notes + notes)
 
 
@@ -162,12 +162,12 @@ class _Painter:
         if self.kind == Kind.PER_SETUP:
             key.append(marks.Entry(Line2D([], [], color=palette.RULE, lw=0.5), "One Kernel"))
         if holes:
-            key.append(marks.Entry("", f"Not Measured, Left Out: {holes} Points"))
+            key.append(marks.Entry("", f"Points Not Measured: {holes}"))
         key += [marks.Entry("", words) for curve in curves if (words := self._coverage(curve))]
         points = [point for curve in curves for point in curve.points.values() if point]
         count = text.count_text(point.n for point in points)
         if self.kind == Kind.PER_KERNEL:
-            return [*key, marks.Entry("", f"Median, No Interval, {count} Runs")]
+            return [*key, marks.Entry("", f"Median of Runs, {count}; No Interval")]
         return key + marks.bootstrap_entries(count, [point.efficiency for point in points])
 
     def _coverage(self, curve: Curve) -> str:
@@ -189,11 +189,12 @@ class _Painter:
             ink = {"color": colour, "lw": 0.5, "marker": ".", "markersize": 1.2}
             axes.plot(list(curve.points), self._line(curve), gid="kernel", **ink)  # type: ignore[arg-type]
         for place, curve in enumerate(panel.curves):
-            # A little apart, or equal points and intervals would hide each other.
+            # Apart, or intervals hide each other. Shifted speedups would cross the ideal line.
             apart = (place - (len(panel.curves) - 1) / 2) * min(1.5, 6 / len(panel.curves))
             span = math.log2(axes.get_xlim()[1] / axes.get_xlim()[0])
             intervals = any(p and p.efficiency.low for p in curve.points.values())
-            self._curve(axes, curve, 2 ** (apart * span / self.wide) if intervals else 1)
+            shifted = intervals and self.kind == Kind.EFFICIENCY
+            self._curve(axes, curve, 2 ** (apart * span / self.wide) if shifted else 1)
 
     def _curve(self, axes: Axes, curve: Curve, shift: float) -> None:
         xs = [ranks * shift for ranks in curve.points]

@@ -1,0 +1,1 @@
+"""One run as a page: HTML that works offline, or Markdown for a pull request."""

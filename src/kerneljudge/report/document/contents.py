@@ -1,0 +1,86 @@
+"""What a report says about a run, whatever its format."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from kerneljudge.report import units
+from kerneljudge.report.run_failures import replay_command
+from kerneljudge.store.database import open_store
+from kerneljudge.store.records import Failure, Run, Source, TaskRecord, Verdict
+from kerneljudge.store.runs import load_run, load_source, load_tasks
+from kerneljudge.study.policies import TaskScore
+from kerneljudge.study.scores import ScoreOptions, Scores, score_run, score_tasks, tasks_in_scope
+from kerneljudge.study.stored_scores import run_penalty
+
+
+@dataclass(frozen=True)
+class Contents:
+    run: Run
+    store: Path
+    scores: Scores
+    tasks: list[tuple[TaskRecord, TaskScore]]  # those that did not pass first
+    sources: dict[str, Source]  # by digest
+
+    @property
+    def title(self) -> str:
+        return f"kerneljudge run {self.run.id}: {self.run.settings.get('candidate', '')}"
+
+    @property
+    def verdicts(self) -> dict[Verdict, int]:
+        counts = Counter(task.verdict for task, _ in self.tasks)
+        return {verdict: counts[verdict] for verdict in Verdict if counts[verdict]}
+
+    @property
+    def cautions(self) -> list[str]:
+        found = []
+        if self.run.finished_at is None:
+            found.append(
+                "This run did not finish. The tasks that it never reached count as missing."
+            )
+        if faults := sum(task.judge_failed for task, _ in self.tasks):
+            found.append(
+                f"Tasks left untested by a fault of the judge, not of the kernel: {faults}."
+            )
+        return found
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What a reader needs to repeat the run."""
+        origin = self.run.provenance
+        facts = {"started": self.run.started_at, **self.run.settings, **origin.machine}
+        facts |= origin.versions
+        if origin.git:
+            facts["commit"] = f"{origin.git.commit or 'none'}{' (dirty)' * origin.git.dirty}"
+        return {
+            name: ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            for name, value in facts.items()
+            if value not in (None, [], {}, "")
+        }
+
+    def replay(self, task: TaskRecord, failure: Failure) -> str:
+        return replay_command(self.run.id, task, failure, self.store)
+
+
+def gather(store: Path, run_id: int | None) -> Contents:
+    with open_store(store) as database:
+        run = load_run(database, run_id)
+        records = load_tasks(database, run.id)
+        digests = dict.fromkeys(task.source for task in records if task.source)
+        sources = {digest: load_source(database, digest) for digest in digests}
+    scope = run.scope or [task.key for task in records]
+    options = ScoreOptions(run_penalty(run))
+    tasks = zip(tasks_in_scope(records, scope), score_tasks(records, scope, options), strict=True)
+    last = (Verdict.UNTESTED, Verdict.MISSING, Verdict.PASS)
+    ordered = sorted(tasks, key=lambda pair: [pair[0].verdict is one for one in reversed(last)])
+    return Contents(run, store, score_run(records, scope, options), ordered, sources)
+
+
+def task_name(task: TaskRecord) -> str:
+    return f"{task.name} #{task.sample}" if task.sample else task.name
+
+
+def speed_text(task: TaskRecord) -> str:
+    if task.speedup:
+        return f"{units.speedup(task.speedup)} {task.speedup.verdict}"
+    return "overhead only" if task.timings else ""

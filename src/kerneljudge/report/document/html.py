@@ -1,0 +1,66 @@
+"""A run as one HTML file, which loads nothing and runs only its own script."""
+
+import base64
+import hashlib
+import math
+from collections.abc import Callable
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+
+from kerneljudge.report import scores, units
+from kerneljudge.report.document.contents import Contents, speed_text, task_name
+from kerneljudge.report.figures import palette
+from kerneljudge.report.run_failures import failure_lines
+from kerneljudge.store.records import Failure
+
+_COLOURS = ("INK", "MUTED", "RULE", "WASH", "PAPER", "GOOD", "BAD")
+_MOST_OCTAVES = 6
+
+
+def render(contents: Contents) -> str:
+    colours = "".join(f"--{name.lower()}:{getattr(palette, name)};" for name in _COLOURS)
+    style, script = f":root{{{colours}}}\n{_asset('page.css')}", _asset("page.js")
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    ratios = [task.speedup.value for task, _ in contents.tasks if task.speedup]
+    octaves = min(_MOST_OCTAVES, math.ceil(max([1, *(abs(math.log2(one)) for one in ratios)])))
+    return environment.from_string(_asset("page.html.j2")).render(
+        report=contents,
+        style=style,
+        script=script,
+        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}",
+        scores=scores,
+        units=units,
+        task_name=task_name,
+        speed_text=speed_text,
+        failure_lines=failure_lines,
+        budgets=_budgets,
+        place=_placer(octaves),
+        reach=2**octaves,
+    )
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def _placer(octaves: int) -> Callable[[float], str]:
+    """From a ratio to a place along a log2 axis, in percent, with 1x in the middle."""
+
+    def place(ratio: float) -> str:
+        return f"{50 + 46 * max(-1, min(1, math.log2(ratio) / octaves)):.1f}%"
+
+    return place
+
+
+def _budgets(failure: Failure) -> float | None:
+    """How many times its allowance the error is."""
+    if failure.error_ulps is None or not failure.allowed_ulps:
+        return None
+    return failure.error_ulps / failure.allowed_ulps

@@ -1,0 +1,3 @@
+from study.conftest import command
+
+__all__ = ["command"]

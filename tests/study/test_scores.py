@@ -1,0 +1,147 @@
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from study.builders import answer, failing, passing, store_run, timing, write
+
+from kerneljudge.errors import InputError
+from kerneljudge.store.records import TaskKey, Verdict
+from kerneljudge.study.policies import Weight
+from kerneljudge.study.scores import ScoreOptions, score_run
+
+TASKS = [passing("a", 4), passing("b", 0.01), failing("c")]
+SCOPE = [TaskKey(name, "float32") for name in "abcd"]
+BROKEN = [verdict for verdict in Verdict if verdict is not Verdict.PASS]
+
+
+def scored(tasks, **options):
+    return score_run(tasks, [task.key for task in tasks], ScoreOptions(**options))
+
+
+def test_the_three_policies_on_one_run():
+    scores = score_run(TASKS, SCOPE, ScoreOptions(p=(0, 1, 4)))
+    assert scores.strict.correctness == 0.5
+    assert scores.strict.speed.value == pytest.approx((4 * 0.1**3) ** (1 / 4))
+    assert scores.backendbench.correctness == pytest.approx(2.9 / 3)
+    assert scores.backendbench.all_pass == pytest.approx(2 / 3)
+    assert scores.backendbench.speed.value == pytest.approx(0.04 ** (1 / 3))
+    assert scores.backendbench.perf_at_p["1"] == pytest.approx(1 / 3)
+    assert scores.kernelbench.speed.value == pytest.approx(0.2)
+    assert scores.kernelbench.fast_p == {"0": 0.5, "1": 0.25, "4": 0}
+    assert (scores.coverage.supplied, scores.coverage.scope) == (3, 4)
+
+
+def test_pass_at_k_is_the_unbiased_estimate():
+    samples = [passing("a", 2), *(failing("a", sample=n) for n in range(1, 5))]
+    found = scored(samples, k=(1, 2, 5, 6)).kernelbench.pass_at_k
+    assert found == pytest.approx({"1": 0.2, "2": 0.4, "5": 1})
+
+
+@pytest.mark.parametrize(
+    ("weight", "share"), [("equal", 1 / 2), ("calls", 3 / 4), ("time", 3 / 13)]
+)
+def test_weights(weight, share):
+    tasks = [passing("a", 2, calls=3), passing("b", 1, baseline=1e-2, calls=1)]
+    assert scored(tasks, weight=Weight(weight)).strict.speed.value == pytest.approx(2**share)
+
+
+def test_an_unknown_weight_is_refused_and_not_guessed():
+    with pytest.raises(InputError, match="--weights-from"):
+        scored([passing("a", 2, calls=3), failing("b", calls=9)], weight=Weight.TIME)
+
+
+def test_overhead_and_untimed_tasks_are_outside_speed():
+    view = passing("view", timings=[timing(0.2, overhead=True)])
+    assert scored([passing("a", 2), view]).strict.speed.value == pytest.approx(2)
+    assert scored([passing("a"), failing("b")]).strict.speed is None
+
+
+@st.composite
+def runs(draw, most=5):
+    tasks = []
+    for name in range(draw(st.integers(1, most))):
+        calls, baseline = draw(st.integers(1, 99)), draw(st.floats(1e-6, 1))
+        for sample in range(draw(st.integers(1, 2))):
+            speed, total = draw(st.floats(1e-3, 1e3)), draw(st.integers(1, 500))
+            tasks.append(
+                passing(
+                    str(name),
+                    speed,
+                    baseline,
+                    sample=sample,
+                    calls=calls,
+                    passed=total,
+                    total=total,
+                )
+            )
+    return tasks
+
+
+def broken(task, verdict):
+    return replace(task, verdict=verdict, passed=task.total - 1, speedup=None, timings=[])
+
+
+@given(runs(), st.floats(0.001, 1), st.sampled_from(Weight), st.data())
+def test_no_failure_or_omission_raises_a_strict_score(whole, penalty, weight, data):
+    scope, options = [task.key for task in whole], ScoreOptions(penalty, weight)
+    tasks = {task.key: task for task in whole}
+    before = score_run(whole, scope, options).strict
+    for key in data.draw(st.permutations(scope)):
+        task, verdict = tasks.pop(key), data.draw(st.sampled_from([None, *BROKEN]))
+        tasks |= {key: broken(task, verdict)} if verdict else {}
+        after = score_run(list(tasks.values()), scope, options, weights_from=whole).strict
+        assert after.correctness < before.correctness
+        assert after.speed.value <= before.speed.value * (1 + 1e-12)
+        before = after
+    assert (before.correctness, before.speed.value) == (0, pytest.approx(penalty))
+
+
+@given(runs(most=7), st.sampled_from(Weight), st.randoms())
+def test_neither_order_nor_the_number_of_tests_changes_a_score(tasks, weight, rng):
+    others = [replace(task, passed=7, total=7) for task in rng.sample(tasks, len(tasks))]
+    assert scored(others, weight=weight) == scored(tasks, weight=weight)
+
+
+def test_score_explains_each_disagreement(command, tmp_path):
+    store_run(tmp_path / "s.db", [*TASKS, failing("[red]x")], scope=[*SCOPE, failing("[red]x").key])
+    shown = command("score --store s.db").out
+    assert all(words in shown for words in ("Withheld", "credits 9/10", "Slower than", "[red]x"))
+    assert "backendbench" not in command("score --store s.db --policy strict").out
+
+
+def test_scope_and_penalty_flags(command, tmp_path):
+    store_run(tmp_path / "s.db", [passing("aten.mm.default", 4), failing("b")], penalty=0.25)
+    (tmp_path / "tag").write_text("ATEN.MM.default\nabsent\n")
+
+    def speed(flags):
+        document = json.loads(command(f"score --store s.db --json {flags}").out)
+        return document["scores"]["strict"]["speed"]["value"]
+
+    assert speed("") == pytest.approx(1)
+    assert speed("--ops mm") == pytest.approx(4)
+    assert speed("--tag-file tag --penalty 1") == pytest.approx(2)
+    for flags in ("--penalty 0", "--penalty 2", "--ops nothing", "--ops b --tag-file tag", "--k 0"):
+        assert command(f"score --store s.db {flags}").status == 2
+
+
+def test_runs_of_different_scope_need_a_stated_one(command, tmp_path):
+    store_run(tmp_path / "s.db", TASKS)
+    store_run(tmp_path / "s.db", TASKS[:1])
+    assert "different scopes" in command("score --store s.db --run 1 --run 2").err
+    assert command("score --store s.db --run 1 --run 2 --ops a,b").out.count("of 2 tasks") == 2
+
+
+def test_score_and_compare_never_import_torch(tmp_path):
+    store_run(tmp_path / "s.db", TASKS)
+    write(tmp_path / "o.csv", [answer("a", "k", 1), answer("b", "k", 2)])
+    script = (
+        "import sys; from kerneljudge.cli import main\n"
+        "assert not main('score --store s.db'.split())\n"
+        "assert not main('compare --observations o.csv --pair a:b'.split())\n"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kerneljudge import stats
     from kerneljudge.bench.export import load_benchmarks
-    from kerneljudge.errors import InputError
+    from kerneljudge.errors import InputError, JudgeError
+    from kerneljudge.judge.warm import Judge
     from kerneljudge.numerics.conforms import assert_conforms
     from kerneljudge.timing.devices import register_synchronizer
     from kerneljudge.timing.paired import speedup
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "Judge",
+    "JudgeError",
     "assert_conforms",
     "load_benchmarks",
     "register_synchronizer",
@@ -24,6 +27,8 @@ __all__ = [
 # Resolved on first use, so that importing the package does not import PyTorch.
 _HOMES = {
     "InputError": "errors",
+    "Judge": "judge.warm",
+    "JudgeError": "errors",
     "assert_conforms": "numerics.conforms",
     "load_benchmarks": "bench.export",
     "register_synchronizer": "timing.devices",

@@ -1,0 +1,88 @@
+"""One model working on one kernel. Each step is saved, so a resumed episode repeats none."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+
+from kerneljudge.agent.budget import Budget, estimate
+from kerneljudge.agent.chat import Chat, Messages, ServerFailure, characters
+from kerneljudge.agent.seats import Seat
+from kerneljudge.agent.study import Study
+from kerneljudge.errors import JudgeError
+from kerneljudge.judge.settings import Settings
+from kerneljudge.judge.warm.feedback import feedback
+from kerneljudge.store.episodes import Attempt, Graded, Reply
+from kerneljudge.store.records import Task, TaskRecord, Verdict
+
+Grader = Callable[[Task, Settings], Awaitable[TaskRecord]]
+_USUAL_REPLY = 4096  # tokens set aside for a reply whose length has no limit
+
+
+@dataclass
+class Player:
+    study: Study
+    chats: dict[str, Chat]
+    budget: Budget
+    grade: Grader
+    save: Callable[[Seat], None]
+
+    async def play(self, seat: Seat) -> None:
+        """Raises ServerFailure, Exhausted or JudgeError, and the episode then stays owed."""
+        attempts = seat.episode.attempts
+        while not self._over(attempts):
+            if attempts and attempts[-1].seen is None:
+                await self._review(seat, attempts[-1])
+            else:
+                attempts.append(Attempt(await self._ask(seat)))
+            self.save(seat)
+        # After the last reply, so that nothing of these grades can reach the model.
+        for attempt in attempts:
+            if attempt.seen and attempt.seen.passed and attempt.final is None:
+                attempt.final = await self._graded(seat, attempt, timed=True)
+                self.save(seat)
+        seat.episode.done, seat.episode.reason = True, None
+
+    def _over(self, attempts: list[Attempt]) -> bool:
+        if not attempts or not (seen := attempts[-1].seen):
+            return False
+        design = self.study.design
+        return len(attempts) >= design.attempts or (seen.passed and not design.improve)
+
+    async def _ask(self, seat: Seat) -> Reply:
+        messages = seat.messages()
+        try:
+            return await self._request(seat, messages)
+        except ServerFailure as failure:
+            if not failure.maybe_too_long or len(messages) <= 3:
+                raise
+        # Servers share no code for a full context. The task and the last exchange may still fit.
+        return await self._request(seat, [messages[0], *messages[-2:]])
+
+    async def _request(self, seat: Seat, messages: Messages) -> Reply:
+        chat = self.chats[seat.setup.model.name]
+        most = estimate(characters(messages)) + (chat.longest_reply or _USUAL_REPLY)
+        async with self.budget.request(most):
+            try:
+                reply = await chat.ask(messages, seat.setup.temperature)
+            except ServerFailure as failure:
+                if failure.billed:
+                    seat.episode.wasted.append(failure.billed)
+                    self.budget.charge(failure.billed.charged)
+                raise
+            self.budget.charge(reply.charged)
+        return reply
+
+    async def _review(self, seat: Seat, attempt: Attempt) -> None:
+        design = self.study.design
+        another = len(seat.episode.attempts) < design.attempts
+        score_is_read = another and design.improve and not design.hide_score
+        attempt.seen = await self._graded(seat, attempt, timed=score_is_read)
+        attempt.feedback = feedback(attempt.seen.record, score=not design.hide_score)
+
+    async def _graded(self, seat: Seat, attempt: Attempt, timed: bool) -> Graded:
+        untimed = self.study.settings.no_timing or not timed
+        settings = replace(self.study.settings, seed=None, no_timing=untimed).resolved()
+        record = await self.grade(seat.submission(attempt), settings)
+        if record.judge_failed or record.verdict == Verdict.UNTESTED:
+            raise JudgeError(record.reason)
+        assert settings.seed is not None
+        return Graded(settings.seed, record)

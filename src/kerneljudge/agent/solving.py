@@ -1,0 +1,110 @@
+"""Running a study: every episode that is owed, a few at a time."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kerneljudge.agent.budget import Budget, Exhausted
+from kerneljudge.agent.chat import Chat, ServerFailure
+from kerneljudge.agent.episode import Grader, Player
+from kerneljudge.agent.experiments import open_experiment, sole_player
+from kerneljudge.agent.ledger import Ledger
+from kerneljudge.agent.options import DEFAULT_CONCURRENCY
+from kerneljudge.agent.seats import Seat, check_size, plan_seats
+from kerneljudge.agent.study import Study
+from kerneljudge.agent.summary import EpisodeSummary, Stop, Summary, summarise
+from kerneljudge.errors import InputError, JudgeError
+from kerneljudge.judge.settings import Settings
+from kerneljudge.judge.warm.pool import Pool
+from kerneljudge.store.database import open_store
+from kerneljudge.store.episodes import load_episodes
+from kerneljudge.store.records import Task, TaskRecord
+from kerneljudge.store.runs import finish_run
+
+OnEpisode = Callable[[EpisodeSummary, int, int], object]  # and how many of how many are over
+_FAILURES_IN_A_ROW = 3  # after which a model's server is taken to be down
+
+
+def solve(study: Study, pool: Pool, store: Path, out: Path, seen: OnEpisode) -> Summary:
+    chats = {m.name: Chat(m, study.access, study.design.max_tokens) for m in study.models}
+    assignments = pool.assign(study.settings)
+    check_size(study, len(assignments))
+    with open_store(store, create=True) as connection:
+        experiment = open_experiment(
+            connection, study, assignments, pool.provenance(study.settings)
+        )
+        with sole_player(store, experiment):
+            stored = load_episodes(connection, experiment.run)
+            seats = plan_seats(study, experiment.name, assignments, stored)
+            spent = sum(reply.charged for one in stored.values() for reply in one.replies)
+            budget = Budget(study.access.max_tokens_total, spent)
+            ledger = Ledger(connection, experiment, study, out)
+            owed = [seat for seat in seats if not seat.episode.done]
+            # Those that met a failure go last, or a few that always do would stop all the rest.
+            owed.sort(key=lambda seat: seat.episode.reason is not None)
+            session = _Session(Player(study, chats, budget, _grader(pool), ledger.save), ledger)
+            asyncio.run(session.play(owed, seen))
+        if all(seat.episode.done for seat in seats):
+            finish_run(connection, experiment.run)
+    episodes = [summarise(seat, ledger.folder(seat)) for seat in seats]
+    earlier = len(seats) - len(owed)
+    return Summary(experiment.run, experiment.name, episodes, earlier, budget.spent, session.stops)
+
+
+def _grader(pool: Pool) -> Grader:
+    # Not asyncio's own threads, which Ctrl-C would wait for. Closing the pool ends these.
+    threads = ThreadPoolExecutor()
+
+    async def grade(task: Task, settings: Settings) -> TaskRecord:
+        return await asyncio.wrap_future(threads.submit(pool.grade, task, settings))
+
+    return grade
+
+
+@dataclass
+class _Session:
+    player: Player
+    ledger: Ledger
+    stops: dict[Stop, str] = field(default_factory=dict)
+    _failures: Counter[str] = field(default_factory=Counter)
+    _over: int = 0
+
+    async def play(self, seats: list[Seat], seen: OnEpisode) -> None:
+        async def take(waiting: Iterator[Seat]) -> None:
+            for seat in waiting:
+                started = await self._play(seat)
+                self._over += 1
+                if started:
+                    seen(summarise(seat, self.ledger.folder(seat)), self._over, len(seats))
+
+        width, waiting = self.player.study.access.concurrency or DEFAULT_CONCURRENCY, iter(seats)
+        try:
+            await asyncio.gather(*(take(waiting) for _ in seats[:width]))
+        finally:
+            for chat in self.player.chats.values():
+                await chat.close()
+
+    async def _play(self, seat: Seat) -> bool:
+        """False if it was left as it was."""
+        model, episode = seat.setup.model.name, seat.episode
+        if max(self._failures[model], self._failures[""]) >= _FAILURES_IN_A_ROW:
+            return False
+        try:
+            await self.player.play(seat)
+            self._failures[model] = self._failures[""] = 0
+        except Exhausted as stop:
+            self.stops[Stop.LIMIT] = str(stop)
+            if not episode.replies:
+                return False
+        except ServerFailure as failure:
+            self._failures[model] += _FAILURES_IN_A_ROW if failure.refused else 1
+            episode.reason = str(failure)
+            self.stops[Stop.REFUSED if failure.refused else Stop.SERVER] = episode.reason
+        except (JudgeError, InputError) as error:
+            self._failures[""] += 1  # replies that cannot be graded are not worth buying
+            self.stops[Stop.JUDGE] = episode.reason = str(error)
+        self.ledger.save(seat)
+        return True

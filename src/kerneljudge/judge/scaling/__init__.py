@@ -1,0 +1,1 @@
+"""A distributed kernel and its reference, on several ranks."""

@@ -1,0 +1,82 @@
+"""A study's episodes in the terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from kerneljudge.agent.summary import EpisodeSummary, Summary
+from kerneljudge.report import units
+from kerneljudge.report.run_failures import printable
+
+_STYLES = {"solved": "green", "failed": "bold red", "owed": "yellow", "pending": "yellow"}
+_REASONS_SHOWN = 10
+
+
+def progress_line(episode: EpisodeSummary, over: int, total: int) -> str:
+    verdicts = ", ".join(verdict or "not graded" for verdict in episode.verdicts)
+    line = f"[{over}/{total}] {_title(episode)}: {episode.status}"
+    return printable(f"{line} ({verdicts})" if verdicts else line)
+
+
+def solve_display(summary: Summary, store: Path, out: Path) -> RenderableType:
+    groups: dict[str, list[EpisodeSummary]] = {}
+    for episode in summary.episodes:
+        groups.setdefault(f"{episode.setup}, {episode.condition}", []).append(episode)
+    return Group(
+        *(part for name, own in groups.items() for part in (_heading(name), _table(own))),
+        Text(),
+        *(Text(printable(line), overflow="fold") for line in _closing(summary, store, out)),
+    )
+
+
+def _title(episode: EpisodeSummary) -> str:
+    return f"{episode.setup} {episode.condition} {episode.kernel} slot {episode.slot}"
+
+
+def _heading(name: str) -> Text:
+    return Text(printable(f"\n{name}"), "bold")
+
+
+def _table(episodes: list[EpisodeSummary]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for title in ("kernel", "slot", "status", "attempts", "speedup [95%]"):
+        table.add_column(Text(title), overflow="fold")
+    for title in ("fresh in", "cached in", "out"):
+        table.add_column(title, justify="right")
+    for one in sorted(episodes, key=lambda one: (one.kernel, one.slot)):
+        table.add_row(
+            Text(printable(one.kernel)),
+            str(one.slot),
+            Text(one.status, _STYLES[one.status]),
+            str(one.attempts),
+            Text(units.speedup(one.speedup) if one.speedup else ""),
+            *("" if count is None else f"{count:,}" for count in vars(one.tokens).values()),
+        )
+    return table
+
+
+def _closing(summary: Summary, store: Path, out: Path) -> Iterator[str]:
+    episodes = summary.episodes
+    failed = [one for one in episodes if one.status == "failed"]
+    yield from (f"{_title(one)}: {one.reason}" for one in failed[:_REASONS_SHOWN])
+    if blank := sum(None in one.tokens_by_reply for one in episodes):
+        yield f"warning: episodes whose tokens are blank, for lack of a usage report: {blank}."
+    yield from (f"Stopped: {reason.rstrip('.')}." for reason in summary.stopped.values())
+    counts = Counter[str](one.status for one in episodes)
+    tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status])
+    tokens = f"{'about ' * bool(blank)}{summary.tokens_spent:,} tokens"
+    yield f"Experiment {summary.experiment} (run {summary.run}): {tally}; {tokens}. In {store}."
+    if any(one.folder for one in episodes):
+        yield f"Kernels and transcripts are in {out}."
+    if summary.finished_earlier:
+        yield (
+            f"Finished earlier, and not asked again: {summary.finished_earlier}. "
+            "For new episodes, add slots or name another experiment."
+        )
+    if counts["owed"] or counts["pending"]:
+        yield "Run the command again to fill what is owed or pending."

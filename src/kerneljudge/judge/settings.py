@@ -12,7 +12,7 @@ from kerneljudge.errors import InputError, suggestion
 from kerneljudge.study.scores import ScoreOptions
 
 BUILTINS = ("aten", "decomp", "compile")
-SUITES = ("opinfo", "stress", "models", "trace")
+SUITES = ("opinfo", "stress", "promotion", "models", "trace")
 DTYPES = (
     *("float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "float8_e5m2"),
     *("complex64", "complex128", "int64", "int32", "int16", "int8", "uint8", "bool"),
@@ -30,7 +30,7 @@ class Settings:
     tag_file
         A file that lists the scope, one name a line.
     suite
-        Where cases come from: opinfo, stress, models, or trace for the trace alone.
+        Where cases come from: opinfo, stress, promotion, models, or trace for the trace alone.
     trace
         An operator trace, or a folder of them. Its calls are judged, and timing uses its shapes.
     dtype

@@ -8,6 +8,7 @@ from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.expect import expect_call
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
+from kerneljudge.numerics.repeats import EarlierDraws
 from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.store.records import Task
@@ -45,12 +46,11 @@ class OperatorSubject:
         self.tolerance = Tolerance(settings.precision, limit)
         self.labels = [] if limit is None else [f"limit {limit:g} ULPs"]
         self.notes = self._cases.notes
+        self._draws = EarlierDraws()
 
     def cases(self) -> Iterator[Case]:
-        if "opinfo" in self._suites:
-            yield from self._cases.opinfo()
-        if "stress" in self._suites:
-            yield from self._cases.stress()
+        for suite in self._suites:
+            yield from self._cases.of(suite)
         yield from self._cases.traced(self._trace or ())
 
     def timing_cases(self) -> Iterator[Case]:
@@ -66,7 +66,7 @@ class OperatorSubject:
             note = f"Skipped {case.call[:100]}, which PyTorch refuses: {error}".splitlines()[0]
             self.notes += [note] * (case.id.startswith("trace/") and note not in self.notes)
             return None
-        return expect_call(call, self.tolerance, reference)
+        return self._draws.watch(expect_call(call, self.tolerance, reference))
 
     def is_overhead(self, case: Case) -> bool:
         call = Call(self.op, case.args, case.kwargs)

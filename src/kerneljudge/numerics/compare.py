@@ -59,6 +59,8 @@ def compare(got: Tensor, budget: Budget) -> Mismatch | None:
 
 
 def exactly(got: Tensor, due: Tensor) -> Mismatch | None:
+    if got.dtype == torch.complex32:  # it has no comparisons
+        got, due = widen(got), widen(due)
     if got.itemsize > 1 and torch.equal(got, due):
         return None
     return wherever(~same_values(got, due), "must be exact", got, due)

@@ -53,8 +53,12 @@ class Expectation:
         return mismatch and replace(mismatch, allclose_accepts=self._allclose(outcome))
 
     def pytorch_fails(self) -> bool:
-        """Whether the case is beyond the specification, since PyTorch's own kernel fails it."""
-        return self._check_values(self.reference) is not None
+        """Whether the case is beyond the specification, since PyTorch's own kernel fails it.
+
+        Needing over half of a noise budget counts: a kernel just as accurate could then fail
+        by chance.
+        """
+        return self._check_values(self.reference, share=0.5) is not None
 
     def budgets(self) -> Iterator[Budgets]:
         yield from list(self._computed)
@@ -79,14 +83,14 @@ class Expectation:
                 return replace(wrong, output=output.name)
         return None
 
-    def _check_values(self, outcome: Outcome) -> Mismatch | None:
+    def _check_values(self, outcome: Outcome, share: float = 1.0) -> Mismatch | None:
         got, due = self._values(outcome), self._values(self.reference)
         if self.defining_property:
             return self.defining_property(got, due)
         pending = [p for p, o in enumerate(self.outputs) if o.judged and isinstance(due[p], Tensor)]
         wrong: dict[int, Mismatch] = {}
         for stage, budgets in enumerate(self.budgets() if self.stages else [[None] * len(due)]):
-            held = {p: budgets[p] or Budget(due[p]) for p in pending}
+            held = {p: _share_of(budgets[p] or Budget(due[p]), share) for p in pending}
             wrong = {p: found for p in pending if (found := compare(got[p], held[p]))}
             pending = list(wrong)
             if not wrong:
@@ -109,6 +113,11 @@ class Expectation:
             for mine, theirs in zip(got, due, strict=True)
             if isinstance(theirs, Tensor)
         )
+
+
+def _share_of(budget: Budget, share: float) -> Budget:
+    whole = share == 1 or budget.spread is None
+    return budget if whole else replace(budget, spread=budget.spread * share)  # type: ignore[operator]
 
 
 def _hopeless(got: Tensor, budget: Budget) -> bool:

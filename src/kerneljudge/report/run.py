@@ -58,6 +58,7 @@ def run_display(
         _task_table(tasks),
         *(part for task in tasks for part in _details(task, run, store)),
         *(Text(f"\nwarning: {printable(warning)}", "yellow") for warning in warnings),
+        *_excused(tasks),
         Text(),
         scores_table(scores),
         Text(f"Run {run.id}, seed {run.settings['seed']}: {summary or 'no tasks'}. In {store}."),
@@ -82,6 +83,14 @@ def run_document(
     }
 
 
+def _excused(tasks: Sequence[TaskRecord]) -> Iterator[Text]:
+    counts = [f"{task.name} {task.excused}" for task in tasks if task.excused]
+    if counts:
+        yield Text(
+            f"\nGenerated cases left out, since PyTorch fails them too: {', '.join(counts)}."
+        )
+
+
 def _title(task: TaskRecord) -> str:
     return f"{task.name} #{task.sample}" if task.sample else task.name
 
@@ -95,7 +104,6 @@ def _task_table(tasks: Sequence[TaskRecord]) -> Table:
         "dtype": lambda task: task.dtype if len(dtypes) > 1 else "",
         "verdict": lambda task: Text(task.verdict, _STYLES.get(task.verdict, "bold red")),
         "cases": lambda task: f"{task.passed}/{task.total}" if task.total else "",
-        "excused": lambda task: str(task.excused or ""),
         "speedup [95%]": _speed,
         "set-up": lambda task: _seconds(task.setup_seconds if task.timings else None),
         "1st call": lambda task: _seconds(task.first_call_seconds if task.timings else None),

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from kerneljudge.numerics.calls import Call, functional_sibling
+from kerneljudge.numerics.tensors import is_inexact
 from kerneljudge.store.records import TraceLine
 from kerneljudge.suites.case import Case, Dice
 from kerneljudge.suites.filling import filled_call
@@ -15,6 +16,9 @@ from kerneljudge.suites.opinfo import REJECTED, as_writing, samples
 from kerneljudge.suites.stress import Stress
 from kerneljudge.suites.traces import Trace, Unsupported, read_traces
 from kerneljudge.torchapi import Operator
+
+_WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
+_PROMOTED = 24
 
 
 @cache
@@ -30,12 +34,28 @@ class OperatorCases:
     seed: int
     notes: list[str] = field(default_factory=list)  # about cases that could not be made
 
+    def of(self, suite: str) -> Iterator[Case]:
+        """Nothing for a suite that is not made of one operator's cases."""
+        made = {"opinfo": self.opinfo, "stress": self.stress, "promotion": self.promotion}
+        return made[suite]() if suite in made else iter(())
+
     def opinfo(self) -> Iterator[Case]:
         for number, call in enumerate(self._recorded):
             yield Case(f"opinfo/{number}", call.args, call.kwargs, generated=False)
 
     def stress(self) -> Iterator[Case]:
         return self._stress.cases()
+
+    def promotion(self) -> Iterator[Case]:
+        """Pointwise calls with one operand in the next wider type, as under mixed precision."""
+        wider = _WIDER.get(getattr(torch, self.dtype))
+        pointwise = wider and torch.Tag.pointwise in self.op.tags
+        for number, call in enumerate(self._recorded[:_PROMOTED] if pointwise else ()):
+            names = [name for name, value in call.named.items() if is_inexact(value)]
+            if len(names) > 1:
+                name = names[number % len(names)]
+                mixed = call.replace(**{name: call[name].to(wider)})
+                yield Case(f"promotion/{number}", mixed.args, mixed.kwargs, "mixed types")
 
     def traced(self, lines: Sequence[TraceLine]) -> Iterator[Case]:
         return self._filled("trace", self.op, lines)

@@ -97,6 +97,13 @@ def _probability(values: Tensor) -> Tensor:
     return _unit(values).abs()
 
 
+def _near_one(values: Tensor) -> Tensor:
+    """Factors whose partial products, in any order, neither overflow nor vanish."""
+    wide = values.float() if values.itemsize < 4 else values
+    scale = min(1.0, 3 / max(1, len(values)) ** 0.5)
+    return (wide.sign() * (scale * (1000 * wide).sin()).exp()).to(values.dtype)
+
+
 Domain = Callable[[Tensor], Tensor]
 # Arguments whose meaning bounds them. Outside, PyTorch raises or backends disagree.
 _REQUIRED: dict[str, dict[str, Domain]] = {
@@ -112,6 +119,8 @@ _REQUIRED: dict[str, dict[str, Domain]] = {
     "normal": {"std": _positive},
     "nll_loss_forward": {"weight": _positive},
     "nll_loss2d_forward": {"weight": _positive},
+    "prod": {"self": _near_one},
+    "cumprod": {"self": _near_one},
     "soft_margin_loss": {"target": torch.sign},
 }
 _ANYWHERE: dict[str, Domain] = {"running_var": _positive, "random_samples": _probability}

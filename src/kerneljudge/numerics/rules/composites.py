@@ -204,6 +204,41 @@ _composite(
 )
 
 
+def _along_differences(
+    gradient: Tensor, first: Tensor, second: Tensor, p: float, norm: Tensor
+) -> Any:
+    gaps, norm = first.unsqueeze(-2) - second.unsqueeze(-3), norm.unsqueeze(-1)
+    if p == math.inf:  # the saved norm is rounded, and equals no exact difference
+        slopes = gaps.sign() * (gaps.abs() == gaps.abs().amax(-1, keepdim=True))
+    else:
+        slopes = gaps.sign() * gaps.abs() ** (p - 1) / norm ** (p - 1) * (p != 0)
+        slopes = slopes.masked_fill((gaps == 0) | (norm == 0), 0)
+    return (gradient.unsqueeze(-1) * slopes).sum(-2)
+
+
+def _distance_backward(call: Call) -> Any:
+    if "cdist" in call.named:
+        return _along_differences(call["grad"], call["x1"], call["x2"], call["p"], call["cdist"])
+    points = call["self"]
+    pairs = tuple(torch.triu_indices(len(points), len(points), 1, device=points.device))
+    halves = (
+        points.new_zeros(len(points), len(points)).index_put(pairs, call[name])
+        for name in ("grad", "pdist")
+    )
+    gradient, norm = (half + half.mT for half in halves)
+    return _along_differences(gradient, points, points, call["p"], norm)
+
+
+_composite(
+    "_cdist_backward _pdist_backward",
+    "A sum of each norm's slopes along the differences.",
+    _distance_backward,
+    truth=lambda call, arithmetic: (
+        _distance_backward(call) if call["p"] == math.inf and call["grad"].numel() else call.run()
+    ),
+)
+
+
 def _embedding_bag(call: Call) -> tuple[Tensor]:
     weight, indices, offsets = call["weight"], call["indices"], call["offsets"]
     bags = len(offsets) - call["include_last_offset"]

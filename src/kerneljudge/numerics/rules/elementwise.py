@@ -122,7 +122,15 @@ def _published(families: str, count: float) -> Rule:
     return register(families, rule)
 
 
-_published("log1p", 2)
+register(
+    "log1p",
+    Rule(
+        Kind.ELEMENTARY,
+        "2 ULPs are published, but GPU languages lack it, and the textbook log(w)·x/(w-1) with "
+        "w = 1+x carries log's 3 ULPs and two more roundings: 4 ULPs.",
+        limit=ulps(4),
+    ),
+)
 _published("rsqrt", 2.5)
 _published("log log2 log10 expm1 exp2", 3)
 _HYPOT = _published("sin cos asin acos asinh acosh hypot", 4)

@@ -83,7 +83,8 @@ def _grid_weights(call: Call, truth: Any, arithmetic: Arithmetic) -> Any:
         return (_largest(image, dims) * scale).expand(truth.shape)
     gradient = call["grad_output"]
     points = math.prod(gradient.shape[2:])
-    to_image = _largest(gradient, dims) * (scale * math.sqrt(points))
+    summed = 0 if truth[0] is None else truth[0].abs() / taps
+    to_image = (_largest(gradient, dims) + summed) * (scale * math.sqrt(points))
     channels = (_largest(image, dims) * gradient.abs()).sum(1).unsqueeze(-1)
     to_grid = channels * (scale * max(image.shape[2:]))
     return [

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
+from kerneljudge.numerics.formats import widen
 from kerneljudge.numerics.rules import rule_for
+from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import is_inexact, map_tensors, tensors
 from kerneljudge.suites.case import Dice
 from kerneljudge.suites.opinfo import REJECTED
@@ -39,6 +41,7 @@ _KEPT_AS_GIVEN = (
     "backward",
     "histogram",
 )
+_NEEDS_ELEMENTS = ("attention", "batch_norm", "group_norm", "_chunk_cat", "dist")
 _PLAIN = Recipe("none", 0, 0)
 
 
@@ -93,7 +96,7 @@ class Seed:
 
 def cook(seed: Seed, recipe: Recipe, dice: Dice, exact: bool) -> Call | None:
     """A valid call, or None. If `exact`, None too where the length would have to be cut."""
-    if not values.applies(recipe.values, seed.call):
+    if not values.applies(recipe.values, seed.call) or _is_unchecked(seed.call, recipe):
         return None
     lengths = _lengths(seed, recipe, dice, exact)
     if lengths is None or (recipe.growth == "scalar" and seed.rigid):
@@ -106,12 +109,43 @@ def cook(seed: Seed, recipe: Recipe, dice: Dice, exact: bool) -> Call | None:
             call = call if seed.frozen else _filled(call, recipe, dice)
         except REJECTED:
             continue
-        call = with_other_scalars(call, dice) if recipe.scalars else call
+        call = with_other_scalars(call, recipe.scalars, dice) if recipe.scalars else call
         call = with_layout(call, recipe, dice)
         results = _results(call)
         if results is not None:
-            return None if values.is_indeterminate(recipe.values, call, results) else call
+            unfit = values.is_indeterminate(recipe.values, call, results)
+            unfit = unfit or _is_convention(call, results)
+            return None if unfit or (recipe.layout and _minds_layout(call, results)) else call
     return None
+
+
+def _is_unchecked(call: Call, recipe: Recipe) -> bool:
+    """Whether PyTorch leaves such arguments to its callers to refuse, and may crash on them."""
+    if recipe.layout:
+        return "attention" in family(call.op) and recipe.layout not in ("sliced", "unaligned")
+    degenerate = recipe.growth == "scalar" or recipe.length == 0
+    return degenerate and any(word in family(call.op) for word in _NEEDS_ELEMENTS)
+
+
+def _is_convention(call: Call, results: list[Tensor]) -> bool:
+    """Whether it asks for a statistic of nothing, or a filter without taps: no rule defines these."""
+    if all(tensor.numel() for tensor in call.tensors()):
+        return False
+    if "groups" in call.named:
+        return not call["weight"].numel()
+    defined = rule_for(call).kind in (Kind.EXACT, Kind.SUM, Kind.PRODUCT)
+    return any(map(Tensor.numel, results)) and not (defined and "correction" not in call.named)
+
+
+def _minds_layout(call: Call, results: list[Tensor]) -> bool:
+    """Some of PyTorch's kernels assume a layout without checking, and then give no truth."""
+    if rule_for(call).kind in (Kind.RANDOM, Kind.UNINITIALISED, Kind.FACTORISATION):
+        return False
+    dense = _results(call.map_tensors(Tensor.contiguous))
+    if not dense or not dense[0].numel() or dense[0].shape != results[0].shape:
+        return False
+    mine, theirs = (widen(side[0]).nan_to_num(0, 0, 0) * 1.0 for side in (results, dense))
+    return bool((mine - theirs).abs().max() > 0.05 * theirs.abs().max())
 
 
 def with_layout(call: Call, recipe: Recipe, dice: Dice) -> Call:
@@ -141,7 +175,8 @@ def _lengths(seed: Seed, recipe: Recipe, dice: Dice, exact: bool) -> dict[Axis, 
         usable = [axis for axis in usable if axis.dim is not None]
     if not usable:
         return None if exact or recipe.length < 2 else {}
-    room, top = recipe.elements / max(1, seed.elements), longest_allowed(seed.call)
+    top = longest_allowed(seed.call)
+    room = min(recipe.elements, 2 * top**2) / max(1, seed.elements)
     lengths = {}
     for position, axis in enumerate(usable):
         power = seed.power(axis) or 1

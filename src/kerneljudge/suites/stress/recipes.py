@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kerneljudge.suites.stress.layouts import LAYOUTS
+from kerneljudge.suites.stress.scalars import Scalars
 from kerneljudge.suites.stress.values import VALUES
 
 Growth = Literal["one", "all", "none", "scalar"]
@@ -17,10 +18,10 @@ class Recipe:
     values: str = "signed"
     first_only: bool = False  # the other tensors stay signed
     layout: str | None = None
-    scalars: bool = False
+    scalars: Scalars | None = None
 
     def __str__(self) -> str:
-        parts = [f"{self.values} values", self.layout, "other scalars" * self.scalars]
+        parts = [f"{self.values} values", self.layout, self.scalars and f"scalars {self.scalars}"]
         return ", ".join(filter(None, parts))
 
 
@@ -53,14 +54,19 @@ RECIPES = (
     *(Recipe("one", length, _SMALL) for length in (0, 0, 1, 1)),
     Recipe("scalar", 1, 1),
     *(
-        Recipe("one", 41, _SMALL, values, scalars=True)
-        for values in ("signed", "signed", "signed", "positive", "large", "small")
+        Recipe("one", 41, _SMALL, values, scalars="scaled")
+        for values in ("signed", "signed", "positive", "large", "small")
     ),
+    *(Recipe("one", 41, _SMALL, values, scalars="above 1") for values in ("signed", "moderate")),
+    *(Recipe("one", 41, _SMALL, values, True, scalars="zero") for values in ("signed", "NaN")),
 )
 
-# A distribution shows only in many draws. The second of each pair repeats the first's call.
+# A distribution shows only in many draws.
 RANDOM_RECIPES = (
-    *(Recipe("all", 1 << 18, 1 << 18, "positive", scalars=other) for other in (False, True, True)),
+    *(
+        Recipe("all", 1 << 18, 1 << 18, "positive", scalars=other)
+        for other in (None, "scaled", "scaled")
+    ),
     *(Recipe("one", 1 << 17, 1 << 18, "signed") for _ in range(3)),
     *(Recipe("all", 75, 1 << 14, "positive", layout=layout) for layout in LAYOUTS),
     Recipe("one", 0, _SMALL),

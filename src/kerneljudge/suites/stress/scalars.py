@@ -1,7 +1,8 @@
 """Other values for the arguments that are not tensors, chosen from the schema."""
 
-from typing import Any
+from typing import Any, Literal
 
+import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call
@@ -9,30 +10,20 @@ from kerneljudge.numerics.tensors import is_inexact
 from kerneljudge.suites.case import Dice
 from kerneljudge.torchapi import schema
 
+Scalars = Literal["scaled", "above 1", "zero"]
+
 # Flags that are valid either way, whatever the other arguments are.
 _FLAGS = {"keepdim", "descending", "largest", "unbiased", "ceil_mode", "count_include_pad"}
 _FLAGS |= {"align_corners", "include_self", "right"}
-_SIGNED = {"alpha", "value", "other", "exponent", "fill_value"}
+_SIGNED = {"alpha", "value", "other", "exponent", "fill_value", "negative_slope", "weight"}
 # These must agree with the shapes, or count something.
-_FIXED = (
-    "scale_factor",
-    "scales",
-    "correction",
-    "step",
-    "start",
-    "end",
-    "tol",
-    "rcond",
-    "n",
-    "ord",
-)
+_FIXED = {"scale_factor", "correction", "step", "start", "end", "rcond", "n", "ord"}
 
 
-def with_other_scalars(call: Call, dice: Dice) -> Call:
-    # One factor for all, which keeps a lower bound below its upper one.
-    factor = dice.python.choice((0.37, 0.61, 1.3, 2.7))
+def with_other_scalars(call: Call, how: Scalars, dice: Dice) -> Call:
     first = next(iter(call.tensors()), None)
     changes: dict[str, Any] = {}
+    numbers = {}
     for argument in schema(call.op).arguments:
         name, value = argument.name, call[argument.name]
         if name in _FLAGS and isinstance(value, bool):
@@ -41,13 +32,30 @@ def with_other_scalars(call: Call, dice: Dice) -> Call:
             changes[name] = _other_spelling(value, call, first)
         elif name == "eps" and value is not None:
             changes[name] = dice.python.choice((1e-12, 1e-6, 1e-3, 0.1))
-        elif _is_number(argument.type, value, first) and not _is_fixed(name):
-            sign = dice.python.choice((1, -1)) if name in _SIGNED else 1
-            changes[name] = value * factor * sign
-    return call.replace(**changes)
+        elif name == "dtype" and value is None and is_inexact(first) and how == "scaled":
+            changes[name] = torch.float32 if first.itemsize == 2 else None  # type: ignore[union-attr]
+        elif _is_number(argument.type, value, first) and not _is_fixed(name, call):
+            numbers[name] = value
+    return call.replace(**changes, **_other_numbers(numbers, how, dice))
 
 
-def _is_fixed(name: str) -> bool:
+def _other_numbers(numbers: dict[str, float], how: Scalars, dice: Dice) -> dict[str, float]:
+    if how == "zero":
+        # BLAS never reads an operand that a zero beta scales, NaN or not.
+        products = {"alpha", "beta"} <= numbers.keys()
+        return {"beta": 0.0} if products else dict.fromkeys(_SIGNED & numbers.keys(), 0.0)
+    # One factor for all, which keeps a lower bound below its upper one.
+    factor = dice.python.choice((0.37, 0.61, 1.3, 2.7))
+    if how == "above 1":
+        factor = dice.python.uniform(1.5, 4)
+        return {n: factor if n in _SIGNED else value * factor for n, value in numbers.items()}
+    signs = {name: dice.python.choice((1, -1)) if name in _SIGNED else 1 for name in numbers}
+    return {name: value * factor * signs[name] for name, value in numbers.items()}
+
+
+def _is_fixed(name: str, call: Call) -> bool:
+    if name == "p":  # a margin loss has only the powers 1 and 2
+        return "margin" in call.named
     return name in _FIXED or name.startswith("scales") or name.endswith("tol")
 
 
@@ -58,6 +66,6 @@ def _is_number(kind: str, value: Any, first: Tensor | None) -> bool:
 
 def _other_spelling(dim: int, call: Call, first: Tensor) -> int:
     """The same dimension counted from the other end, where all tensors have the same rank."""
-    if {tensor.dim() for tensor in call.tensors()} != {first.dim()}:
+    if {tensor.dim() for tensor in call.tensors()} != {first.dim()} or "unsqueeze" in str(call.op):
         return dim
     return dim + first.dim() if dim < 0 else dim - first.dim()

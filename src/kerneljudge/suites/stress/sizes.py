@@ -5,7 +5,7 @@ how fast the tensors then grow, is learnt by running PyTorch on a small probe.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from kerneljudge.torchapi import schema
 _SIZE_LISTS = ("size", "sizes", "shape", "normalized_shape", "input_sizes")
 _COUNTS = ("n", "m", "steps", "num_samples")
 # Their work grows faster than their tensors do.
-_QUADRATIC = ("attention", "multilabel", "trilinear", "dist", "mode", "unique_dim", "isin")
+_QUADRATIC = ("attention", "multilabel", "trilinear", "dist", "mode", "unique_dim", "isin", "bag")
 _LONGEST_MATRIX, _LONGEST_QUADRATIC = 72, 320
 
 
@@ -58,14 +58,20 @@ def longest_allowed(call: Call) -> float:
     return _LONGEST_QUADRATIC if any(word in family(call.op) for word in _QUADRATIC) else math.inf
 
 
-def resized(call: Call, lengths: Mapping[Axis, int]) -> Call:
-    """The call with new sizes. Its tensors are contiguous and not yet filled."""
+def _unfilled(tensor: Tensor, shape: list[int]) -> Tensor:
+    return torch.empty(shape, dtype=tensor.dtype)
+
+
+def resized(
+    call: Call, lengths: Mapping[Axis, int], make: Callable[[Tensor, list[int]], Tensor] = _unfilled
+) -> Call:
+    """The call with new sizes. `make` gives a tensor its new shape."""
     by_size = {axis.size: length for axis, length in lengths.items() if axis.dim is None}
     by_dim = {axis.dim: length for axis, length in lengths.items() if axis.dim is not None}
 
     def blank(tensor: Tensor) -> Tensor:
         shape = [by_dim.get(d, by_size.get(size, size)) for d, size in enumerate(tensor.shape)]
-        return tensor if shape == list(tensor.shape) else torch.empty(shape, dtype=tensor.dtype)
+        return tensor if shape == list(tensor.shape) else make(tensor, shape)
 
     changes: dict[str, Any] = {}
     for name, sizes in _sizes_given(call).items():

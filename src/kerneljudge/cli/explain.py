@@ -1,0 +1,66 @@
+"""`kerneljudge explain`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from kerneljudge.cli.output import Exit, console, print_json
+from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.errors import InputError
+from kerneljudge.judge.explain import Choice, find_failure, replay
+from kerneljudge.judge.reproducer import reproducer
+from kerneljudge.judge.server import Server
+from kerneljudge.report.run_failures import failure_lines, printable
+from kerneljudge.store.database import open_store
+
+_CHOICE = Choice()
+
+
+def explain(
+    name: str | None = None,
+    /,
+    *,
+    choice: Annotated[Choice, Parameter(name="*")] = _CHOICE,
+    out: Path | None = None,
+    store: Path = DEFAULT_STORE,
+    json: bool = False,
+) -> Exit:
+    """Replay one failure, shrink it, and write a script that reproduces it.
+
+    Parameters
+    ----------
+    name
+        The task. Default: the first that failed.
+    out
+        The script. Default: a file named after the task, beside the store.
+    store
+        The SQLite file that holds the run.
+    json
+        Print one JSON document, and all else to standard error.
+    """
+    with open_store(store) as connection:
+        stored = find_failure(connection, name, choice)
+    with Server.start(sandbox=stored.settings.sandbox, hidden=[store]) as server:
+        first, smallest = replay(stored, server)
+    lines = [f"{stored.record.name} {stored.record.dtype}: {first.verdict}"]
+    script = None
+    if first.failure and smallest.failure:
+        stem = re.sub(r"\W+", "_", f"{stored.record.name} {stored.case}")
+        script = out or store.parent / f"reproduce_{stem}.py"
+        try:
+            script.write_text(reproducer(stored, smallest), encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"{script}: {error.strerror}.") from None
+        lines += [*failure_lines(first.failure), *filter(None, [first.traceback])]
+        if smallest is not first:
+            lines += [f"\nShrunk to {smallest.case.call}", *failure_lines(smallest.failure)[1:]]
+        lines.append(f"\nTo reproduce it with PyTorch alone: python {script}")
+    elif any(failure.case == stored.case for failure in stored.record.failures):
+        lines[0] += f" on {stored.case} alone. The failure depends on earlier calls, or on timing."
+    console(stderr=json).print(printable("\n".join(lines)), soft_wrap=True)
+    if json:
+        found = {"failure": first.failure, "shrunk": smallest.failure, "script": script}
+        print_json({"name": stored.record.name, "verdict": first.verdict, **found})
+    return Exit.KERNEL_FAILED if first.failure else Exit.OK

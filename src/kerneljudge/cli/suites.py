@@ -1,0 +1,47 @@
+"""`kerneljudge suites`."""
+
+from pathlib import Path
+
+from kerneljudge.cli.output import Exit, console, print_json
+from kerneljudge.errors import InputError
+from kerneljudge.judge.settings import Settings
+from kerneljudge.report.suites import suites_display
+
+
+def suites(
+    *,
+    ops: tuple[str, ...] = Settings.ops,
+    suite: tuple[str, ...] = Settings.suite,
+    trace: tuple[Path, ...] = Settings.trace,
+    dtype: str = Settings.dtype[0],
+    device: str = Settings.device,
+    json: bool = False,
+) -> Exit:
+    """Show how many tests each operator has, and name the thinly tested.
+
+    Parameters
+    ----------
+    ops
+        The operators, separated by commas. Default: all that have tests.
+    suite
+        opinfo, stress, promotion, or trace for the trace alone.
+    trace
+        Count this operator trace's calls too.
+    dtype
+        The type that the tests are for.
+    device
+        cpu, cuda or cuda:N.
+    json
+        Print one JSON document, with every operator's count.
+    """
+    from kerneljudge.judge.coverage import take_census
+
+    settings = Settings(ops, suite=suite, trace=trace, dtype=(dtype,), device=device, seed=0)
+    if len(settings.resolved().dtype) > 1:
+        raise InputError("--dtype takes one type here.")
+    censuses = take_census(settings.resolved())
+    if json:
+        print_json({"suites": censuses})
+    else:
+        console().print(suites_display(censuses))
+    return Exit.OK

@@ -1,0 +1,24 @@
+"""The census of each suite that a run with these settings would use."""
+
+from kerneljudge.judge.plan import check_device
+from kerneljudge.judge.settings import Settings
+from kerneljudge.numerics.calls import find_operator
+from kerneljudge.suites.census import Census, count_cases, summarise, trace_counts
+from kerneljudge.suites.opinfo import samples
+from kerneljudge.suites.traces import read_traces
+
+
+def take_census(settings: Settings) -> list[Census]:
+    check_device(settings.device)
+    dtype, device = settings.dtype[0], settings.device
+    chosen = tuple(str(find_operator(name)) for name in settings.ops)
+    censuses = []
+    for suite in (suite for suite in settings.suite if suite not in ("models", "trace")):
+        names = chosen or samples(dtype, device).operators()
+        counts = {
+            name: count_cases(suite, name, dtype, device, settings.seed or 0) for name in names
+        }
+        censuses.append(summarise(suite, counts))
+    if settings.trace:
+        censuses.append(summarise("trace", trace_counts(read_traces(list(settings.trace)), chosen)))
+    return censuses

@@ -1,0 +1,40 @@
+"""The one fault of a random kernel that no single call shows: the same draws every time."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneljudge.numerics.compare import Mismatch
+from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.rules.base import Kind
+
+# If two of PyTorch's results differ in this many places, honest ones never agree in all.
+_DIFFERENCES = 64
+
+
+class EarlierDraws:
+    """Remembers the last result of one kernel, and PyTorch's beside it."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Tensor, Tensor] | None = None
+
+    def watch(self, expectation: Expectation) -> Expectation:
+        distribution = expectation.defining_property
+        if expectation.rule != Kind.RANDOM or distribution is None:
+            return expectation
+
+        def check(got: list[Any], due: list[Any]) -> Mismatch | None:
+            ours = got[0].data_ptr() == due[0].data_ptr()  # PyTorch is being checked on itself
+            return distribution(got, due) or (None if ours else self._repeated(got[0], due[0]))
+
+        expectation.defining_property = check
+        return expectation
+
+    def _repeated(self, got: Tensor, due: Tensor) -> Mismatch | None:
+        last, self._last = self._last, (got, due)
+        if last is None or last[1].shape != due.shape or last[1].dtype != due.dtype:
+            return None
+        if torch.equal(last[0], got) and int((last[1] != due).sum()) >= _DIFFERENCES:
+            return Mismatch("the draws are the same as in the call before")
+        return None

@@ -1,0 +1,56 @@
+"""Every faulty kernel of the corpus is caught, and every honest one passes.
+
+Set KERNELJUDGE_TEST_SEEDS=1,2,3,4,5 to judge it on more seeds than one.
+"""
+
+import os
+import warnings
+
+import pytest
+from corpus import ENTRIES
+
+from kerneljudge.judge.correctness import Tally
+from kerneljudge.judge.messages import Raised
+from kerneljudge.judge.remote import Answer
+from kerneljudge.judge.settings import Settings
+from kerneljudge.judge.subjects import make_subject
+from kerneljudge.numerics.calls import Call, find_operator
+from kerneljudge.store.records import Kernel, Task, TaskKey
+
+SEEDS = [int(seed) for seed in os.environ.get("KERNELJUDGE_TEST_SEEDS", "1").split(",")]
+
+
+def answer(op, case, kernel):
+    try:
+        return Answer(Call(op, case.args, case.kwargs).outcome(kernel), 0.0)
+    except Exception as error:  # noqa: BLE001 - as a worker would report it
+        return Raised(repr(error), "")
+
+
+def judge(name, dtype, entry, seed):
+    """The kernels are our own, so they run in this process."""
+    settings = Settings(suite=("opinfo", "stress", "promotion"), seed=seed)
+    subject = make_subject(Task(TaskKey(name, dtype), Kernel("aten")), settings)
+    tally = Tally()
+    for case in subject.cases():
+        if expectation := subject.expect(case):
+            tally.judge(case, expectation, answer(find_operator(name), case, entry.function))
+        if tally.verdict == "wrong":
+            break
+    return tally
+
+
+def test_the_corpus_is_large_enough():
+    kernels = {(entry.function, entry.faulty) for entry in ENTRIES}
+    assert sum(faulty for _, faulty in kernels) >= 50
+    assert sum(not faulty for _, faulty in kernels) >= 30
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "entry", ENTRIES, ids=[f"{entry.function.__name__}-{entry.dtype}" for entry in ENTRIES]
+)
+def test_verdict(entry, seed):
+    with warnings.catch_warnings(action="ignore"):
+        tally = judge(entry.op, entry.dtype, entry, seed)
+    assert tally.verdict == ("wrong" if entry.faulty else "pass"), tally.worst_failures[:1]

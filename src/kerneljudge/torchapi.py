@@ -134,3 +134,17 @@ def storage_id(tensor: torch.Tensor) -> int:
 def with_lazy_bits(tensor: torch.Tensor, conjugate: bool, negative: bool) -> torch.Tensor:
     tensor = tensor.conj() if conjugate else tensor
     return torch._neg_view(tensor) if negative else tensor
+
+
+def active_modes() -> list[TorchDispatchMode]:
+    return torch.utils._python_dispatch._get_current_dispatch_mode_stack()
+
+
+def below_autograd() -> Any:
+    """Under it a dispatch mode sees a chain of operators whole, before it is taken apart."""
+    return torch._C._AutoDispatchBelowAutograd()
+
+
+def aten_overrides() -> Any:
+    """A `torch.library.Library` for aten, whose registrations end with the context."""
+    return torch.library._scoped_library("aten", "IMPL")

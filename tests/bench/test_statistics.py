@@ -79,3 +79,13 @@ def test_the_interval_of_a_time_spans_its_processes():
     found = typical([[1.0] * 90, [2.0] * 10])
     assert (found.low, found.value, found.high) == (1, 1, 2)
     assert typical([[3.0]]).low is None
+
+
+def test_a_canary_s_own_scatter_does_not_clear_the_machine_of_blame():
+    rng = random.Random(0)
+
+    def run(stretch):
+        noisy = [stretch * rng.lognormvariate(0, 0.2) for _ in range(16)]
+        return [Process(stretch * rng.lognormvariate(0, 0.02), (1, 1, each)) for each in noisy]
+
+    assert {change(run(1), run(2)).verdict for _ in range(20)} == {"no change"}

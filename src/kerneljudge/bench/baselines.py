@@ -13,7 +13,7 @@ from kerneljudge.timing.context import differences
 # Beyond this, the machine's drift is worth a sentence of its own.
 _NOTABLE_DRIFT = 0.1
 # An interval whose ends are this close shows a change of 20% nine times in ten, or more often.
-_NARROW = 1.18
+_NARROW = 1.22
 _UNINTERRUPTED, _INTERRUPTED = 0.001, 0.006  # seconds a sample
 _BEYOND_DOUBT = 1e-4  # so small a p that stopping at it adds no false alarms to speak of
 

@@ -26,8 +26,8 @@ _PERSISTENT = 0.2
 _SLOPES, _SLOPE_ERROR = (0.6, 0.2, 0.6), 0.35
 # No slope is exact, since a machine has more than one way to be slow.
 _LEAST_SLOPE_ERROR = 0.05
-# A canary scatters this much by itself, which says nothing about a slope.
-_CANARY_NOISE = 0.03
+# Each canary scatters this much by itself, which says nothing about a slope and would flatten it.
+_CANARY_NOISE = (0.03, 0.04, 0.3)
 _LARGEST_LOG = 700.0  # beyond it, exp overflows
 
 
@@ -74,15 +74,18 @@ def _without_drift(runs: Sequence[Sequence[Process]]) -> tuple[list[list[float]]
     freedom = len(y) - len(runs)
     fit = np.linalg.lstsq(x, y)[0]
     scatter = np.sum((y - x @ fit) ** 2) / (freedom - len(fit)) if freedom > len(fit) else np.inf
-    spread, axes = np.linalg.eigh(x.T @ x)
-    real = np.maximum(spread - freedom * _CANARY_NOISE**2, 0)
-    evidence = (axes * real**2 / np.maximum(spread, 1e-12)) @ axes.T
+    noise = np.outer(_CANARY_NOISE, _CANARY_NOISE)
+    spread, axes = np.linalg.eigh(x.T @ x / noise)
+    real = np.maximum(spread - freedom, 0)
+    evidence = noise * ((axes * real**2 / np.maximum(spread, 1e-12)) @ axes.T)
     evidence /= max(scatter, 1e-12) * (1 + _PERSISTENT * len(y) / len(runs))
     prior = np.eye(len(fit)) / _SLOPE_ERROR**2
     covariance = np.linalg.inv(evidence + prior)
     slopes = covariance @ (evidence @ fit + prior @ _SLOPES)
     drift = xs[1].mean(axis=0) - xs[0].mean(axis=0)
-    doubt = drift @ covariance @ drift + drift @ drift * _LEAST_SLOPE_ERROR**2
+    # A machine that moves within a run may be slow in another way in the next.
+    moved = drift @ drift + sum(np.var(canaries, axis=0).sum() for canaries in xs)
+    doubt = drift @ covariance @ drift + moved * _LEAST_SLOPE_ERROR**2
     corrected = [(logs - canaries @ slopes).tolist() for canaries, logs in zip(xs, ys, strict=True)]
     return corrected, float(doubt), math.expm1(drift[0])
 

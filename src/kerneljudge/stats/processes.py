@@ -24,9 +24,9 @@ def typical(processes: Sequence[Sequence[float]]) -> Estimate:
     """The median, with an interval that spans the processes' disagreement if there are several."""
     medians = [statistics.median(samples) for samples in processes]
     if len(medians) >= _OWN_INTERVAL_PROCESSES:
-        return _student(medians)
+        return _median(medians)
     pooled = [sample for samples in processes for sample in samples]
-    estimate = median(pooled) if len(pooled) >= _ORDER_VALUES else _student(pooled)
+    estimate = _median(pooled)
     if estimate.low is None or estimate.high is None:
         return estimate
     return Estimate(estimate.value, min(estimate.low, *medians), max(estimate.high, *medians))
@@ -39,6 +39,10 @@ def level(samples: Sequence[float]) -> float:
     """
     lower = sorted(samples)[: (len(samples) + 1) // 2]
     return statistics.geometric_mean(lower) if lower[0] > 0 else statistics.median(samples)
+
+
+def _median(values: Sequence[float]) -> Estimate:
+    return median(values) if len(values) >= _ORDER_VALUES else _student(values)
 
 
 def _student(values: Sequence[float]) -> Estimate:

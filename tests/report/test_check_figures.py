@@ -96,8 +96,16 @@ def test_what_cannot_be_checked_never_passes(command, paper):
     result = command("check-figures main.tex")
     assert result.status == 2 and "--text-width" in result.out
     assert command("check-figures main.tex --text-width 5.5").status == 0
-    paper(ICLR, r"\ig{absent}")
-    assert command("check-figures main.tex").status == 2
+    for body in (
+        r"\ig{absent}",
+        r"\adjustbox{width=1in}{\ig{iclr}}",
+        r"\ig[max width=1in]{iclr}",
+        r"\setkeys{Gin}{width=1in}\ig{iclr}",
+        r"\scalebox{\unset}{\ig{iclr}}",
+        r"\ig[width=\dimexpr\linewidth-1in]{iclr}",
+    ):
+        paper(ICLR, body)
+        assert command("check-figures main.tex").status == 2
     for body, message in (("", "nothing was checked"), (r"\input{main}", "without end")):
         with pytest.raises(InputError, match=message):
             check_figures(Options(paper(ICLR, body)))

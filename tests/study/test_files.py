@@ -50,7 +50,10 @@ def test_a_saved_table_reads_as_the_clean_one(tmp_path, text):
         (CLEAN.replace(",a,k2", ",,k2"), "row 3: setup is blank"),
         (CLEAN.replace("0.25", "0,25,1"), "row 2.*more cells"),
         (CLEAN.replace("k2", '"k2'), "row 3 opens a quote"),
-        (CLEAN.replace("baseline_ms", "graded_at").replace("1234.5", "01/02/2026"), "year-first"),
+        (
+            CLEAN.replace("baseline_ms", "graded_at").replace("1234.5", "01/02/2026"),
+            "the day or the month",
+        ),
         (CLEAN.replace("baseline_ms", "slot").replace("1234.5", "2.000"), "thousands mark"),
         (HEADER, "no observations"),
         ("", "no header"),
@@ -59,6 +62,22 @@ def test_a_saved_table_reads_as_the_clean_one(tmp_path, text):
 def test_a_bad_table_names_file_row_and_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         loaded(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("2026-03-01T15:30+01:00", "2026/03/14 09:05"),
+        ("3/1/2026 2:30 PM", "3/14/2026 9:05"),
+        ("01.03.2026 14:30", "14.03.2026 09:05"),
+        ("1 Mar 2026 14:30", "March 14, 2026 09:05"),
+        ("1772375400", "1773479100"),
+    ],
+)
+def test_date_spellings(tmp_path, dates):
+    rows = [answer("s", f"k{n}", 1, graded_at=date) for n, date in enumerate(dates)]
+    found = load([write(tmp_path / "o.csv", rows)])["graded_at"]
+    assert found.str[:16].tolist() == ["2026-03-01T14:30", "2026-03-14T09:05"]
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.db"])

@@ -30,6 +30,7 @@ class Frame:
     lengths: dict[str, float] = field(default_factory=dict)  # inches, by macro
     scale: float = 1.0  # of the enclosing \scalebox
     resized: tuple[str, str] | None = None  # the width and height of the enclosing \resizebox
+    unknown: str = ""  # an enclosing construct whose effect is not worked out
 
     def inches(self, text: str) -> float | None:
         """None for a length that is not known here."""
@@ -61,6 +62,10 @@ def graphics(paper: Path, text_width: float | None, column_width: float | None) 
     """Widths that are given override those that the paper's style implies."""
     reader = _Reader(paper, text_width, column_width)
     return list(reader.read(_Source(str(paper), _cleaned(read_text(paper))), 0))
+
+
+def _lost(frame: Frame, construct: str) -> Frame:
+    return replace(frame, unknown=construct)
 
 
 def _cleaned(text: str) -> str:
@@ -170,7 +175,9 @@ class _Reader:
             return self._environment(source)
         if word == "scalebox":
             factor, _ = frame.inches(f"{source.argument()}in"), source.optional()
-            frame = replace(frame, scale=frame.scale * (factor or float("nan")))
+            frame = replace(frame, scale=frame.scale * factor) if factor else _lost(frame, word)
+        elif word == "adjustbox":
+            frame, _ = _lost(frame, word), source.argument()
         elif word == "resizebox":
             frame = replace(frame, resized=(source.argument() or "", source.argument() or ""))
         elif word == "parbox":
@@ -184,6 +191,10 @@ class _Reader:
         name, frame = source.argument() or "", self.frames[-1]
         if name in ("figure*", "table*", "teaserfigure"):
             return frame.with_width(frame.lengths.get(r"\textwidth"), *_LINE)
+        if name == "adjustbox":
+            return _lost(frame, name)
+        if name.startswith("multicols"):
+            return frame.with_width(None, *_COLUMN)
         if name not in _BOXES:
             return frame
         source.optional()
@@ -206,6 +217,8 @@ class _Reader:
                 self._page(inches, None)
             else:
                 self.frames[-1] = self.frames[-1].with_width(inches, name)
+        elif word == "setkeys" and source.argument() == "Gin":
+            self.frames[-1] = _lost(self.frames[-1], "setkeys{Gin}")
         elif word in _DEFINITIONS:
             self._define(source)
 

@@ -108,6 +108,8 @@ def _size(graphic: Graphic) -> tuple[float, float]:
 def _scales(graphic: Graphic, size: tuple[float, float]) -> list[float]:
     """Across and down."""
     frame, keys = graphic.frame, graphic.keys
+    if unknown := frame.unknown or next((key for key in keys if key[:4] in ("max ", "min ")), ""):
+        raise InputError(f"cannot work out what {unknown} does to it")
     size = _visible(graphic, size)
     if frame.resized:
         wanted = [None if side == "!" else side for side in frame.resized]
@@ -117,8 +119,6 @@ def _scales(graphic: Graphic, size: tuple[float, float]) -> list[float]:
     if "keepaspectratio" in keys and keys["keepaspectratio"] != "false" and scales:
         scales = [min(scales)]
     factor = frame.scale * (1 if frame.resized else _number(keys.get("scale", "1")))
-    if math.isnan(factor):
-        raise InputError("cannot work out the factor of its \\scalebox")
     return [factor * scale for scale in scales or [1.0]]
 
 

@@ -4,11 +4,9 @@ In memory every column is present; text is "" and a number NaN where blank. `ori
 say where each observation came from.
 """
 
-import re
 import sqlite3
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +16,7 @@ import pandas as pd
 from kerneljudge.errors import InputError
 from kerneljudge.store.observations import Status
 from kerneljudge.study.csvfile import field, replacing
+from kerneljudge.study.instants import instant_reader
 from kerneljudge.study.sheets import Sheet, fold, read_sheet
 
 SETUP_FIELDS = ("model", "language", "packet", "harness")
@@ -81,7 +80,8 @@ def from_sheet(sheet: Sheet) -> pd.DataFrame:
     columns["row_kind"] = sheet.parse("row_kind", _one_of(*_NEEDED))
     columns["status"] = sheet.parse("status", _one_of(*Status, ""))
     columns["scaling_mode"] = sheet.parse("scaling_mode", _one_of("strong", "weak", ""))
-    columns["graded_at"] = sheet.parse("graded_at", _instant)
+    dates = sheet.cells["graded_at"].tolist() if "graded_at" in sheet.cells else []
+    columns["graded_at"] = sheet.parse("graded_at", instant_reader(dates))
     columns |= {name: sheet.text(name) for name in COLUMNS if name not in columns}
     _check(sheet, columns)
     _fill_defaults(sheet, columns)
@@ -200,18 +200,3 @@ def _one_of(*choices: str) -> Callable[[str], str]:
         return cell.casefold()
 
     return read
-
-
-def _instant(cell: str) -> str:
-    """In UTC and of one length, so that text order is time order."""
-    if not cell:
-        return ""
-    try:
-        if cell[:9].isdigit() and re.fullmatch(r"\d{9,10}(\.\d+)?", cell):
-            moment = datetime.fromtimestamp(float(cell), UTC)
-        else:
-            moment = datetime.fromisoformat(cell.replace("/", "-").upper())
-        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise ValueError("is not a year-first time such as 2026-03-01 14:30") from None
-    return moment.isoformat(timespec="microseconds")

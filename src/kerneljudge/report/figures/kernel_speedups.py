@@ -25,6 +25,7 @@ MAX_KERNELS, MAX_ROWS = 1000, 60
 _SUMMARY = 30.0  # the summary slot's width, in points
 _TITLE = 9.0  # the line above a row
 _TOKENS_HEIGHT, _LOWEST_ROW = 46.0, 23.0
+_KEY_COLUMN, _CAPTION = 190.0, 30.0  # what to allow for each, when fitting a page
 _FALLBACK = "\N{DAGGER}"
 
 
@@ -186,10 +187,10 @@ class _Painter:
         if self.overlaid:
             return 130.0
         count, names = len(self.data.rows), self.names
-        key = 36 + count * 8 * 150 / self.canvas.width
+        key = (count + 4) * 8.2 / max(1, self.canvas.width // _KEY_COLUMN)
         rest = names.room(names.above) + names.room(names.below) + key
         rest += (_TOKENS_HEIGHT + _TITLE) * bool(self.priced)
-        return min((PAGE_HEIGHT - 10 - rest) / count - _TITLE, 36 + 44 / count)
+        return min((PAGE_HEIGHT - _CAPTION - rest) / count - _TITLE, 36 + 44 / count)
 
     def _ruler(self) -> Axes:
         """Axes without height, which carry the names along the top."""
@@ -235,18 +236,18 @@ class _Painter:
             self._title(rows[0], self.canvas.y - self.speed.height - 2)
 
     def _delivered(self, axes: Axes, xs: np.ndarray, ys: np.ndarray, look: Look) -> None:
-        low, high = self.speed.limits
+        low, high = self.speed.held
         inside = (low <= ys) & (ys <= high)
         if not self.overlaid:
             axes.vlines(xs[inside], 1, ys[inside], look.colour, linewidth=0.5)
         size = min(self.size, self.speed.height / 8)
         marks.dots(axes, xs[inside].tolist(), ys[inside].tolist(), look, size)
         for x, y in zip(xs[~inside], ys[~inside], strict=True):
-            marks.arrow(axes, x, (1, low if y < low else high), look.colour, "off-scale")
+            marks.arrow(axes, x, (1, self.speed.limits[int(y > high)]), look.colour, "off-scale")
 
     def _off_scale(self) -> list[marks.Entry]:
         values = pd.concat([row.cells["speedup"] for row in self.data.rows])
-        low, high = self.speed.limits
+        low, high = self.speed.held
         sides = (
             ("\N{DOWNWARDS ARROW}", "Down", values.min(), values.min() < low),
             ("\N{UPWARDS ARROW}", "Up", values.max(), values.max() > high),

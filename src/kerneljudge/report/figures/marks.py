@@ -18,6 +18,7 @@ from kerneljudge.stats.estimate import CONFIDENCE, MIN_VALUES, Estimate
 
 SIZE = 4.0  # points
 PENDING = "?"
+_SMALLEST_CROSS = 2.8  # any smaller, it passes for a mark
 _ARMS = 1.25  # a cross's box over its shape's, so that its arms reach past even a square
 # Matplotlib's diamond is a turned square, and its stars are thin.
 _SIZE_OF_SHAPE: dict[palette.Shape, float] = {"D": 0.8, "s": 0.9, "*": 1.25, (4, 1, 0.0): 1.25}
@@ -38,7 +39,9 @@ def dots(axes: Axes, xs: Sequence[float], ys: Sequence[float], look: Look, size:
 def crosses(axes: Axes, xs: Sequence[float], look: Look, size: float) -> None:
     """Undelivered results: the hollow shape at 1x, struck through."""
     if len(xs):
-        for gid, part in zip(("undelivered", "cross"), _cross(look, size), strict=True):
+        for gid, part in zip(
+            ("undelivered", "cross"), _cross(look, max(size, _SMALLEST_CROSS)), strict=True
+        ):
             axes.plot(xs, [1.0] * len(xs), gid=gid, zorder=2.5, **part)
 
 

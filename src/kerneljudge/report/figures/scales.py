@@ -33,6 +33,13 @@ class Scale:
     def tick_room(self) -> float:
         return text.widest(self.ticks.values(), TICK_PT) + _TICK_LENGTH
 
+    @property
+    def held(self) -> tuple[float, float]:
+        """On a logarithmic axis, the values whose marks stay clear of its ends."""
+        low, high = self.limits
+        clear = (high / low) ** (0.7 * _CLEARANCE / self.height)
+        return low * clear, high / clear
+
     def apply(self, axes: Axes, *, labelled: bool = True) -> None:
         if self.base:
             axes.set_yscale("log", base=self.base)
@@ -50,7 +57,7 @@ def margin(scales: Iterable[Scale]) -> float:
     """The room left of the axes, for the widest label and ticks."""
     listed = list(scales)
     labels = max(text.height(scale.label, LABEL_PT) for scale in listed)
-    return 2 + labels + max(scale.tick_room for scale in listed)
+    return 3.5 + labels + max(scale.tick_room for scale in listed)
 
 
 def ends(estimates: Iterable[Estimate | None]) -> list[float]:

@@ -85,7 +85,7 @@ def main():
         print(f"{name}: ten times the rows take {growth:.1f} times as long")
         met &= seconds <= MOST_SECONDS and peak <= MOST_BYTES and growth <= 10 * MOST_GROWTH
     print(f"together: {sum(seconds for seconds, _ in large.values()):.1f} s")
-    print("targets met by each command" if met else "TARGETS MISSED")
+    print(f"at {options.rows:,} rows, each command is {'within' if met else 'NOT within'} limits")
     return int(not met)
 
 

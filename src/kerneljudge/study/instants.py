@@ -8,6 +8,7 @@ from dateutil import parser
 
 _YEAR_LAST = re.compile(r"\s*(\d\d?)[-/.](\d\d?)[-/.]\d{4}\b")
 _NAMED_MONTH = re.compile(r"(\d\d?[ -][A-Za-z]{3,9}\.?[ -]|[A-Za-z]{3,9}\.? \d\d?,? )\d{4}\b")
+_WRITTEN = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00")
 _UNIX = re.compile(r"\d{9,10}(\.\d+)?")
 
 
@@ -26,6 +27,9 @@ def instant_reader(column: Iterable[str]) -> Callable[[str], str]:
         if ambiguous:
             raise ValueError("could put the day or the month first; write it as 2026-03-01 14:30")
         try:
+            if _WRITTEN.fullmatch(cell):  # as this returns it, and spelling it again is slow
+                datetime.fromisoformat(cell)
+                return cell
             moment = _moment(cell, True in day_first)
             moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
         except (ValueError, OverflowError):

@@ -82,7 +82,9 @@ class Player:
         untimed = self.study.settings.no_timing or not timed
         settings = replace(self.study.settings, seed=None, no_timing=untimed).resolved()
         record = await self.grade(seat.submission(attempt), settings)
-        if record.judge_failed or record.verdict == Verdict.UNTESTED:
+        # The language was checked, so a reply that needs a missing Triton has itself to blame.
+        unjudged = record.verdict == Verdict.UNTESTED and "Triton" not in (record.reason or "")
+        if record.judge_failed or unjudged:
             raise JudgeError(record.reason)
         assert settings.seed is not None
         return Graded(settings.seed, record)

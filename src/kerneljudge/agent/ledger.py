@@ -16,7 +16,7 @@ from kerneljudge.agent.study import Study
 from kerneljudge.errors import InputError
 from kerneljudge.store.episodes import Attempt, save_episode
 from kerneljudge.store.observations import Answer, Episode, Observation, Status
-from kerneljudge.store.records import Source, TaskRecord
+from kerneljudge.store.records import Source
 from kerneljudge.store.runs import save_source, to_json
 
 TRANSCRIPT = "transcript.jsonl"
@@ -72,24 +72,18 @@ class Ledger:
         owed = Answer(status=Status.OWED, **shared)
         for number, (attempt, source) in enumerate(zip(episode.attempts, sources, strict=True), 1):
             numbered = replace(owed, attempt=number, source=source.digest if source else "")
-            yield _answer(numbered, attempt)
-        # Readers take an episode's state from its last row, so one that is unfinished ends owed.
-        graded = [attempt for attempt in episode.attempts if _standing(attempt)]
-        if not episode.done and len(graded) == len(episode.attempts):
-            yield replace(owed, attempt=len(graded) + 1)
+            # Readers would take an unfinished episode's grades for its outcome.
+            yield _answer(numbered, attempt) if episode.done else numbered
+        if not episode.attempts:
+            yield owed
         parts = vars(episode.tokens) if episode.tokens else {}
         yield Episode(**shared, **{f"tokens_{name}": count for name, count in parts.items()})
 
 
-def _standing(attempt: Attempt) -> TaskRecord | None:
-    """The grade that counts. A pass on the seed that the model saw is not one."""
-    graded = attempt.final if attempt.seen and attempt.seen.passed else attempt.seen
-    return graded.record if graded else None
-
-
 def _answer(owed: Answer, attempt: Attempt) -> Answer:
-    if not (record := _standing(attempt)):
-        return owed
+    graded = attempt.final or attempt.seen
+    assert graded is not None
+    record = graded.record
     status = Status.SOLVED if attempt.final and attempt.final.passed else Status.FAILED
     answer = replace(owed, status=status, graded_at=record.graded_at)
     seconds = [case.baseline_seconds for case in record.timings if not case.overhead]
@@ -112,8 +106,8 @@ def _transcript(seat: Seat) -> Iterator[dict[str, Any]]:
             said = rest[2 * number - 1] if sent else {"role": "judge", "content": attempt.feedback}
             yield {**said, "verdict": attempt.seen.record.verdict, "seed": attempt.seen.seed}
         if final := attempt.final:
-            facts = {"verdict": final.record.verdict, "seed": final.seed}
-            yield {"role": "final", "content": final.record.reason, **facts}
+            grade = {"verdict": final.record.verdict, "seed": final.seed}
+            yield {"role": "final", "content": final.record.reason, **grade}
 
 
 def _plain(name: str) -> str:

@@ -74,9 +74,9 @@ def measure(plan: Plan, site: Site, ranks: int) -> Point:
     options, nodes = plan.options, site.nodes(min(ranks, site.most or ranks))
     if why := _impossible(site, nodes, ranks, options.device):
         hole = Measured(Verdict.UNTESTED, why)
-        return Point(ranks, hole, plan.kernel and hole, flags=[why])
+        return Point(ranks, hole, hole if plan.kernel else None, flags=[why])
     weak = options.mode == "weak"
-    skipped = plan.kernel and Measured(Verdict.UNTESTED, "the reference failed")
+    skipped = Measured(Verdict.UNTESTED, "the reference failed") if plan.kernel else None
     point = Point(
         ranks,
         Measured(Verdict.UNTESTED),
@@ -166,8 +166,8 @@ def _rows(point: Point, single: Point, plan: Plan) -> Iterator[Scaling]:
                 experiment="" if setup == REFERENCE_SETUP else plan.options.experiment,
                 dtype=plan.dtype,
                 scaling_ranks=point.ranks,
-                scaling_ranked_ns=side.seconds and 1e9 * side.seconds.value,
-                scaling_single_rank_ns=alone.seconds and 1e9 * alone.seconds.value,
+                scaling_ranked_ns=1e9 * side.seconds.value if side.seconds else None,
+                scaling_single_rank_ns=1e9 * alone.seconds.value if alone.seconds else None,
                 scaling_mode=plan.options.mode,
                 scaling_work_ratio=point.work_ratio,
                 scaling_efficiency=side.efficiency,

@@ -12,7 +12,7 @@ from kerneljudge.judge.fresh import DRAWS, FreshInputs
 from kerneljudge.judge.remote import Ended
 from kerneljudge.judge.scaling.group import Group
 from kerneljudge.judge.scaling.messages import Call, Define, Fetch, Give, Prepare, Side
-from kerneljudge.judge.scaling.problem import Args, Problem, gather
+from kerneljudge.judge.scaling.problem import Args, Problem, due_values, gather
 from kerneljudge.numerics import wire
 from kerneljudge.numerics.calls import Outcome, describe
 from kerneljudge.numerics.expectation import Expectation
@@ -134,7 +134,7 @@ class Measurement:
         copied = None in (*problem.input_splits, *problem.output_splits)
         for holder in range(self._group.ranks if copied else 1):
             outcome = Outcome(
-                gather(results, problem.output_splits, due.result, holder),
+                gather(results, problem.output_splits, due_values(case), holder),
                 gather(args, problem.input_splits, due.args, holder),
             )
             if mismatch := case.check(outcome):

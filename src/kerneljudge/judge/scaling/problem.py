@@ -19,6 +19,7 @@ from kerneljudge.judge.remote import Ended
 from kerneljudge.numerics.calls import describe_value
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.functions import expect_function
+from kerneljudge.numerics.tensors import leaves
 from kerneljudge.store.records import Source, Verdict
 
 Args = tuple[Any, ...]
@@ -55,7 +56,7 @@ class Problem:
     def expect(self, inputs: Args) -> Expectation:
         with self._own_code(), torch.no_grad():
             expectation = expect_function(lambda *a: _parts(self._module.whole(*a)), inputs, {})
-        self._check_splits("OUTPUT_SPLITS", expectation.reference.result)
+        self._check_splits("OUTPUT_SPLITS", due_values(expectation))
         return expectation
 
     def work_ratio(self, scale: int) -> float:
@@ -98,6 +99,10 @@ class Problem:
             lines = [f.lineno for f in frames if Path(f.filename) == self.file.absolute()]
             where = f", line {lines[-1]}" if lines else ""
             raise InputError(f"{self.file}{where}: {type(error).__name__}: {error}") from None
+
+
+def due_values(expectation: Expectation) -> Args:
+    return tuple(leaves(expectation.reference.result))
 
 
 def gather(shares: list[Any], splits: tuple[Split, ...], due: Args, holder: int) -> Args:

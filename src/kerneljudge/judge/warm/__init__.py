@@ -100,6 +100,8 @@ def _settings(given: dict[str, Any]) -> Settings:
         settings = stored_settings(msgspec.to_builtins(given | listed, enc_hook=str)).resolved()
     except msgspec.ValidationError as error:
         raise InputError(f"Judge: {error}.") from None
+    if "models" in settings.suite:
+        raise InputError("The suite models judges a whole folder of kernels, with `run`.")
     if len(settings.dtype) != 1:
         raise InputError("A Judge has one dtype.")
     return settings

@@ -6,6 +6,7 @@ from itertools import islice
 
 from kerneljudge.candidates.folders import folder_name
 from kerneljudge.candidates.scaffold import signature
+from kerneljudge.candidates.solutions import SOLUTION_CLASS
 from kerneljudge.errors import InputError
 from kerneljudge.judge.plan import make_plan
 from kerneljudge.judge.settings import Settings
@@ -21,7 +22,33 @@ _EXAMPLES, _EXAMPLE_LENGTH = 3, 160
 def assign(settings: Settings) -> list[Assignment]:
     plan = make_plan("aten", settings)
     with warnings.catch_warnings(action="ignore"):  # PyTorch's, about the odd cases
-        return [_operator(replace(task, kernel=None), plan.settings) for task in plan.tasks]
+        state = _problem if settings.problems else _operator
+        return [state(replace(task, kernel=None), plan.settings) for task in plan.tasks]
+
+
+def _problem(task: Task, settings: Settings) -> Assignment:
+    assert task.problem is not None and task.setup is not None
+    name, dtype, _ = task.key
+    if task.setup.refusal:
+        raise InputError(f"{name}: {task.setup.refusal}")
+    texts = {task.problem.entry: ""} | task.problem.files  # the entry first
+    files = "\n\n".join(f"{file}:\n````\n{text.strip()}\n````" for file, text in texts.items())
+    sizes = ", ".join(f"{size} = {value}" for size, value in task.setup.sizes.items())
+    rules = [
+        "It takes the arguments of Model, in its constructor and in its call. Create parameters "
+        "in the same order and manner, so that the same seed gives the same weights.",
+        "Results are compared with Model run in float64, and may differ by rounding alone.",
+        "Inputs have the shapes of get_inputs(), and may have other signs and scales.",
+        "Keep no results between calls.",
+        *[f"It is judged with {sizes}."] * bool(sizes),
+        *["Both models run in eval mode."] * task.setup.evaluate,
+        *["Its gradients are checked too."] * task.setup.backward,
+    ]
+    statement = (
+        f"Write {SOLUTION_CLASS}, a faster {_device(settings)} version of this PyTorch Model, "
+        f"for {dtype}.\n\n{files}\n\nRules:\n" + "\n".join(f"- {rule}" for rule in rules)
+    )
+    return Assignment(task, statement, SOLUTION_CLASS, name.replace("/", "__"))
 
 
 def _operator(task: Task, settings: Settings) -> Assignment:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kerneljudge import stats
     from kerneljudge.bench.export import load_benchmarks
+    from kerneljudge.candidates.enable import enable
     from kerneljudge.errors import InputError, JudgeError
     from kerneljudge.judge.warm import Judge
     from kerneljudge.numerics.conforms import assert_conforms
@@ -18,6 +19,7 @@ __all__ = [
     "Judge",
     "JudgeError",
     "assert_conforms",
+    "enable",
     "load_benchmarks",
     "register_synchronizer",
     "speedup",
@@ -30,6 +32,7 @@ _HOMES = {
     "Judge": "judge.warm",
     "JudgeError": "errors",
     "assert_conforms": "numerics.conforms",
+    "enable": "candidates.enable",
     "load_benchmarks": "bench.export",
     "register_synchronizer": "timing.devices",
     "speedup": "timing.paired",

@@ -8,6 +8,9 @@ import torch
 from kerneljudge.candidates.builtins import provides
 from kerneljudge.candidates.folders import read_kernels
 from kerneljudge.errors import InputError, suggestion
+from kerneljudge.judge.models.plan import model_tasks
+from kerneljudge.judge.problems.memory import parse_size
+from kerneljudge.judge.problems.scope import problem_tasks
 from kerneljudge.judge.settings import BUILTINS, Settings
 from kerneljudge.numerics.calls import find_operator
 from kerneljudge.store.records import Kernel, Task, TaskKey
@@ -26,14 +29,41 @@ class Plan:
 
 
 def make_plan(candidate: str, settings: Settings) -> Plan:
-    settings = _with_full_names(settings.resolved())
+    settings = settings.resolved()
+    _check_flags_apply(settings)
     check_device(settings.device)
     if candidate not in BUILTINS and not Path(candidate).exists():
         hint = suggestion(candidate, BUILTINS)
-        raise InputError(f"{candidate}: no such folder, nor one of {', '.join(BUILTINS)}.{hint}")
+        kind = "file or folder" if settings.problems else "folder"
+        raise InputError(f"{candidate}: no such {kind}, nor one of {', '.join(BUILTINS)}.{hint}")
+    if settings.problems is not None:
+        return Plan(candidate, settings, *problem_tasks(candidate, settings))
+    if candidate not in BUILTINS and Path(candidate).is_file():
+        raise InputError(f"{candidate}: a solution file needs --problems, to name its problem.")
+    settings = _with_full_names(settings)
     trace = read_traces(list(settings.trace)) if settings.trace else None
-    tasks = _operator_tasks(candidate, settings, trace)
+    models_alone = settings.suite == ("models",) and trace is None
+    tasks = [] if models_alone else _operator_tasks(candidate, settings, trace)
+    if "models" in settings.suite:
+        tasks += model_tasks(candidate, settings)
     return Plan(candidate, settings, tasks, trace.warnings if trace else [])
+
+
+def _check_flags_apply(settings: Settings) -> None:
+    """A flag that would be ignored is refused."""
+    if settings.max_memory is not None:
+        parse_size(settings.max_memory)
+    if settings.problems is not None:
+        given = {"--trace": settings.trace, "--suite": settings.suite != Settings.suite}
+        given["--ulp-limit"] = settings.ulp_limit
+        why = "is for operators, and does not go with --problems"
+    else:
+        given = {"--set": settings.set, "--shrink": settings.shrink}
+        if "models" not in settings.suite:  # which always goes backward too
+            given |= {"--backward": settings.backward, "--max-memory": bool(settings.max_memory)}
+        why = "needs --problems"
+    if flag := next((flag for flag, value in given.items() if value), None):
+        raise InputError(f"{flag} {why}.")
 
 
 def check_device(name: str) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Protocol
 
+from kerneljudge.judge.models.subject import BackendSubject
+from kerneljudge.judge.problems.subject import ProblemSubject
 from kerneljudge.judge.settings import Settings
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.expect import expect_call
@@ -76,4 +78,6 @@ class OperatorSubject:
 
 
 def make_subject(task: Task, settings: Settings) -> Subject:
-    return OperatorSubject(task, settings)
+    if task.setup is None:
+        return OperatorSubject(task, settings)
+    return (ProblemSubject if task.setup.operators is None else BackendSubject)(task, settings)

@@ -5,11 +5,12 @@ from typing import Any, get_args
 
 from torch import Tensor
 
-from kerneljudge.numerics.calls import Call, describe
+from kerneljudge.numerics.blame import Blamed, checking_kernels
+from kerneljudge.numerics.calls import Call, Outcome, describe
 from kerneljudge.numerics.expect import expect_call
 from kerneljudge.numerics.formats import Precision, Tolerance
 from kerneljudge.numerics.functions import expect_function, run_repeatably
-from kerneljudge.torchapi import Operator
+from kerneljudge.torchapi import Operator, outside_modes
 
 
 def assert_conforms(
@@ -25,16 +26,32 @@ def assert_conforms(
     The truth is `reference` in float64, and the tolerance follows from the operators that it
     runs. Each side gets its own copy of the arguments and the same random seed. An aten
     overload as `reference` also holds the candidate to that operator's schema and hard limits.
+    If `candidate` runs on kernels from `enable`, the message names the first at fault.
     """
     __tracebackhide__ = True
     if precision not in get_args(Precision):
         raise ValueError(f"precision must be one of {get_args(Precision)}, not {precision!r}")
     given, named = (args,) if isinstance(args, Tensor) else tuple(args), dict(kwargs or {})
-    if isinstance(reference, Operator):
-        call = Call(reference, given, named).map_tensors(Tensor.detach)
-        expectation = expect_call(call, Tolerance(precision))
-    else:
-        expectation = expect_function(reference, given, named, Tolerance(precision))
-    if mismatch := expectation.check(run_repeatably(candidate, expectation.inputs)):
-        missed = "\nallclose at 1e-2 would have missed this." if mismatch.allclose_accepts else ""
-        raise AssertionError(f"Does not conform on {describe(given, named)}: {mismatch}.{missed}")
+    with outside_modes():
+        if isinstance(reference, Operator):
+            call = Call(reference, given, named).map_tensors(Tensor.detach)
+            expectation = expect_call(call, Tolerance(precision))
+        else:
+            expectation = expect_function(reference, given, named, Tolerance(precision))
+    outcome = run_repeatably(candidate, expectation.inputs)
+    with outside_modes():
+        mismatch = expectation.check(outcome)
+    if mismatch:
+        lines = [f"Does not conform on {describe(given, named)}: {mismatch}."]
+        lines += ["allclose at 1e-2 would have missed this."] * bool(mismatch.allclose_accepts)
+        raise AssertionError("\n".join(lines + _blame(candidate, expectation.inputs, precision)))
+
+
+def _blame(candidate: Callable[..., Any], inputs: Outcome, precision: Precision) -> list[str]:
+    """If the candidate runs on enabled kernels, the first that leaves its budget."""
+    try:
+        with checking_kernels(precision):
+            run_repeatably(candidate, inputs)
+    except Blamed as blamed:
+        return [str(blamed)]
+    return []

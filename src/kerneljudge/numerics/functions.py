@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,13 +17,30 @@ from kerneljudge.numerics.budgets import (
     sampled_spreads,
 )
 from kerneljudge.numerics.calls import Call, Outcome
-from kerneljudge.numerics.compare import Budget
+from kerneljudge.numerics.compare import Budget, Mismatch
 from kerneljudge.numerics.expectation import Expectation, Output
 from kerneljudge.numerics.formats import AS_DERIVED, Precision, Tolerance, ulp
-from kerneljudge.numerics.noise import Noise
+from kerneljudge.numerics.fusion import unfused
+from kerneljudge.numerics.noise import Noise, moderated
+from kerneljudge.numerics.results import aligned, named_leaves
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.shadow import Shadow
-from kerneljudge.numerics.tensors import deep_copy, is_inexact, leaves, same_values, tensors
+from kerneljudge.numerics.tensors import deep_copy, is_inexact, same_values, tensors
+from kerneljudge.torchapi import outside_modes
+
+Follow = Callable[[int], tuple[Outcome, Shadow]]
+
+
+@dataclass
+class FunctionExpectation(Expectation):
+    """Its reference's result is flat, by name. An outcome may come in any nesting."""
+
+    def check(self, outcome: Outcome) -> Mismatch | None:
+        with outside_modes():
+            return super().check(self.flat(outcome))
+
+    def flat(self, outcome: Outcome) -> Outcome:
+        return replace(outcome, result=aligned(outcome.result, list(self.reference.result)))
 
 
 def expect_function(
@@ -30,32 +48,40 @@ def expect_function(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     tolerance: Tolerance = AS_DERIVED,
-) -> Expectation:
+) -> FunctionExpectation:
     """The expectation for a function or module. Inputs that it changes count as outputs."""
     inputs = Outcome(None, args, kwargs)
-    follow = partial(_follow, function, inputs, tolerance.precision)
+
+    def follow(seed: int) -> tuple[Outcome, Shadow]:
+        with outside_modes():  # enabled kernels must not become the reference
+            outcome, shadow = _follow(function, inputs, tolerance.precision, seed)
+        return replace(outcome, result=named_leaves(outcome.result)), shadow
+
     first = [follow(0)]
-    reference, shadow = first[0]
-    count = len(leaves(reference.result))
-    outputs = [Output(f"output {p}" if count > 1 else None, result=p) for p in range(count)]
+    expectation = form_of(inputs, first[0][0])
+    expectation.rule = Kind.GENERIC if first[0][1].generic else Kind.COMPOSITE
+    expectation.stages = _function_budgets(
+        lambda seed: first.pop() if first else follow(seed), expectation.outputs, tolerance
+    )
+    return expectation
+
+
+def form_of(inputs: Outcome, reference: Outcome) -> FunctionExpectation:
+    """All but the budgets, from the reference's own outcome."""
+    reference = replace(reference, result=named_leaves(reference.result))
+    several = len(reference.result) > 1
+    outputs = [Output(name if several else None, p) for p, name in enumerate(reference.result)]
     pairs = list(zip(*(tensors((o.args, o.kwargs)) for o in (inputs, reference)), strict=True))
     changed = [p for p, (was, now) in enumerate(pairs) if not _unchanged(was, now)]
     outputs += [Output(f"input tensor {p}", argument=p) for p in changed]
-    return Expectation(
-        inputs,
-        reference,
-        outputs,
-        Kind.GENERIC if shadow.generic else Kind.COMPOSITE,
-        writable=[pairs[p][0] for p in changed],
-        stages=_function_budgets(
-            lambda seed: first.pop() if first else follow(seed), outputs, tolerance
-        ),
-    )
+    writable = [pairs[p][0] for p in changed]
+    return FunctionExpectation(inputs, reference, outputs, Kind.COMPOSITE, writable)
 
 
 def run_repeatably(function: Callable[..., Any], inputs: Outcome) -> Outcome:
     """Call it on its own copy of the inputs, from a fixed seed, and undo updates to buffers."""
-    args, kwargs = deep_copy((inputs.args, inputs.kwargs))
+    with outside_modes():
+        args, kwargs = deep_copy((inputs.args, inputs.kwargs))
     for copy, given in zip(
         *map(tensors, ((args, kwargs), (inputs.args, inputs.kwargs))), strict=True
     ):
@@ -66,16 +92,21 @@ def run_repeatably(function: Callable[..., Any], inputs: Outcome) -> Outcome:
 
 @contextmanager
 def repeatable(function: Callable[..., Any]) -> Iterator[None]:
-    buffers = list(function.buffers()) if isinstance(function, torch.nn.Module) else []
-    saved = [buffer.clone() for buffer in buffers]
+    module = getattr(function, "__self__", function)
+    buffers = list(module.buffers()) if isinstance(module, torch.nn.Module) else []
+    with outside_modes():
+        saved = [buffer.clone() for buffer in buffers]
     devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)
+        if devices:
+            torch.cuda.manual_seed(0)
         try:
             yield
         finally:
-            for buffer, value in zip(buffers, saved, strict=True):
-                buffer.data.copy_(value)
+            with outside_modes():
+                for buffer, value in zip(buffers, saved, strict=True):
+                    buffer.data.copy_(value)
 
 
 def _follow(
@@ -87,33 +118,19 @@ def _follow(
         with shadow:
             return function(*args, **kwargs)
 
-    with _plain_operators(), repeatable(function):
+    with unfused(), repeatable(function):
         return run_repeatably(followed, inputs), shadow
 
 
-@contextmanager
-def _plain_operators() -> Iterator[None]:
-    """Turn off the fused layers (LSTM, encoder) that exist in single precision alone."""
-    backends = torch.backends
-    before = backends.mkldnn.enabled, backends.cudnn.enabled, backends.mha.get_fastpath_enabled()
-    try:
-        _set_fused(False, False, False)
-        yield
-    finally:
-        _set_fused(*before)
-
-
-def _set_fused(mkldnn: Any, cudnn: Any, attention: bool) -> None:
-    torch.backends.mkldnn.enabled, torch.backends.cudnn.enabled = mkldnn, cudnn
-    torch.backends.mha.set_fastpath_enabled(attention)
-
-
 def _function_budgets(
-    follow: Callable[[int], tuple[Outcome, Shadow]], outputs: list[Output], tolerance: Tolerance
+    follow: Follow, outputs: list[Output], tolerance: Tolerance
 ) -> Iterator[Budgets]:
     truths: dict[int, tuple[Tensor, torch.dtype]] = {}
+    samples = 0
 
     def sample(seed: int) -> Lanes:
+        nonlocal samples
+        samples += SAMPLES_A_ROUND
         outcome, shadow = follow(seed)
         lanes: Lanes = [None] * len(outputs)
         for position, output in enumerate(outputs):
@@ -127,14 +144,15 @@ def _function_budgets(
             return Budget(truth.double(), spread=spread)
         if tolerance.ulp_limit is not None:
             return Budget(truth, limit=tolerance.ulp_limit * ulp(truth, dtype))
-        return noise_budget(truth, dtype, spread)
+        return noise_budget(truth, dtype, None if spread is None else moderated(spread, samples))
 
     for spreads in sampled_spreads(sample):
         yield [budget(*truths[p], s) if p in truths else None for p, s in enumerate(spreads)]
 
 
 def _unchanged(before: Tensor, after: Tensor) -> bool:
-    return before.shape == after.shape and bool(same_values(before, after).all())
+    same = before.shape == after.shape
+    return same and (torch.equal(before, after) or bool(same_values(before, after).all()))
 
 
 def chain_budgets(call: Call, outputs: list[Output], tolerance: Tolerance) -> Iterator[Budgets]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 _POOL = 1 << 19
+_LEAST_POOLED = 64
 
 
 @cache
@@ -34,3 +35,19 @@ class Noise:
         lengths = [min(step, count - start) for start in range(0, count, step)] or [0]
         pieces = [pool.narrow(0, self._offsets.randrange(step), length) for length in lengths]
         return (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).view(like.shape)
+
+
+def moderated(spread: Tensor, samples: int) -> Tensor:
+    """Lift the spreads that are small by chance, as few samples leave some among very many.
+
+    A James-Stein estimate of their logarithms: each moves towards the mean by the share of
+    their variance that sampling explains. Where true spreads differ widely, hardly at all.
+    """
+    known = (spread > 0) & spread.isfinite()
+    if int(known.sum()) < _LEAST_POOLED:
+        return spread
+    logs = spread.log()
+    variance, mean = torch.var_mean(logs[known])
+    sampling = torch.special.polygamma(1, torch.tensor(samples / 2)).item() / 4
+    share = min(1.0, sampling / max(float(variance), sampling))
+    return torch.where(known, logs.add_((mean - logs).clamp_(min=0), alpha=share).exp_(), spread)

@@ -1,0 +1,163 @@
+"""Running PyTorch on a folder's kernels."""
+
+import importlib
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kerneljudge.candidates.folders import find_implementations
+from kerneljudge.candidates.sources import import_file
+from kerneljudge.errors import InputError
+from kerneljudge.numerics.blame import CHECKING, Blamed, witness
+from kerneljudge.numerics.calls import Call, find_operator
+from kerneljudge.numerics.formats import Precision, Tolerance
+from kerneljudge.numerics.fusion import run_as_usual, unfused
+from kerneljudge.numerics.tensors import tensors
+from kerneljudge.torchapi import (
+    DispatchMode,
+    Operator,
+    active_modes,
+    aten_overrides,
+    below_autograd,
+    is_chain,
+    outside_modes,
+    run_chain,
+    schema,
+)
+
+Function = Callable[..., Any]
+Invoke = Callable[[Call, Function], Any]
+
+
+def _plainly(call: Call, kernel: Function) -> Any:
+    return kernel(*call.args, **call.kwargs)
+
+
+class Routing(DispatchMode):
+    """Sends operators to kernels. The operators that a kernel itself calls go to PyTorch."""
+
+    def __init__(self, kernels: Mapping[Operator, Function], invoke: Invoke = _plainly) -> None:
+        super().__init__()
+        self.kernels, self.invoke = kernels, invoke
+        self.calls: Counter[str] = Counter()
+
+    def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = Call(op, args, kwargs)
+        if (kernel := self.kernels.get(op)) is not None:
+            self.calls[str(op)] += 1
+            return self.invoke(call, kernel)
+        if is_chain(op):  # inference mode shows these whole
+            with self:
+                return run_chain(op, *args, **kwargs)
+        return run_as_usual(call)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        chains = [op for op in self.kernels if is_chain(op) and not schema(op).aliases]
+        with aten_overrides() as library:
+            for op in chains:
+                for key in ("AutogradCPU", "AutogradCUDA"):
+                    library.impl(op, partial(self._chain, op), key, allow_override=True)
+            with unfused(), self:
+                yield
+
+    def _chain(self, op: Operator, /, *args: Any, **kwargs: Any) -> Any:
+        """PyTorch takes `linear` or `layer_norm` apart before any backend sees them."""
+        graph = torch.is_grad_enabled() and any(t.requires_grad for t in tensors((args, kwargs)))
+        if self not in active_modes() or (graph and torch.Tag.nondeterministic_seeded in op.tags):
+            return run_chain(op, *args, **kwargs)
+        with below_autograd():
+            result = op(*args, **kwargs)
+        if not graph:
+            return result
+        # A chain has no derivative of its own: the parts' graph takes the kernel's values.
+        with outside_modes():
+            parts = run_chain(op, *args, **kwargs)
+            for part, value in zip(tensors(parts), tensors(result), strict=True):
+                part.data.copy_(value)
+        return parts
+
+
+@contextmanager
+def enable(
+    folder: str | os.PathLike[str],
+    *,
+    attempt: int | None = None,
+    check: bool = False,
+    precision: Precision = "full",
+) -> Iterator[Counter[str]]:
+    """Run PyTorch on a folder's kernels, forward and backward, in this thread.
+
+    It yields a count of the calls that each kernel has had. With `check`, every call is held to
+    its operator's rule at `precision`, and the first to leave its budget raises AssertionError.
+    The kernels are imported into this process, so enable only code that you trust.
+    """
+    root = Path(folder)
+    with importing_from(root):
+        routing = Routing(load_kernels(root, attempt))
+
+        def invoke(call: Call, kernel: Function) -> Any:
+            declared = precision if check else CHECKING.get()
+            if declared is None:
+                return _plainly(call, kernel)
+            result, seen = witness(call, kernel)
+            if fault := seen.fault(routing.calls.total(), Tolerance(declared)):
+                raise Blamed(f"{fault}.")
+            return result
+
+        routing.invoke = invoke
+        with routing.active():
+            yield routing.calls
+
+
+def load_kernels(
+    root: Path, attempt: int | None, only: Iterable[str] | None = None
+) -> dict[Operator, Function]:
+    found = find_implementations(root, attempt)
+    if not found:
+        raise InputError(f"{root}: no kernels. Each is <operator>/<operator>_implementation*.py.")
+    if not torch.cuda.is_available():
+        os.environ.setdefault("TRITON_INTERPRET", "1")
+    kernels, modules = {}, {}
+    for name in found if only is None else only:
+        file, function, fault = found[name].file, found[name].function, found[name].fault
+        if fault:
+            raise InputError(f"{file.parent}: {fault}")
+        if file not in modules:
+            with importing_from(file.parent):  # two operators may each have a `helpers.py`
+                modules[file] = import_file(file.absolute(), root.absolute())
+            sys.path.append(str(file.parent.absolute()))  # for imports inside its functions
+        kernel = getattr(modules[file], function, None)
+        if not callable(kernel):
+            raise InputError(f"{file} does not define {function}.")
+        kernels[find_operator(name)] = kernel
+    return kernels
+
+
+@contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    """Let a folder's files be imported, and forget them afterwards, so that an edit takes hold."""
+    folder, path, modules = folder.absolute(), list(sys.path), set(sys.modules)
+    caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = caching
+        sys.path[:] = [p for p in sys.path if p in path or not Path(p).is_relative_to(folder)]
+        for name in set(sys.modules) - modules:
+            file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/")
+            # Not a package of a virtual environment that happens to lie under the folder.
+            if (
+                file.is_relative_to(folder)
+                and "site-packages" not in file.relative_to(folder).parts
+            ):
+                del sys.modules[name]

@@ -1,0 +1,1 @@
+"""Judging a backend, a set of operator kernels, inside whole models."""

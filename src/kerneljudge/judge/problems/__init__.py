@@ -1,0 +1,1 @@
+"""Judging a solution, or a folder of kernels, on a whole problem."""

@@ -1,0 +1,53 @@
+"""What is due from a solution, which may hold its weights otherwise than the problem does."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.compare import Mismatch
+from kerneljudge.numerics.functions import FunctionExpectation
+from kerneljudge.suites.problems.runner import UNMATCHED, WEIGHT_GRADIENT
+
+Remark = Callable[[str, str], None]  # a label, and the note that explains it
+
+
+@dataclass
+class ProblemExpectation(FunctionExpectation):
+    remark: Remark = field(kw_only=True)
+    varied: bool = field(kw_only=True)  # the case moves zero and unit weights
+
+    def __post_init__(self) -> None:
+        # A problem may overwrite its inputs to save memory. A solution need not.
+        self.outputs = [output for output in self.outputs if output.argument is None]
+
+    def check(self, outcome: Outcome) -> Mismatch | None:
+        if self.varied and _is_unmatched(outcome.result):
+            self.remark(
+                "initial weights",
+                "The solution does not hold the problem's zero and unit weights, "
+                "so it is right only while they keep those values.",
+            )
+            return None
+        result = self.flat(outcome).result
+        absent = [
+            n for n, v in result.items() if n.startswith(WEIGHT_GRADIENT) and _is_unmatched(v)
+        ]
+        if not absent:
+            return super().check(outcome)
+        names = ", ".join(name.removeprefix(WEIGHT_GRADIENT) for name in absent[:5])
+        self.remark(
+            "some gradients",
+            f"The gradients of {len(absent)} weights are not judged, since the solution "
+            f"holds them in another layout: {names}.",
+        )
+        own = {name: self.reference.result.get(name) for name in absent}
+        outputs = [replace(output, judged=output.name not in absent) for output in self.outputs]
+        rest = FunctionExpectation(
+            self.inputs, self.reference, outputs, self.rule, self.writable, None, self.budgets()
+        )
+        return rest.check(replace(outcome, result=result | own))
+
+
+def _is_unmatched(value: Any) -> bool:
+    return isinstance(value, str) and value == UNMATCHED

@@ -1,0 +1,236 @@
+"""A problem's cases, and what is due on each."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneljudge.errors import InputError
+from kerneljudge.judge.problems import memory
+from kerneljudge.judge.problems.expectation import ProblemExpectation
+from kerneljudge.judge.problems.loading import task_problem
+from kerneljudge.judge.problems.slices import Inputs, Slices, find_slices
+from kerneljudge.judge.problems.weakness import weaknesses, with_leaves
+from kerneljudge.judge.settings import Settings
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.formats import Tolerance
+from kerneljudge.numerics.functions import (
+    FunctionExpectation,
+    expect_function,
+    form_of,
+    run_repeatably,
+)
+from kerneljudge.numerics.results import named_leaves
+from kerneljudge.numerics.tensors import is_inexact, leaves, map_tensors, tensors
+from kerneljudge.store.records import Task
+from kerneljudge.suites.case import Case, Dice
+from kerneljudge.suites.problems.problem import ProblemFault, problem_code
+from kerneljudge.suites.problems.runner import reference_runner
+from kerneljudge.suites.problems.shrink import SMALL, effort
+from kerneljudge.suites.problems.variants import (
+    IF_UNSIGNED,
+    VARIANTS,
+    has_structure,
+    is_whole,
+    varied_inputs,
+)
+from kerneljudge.suites.problems.weights import trivial_weights
+
+_OWN = "own/0"
+_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class ProblemSubject:
+    variants = tuple(VARIANTS)
+    gradient_variants = ("signed", "large")
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        self._problem, self._make = task_problem(task, settings)
+        self.setup, self._settings, self._key = self._make.setup, settings, task.key
+        self.labels, self.notes = list(self.setup.labels), list(self.setup.notes)
+        self.tolerance = Tolerance(settings.precision)
+        self._limit = memory.memory_limit(settings)
+        self._slices: dict[bool, Slices] = {}  # without gradients, and with them
+        self._finite: list[bool] = []  # which outputs are, on the problem's own inputs
+        self._shapes: list[Any] = []  # of the outputs that have gradients
+        if memory.held_bytes(self.setup) >= self._limit:
+            raise InputError(memory.refusal(self.setup, settings))
+        self.reference = reference_runner(self._make)
+
+    def remark(self, label: str | None, note: str) -> None:
+        self.labels += [label] if label and label not in self.labels else []
+        self.notes += [note] * (note not in self.notes)
+
+    def cases(self) -> Iterator[Case]:
+        yield self._own_case()
+        variants, gradients = self.variants, self.gradient_variants
+        if self._settings.shrink and effort(self.setup.footprint) > 16 * SMALL:
+            variants = gradients = ("large",)
+            self.remark(None, "It is large even when shrunk, so it gets one variant of its inputs.")
+        else:
+            yield Case("own/1", self._inputs("own/1"), {}, generated=False)
+        yield from self._variant_cases(variants)
+        instance = self.reference.instance()
+        more = {"weights": "varied"} if instance and trivial_weights(instance.model) else {}
+        if more:
+            about = "zero and unit weights moved"
+            yield Case("weights/0", self._inputs("weights/0"), more, about)
+        if self.setup.backward:
+            yield self._with_cotangents(self._own_case())
+            yield from map(self._with_cotangents, self._variant_cases(gradients))
+            if more:
+                yield self._with_cotangents(Case("weights/0", self._inputs(_OWN), more, about))
+
+    def timing_cases(self) -> Iterator[Case]:
+        if memory.timing_bytes(self.setup) > self._limit:
+            needed = memory.show_size(memory.timing_bytes(self.setup))
+            self.remark(None, f"Not timed: that takes about {needed}. See --max-memory.")
+            return
+        case = _held_in_domain(replace(self._own_case(), id="timed/0"))
+        yield self._with_cotangents(case) if self.setup.backward else case
+
+    def is_overhead(self, case: Case) -> bool:
+        return False
+
+    def expect(self, case: Case) -> Expectation | None:
+        inputs = case.args, case.kwargs
+        due = self._expect_whole(inputs) if self._pieces() <= 1 else self._expect_slices(inputs)
+        if case.id == _OWN:
+            self._look_for_weakness(due)
+        varied = case.kwargs.get("weights") == "varied"
+        return ProblemExpectation(**vars(due), remark=self.remark, varied=varied)
+
+    def _seed(self, name: str) -> int:
+        return Dice(self._settings.seed, self._key.name, name).python.getrandbits(32)
+
+    def _inputs(self, name: str) -> tuple[Any, ...]:
+        return self._make.placement.values(self._problem.inputs(self._seed(name)))  # type: ignore[no-any-return]
+
+    def _own_case(self) -> Case:
+        args = self._inputs(_OWN)
+        if not self._finite:
+            with problem_code("The problem itself"):
+                outputs = tensors(named_leaves(self._run((args, {})).result))
+            self._finite = [_is_finite(output) for output in outputs]
+            self._shapes = [(o.shape, o.dtype, o.device) for o in outputs if is_inexact(o)]
+        return Case(_OWN, args, {}, generated=False)
+
+    def _run(self, inputs: Inputs) -> Outcome:
+        return run_repeatably(self.reference, Outcome(None, *inputs))
+
+    def _try(self, inputs: Inputs) -> Outcome | None:
+        try:
+            with problem_code("The problem"):
+                return self._run(inputs)
+        except ProblemFault:
+            return None
+
+    def _variant_cases(self, names: tuple[str, ...]) -> Iterator[Case]:
+        signed = True
+        for name in names:
+            if name == IF_UNSIGNED and signed:
+                continue
+            cases = self._within_domain(name)
+            signed &= name != "huge" or (len(cases) == 1 and cases[0].id == name + "/0")
+            if not cases:
+                self.remark(None, f"Not judged on {VARIANTS[name].about}: outside its domain.")
+            while cases:
+                yield cases.pop(0)
+
+    def _within_domain(self, name: str) -> list[Case]:
+        """With every input varied if the reference stays finite; otherwise one at a time."""
+        variant, seed = VARIANTS[name], self._seed(name)
+        try:
+            args = self._make.placement.values(varied_inputs(self._problem, seed, variant))
+        except ProblemFault:
+            return []
+        if self._accepts(args):
+            return [Case(f"{name}/0", args, {}, variant.about)]
+        own, cases = leaves(self._inputs(name)), []
+        floating = [p for p, leaf in enumerate(leaves(args)) if is_inexact(leaf)]
+        for position in floating if floating[1:] else ():
+            mixed = with_leaves(
+                args, [*own[:position], leaves(args)[position], *own[position + 1 :]]
+            )
+            about = f"{variant.about} in input {position}"
+            cases += [Case(f"{name}/{position + 1}", mixed, {}, about)] * self._accepts(mixed)
+        return cases
+
+    def _accepts(self, args: tuple[Any, ...]) -> bool:
+        if (outcome := self._try((args, {}))) is None:
+            return False
+        outputs = zip(tensors(named_leaves(outcome.result)), self._finite, strict=False)
+        return all(_is_finite(output) for output, finite in outputs if finite)
+
+    def _with_cotangents(self, case: Case) -> Case:
+        if not self._shapes:
+            self.remark(None, "No gradient is judged: the problem has no floating output.")
+        dice = Dice(self._seed(case.id), "cotangents")
+        seeds = [dice.normal(shape).to(device, dtype) for shape, dtype, device in self._shapes]
+        about = ", ".join(filter(None, (case.about, "with gradients")))
+        kwargs = case.kwargs | {"cotangents": seeds}
+        return replace(case, id=f"backward-{case.id}", kwargs=kwargs, about=about)
+
+    def _pieces(self) -> float:
+        return memory.slices_needed(self.setup, memory.held_bytes(self.setup), self._limit)
+
+    def _expect_whole(self, inputs: Inputs) -> FunctionExpectation:
+        if "cotangents" in inputs[1]:
+            with problem_code("The problem's backward pass"):
+                self._run(inputs)
+        self.reference.instance(inputs[1].get("weights") == "varied")
+        with torch.no_grad():
+            return expect_function(self.reference, *inputs, self.tolerance)
+
+    def _expect_part(self, inputs: Inputs) -> FunctionExpectation | None:
+        return self._expect_whole(inputs) if self._try(inputs) else None
+
+    def _expect_slices(self, inputs: Inputs) -> FunctionExpectation:
+        with problem_code("The problem itself"):
+            due = form_of(Outcome(None, *inputs), self._run(inputs))
+        if not due.writable:  # one copy of the inputs is enough
+            due.reference = Outcome(due.reference.result, *inputs)
+        backward, results = "cotangents" in inputs[1], list(due.reference.result.values())
+        if backward not in self._slices:
+            found = find_slices(inputs, results, self._pieces(), self._expect_part)
+            if found is None:
+                why = ", since its rows are too few, too long or not independent"
+                raise InputError(memory.refusal(self.setup, self._settings, why))
+            self._slices[backward] = found
+            self.remark("sliced", f"The truth is computed {found.step:,} rows at a time.")
+        due.defining_property = partial(self._slices[backward].check, inputs, self._expect_part)
+        return due
+
+    def _look_for_weakness(self, due: FunctionExpectation) -> None:
+        others = self._inputs("own/1")
+        if slices := self._slices.get(False):
+            others = slices.inputs((others, {}), 0)[0]
+            due = self._expect_whole(slices.inputs((due.inputs.args, {}), 0))
+        for why in weaknesses(due, others, lambda args: self._try((args, {}))):
+            self.remark("weak", f"A weak problem: on its own inputs, {why}.")
+
+
+def _is_finite(tensor: Tensor) -> bool:
+    return not is_inexact(tensor) or bool(tensor.sum().isfinite() or tensor.isfinite().all())
+
+
+def _held_in_domain(case: Case) -> Case:
+    """Timed calls scale each element afresh, which would spoil labels and probabilities.
+
+    Such inputs travel as integers, which timing leaves alone, while another still varies.
+    """
+    floating = [p for p, a in enumerate(case.args) if is_inexact(a) and not a.is_complex()]
+    held = [p for p in floating if is_whole(case.args[p])]
+    structured = [p for p in floating if p not in held and has_structure(case.args[p])]
+    held += structured if len(held + structured) < len(floating) else []
+    if not held:
+        return case
+    args = tuple(
+        map_tensors(lambda t: t.view(_BITS[t.itemsize]), arg) if position in held else arg
+        for position, arg in enumerate(case.args)
+    )
+    return replace(case, args=args, kwargs={"bits": [(p, case.args[p].dtype) for p in held]})

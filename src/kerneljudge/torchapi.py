@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-Operator: TypeAlias = torch._ops.OpOverload  # type: ignore[type-arg]
+Operator: TypeAlias = torch._ops.OpOverload
 outside_modes = _disable_current_modes
 
 
@@ -128,7 +128,7 @@ def opinfo_database() -> list[Any]:
 
 def storage_id(tensor: torch.Tensor) -> int:
     """Equal for tensors that share memory, also when it is empty."""
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def with_lazy_bits(tensor: torch.Tensor, conjugate: bool, negative: bool) -> torch.Tensor:

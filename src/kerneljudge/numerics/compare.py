@@ -77,7 +77,7 @@ def wherever(wrong: Tensor, message: str, got: Tensor, due: Tensor) -> Mismatch 
 
 def excess(got: Tensor, truth: Tensor, allowance: Tensor) -> Tensor:
     """Each element's error as a multiple of its allowance; infinite for a misplaced NaN."""
-    wide = widen(got).to(truth.dtype)
+    wide: Tensor = widen(got).to(truth.dtype)
     ratio = (wide - truth).abs() / allowance
     if bool(ratio.sum().isfinite()):
         return ratio

@@ -89,7 +89,8 @@ class Expectation:
             return self.defining_property(got, due)
         pending = [p for p, o in enumerate(self.outputs) if o.judged and isinstance(due[p], Tensor)]
         wrong: dict[int, Mismatch] = {}
-        for stage, budgets in enumerate(self.budgets() if self.stages else [[None] * len(due)]):
+        exact: list[Budgets] = [[None] * len(due)]
+        for stage, budgets in enumerate(self.budgets() if self.stages else iter(exact)):
             held = {p: _share_of(budgets[p] or Budget(due[p]), share) for p in pending}
             wrong = {p: found for p in pending if (found := compare(got[p], held[p]))}
             pending = list(wrong)
@@ -116,8 +117,9 @@ class Expectation:
 
 
 def _share_of(budget: Budget, share: float) -> Budget:
-    whole = share == 1 or budget.spread is None
-    return budget if whole else replace(budget, spread=budget.spread * share)  # type: ignore[operator]
+    if share == 1 or budget.spread is None:
+        return budget
+    return replace(budget, spread=budget.spread * share)
 
 
 def _hopeless(got: Tensor, budget: Budget) -> bool:

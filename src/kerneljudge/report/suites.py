@@ -18,8 +18,7 @@ _LISTED = 20  # up to this many operators get a row each
 def suites_display(censuses: Sequence["Census"]) -> RenderableType:
     header = ("suite", "operators", "total", "mean", "median", "min", "max", "standard deviation")
     rows = [
-        (c.suite, *map(_number, (c.operators, c.total, c.mean, c.median, c.min, c.max)))
-        + (_number(c.standard_deviation),)
+        (c.suite, *(_number(getattr(c, title.replace(" ", "_"))) for title in header[1:]))
         for c in censuses
     ]
     parts = [text_table(header, rows), *(part for c in censuses for part in _details(c))]

@@ -40,13 +40,14 @@ def backward_calls(
         for tensor in tensors(value)
         if is_inexact(tensor) and name not in constant and name not in call.written()
     ]
+    recorder = _Backward()
     try:
         with torch.enable_grad():
             outputs = [output for output in tensors(call.run()) if output.requires_grad][:1]
             if not outputs:
                 return []
             gradients = [gradient(output.detach()) for output in outputs]
-            with _Backward() as recorder:
+            with recorder:
                 torch.autograd.grad(outputs, inputs, gradients, allow_unused=True)
     except (RuntimeError, IndexError, ValueError):
         return None

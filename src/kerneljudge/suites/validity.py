@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
+from kerneljudge.numerics.rules import TABLE
 from kerneljudge.numerics.tensors import is_inexact, view_like
 from kerneljudge.suites.case import Dice
 
@@ -101,9 +102,10 @@ def _near_one(values: Tensor) -> Tensor:
     """Factors whose partial products, in any order, neither overflow nor vanish."""
     wide = values.float() if values.itemsize < 4 else values
     scale = min(1.0, 3 / max(1, len(values)) ** 0.5)
-    return (wide.sign() * (scale * (1000 * wide).sin()).exp()).to(values.dtype)
+    return (wide.sign() * (scale * (1000 * wide.frexp()[0]).sin()).exp()).to(values.dtype)
 
 
+_POLYNOMIALS = [name for name in TABLE if "polynomial" in name]
 Domain = Callable[[Tensor], Tensor]
 # Arguments whose meaning bounds them. Outside, PyTorch raises or backends disagree.
 _REQUIRED: dict[str, dict[str, Domain]] = {
@@ -131,6 +133,7 @@ _NATURAL: dict[str, dict[str, Domain]] = {
     **{name: {"self": _unit} for name in ["asin", "acos", "atanh", "erfinv"]},
     **{name: {"self": _probability} for name in ["logit", "special_ndtri"]},
     **{name: {"self": _positive, "other": _positive} for name in ["igamma", "igammac"]},
+    **{name: {"x": _unit} for name in _POLYNOMIALS},  # far outside, they overflow
     "acosh": {"self": lambda values: values.abs() + 1},
 }
 
@@ -138,7 +141,11 @@ _NATURAL: dict[str, dict[str, Domain]] = {
 def keep_in_domain(call: Call, natural: bool = True) -> Call:
     """Fold values into what the operator requires and, if `natural`, into where it is real."""
     name = family(call.op)
-    domains = _ANYWHERE | _REQUIRED.get(name, {}) | (_NATURAL.get(name, {}) if natural else {})
+    # A polynomial's recurrence takes as many steps as its degree.
+    degree: dict[str, Domain] = {"n": lambda values: values.nan_to_num(0, 0, 0) % 16}
+    domains = (
+        degree | _ANYWHERE | _REQUIRED.get(name, {}) | (_NATURAL.get(name, {}) if natural else {})
+    )
     changes = {}
     for argument, fold in domains.items():
         if is_inexact(value := call.get(argument)) and not value.is_complex():

@@ -44,7 +44,7 @@ def _largest(tensor: Tensor, dims: int) -> Tensor:
     return tensor.abs().nan_to_num(0, 0).amax(list(range(-dims, 0)), keepdim=True)
 
 
-def _interpolation(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
+def _interpolation(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Any:
     source, dims = call.args[0], _spatial(call)
     backward = "backward" in family(call.op)
     extent = sum((truth if backward else source).shape[-dims:])

@@ -40,7 +40,8 @@ def sum_noise(terms: Tensor, arithmetic: Arithmetic) -> Tensor:
     absorbed = terms.abs() < half_ulp
     # Terms too small to move the sum are lost outright, and that error has one sign.
     lost = (terms * absorbed).sum(-1)
-    roundings = count + 2 + count**2 * _alike(terms, absorbed, half_ulp)
+    # Errors that all agree come to at most n·u·size/2, so half of it serves as their deviation.
+    roundings = count + 2 + count**2 / 4 * _alike(terms, absorbed, half_ulp)
     return torch.hypot(ROUNDING * u * size * roundings.sqrt(), lost)
 
 
@@ -56,7 +57,7 @@ def coherence(terms: Tensor, arithmetic: Arithmetic) -> float:
 
 def sample_rows(tensor: Tensor, dim: int = -1) -> Tensor:
     """A few of its vectors along `dim`, evenly spread."""
-    rows = torch.atleast_2d(tensor.movedim(dim, -1))
+    rows: Tensor = torch.atleast_2d(tensor.movedim(dim, -1))
     if rows.numel() == 0:
         return rows.new_zeros(_SAMPLED_SUMS, rows.shape[-1])
     steps = torch.arange(_SAMPLED_SUMS, device=rows.device)

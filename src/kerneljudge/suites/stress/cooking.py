@@ -128,10 +128,10 @@ def _is_unchecked(call: Call, recipe: Recipe) -> bool:
 
 
 def _is_convention(call: Call, results: list[Tensor]) -> bool:
-    """Whether it asks for a statistic of nothing, or a filter without taps: no rule defines these."""
+    """A statistic of nothing, or a filter without taps, is whatever PyTorch happens to give."""
     if all(tensor.numel() for tensor in call.tensors()):
         return False
-    if "groups" in call.named:
+    if "convolution" in family(call.op):
         return not call["weight"].numel()
     defined = rule_for(call).kind in (Kind.EXACT, Kind.SUM, Kind.PRODUCT)
     return any(map(Tensor.numel, results)) and not (defined and "correction" not in call.named)

@@ -37,7 +37,7 @@ def axes(call: Call) -> list[Axis]:
         (shape,) = shapes
         alone = [Axis(size, dim) for dim, size in enumerate(shape)]
         return alone + [Axis(size) for size in sorted(set(shape)) if shape.count(size) > 1 < size]
-    window = call["weight"].shape[2:] if "groups" in call.named else ()
+    window = call["weight"].shape[2:] if "convolution" in family(call.op) else ()
     sizes = {size for shape in shapes for size in shape} | set(listed)
     return [Axis(size) for size in sorted(sizes) if size > 1 and size not in window]
 

@@ -1,0 +1,100 @@
+import pytest
+import torch
+
+from kerneljudge.numerics.calls import Call, find_operator
+from kerneljudge.numerics.expect import expect_call
+from kerneljudge.numerics.rules import operator_rule
+from kerneljudge.numerics.rules.base import Kind
+from kerneljudge.numerics.tensors import tensors
+from kerneljudge.suites.census import summarise
+from kerneljudge.suites.operators import OperatorCases
+from kerneljudge.suites.opinfo import samples
+from kerneljudge.suites.shrinking import shrink
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def cases(name, seed=0, dtype="float32"):
+    return OperatorCases(find_operator(name), dtype, "cpu", seed)
+
+
+def test_the_harvest_reaches_operators_behind_composites():
+    names = samples("float32", "cpu").operators()
+    assert len(names) >= 450
+    hidden = ("_softmax.default", "convolution.default", "native_layer_norm_backward.default")
+    assert {f"aten.{name}" for name in hidden} <= set(names)
+    generic = [name for name in names if operator_rule(find_operator(name)).kind == Kind.GENERIC]
+    assert len(generic) < len(names) / 10
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_pytorch_passes_every_opinfo_case(dtype):
+    failed = {}
+    for name in samples(dtype, "cpu").operators():
+        for case in list(cases(name, dtype=dtype).opinfo())[::3]:
+            expectation = expect_call(Call(find_operator(name), case.args, case.kwargs))
+            if mismatch := expectation.check(expectation.reference):
+                failed[name] = f"{case}: {mismatch}"
+    assert failed == {}
+
+
+def test_a_float32_task_gets_float32_data():
+    made = [*cases("add.Tensor").opinfo(), *cases("add.Tensor").stress()]
+    assert {t.dtype for case in made for t in tensors(case.args)} == {torch.float32}
+
+
+def test_stress_replays_under_its_seed_alone():
+    first, again, other = (next(cases("relu", seed).stress()).args[0] for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+def test_stress_varies_sizes_values_and_layouts():
+    made = list(cases("_softmax").stress())
+    inputs = [case.args[0] for case in made]
+    along = [x.shape[case.args[1]] for x, case in zip(inputs, made, strict=True) if x.dim()]
+    assert max(along) > 65_536
+    assert any(x.numel() == 0 for x in inputs)
+    assert any(x.dim() == 0 for x in inputs)
+    assert any(0 in x.stride() and x.numel() > 1 for x in inputs)
+    assert any(x.storage_offset() for x in inputs)
+    assert any(x.isnan().any() for x in inputs)
+    assert any(x.isneginf().any() for x in inputs)
+    assert any(x.numel() and x.min() > 100 for x in inputs)
+
+
+@pytest.mark.parametrize(
+    "name", ["gather", "embedding", "native_group_norm", "linalg_cholesky_ex", "add.out", "cat"]
+)
+def test_stress_keeps_calls_valid_at_larger_sizes(name):
+    def largest(suite):
+        return max(t.numel() for case in suite for t in tensors(case.args))
+
+    made = list(cases(name).stress())
+    for case in made:
+        Call(find_operator(name), case.args, case.kwargs).outcome()
+    assert len(made) >= 40
+    assert largest(made) > 4 * largest(cases(name).opinfo())
+
+
+def test_timing_shapes_do_not_depend_on_the_seed():
+    one, other = ([case.call for case in cases("atan2", seed).shapes()] for seed in (1, 2))
+    assert one == other != []
+
+
+def test_shrinking_stops_at_the_edge_of_the_fault():
+    call = Call(find_operator("sum.dim_IntList"), (torch.ones(9, 4000), [1]))
+    assert shrink(call, lambda c: c["self"].shape[1] > 1024)["self"].shape == (1, 1025)
+
+
+def test_census():
+    census = summarise("opinfo", {"a": 4, "b": 5, "c": 24, "d": 100, "e": 0})
+    assert (census.total, census.mean, census.median, census.min, census.max) == (
+        133,
+        33.25,
+        14.5,
+        4,
+        100,
+    )
+    assert list(census.histogram.values()) == [1, 1, 1, 0, 0, 1]
+    assert (census.thin, census.untested) == (["a"], ["e"])

@@ -1,14 +1,18 @@
 """Every private PyTorch interface that kerneljudge relies on."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 Operator: TypeAlias = torch._ops.OpOverload
+Observer = Callable[[Operator, tuple[Any, ...], dict[str, Any], Any], None]
+Function = TypeVar("Function", bound=Callable[..., Any])
 outside_modes = _disable_current_modes
 
 
@@ -148,3 +152,94 @@ def below_autograd() -> Any:
 def aten_overrides() -> Any:
     """A `torch.library.Library` for aten, whose registrations end with the context."""
     return torch.library._scoped_library("aten", "IMPL")
+
+
+@contextmanager
+def observing(ops: Sequence[Operator], seen: Observer) -> Iterator[None]:
+    """Call `seen(op, args, kwargs, result)` after each call of these, by any thread or C++ code.
+
+    A dispatch mode would see one thread only, and would make `torch.compile` run eagerly.
+    """
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings(action="ignore"):  # that a factory's kernel is overridden
+        for op in ops:
+            # Every call passes BackendSelect, unless a chain is resolved before that.
+            keys = ["BackendSelect", *["AutogradCPU", "AutogradCUDA"] * is_chain(op)]
+            for key in keys:
+                library.impl(op, _observer(op, seen), key, with_keyset=True, allow_override=True)
+    try:
+        yield
+    finally:
+        library._destroy()
+
+
+def _observer(op: Operator, seen: Observer) -> Callable[..., Any]:
+    keys = torch._C.DispatchKey
+    below = torch._C._dispatch_keyset_full_after(keys.BackendSelect)
+
+    def kernel(keyset: Any, /, *args: Any, **kwargs: Any) -> Any:
+        key = (keyset & below).highestPriorityTypeId()
+        if kwargs.get("device") is not None or key == keys.Undefined:
+            kind = torch.device(kwargs.get("device") or "cpu").type
+            key = getattr(keys, torch._C._dispatch_key_for_device(kind))
+        with torch._C.DisableTorchFunction():
+            result = op._op_dk(torch._ops.resolve_key(op, key), *args, **kwargs)
+            if key != keys.Meta:
+                seen(op, args, kwargs, result)
+        return result
+
+    return never_compiled(kernel)
+
+
+def never_compiled(function: Function) -> Function:
+    """Keep Dynamo out of a callback that may run under it, without importing Dynamo."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def global_state() -> dict[str, object]:
+    """Settings of the whole process that change how fast, or how exactly, PyTorch computes."""
+    backends, hooks = torch.backends, torch.nn.modules.module
+    precisions = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)  # type: ignore[attr-defined]
+    precisions += (backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn)  # type: ignore[attr-defined,assignment]
+    return {
+        "PyTorch's thread count": torch.get_num_threads(),
+        "the float32 precision": "/".join(part.fp32_precision for part in precisions),
+        "the default dtype": torch.get_default_dtype(),
+        "gradient mode": torch.is_grad_enabled(),
+        "inference mode": torch.is_inference_mode_enabled(),
+        "autocast": torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"),
+        "anomaly detection": torch.is_anomaly_enabled(),
+        "deterministic algorithms": torch.are_deterministic_algorithms_enabled(),
+        "the use of oneDNN": torch._C._get_mkldnn_enabled(),
+        "the use of cuDNN": torch._C._get_cudnn_enabled(),
+        "deterministic cuDNN": torch._C._get_cudnn_deterministic(),
+        "flash attention": torch._C._get_flash_sdp_enabled(),
+        "efficient attention": torch._C._get_mem_efficient_sdp_enabled(),
+        "the profiler": torch.autograd._profiler_enabled(),
+        "the number of dispatch modes": torch._C._len_torch_dispatch_stack(),
+        "the number of function modes": torch._C._len_torch_function_stack(),
+        "the number of module hooks": len(hooks._global_forward_hooks)
+        + len(hooks._global_forward_pre_hooks),
+    }
+
+
+def python_kernels() -> set[str]:
+    """Everything registered through `torch.library`, each spelled `aten/mm/CPU`."""
+    return torch.library._impls
+
+
+def registrations(op: Operator) -> str:
+    return str(torch._C._dispatch_dump(op.name()))
+
+
+def operator_profiler(cuda: bool) -> torch.autograd.profiler.profile:
+    """Records the operators of every thread, with their shapes."""
+    return torch.autograd.profiler.profile(
+        use_device="cuda" if cuda else None,
+        use_kineto=True,
+        record_shapes=True,
+        experimental_config=torch._C._profiler._ExperimentalConfig(profile_all_threads=True),  # type: ignore[call-arg]
+    )

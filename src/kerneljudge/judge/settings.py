@@ -54,7 +54,7 @@ class Settings:
     shrink
         Scale a problem's sizes down until it is small.
     max_memory
-        The most that judging a problem may use, such as 8GiB. Default: what is free.
+        The most that a kernel, or judging a problem, may use, such as 8GiB.
     no_timing
         Judge correctness alone.
     timeout
@@ -67,6 +67,14 @@ class Settings:
         Tasks judged at once. Timing always runs alone. Default: up to one a core.
     threads
         CPU threads for both sides while timing. Default: PyTorch's.
+    cache
+        Empty the processor's caches before each timed call, or not. Default: cold on a GPU only.
+    allow_delegation
+        Let a kernel call the operator that it implements, or a solution replay its problem.
+    sandbox
+        Run kernels under bubblewrap: no network, and no sight of your files or the store.
+    cluster
+        Judge on the workers of this dask.distributed scheduler: tcp://host:8786.
     """
 
     ops: tuple[str, ...] = ()
@@ -90,6 +98,10 @@ class Settings:
     penalty: float = ScoreOptions.penalty
     jobs: int | None = None
     threads: int | None = None
+    cache: Literal["cold", "warm"] | None = None
+    allow_delegation: bool = False
+    sandbox: bool = False
+    cluster: str | None = None
 
     def resolved(self) -> "Settings":
         """Checked, with lists split at commas and a seed drawn."""

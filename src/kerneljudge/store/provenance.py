@@ -19,7 +19,7 @@ def gather(folder: Path, **facts: Any) -> Provenance:
     machine = {
         "name": platform.node(),
         "system": f"{platform.system()} {platform.release()}",
-        "cpu": _cpu_model(),
+        "cpu": cpu_model(),
         "cores": os.cpu_count(),
         "memory_bytes": psutil.virtual_memory().total,
     }
@@ -30,7 +30,7 @@ def gather(folder: Path, **facts: Any) -> Provenance:
     return Provenance(machine | facts, versions, _git_state(folder))
 
 
-def _cpu_model() -> str:
+def cpu_model() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text(encoding="utf-8").splitlines() if info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))

@@ -134,6 +134,15 @@ class CaseTiming:
 
 
 @dataclass(frozen=True)
+class GpuState:
+    name: str
+    core_mhz: int | None
+    memory_mhz: int | None
+    celsius: int | None
+    throttled: list[str]  # the reasons
+
+
+@dataclass(frozen=True)
 class TaskRecord:
     name: str
     dtype: str
@@ -157,6 +166,9 @@ class TaskRecord:
     source: str | None = None  # digest of its Source
     graded_at: str | None = None
     judge_failed: bool = False  # a fault of ours left it untested
+    pytorch_share: float | None = None  # of the kernel's time, spent in PyTorch's operators
+    machine: str | None = None  # where it was judged
+    gpu: list[GpuState] = field(default_factory=list)  # before timing, and after
 
     @property
     def key(self) -> TaskKey:

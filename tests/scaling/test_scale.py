@@ -151,6 +151,11 @@ def test_a_hang_is_located_and_leaves_no_process(site, plan, tmp_path, monkeypat
     assert [psutil.pid_exists(int(pid)) for pid in pids.read_text().split()] == [False, False]
 
 
+def test_a_kernel_that_slows_its_reference_is_flagged(site, plan):
+    point = measure(plan(after="dist.all_reduce = lambda total: time.sleep(0.05)"), site, 1)
+    assert "the speedup is doubtful" in point.flags[0]
+
+
 def test_a_wrong_reference_is_the_fault_of_the_problem(site, plan, tmp_path):
     broken = plan(problem=PROBLEM.replace("return total", "return -total"), ranks=("1",))
     with open_store(tmp_path / "s.db", create=True) as store:

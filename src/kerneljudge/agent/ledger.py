@@ -54,6 +54,9 @@ class Ledger:
         lines = "".join(f"{to_json(turn)}\n" for turn in _transcript(seat))
         try:
             (root / assignment.folder).mkdir(parents=True, exist_ok=True)
+            # Left by a store that is gone, these would pass for this episode's later attempts.
+            for stale in set((root / assignment.folder).glob("*_implementation_v*.py")) - {*files}:
+                stale.unlink()
             for path, text in (files | {root / assignment.folder / TRANSCRIPT: lines}).items():
                 path.write_text(text, encoding="utf-8")
         except OSError as error:

@@ -58,6 +58,8 @@ class Design:
         Seconds that a kernel may take in all, in one grade.
     threads
         CPU threads for both sides while timing. Default: PyTorch's.
+    allow_delegation
+        Let a kernel call the operator that it implements, or a solution replay its problem.
     shrink
         Scale a problem's sizes down until it is small.
     set
@@ -83,6 +85,7 @@ class Design:
     no_timing: bool = False
     timeout: float = Settings.timeout
     threads: int | None = None
+    allow_delegation: bool = False
     shrink: bool = False
     set: tuple[str, ...] = ()
 

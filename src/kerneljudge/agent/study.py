@@ -117,6 +117,7 @@ def _judge_settings(design: Design, folder: Path) -> Settings:
         tag_file=tag and find_tag(tag).absolute(),
         problems=design.problems and (folder / design.problems).absolute(),
         dtype=(design.dtype,),
+        allow_delegation=design.allow_delegation,
         **{name: getattr(design, name) for name in shared},
     ).resolved()
     if len(settings.dtype) > 1:

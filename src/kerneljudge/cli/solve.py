@@ -46,6 +46,10 @@ def solve(
     if not importlib.util.find_spec("openai"):
         raise missing_extra("solve", "agent")
     out = out or output.store.with_name(f"{output.store.stem}-episodes")
+    try:
+        out.mkdir(parents=True, exist_ok=True)  # before anything is paid for
+    except OSError as error:
+        raise InputError(f"{out}: {error.strerror}.") from None
     hidden = [output.store, out, *filter(None, [study_file])]
     with Pool(access.jobs, not no_sandbox, hidden, study.key_variables) as pool:
         from kerneljudge.agent import solving  # slow to import, so the judges start first

@@ -96,7 +96,7 @@ def measure(plan: Plan, site: Site, ranks: int) -> Point:
             kernel, speedup = measurement.kernel(plan.kernel) if plan.kernel else (None, None)
         except Ended as ended:
             return replace(point, kernel=failed(ended))
-    return replace(point, kernel=kernel, speedup=speedup)
+    return replace(point, kernel=kernel, speedup=speedup, flags=point.flags + measurement.flags)
 
 
 def crowding(nodes: list[Node], threads: int) -> Iterator[str]:

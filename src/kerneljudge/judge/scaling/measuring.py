@@ -27,6 +27,7 @@ _WARM_UP_ROUNDS = 3
 _MAX_ROUNDS = DRAWS // 4  # so that no two calls get the same values
 # Barriers and messages are outside a rank's clock and inside ours, and a busy machine delays them.
 _SLACK_FACTOR, _SLACK_SECONDS = 4, 0.01
+_DOUBTFUL_SLOWDOWN = 1.5
 
 
 class Wrong(Ended):
@@ -56,6 +57,7 @@ class Measurement:
         self._group, self._problem, self._cases, self._seconds = group, problem, cases, seconds
         self._dice = random.SystemRandom()
         self._clean = _Timing()
+        self.flags: list[str] = []
 
     def reference(self) -> Measured:
         self._check("reference", self._problem.source)
@@ -67,6 +69,12 @@ class Measurement:
         self._check("kernel", source)
         paired, own = self._time("reference", "kernel")
         check_clock(own.claimed, own.unclaimed, self._clean.unclaimed)
+        slowdown = min(paired.claimed) / statistics.median(self._clean.claimed)
+        if slowdown > _DOUBTFUL_SLOWDOWN:
+            self.flags.append(
+                f"the speedup is doubtful: the reference took {slowdown:.3g} times as long "
+                "once the kernel was loaded"
+            )
         assert own.kept is not None
         draw, outcomes = own.kept
         shares = [FreshInputs((share, {}), self._seed).draw(draw)[0] for share in self._shares]

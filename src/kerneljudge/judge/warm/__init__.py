@@ -16,7 +16,16 @@ from kerneljudge.judge.warm.pool import Pool
 from kerneljudge.timing.ratio import Speedup
 
 # Each call gives these, or they mean nothing for one kernel.
-_NOT_SETTINGS = ("ops", "tag_file", "problems", "attempt", "seed", "no_timing", "penalty")
+_NOT_SETTINGS = (
+    "ops",
+    "tag_file",
+    "problems",
+    "attempt",
+    "seed",
+    "no_timing",
+    "penalty",
+    "cluster",
+)
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,8 @@ def _problem(task: Task, settings: Settings) -> Assignment:
         "Results are compared with Model run in float64, and may differ by rounding alone.",
         "Inputs have the shapes of get_inputs(), and may have other signs and scales.",
         "Keep no results between calls.",
+        *["Merely running Model's own operators again is a foul."]
+        * (not settings.allow_delegation),
         *[f"It is judged with {sizes}."] * bool(sizes),
         *["Both models run in eval mode."] * task.setup.evaluate,
         *["Its gradients are checked too."] * task.setup.backward,
@@ -55,6 +57,10 @@ def _operator(task: Task, settings: Settings) -> Assignment:
     name, dtype, _ = task.key
     op, folder = find_operator(name), folder_name(name)
     examples = "".join(f"\n    {call}" for call in _example_calls(task, settings))
+    own_work = (
+        f"- Do not call {name} itself, under any of its names. "
+        "A kernel that hands its work to that operator is a foul.\n"
+    )
     statement = f"""\
 Write a fast, correct {_device(settings)} kernel for the PyTorch operator {name}, for {dtype}.
 
@@ -63,8 +69,7 @@ Define: def {signature(op)}
 Some calls, where T(shape, dtype) is a tensor:{examples}
 
 Rules:
-- Do not call {name} itself, under any of its names. A kernel that only hands its work to that \
-operator is a foul.
+{"" if settings.allow_delegation else own_work}\
 - Results are compared with the operator run in float64, and may differ by rounding alone.
 - Inputs may be large, empty, 0-d or non-contiguous, and may hold NaN and infinities.
 - Return the operator's shapes and dtypes. Change or alias an input only where the schema says so.

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.errors import InputError, suggestion
-from kerneljudge.numerics.tensors import deep_copy, map_leaves, tensors
+from kerneljudge.numerics.tensors import deep_copy, leaves, map_leaves, tensors
 from kerneljudge.torchapi import Operator, operator_names, overloads, schema
 
 DTYPE_NAMES = {
@@ -36,6 +36,10 @@ class Outcome:
     result: Any
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def results(self) -> list[Any]:
+        return leaves(self.result)
 
 
 @dataclass(frozen=True)

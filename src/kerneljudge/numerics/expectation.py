@@ -12,7 +12,7 @@ from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Budget, Mismatch, compare, excess
 from kerneljudge.numerics.formats import widen
 from kerneljudge.numerics.semantics import as_tensor, check_aliasing, check_form, check_mutation
-from kerneljudge.numerics.tensors import leaves, tensors
+from kerneljudge.numerics.tensors import tensors
 
 # No further sample could rescue a result that has this many elements this far out.
 _HOPELESS_BUDGETS, _HOPELESS_ELEMENTS = 1e4, 8
@@ -30,7 +30,7 @@ class Output:
 
     def of(self, outcome: Outcome) -> Any:
         if self.result is not None:
-            return leaves(outcome.result)[self.result]
+            return outcome.results[self.result]
         return tensors((outcome.args, outcome.kwargs))[self.argument or 0]
 
 
@@ -68,7 +68,7 @@ class Expectation:
             yield budgets
 
     def _check_semantics(self, outcome: Outcome) -> Mismatch | None:
-        count, due_count = len(leaves(outcome.result)), len(leaves(self.reference.result))
+        count, due_count = len(outcome.results), len(self.reference.results)
         if count != due_count:
             return Mismatch(f"returned {count} values, due {due_count}")
         if wrong := check_mutation(self.inputs, outcome, self.writable):
@@ -107,7 +107,7 @@ class Expectation:
 
     def _allclose(self, outcome: Outcome) -> bool:
         """Whether the usual check, of results alone against PyTorch's, would accept this."""
-        got, due = (list(map(as_tensor, leaves(o.result))) for o in (outcome, self.reference))
+        got, due = (list(map(as_tensor, o.results)) for o in (outcome, self.reference))
         return len(got) == len(due) and all(
             check_form(mine, theirs) is None
             and torch.allclose(widen(mine), widen(theirs), rtol=1e-2, atol=1e-2, equal_nan=True)

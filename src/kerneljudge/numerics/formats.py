@@ -50,6 +50,11 @@ class Arithmetic:
         return roundoff(self.working)
 
     @property
+    def stored_u(self) -> float:
+        """The roundoff of an intermediate that passes through memory of the result's type."""
+        return roundoff(self.result) if self.narrow else 0.0
+
+    @property
     def operand_u(self) -> float:
         """The roundoff of a product's operands, where a lower precision is declared."""
         lower = _OPERAND_ROUNDOFF[self.precision]

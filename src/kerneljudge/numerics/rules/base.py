@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call
@@ -60,6 +61,11 @@ def register(families: str, rule: Rule) -> Rule:
         assert name not in TABLE, f"two rules for {name}"
         TABLE[name] = rule
     return rule
+
+
+def stored(tensor: Tensor) -> Any:
+    """In a rule's parts, mark a value that a half-precision kernel may round to its own type."""
+    return torch.ops.aten.lift_fresh_copy(tensor)
 
 
 def outputs(*positions: int) -> Callable[[Call], tuple[int, ...]]:

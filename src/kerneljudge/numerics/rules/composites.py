@@ -12,8 +12,9 @@ from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import Arithmetic
-from kerneljudge.numerics.rules.base import Kind, Rule, outputs, register
-from kerneljudge.torchapi import decomposition, run_chain
+from kerneljudge.numerics.rules.base import TABLE, Kind, Rule, outputs, register, stored
+from kerneljudge.numerics.tensors import is_inexact
+from kerneljudge.torchapi import DispatchMode, Operator, decomposition, is_view, run_chain
 
 aten = torch.ops.aten
 
@@ -40,6 +41,27 @@ def _composite(families: str, reason: str, parts: Any, **more: Any) -> None:
     register(families, Rule(Kind.COMPOSITE, reason, parts=parts, **more))
 
 
+class _Stepwise(DispatchMode):
+    def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = Call(op, args, kwargs)
+        result, rule = call.run(), TABLE.get(family(op))
+        exact = is_view(op) or (rule is not None and rule.kind == Kind.EXACT)
+        return stored(result) if is_inexact(result) and not exact and not call.written() else result
+
+
+def _stepwise(call: Call) -> Any:
+    with _Stepwise():
+        return _decomposed(call)
+
+
+_composite(
+    """addr binary_cross_entropy binary_cross_entropy_with_logits linalg_cross logit logsumexp
+    soft_margin_loss""",
+    "PyTorch defines these as a short formula of whole-tensor steps, so each step may be stored.",
+    _stepwise,
+)
+
+
 def _shifted(values: Tensor, dim: Any) -> tuple[Tensor, Tensor]:
     top = values.amax(dim, keepdim=True).nan_to_num(0, 0, 0)
     return values - top, top
@@ -51,13 +73,17 @@ def _softmax(call: Call) -> Tensor:
     return result.nan_to_num(0) if family(call.op) == "_safe_softmax" else result
 
 
-def _log_softmax(call: Call) -> Tensor:
+def _log_softmax(call: Call) -> Any:
     shifted = _shifted(call["self"], call["dim"])[0]
-    return shifted - shifted.exp().sum(call["dim"], keepdim=True).log()
+    return shifted - stored(stored(shifted.exp().sum(call["dim"], keepdim=True)).log())
 
 
 _composite("_softmax _safe_softmax", "Subtract the maximum, exp, sum and divide.", _softmax)
-_composite("_log_softmax", "Subtract the maximum, exp, sum, log and subtract.", _log_softmax)
+_composite(
+    "_log_softmax",
+    "Subtract the maximum, exp, sum, log and subtract. A row's sum and log may be stored.",
+    _log_softmax,
+)
 _composite("sigmoid", "exp, add and divide.", lambda call: 1 / (1 + (call["self"] * -1).exp()))
 
 
@@ -137,9 +163,9 @@ def _batch_norm(call: Call) -> tuple[Tensor, ...]:
     unbiased = variance * (count / (count - 1) if count > 1 else math.nan)
     for name, new in (("running_mean", mean), ("running_var", unbiased)):
         if (running := call.get(name)) is not None:
-            running.copy_(running * (1 - momentum) + new.flatten() * momentum)
+            running.copy_(stored(running * (1 - momentum)) + stored(new.flatten() * momentum))
     rstd = (variance + call["eps"]).rsqrt()
-    return _normalise(call, mean, rstd, shape), mean.flatten(), rstd.flatten()
+    return _normalise(call, stored(mean), stored(rstd), shape), mean.flatten(), rstd.flatten()
 
 
 _NORM = "Mean, variance, rsqrt and the affine map. Saved statistics may stay in float32."
@@ -148,7 +174,7 @@ _composite("native_group_norm", _NORM, _group_norm, statistics=(1, 2))
 _composite(
     """native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
     _batch_norm_with_update _batch_norm_no_update cudnn_batch_norm""",
-    _NORM,
+    f"{_NORM} A second pass applies them, so they may be stored.",
     _batch_norm,
     statistics=(1, 2),
     scratch=lambda call: (3,) if _training(call) else (1, 2, 3),
@@ -285,7 +311,7 @@ def _attention(call: Call) -> tuple[Tensor, Tensor]:
     powers = shifted.exp()
     total = powers.sum(-1, keepdim=True)
     total = total.masked_fill(total == 0, 1)  # a fully masked row gives zeros
-    return as_operand(powers / total) @ value, (top + total.log()).squeeze(-1)
+    return stored(powers / total) @ value, (top + total.log()).squeeze(-1)
 
 
 def _attention_backward(call: Call) -> tuple[Tensor, ...]:
@@ -293,17 +319,12 @@ def _attention_backward(call: Call) -> tuple[Tensor, ...]:
     gradient = call["grad_out"]
     weights = (scores - call["logsumexp"].unsqueeze(-1)).exp()
     spread = gradient @ value.mT - (gradient * call["out"]).sum(-1, keepdim=True)
-    to_scores = as_operand(weights * spread * scale)
+    to_scores = stored(weights * spread * scale)
     to_key, to_value = (
         part.unflatten(-3, (call["key"].shape[-3], -1)).sum(-3)
-        for part in (to_scores.mT @ call["query"], as_operand(weights).mT @ gradient)
+        for part in (to_scores.mT @ call["query"], stored(weights).mT @ gradient)
     )
     return to_scores @ key, to_key, to_value
-
-
-def as_operand(tensor: Tensor) -> Any:
-    """Mark a value that a kernel rounds to the result's type, to feed a half-precision product."""
-    return aten.lift_fresh_copy(tensor)
 
 
 _ATTENTION = "Two products around a softmax, whose weights are rounded to the inputs' type."

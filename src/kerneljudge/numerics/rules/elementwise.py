@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kerneljudge.numerics.calls import Call
 from kerneljudge.numerics.formats import ROUNDING, Arithmetic
-from kerneljudge.numerics.rules.base import ErrorOf, Kind, Rule, register
+from kerneljudge.numerics.rules.base import ErrorOf, Kind, Rule, register, stored
 from kerneljudge.numerics.rules.exact import MOVEMENT
 
 
@@ -34,8 +34,12 @@ def _scaled_term(call: Call) -> Any:
     return abs(call["self" if "rsub" in str(call.op) else "other"]) * abs(call["alpha"])
 
 
+def _term_u(arithmetic: Arithmetic) -> float:
+    return arithmetic.u + arithmetic.stored_u
+
+
 def _add_limit(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Any:
-    scaling = 0.0 if abs(call["alpha"]) == 1 else arithmetic.u * _scaled_term(call)
+    scaling = 0.0 if abs(call["alpha"]) == 1 else _term_u(arithmetic) * _scaled_term(call)
     return arithmetic.ulp(truth) / 2 + scaling
 
 
@@ -48,7 +52,7 @@ register(
     "add sub rsub",
     Rule(
         Kind.ROUNDING,
-        "0.5 ULP, and one more rounding of the scaled term when `alpha` is not 1.",
+        "0.5 ULP. When `alpha` is not 1, the scaled term is rounded too, to the result's type.",
         limit=_add_limit,
         noise=_add_noise,
     ),
@@ -66,9 +70,9 @@ register("sqrt", Rule(Kind.ROUNDING, "3 ULPs, as published.", limit=ulps(3)))
 register("reciprocal", Rule(Kind.ROUNDING, "2.5 ULPs, as published for division.", ulps(2.5)))
 
 
-def _rounded_quotient(call: Call) -> Tensor:
+def _rounded_quotient(call: Call) -> Any:
     quotient = torch.true_divide(call["self"], call["other"])
-    return quotient.trunc() if call.get("rounding_mode") == "trunc" else quotient.floor()
+    return stored(quotient).trunc() if call.get("rounding_mode") == "trunc" else quotient.floor()
 
 
 _INTEGRAL_QUOTIENT = register(
@@ -182,24 +186,28 @@ register(
     "ldexp",
     Rule(
         Kind.ELEMENTARY,
-        "exp2 (3 ULPs, up to twice that in the result's binade) and a product.",
-        limit=ulps(6.5),
+        "A stored exp2 (3 ULPs, up to twice that in the result's binade), and a product.",
+        limit=lambda call, truth, arithmetic: (
+            6.5 * arithmetic.ulp(truth) + arithmetic.stored_u * truth.abs()
+        ),
     ),
 )
 
 
 def _sequence_noise(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Any:
     ends = abs(call.get("start", 0)) + abs(call["end"])
+    u = arithmetic.u + ROUNDING * arithmetic.stored_u * ("steps" in call.named)
     if "base" in call.named:
-        return arithmetic.u * truth.abs() * (2 + ends * abs(math.log(abs(call["base"]) or 1)))
-    return arithmetic.u * (truth.abs() + ends)
+        return u * truth.abs() * (2 + ends * abs(math.log(abs(call["base"]) or 1)))
+    return u * (truth.abs() + ends)
 
 
 register(
     "arange linspace logspace",
     Rule(
         Kind.COMPOSITE,
-        "start + i·step carries roundings the size of the end points; logspace raises to them.",
+        "start + i·step carries roundings the size of the end points, which linspace may first "
+        "cast to the result's type. logspace raises to them.",
         noise=_sequence_noise,
     ),
 )

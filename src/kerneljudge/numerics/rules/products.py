@@ -9,6 +9,7 @@ from kerneljudge.numerics.calls import Call
 from kerneljudge.numerics.formats import ROUNDING, Arithmetic
 from kerneljudge.numerics.rules.base import ErrorOf, Kind, Rule, register
 from kerneljudge.numerics.rules.summation import (
+    FEW_TERMS,
     coherence,
     independent_noise,
     sample_rows,
@@ -30,12 +31,18 @@ def _on_squares(call: Call) -> list[Any]:
     return leaves(call.map_tensors(square).replace(**scales).run())
 
 
-def _noise(squares: Tensor, truth: Tensor, terms: Tensor, arithmetic: Arithmetic) -> Tensor:
-    """`terms` are those of a few sums, which give the depth and how coherently they round."""
+def _noise(
+    squares: Tensor, truth: Tensor, terms: Tensor, arithmetic: Arithmetic, stores: int = 0
+) -> Tensor:
+    """`terms` are those of a few sums, which give the depth and how coherently they round.
+
+    `stores` partial sums may pass through memory of the result's type.
+    """
     depth = terms.shape[-1] * (1 + truth.is_complex())
     factor = coherence(terms, arithmetic)
     size = typical_size(squares, truth)
     relative = ROUNDING * arithmetic.u * math.sqrt(depth + 2) * factor
+    relative += ROUNDING * arithmetic.stored_u * math.sqrt(min(stores, FEW_TERMS))
     if truth.is_cuda and (arithmetic.narrow or arithmetic.operand_u):
         # Tensor cores truncate the accumulator after every 8 or 16 terms.
         relative += arithmetic.u * depth / 16
@@ -47,9 +54,10 @@ def _matrix_product(left: str, right: str) -> ErrorOf:
     def noise(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
         a, b = call[left], call[right]
         terms = sample_rows(a) * sample_rows(b, -2 if b.dim() > 1 else -1)
-        if a.dim() > truth.dim() == 2:  # addbmm sums over the batch too
-            terms = terms.repeat(1, len(a))
-        return _noise(_on_squares(call)[0], truth, terms, arithmetic)
+        # addbmm adds one product after another into its output.
+        stores = len(a) if a.dim() > truth.dim() == 2 else 0
+        terms = terms.repeat(1, stores) if stores else terms
+        return _noise(_on_squares(call)[0], truth, terms, arithmetic, stores)
 
     return noise
 
@@ -81,7 +89,12 @@ def _depths(call: Call) -> tuple[int, int]:
 
 def _convolution(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
     terms = _terms(call["input"], call["weight"], _depths(call)[0])
-    return _noise(_on_squares(call)[0], truth, terms, arithmetic)
+    stores = (call["bias"] is not None) + _overlaps(call) * call["transposed"]
+    return _noise(_on_squares(call)[0], truth, terms, arithmetic, stores)
+
+
+def _overlaps(call: Call) -> int:
+    return math.prod(call["weight"].shape[2:])
 
 
 def _convolution_backward(call: Call, truth: Any, arithmetic: Arithmetic) -> list[Tensor | None]:
@@ -92,20 +105,27 @@ def _convolution_backward(call: Call, truth: Any, arithmetic: Arithmetic) -> lis
         _terms(gradient, call["input"], positions),
         sample_runs(gradient, positions),
     )
+    stores = (_overlaps(call) * (not call["transposed"]), len(gradient), len(gradient))
     return [
-        None if result is None else _noise(squares, result, sample, arithmetic)
-        for squares, result, sample in zip(_on_squares(call), truth, terms, strict=True)
+        None if result is None else _noise(squares, result, sample, arithmetic, count)
+        for squares, result, sample, count in zip(
+            _on_squares(call), truth, terms, stores, strict=True
+        )
     ]
 
 
 def _trilinear(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
     depth = max(call[name].numel() for name in ("i1", "i2", "i3"))
-    return _noise(_on_squares(call)[0], truth, _terms(call["i1"], call["i2"], depth), arithmetic)
+    return _noise(_on_squares(call)[0], truth, _terms(call["i1"], call["i2"], depth), arithmetic, 2)
 
 
-register("convolution _convolution", Rule(Kind.PRODUCT, _REASON, noise=_convolution))
-register("convolution_backward", Rule(Kind.PRODUCT, _REASON, noise=_convolution_backward))
-register("_trilinear", Rule(Kind.PRODUCT, _REASON, noise=_trilinear))
+_STAGED = (
+    "As a matrix product. The sum may be stored before a bias is added, and where taps or "
+    "samples are added into place: transposed, and in the backward pass."
+)
+register("convolution _convolution", Rule(Kind.PRODUCT, _STAGED, noise=_convolution))
+register("convolution_backward", Rule(Kind.PRODUCT, _STAGED, noise=_convolution_backward))
+register("_trilinear", Rule(Kind.PRODUCT, "Two products, the first stored.", noise=_trilinear))
 
 
 def _fourier(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:

@@ -9,6 +9,7 @@ from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import ROUNDING, Arithmetic
 from kerneljudge.numerics.rules.base import Kind, Rule, register
 from kerneljudge.numerics.rules.summation import coherence, sample_runs
+from kerneljudge.numerics.rules.sums import in_place_noise
 
 
 def _fan(source: Tensor, result: Tensor, dims: int) -> int:
@@ -27,14 +28,20 @@ def _average(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Any:
     count = math.prod((list(window) * dims)[:dims]) if window else _fan(source, truth, dims)
     magnitudes = Call(call.op, (source.abs(), *call.args[1:]), call.kwargs).run().abs()
     factor = coherence(sample_runs(source, count), arithmetic)
-    return magnitudes * (ROUNDING * arithmetic.u * math.sqrt(count + 4) * factor)
+    noise = magnitudes * (ROUNDING * arithmetic.u * math.sqrt(count + 4) * factor)
+    if "backward" in family(call.op):  # each window's share is added into place
+        return noise + in_place_noise(0 * magnitudes, magnitudes, count + 1, arithmetic)
+    return noise
 
 
 register(
     """avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d avg_pool2d_backward
     avg_pool3d_backward _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward""",
     Rule(
-        Kind.SUM, "A window's sum and a division, relative to the mean magnitude.", noise=_average
+        Kind.SUM,
+        "A window's sum and a division, relative to the mean magnitude. "
+        "The backward pass adds into place.",
+        noise=_average,
     ),
 )
 
@@ -50,7 +57,7 @@ def _interpolation(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Any:
     extent = sum((truth if backward else source).shape[-dims:])
     gain = _fan(source, truth, dims) ** 0.5 if backward else 1.0
     taps = 4**dims if "cubic" in family(call.op) else 2**dims
-    scale = ROUNDING * arithmetic.u * (extent + taps) * gain
+    scale = ROUNDING * (arithmetic.u * (extent + taps) + arithmetic.stored_u) * gain
     return (_largest(source, dims) * scale).expand(truth.shape)
 
 
@@ -65,7 +72,7 @@ register(
     Rule(
         Kind.SUM,
         "A weight is the fraction of a rounded coordinate, so it errs by u times the extent, "
-        "and multiplies differences as large as the plane's values.",
+        "may be stored, and multiplies differences as large as the plane's values.",
         noise=_interpolation,
     ),
 )

@@ -12,11 +12,13 @@ from kerneljudge.numerics.formats import ROUNDING, Arithmetic
 from kerneljudge.numerics.rules.base import ErrorOf, Kind, Rule, register
 from kerneljudge.numerics.rules.exact import MOVEMENT
 from kerneljudge.numerics.rules.summation import (
+    FEW_TERMS,
     coherence,
     independent_noise,
     sample_rows,
     sample_runs,
     sum_noise,
+    typical_size,
 )
 from kerneljudge.numerics.tensors import is_inexact
 
@@ -103,6 +105,12 @@ register(
 )
 
 
+def in_place_noise(squares: Tensor, truth: Tensor, count: Any, arithmetic: Arithmetic) -> Any:
+    """Each addition into the output's memory rounds to its type, as an atomic add does."""
+    additions = torch.as_tensor(count - 1, dtype=torch.float64).clamp(0, FEW_TERMS)
+    return typical_size(squares, truth) * additions.sqrt() * (ROUNDING * arithmetic.stored_u)
+
+
 def scattered(*names: str) -> ErrorOf:
     """For an operator that sums the named arguments' elements, the last giving most terms.
 
@@ -119,12 +127,16 @@ def scattered(*names: str) -> ErrorOf:
         most = int(count.max()) if count.numel() else 0
         source = torch.as_tensor([*given.values()][-1])
         factor = coherence(sample_runs(source, most), arithmetic) if is_inexact(source) else 1.0
-        return independent_noise(squares, truth, count, arithmetic.u) * factor
+        noise = independent_noise(squares, truth, count, arithmetic.u) * factor
+        return noise + in_place_noise(squares, truth, count, arithmetic)
 
     return noise
 
 
-_INTO_PLACE = "A sum's noise, with the terms that land on each element."
+_INTO_PLACE = (
+    "A sum's noise, with the terms that land on each element. "
+    f"Up to {FEW_TERMS} of the additions may be stored, as atomic adds are."
+)
 ACCUMULATED = register(
     "index_add scatter_add _unsafe_masked_index_put_accumulate",
     Rule(Kind.SUM, _INTO_PLACE, noise=scattered("self", "src", "source", "values", "value")),
@@ -153,7 +165,10 @@ def _reduced_into_place(call: Call, truth: Tensor, arithmetic: Arithmetic) -> An
     names = ("self", "src", "source", "data", "initial")
     sizes = {name: abs(call[name]) for name in names if call.get(name) is not None}
     real = call.replace(**{k: v + 0j if truth.is_complex() else v for k, v in sizes.items()})
-    return _product_noise(real.run(), count, arithmetic)
+    size = real.run().abs()
+    return _product_noise(size, count, arithmetic) + in_place_noise(
+        0 * size, size, count, arithmetic
+    )
 
 
 REDUCED_INTO_PLACE = Rule(

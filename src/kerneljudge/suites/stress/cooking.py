@@ -42,6 +42,7 @@ _KEPT_AS_GIVEN = (
     "histogram",
 )
 _NEEDS_ELEMENTS = ("attention", "batch_norm", "group_norm", "_chunk_cat", "dist")
+_MAX_RESULTS = 300  # of a `split`
 _PLAIN = Recipe("none", 0, 0)
 
 
@@ -114,7 +115,7 @@ def cook(seed: Seed, recipe: Recipe, dice: Dice, exact: bool) -> Call | None:
         results = _results(call)
         if results is not None:
             unfit = values.is_indeterminate(recipe.values, call, results)
-            unfit = unfit or _is_convention(call, results)
+            unfit = unfit or _is_convention(call, results) or len(results) > _MAX_RESULTS
             return None if unfit or (recipe.layout and _minds_layout(call, results)) else call
     return None
 

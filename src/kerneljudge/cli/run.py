@@ -1,25 +1,32 @@
 """`kerneljudge run`."""
 
+import signal
 import sys
+from collections.abc import Callable
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from sqlite3 import Connection
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.errors import InputError
 from kerneljudge.judge.server import Server
 from kerneljudge.judge.settings import Settings
+from kerneljudge.judge.stored import changed_verdicts, find_resumable, resumed_settings
 from kerneljudge.report.run import progress, run_display, run_document
 from kerneljudge.store.database import open_store
-from kerneljudge.store.records import TaskRecord, Verdict
+from kerneljudge.store.plans import load_plan
+from kerneljudge.store.records import Run, TaskRecord, Verdict
 
 if TYPE_CHECKING:
-    from sqlite3 import Connection
-
     from kerneljudge.judge.plan import Plan
+    from kerneljudge.judge.runs import Result
+
+INTERRUPTED = 128 + signal.SIGINT
 
 
 @dataclass(frozen=True)
@@ -45,39 +52,90 @@ _SETTINGS, OUTPUT = Settings(), Output()
 
 
 def run(
-    candidate: str,
+    candidate: str | None = None,
     /,
     *,
     settings: Annotated[Settings, Parameter(name="*")] = _SETTINGS,
     output: Annotated[Output, Parameter(name="*")] = OUTPUT,
-) -> Exit:
+    resume: bool = False,
+) -> int:
     """Judge kernels: are they right, and are they faster?
 
     Parameters
     ----------
     candidate
         A folder of kernels, or a built-in: aten, decomp or compile.
+    resume
+        Complete the latest unfinished run of the candidate, with its stored settings and kernels.
     """
-    settings = settings.resolved()
-    # Started first, so that its import of PyTorch runs beside ours.
-    with Server.start() as server:
-        from kerneljudge.judge.plan import make_plan
-        from kerneljudge.judge.runs import start
+    earlier = _resumable(candidate, settings, output.store) if resume else None
+    if earlier is None and candidate is None:
+        missing = "The store holds no run to resume." if resume else "What should be judged?"
+        raise InputError(f"{missing} Name a folder of kernels, or aten, decomp or compile.")
+    chosen = resumed_settings(earlier, settings) if earlier else settings.resolved()
 
-        with redirect_stdout(sys.stderr):
-            plan = make_plan(candidate, settings)
-        with open_store(output.store, create=True) as store:
-            return judge_and_show(store, start(store, plan), plan, server, output)
+    def prepare() -> "tuple[Plan, int | None]":
+        from kerneljudge.judge.plan import Plan
+        from kerneljudge.judge.runs import plan_run
+
+        if earlier is None:
+            return plan_run(str(candidate), chosen), None
+        with open_store(output.store) as store:
+            tasks = load_plan(store, earlier.id)
+        if candidate and earlier.finished_at:  # its verdicts may be of kernels since edited
+            edited = plan_run(candidate, replace(chosen, seed=settings.seed))
+            if [task.kernel for task in edited.tasks] != [task.kernel for task in tasks]:
+                return edited, None
+        print(f"Resuming run {earlier.id}, with its kernels as they were stored.", file=sys.stderr)
+        return Plan(earlier.settings["candidate"], chosen, tasks), earlier.id
+
+    return judge_and_show(prepare, chosen, output)
 
 
 def judge_and_show(
-    store: "Connection", run: int, plan: "Plan", server: Server, output: Output
-) -> Exit:
-    from kerneljudge.judge.runs import complete, owed
+    prepare: "Callable[[], tuple[Plan, int | None]]",
+    settings: Settings,
+    output: Output,
+    regrade_of: int | None = None,
+) -> int:
+    """`prepare` gives the plan, and the stored run to complete if there is one."""
+    here = settings.cluster is None
+    try:
+        # Started first, so that its import of PyTorch runs beside ours.
+        with Server.start(settings.sandbox and here, [output.store]) as server:
+            with redirect_stdout(sys.stderr):
+                result = _judge(*prepare(), server, output.store, regrade_of)
+            return _show(result, output)
+    except KeyboardInterrupt:
+        print("\nInterrupted. Finished tasks are kept; --resume does the rest.", file=sys.stderr)
+        return INTERRUPTED
 
-    remaining = len(owed(store, run, plan.tasks))
-    with redirect_stdout(sys.stderr), progress(console(stderr=True), remaining) as seen:
-        result = complete(store, run, plan, server, seen)
+
+def _resumable(candidate: str | None, settings: Settings, path: Path) -> Run | None:
+    if not path.exists():
+        return None
+    with open_store(path, create=True) as store:  # a kill may have left it without tables
+        return find_resumable(store, candidate, settings)
+
+
+def _judge(
+    plan: "Plan", run: int | None, server: Server, path: Path, regrade_of: int | None
+) -> "Result":
+    from kerneljudge.judge.runs import complete, executor, owed, start
+
+    with executor(plan.settings, server) as grader, open_store(path, create=True) as store:
+        run = run or start(store, plan, **({"regrade_of": regrade_of} if regrade_of else {}))
+        with progress(console(stderr=True), len(owed(store, run, plan.tasks))) as seen:
+            return _with_changes(store, complete(store, run, plan, grader, seen))
+
+
+def _with_changes(store: Connection, result: "Result") -> "Result":
+    if (earlier := result.run.settings.get("regrade_of")) is None:
+        return result
+    return replace(result, warnings=changed_verdicts(store, earlier, result.tasks))
+
+
+def _show(result: "Result", output: Output) -> Exit:
     shown = (result.run, result.tasks, result.scores, result.warnings)
     console(stderr=output.json).print(run_display(*shown, output.store))
     if output.json:

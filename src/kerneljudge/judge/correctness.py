@@ -4,16 +4,19 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 
+from torch import Tensor
+
 from kerneljudge.judge.messages import Raised, Unfit
-from kerneljudge.judge.remote import Answer, Ended, Worker
+from kerneljudge.judge.remote import Answer, Ended, Reply, Worker
 from kerneljudge.judge.subjects import Subject
 from kerneljudge.numerics.expectation import Expectation
-from kerneljudge.numerics.tensors import tensors
+from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.store.records import Failure, Verdict
 from kerneljudge.suites.case import Case
 
 FAILURES_KEPT = 5
 _BATCH_CASES, _BATCH_ELEMENTS = 256, 1 << 20
+_PROBE_SECONDS, _PROBE_ELEMENTS = 0.05, 1 << 19
 # The gravest decides. Wrong values say more about a kernel than a case that it refused.
 _GRAVITY = (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FOUL, Verdict.WRONG, Verdict.ERROR)
 
@@ -27,6 +30,8 @@ class Tally:
     failures: dict[Verdict, list[Failure]] = field(default_factory=dict)
     traceback: str | None = None
     first_call: float | None = None
+    probe: Case | None = None  # the passed case that suits the guards' probe best
+    _merit: tuple[bool, bool, int] = (False, False, -(1 << 63))
 
     @property
     def verdict(self) -> Verdict:
@@ -37,9 +42,9 @@ class Tally:
     def worst_failures(self) -> list[Failure]:
         return [f for verdict in _GRAVITY for f in self.failures.get(verdict, [])][:FAILURES_KEPT]
 
-    def judge(self, case: Case, expectation: Expectation, reply: Answer | Raised | Unfit) -> None:
+    def judge(self, case: Case, expectation: Expectation, reply: Reply) -> None:
         self.rules[expectation.rule] += 1
-        found = _find_fault(case, expectation, reply)
+        found = find_fault(case, expectation, reply)
         if isinstance(reply, Answer) and self.first_call is None:
             self.first_call = reply.seconds
         if found is None:
@@ -48,6 +53,22 @@ class Tally:
             self.excused += 1
         else:
             self.fail(*found, reply.traceback if isinstance(reply, Raised) else None)
+
+    def verify(self, case: Case, expectation: Expectation, reply: Reply) -> None:
+        """As `judge`, for a further call on a case that is counted already."""
+        found = find_fault(case, expectation, reply)
+        if found and not (case.generated and expectation.pytorch_fails()):
+            self.fail(*found, reply.traceback if isinstance(reply, Raised) else None)
+
+    def consider(self, case: Case, expectation: Expectation, answer: Answer) -> None:
+        """The probe wants a quick case with telling values, as large as can be."""
+        size = sum(tensor.numel() for tensor in tensors((case.args, case.kwargs)))
+        quick = answer.seconds < _PROBE_SECONDS and size <= _PROBE_ELEMENTS
+        if (quick, True, size if quick else -size) > self._merit:
+            telling = all(map(_is_finite, tensors((case.args, expectation.reference.result))))
+            telling = telling and any(map(_varies, tensors(expectation.reference.result)))
+            if (merit := (quick, telling, size if quick else -size)) > self._merit:
+                self.probe, self._merit = case, merit
 
     def fail(self, verdict: Verdict, failure: Failure, traceback: str | None = None) -> None:
         self.total += 1
@@ -60,8 +81,8 @@ class Tally:
         self.fail(ended.verdict, Failure(case.id, str(case), ended.reason), ended.traceback)
 
 
-def _find_fault(
-    case: Case, expectation: Expectation, reply: Answer | Raised | Unfit
+def find_fault(
+    case: Case, expectation: Expectation, reply: Reply
 ) -> tuple[Verdict, Failure] | None:
     if isinstance(reply, Raised):
         return Verdict.ERROR, Failure(case.id, str(case), reply.summary)
@@ -71,13 +92,27 @@ def _find_fault(
     return (Verdict.WRONG, Failure(case.id, str(case), **asdict(mismatch))) if mismatch else None
 
 
-def check_cases(worker: Worker, subject: Subject, tally: Tally) -> None:
+def _is_finite(tensor: Tensor) -> bool:
+    return not is_inexact(tensor) or tensor.itemsize == 1 or bool(tensor.isfinite().all())
+
+
+def _varies(tensor: Tensor) -> bool:
+    if tensor.numel() < 2 or (tensor.itemsize == 1 and is_inexact(tensor)):
+        return tensor.numel() > 0
+    return bool((tensor != tensor[(0,) * tensor.ndim]).any())
+
+
+def check_cases(worker: Worker, subject: Subject, tally: Tally, probed: bool = False) -> None:
     batches = _batches(subject)
     for batch in batches:
         try:
             replies = worker.call([case for case, _ in batch])
             while batch:
-                tally.judge(*batch[0], next(replies))
+                passed, reply = tally.passed, next(replies)
+                tally.judge(*batch[0], reply)
+                if probed and tally.passed > passed and isinstance(reply, Answer):
+                    tally.consider(*batch[0], reply)
+                del reply
                 batch.pop(0)  # its truth and budgets may be large
         except Ended as ended:
             tally.end(batch[0][0], ended)

@@ -1,35 +1,46 @@
-"""Where tasks are graded: in this process, or in several on this machine."""
+"""Where tasks are graded: in this process, in several on this machine, or on a cluster."""
 
 import multiprocessing
 import os
 import signal
-import socket
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 import torch
 
+from kerneljudge.judge import gpus
 from kerneljudge.judge.grading import blank_record, grade, judge_fault
 from kerneljudge.judge.server import Server
 from kerneljudge.judge.settings import Settings
 from kerneljudge.store.records import Task, TaskRecord
+from kerneljudge.suites.opinfo import samples
 
-# Starting more judges costs an import of PyTorch, which a few tasks would not repay.
-_TASKS_A_JOB = 8
 _MAX_DEFAULT_JOBS = 8
 
 
 def execute(tasks: Sequence[Task], settings: Settings, server: Server) -> Iterator[TaskRecord]:
     """Each task's record, as it is finished."""
-    default = min(_cores(), _MAX_DEFAULT_JOBS, len(tasks) // _TASKS_A_JOB)
-    jobs = min(settings.jobs or default, len(tasks))
-    if jobs > 1:
-        return _in_parallel(deque(tasks), settings, server, jobs)
-    return (grade(task, settings, server) for task in tasks)
+    places = judges_places(tasks, settings)
+    if places == ["cpu"] or not places:
+        return (grade(task, settings, server) for task in tasks)
+    if settings.device == "cpu":  # once, and not in a judge that holds the machine's lock
+        for dtype in {task.key.dtype for task in tasks if task.problem is None}:
+            samples(dtype, "cpu")
+    return _Judges(tasks, settings, server, places).records()
+
+
+def judges_places(tasks: Sequence[Task], settings: Settings) -> list[str]:
+    """The device of each judge. A GPU has one, whatever `--jobs` allows."""
+    if settings.device != "cpu":
+        return gpus.devices_of(settings.device)[: min(settings.jobs or len(tasks), len(tasks))]
+    # A problem is sized to fit the memory that is free, so two might not.
+    large = any(task.problem for task in tasks) and not settings.shrink
+    default = 1 if large else min(_cores(), _MAX_DEFAULT_JOBS)
+    return ["cpu"] * min(settings.jobs or default, len(tasks))
 
 
 def _cores() -> int:
@@ -39,65 +50,85 @@ def _cores() -> int:
 @dataclass
 class _Judge:
     process: BaseProcess
+    settings: Settings
     task: Task
 
 
-def _in_parallel(
-    waiting: deque[Task], settings: Settings, server: Server, jobs: int
-) -> Iterator[TaskRecord]:
-    # Not a process pool: one that loses a process loses every task in flight.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
-    threads = max(1, min(torch.get_num_threads(), _cores() // jobs))
-    busy: dict[Connection, _Judge] = {}
-    try:
-        while waiting or busy:
-            while waiting and len(busy) < jobs:
-                pipe, theirs = context.Pipe()
-                process = context.Process(
-                    target=_serve, args=(theirs, settings, server.control, threads), daemon=True
-                )
-                process.start()
-                theirs.close()
-                busy[pipe] = _Judge(process, waiting.popleft())
-                pipe.send(busy[pipe].task)
-            for ready in wait(list(busy)):
-                assert isinstance(ready, Connection)
-                yield _collect(ready, busy, waiting, settings)
-    finally:
-        for judge in busy.values():
-            judge.process.kill()
+class _Judges:
+    """Not a process pool: one that loses a process loses every task in flight."""
+
+    def __init__(
+        self, tasks: Sequence[Task], settings: Settings, server: Server, places: list[str]
+    ) -> None:
+        self._waiting, self._server = deque(tasks), server.shared()
+        self._free = [replace(settings, device=place) for place in places]
+        self._threads = max(1, min(torch.get_num_threads(), _cores() // len(places)))
+        # A fork saves importing PyTorch again, but CUDA does not survive one.
+        self._method = "fork" if settings.device == "cpu" else "spawn"
+        self._busy: dict[Connection, _Judge] = {}
+
+    def records(self) -> Iterator[TaskRecord]:
+        try:
+            while self._waiting or self._busy:
+                while self._waiting and self._free:
+                    self._start(self._free.pop(0))
+                for ready in wait(list(self._busy)):
+                    assert isinstance(ready, Connection)
+                    yield self._collect(ready)
+        finally:
+            for judge in self._busy.values():
+                _stop(judge.process)
+
+    def _start(self, settings: Settings) -> None:
+        context = multiprocessing.get_context(self._method)
+        pipe, theirs = context.Pipe()
+        process = context.Process(  # type: ignore[attr-defined]
+            target=_serve, args=(theirs, settings, self._server, self._threads), daemon=True
+        )
+        process.start()
+        theirs.close()
+        self._assign(pipe, process, settings)
+
+    def _assign(self, pipe: Connection, process: BaseProcess, settings: Settings) -> None:
+        self._busy[pipe] = judge = _Judge(process, settings, self._waiting.popleft())
+        pipe.send(judge.task)
+
+    def _collect(self, pipe: Connection) -> TaskRecord:
+        judge = self._busy[pipe]
+        try:
+            record: TaskRecord = pipe.recv()
+        except (EOFError, ConnectionError):
+            judge.process.join()
+            why = f"its process ended with status {judge.process.exitcode}"
+            record = judge_fault(blank_record(judge.task, judge.settings), why)
+        # After a fault of its own, a judge's CUDA context may be poisoned.
+        if self._waiting and not record.judge_failed:
+            self._assign(pipe, judge.process, judge.settings)
+        else:
+            _stop(self._busy.pop(pipe).process)
+            self._free.append(judge.settings)
+        return record
 
 
-def _collect(
-    pipe: Connection, busy: dict[Connection, _Judge], waiting: deque[Task], settings: Settings
-) -> TaskRecord:
-    judge = busy.pop(pipe)
-    try:
-        record: TaskRecord = pipe.recv()
-    except (EOFError, ConnectionError):
-        judge.process.join()
-        why = f"its process ended with status {judge.process.exitcode}"
-        return judge_fault(blank_record(judge.task, settings), why)
-    if waiting:
-        busy[pipe] = _Judge(judge.process, waiting.popleft())
-        pipe.send(busy[pipe].task)
-    else:
-        judge.process.kill()
-    return record
+def _stop(process: BaseProcess) -> None:
+    process.kill()
+    process.join()
 
 
-def _serve(pipe: Connection, settings: Settings, control: socket.socket, threads: int) -> None:
+def _serve(pipe: Connection, settings: Settings, server: Server, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
     os.dup2(2, 1)  # standard output may be a JSON document
-    torch.set_num_threads(threads)
-    server = Server(control)
-    while True:
-        pipe.send(grade(pipe.recv(), settings, server))
 
+    def work() -> None:
+        try:
+            torch.set_num_threads(threads)
+            while True:
+                pipe.send(grade(pipe.recv(), settings, server))
+        finally:
+            os._exit(1)
 
-def _end_with_parent() -> None:
+    # On a new thread, since the OpenMP pool of the one that forked did not come along.
+    threading.Thread(target=work, daemon=True).start()
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import struct
 import sys
 from collections.abc import Iterable
@@ -16,8 +17,8 @@ _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0b1_1111_1111 << 4, 1
 _SCOPE_SIGNAL = 1 << 1
 
 
-def die_with_parent() -> None:
-    _call("prctl", _PR_SET_PDEATHSIG, 9, 0, 0, 0)
+def die_with_parent(by: int = signal.SIGKILL) -> None:
+    _call("prctl", _PR_SET_PDEATHSIG, by, 0, 0, 0)
 
 
 def adopt_orphans() -> None:

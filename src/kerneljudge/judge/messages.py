@@ -29,9 +29,37 @@ class Inputs(Message):
     tree: Any
 
 
-class Time(Message):
+class Probe(Message):
+    """Call the kernel many times on the same buffers, with new values and with repeated ones."""
+
     tree: Any
     seed: int  # of the fresh values
+
+
+class Profile(Message):
+    tree: Any
+
+
+class Audit(Message):
+    """Has the kernel called its own operator, in any call so far?"""
+
+
+class Time(Message):
+    tree: Any
+    seed: int
+
+
+class Burst(Message):
+    """That many timed calls of the kernel, or of the baseline, on the inputs last staged."""
+
+    baseline: bool
+    calls: int
+
+
+class Stage(Message):
+    """Prepare for bursts on these inputs. Answered by an empty `Sampled`."""
+
+    tree: Any
 
 
 class Loaded(Message):
@@ -43,10 +71,17 @@ class Raised(Message):
     summary: str
     traceback: str
     missing_module: str | None = None
+    poisoned: bool = False  # the CUDA context can run nothing more
 
 
 class Unfit(Message):
-    """The kernel returned something that is not plain data."""
+    """What the kernel returned is wrong, whatever its values."""
+
+    reason: str
+
+
+class Foul(Message):
+    """May take the place of any reply."""
 
     reason: str
 
@@ -56,14 +91,48 @@ class Returned(Message):
     seconds: float
 
 
+class Probed(Message):
+    """Two `Returned` follow: for draw 0 right after the given values, and for those at the end."""
+
+    calls: int
+
+
+class Step(Struct, array_like=True):
+    """One call of a PyTorch operator that does arithmetic."""
+
+    family: str
+    shapes: list[list[int]]
+    share: float  # of the time of the kernel's call
+
+
+class Profiled(Message):
+    steps: list[Step]
+
+
+class Delegation(Struct, array_like=True):
+    operator: str
+    where: str  # the file and line
+    call: str  # the arguments of the kernel's call
+    number: int | None  # of that call among all `Inputs`; None for a probed or timed one
+    blocks: bool  # that line calls it on parts of the work
+
+
+class Audited(Message):
+    found: list[Delegation]
+
+
 class Timed(Message):
-    """Both sides are the baseline, then the candidate. `Returned` follows, for one timed call."""
+    """Both sides are the baseline, then the candidate. A `Returned` follows for each draw."""
 
     first_calls: tuple[float, float]
     samples: tuple[list[float], list[float]]
     scopes: tuple[Scope, Scope]
-    draw: int  # which fresh values that call had
+    draws: list[int]  # which fresh values the calls had that were kept for checking
 
 
-Request = Load | Batch | Inputs | Time
-Reply = Loaded | Raised | Unfit | Returned | Timed
+class Sampled(Message):
+    samples: list[float]
+
+
+Request = Load | Batch | Inputs | Probe | Profile | Audit | Time | Stage | Burst
+Reply = Loaded | Raised | Unfit | Foul | Returned | Probed | Profiled | Audited | Timed | Sampled

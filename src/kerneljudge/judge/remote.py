@@ -5,27 +5,17 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
+import psutil
 from torch import Tensor
 
 from kerneljudge.errors import JudgeError
+from kerneljudge.judge import messages as m
 from kerneljudge.judge.channel import Channel, Garbled
-from kerneljudge.judge.messages import (
-    Batch,
-    Inputs,
-    Load,
-    Loaded,
-    Raised,
-    Reply,
-    Returned,
-    Time,
-    Timed,
-    Unfit,
-)
 from kerneljudge.judge.server import Server
 from kerneljudge.numerics import wire
 from kerneljudge.numerics.calls import Outcome
@@ -34,7 +24,8 @@ from kerneljudge.suites.case import Case
 
 Wanted = TypeVar("Wanted")
 _OUTPUT_KEPT = 4000
-_MAX_REPLY_BYTES = 8 << 30
+_MAX_REPLY_BYTES = psutil.virtual_memory().total // 2
+_DYING_SECONDS, _SERVER_SECONDS = 5, 60
 
 
 class Ended(Exception):
@@ -51,12 +42,18 @@ class Answer:
     seconds: float
 
 
+Reply = Answer | m.Raised | m.Unfit
+
+
 class Worker:
     """`patience` is spent only while the judge waits, so the judge's own work costs it nothing."""
 
     def __init__(self, server: Server, device: str, patience: float) -> None:
         self._device, self._timeout, self._patience = device, patience, patience
         self._output = b""
+        self.sent: list[str] = []  # the ids of the cases that it has been given
+        self.lost_server = False
+        self.sound = True  # it owes no reply, and has never ended a task
         self._link, far_link = socket.socketpair()
         self._leash, far_leash = socket.socketpair()
         self._prints, far_prints = os.pipe()
@@ -65,7 +62,7 @@ class Worker:
         os.close(far_prints)
         self._link.setblocking(False)
         os.set_blocking(self._prints, False)
-        self._channel: Channel[Reply] = Channel(self._link, Reply, self._wait)
+        self._channel: Channel[m.Reply] = Channel(self._link, m.Reply, self._wait)
         if not self._leash.recv(1):
             self.close()
             raise JudgeError("the server that forks workers did not start.")
@@ -74,6 +71,7 @@ class Worker:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.end()
         self.close()
 
     def close(self) -> None:
@@ -82,47 +80,75 @@ class Worker:
         self._link.close()
         os.close(self._prints)
 
-    def load(self, request: Load) -> Loaded | Raised:
+    def end(self) -> None:
+        """Have it killed, and wait until it and all that it started are gone."""
+        with suppress(OSError):
+            self._leash.shutdown(socket.SHUT_WR)
+            self._leash.settimeout(_SERVER_SECONDS)
+            self._leash.recv(16)
+
+    def load(self, request: m.Load) -> m.Loaded | m.Raised:
+        self._patience, self._output, self.sent = self._timeout, b"", []
         with self._watched():
             self._channel.send(request)
-            return self._receive(Loaded)[0]
+            return self._receive(m.Loaded, m.Raised)[0]  # type: ignore[no-any-return]
 
-    def call(self, cases: Sequence[Case]) -> Iterator[Answer | Raised | Unfit]:
+    def call(self, cases: Sequence[Case]) -> Iterator[Reply]:
         """Send the cases at once. The worker then runs ahead of the judge."""
         packs = [wire.pack((case.args, case.kwargs)) for case in cases]
+        self.sent += [case.id for case in cases]
         with self._watched():
-            self._channel.send(Batch(len(packs)), flush=False)
+            self._channel.send(m.Batch(len(packs)), flush=False)
             for number, (packed, memories) in enumerate(packs, 1):
-                self._channel.send(Inputs(packed.tree), memories, flush=number == len(packs))
-        return (self._answer(memories) for _, memories in packs)
+                self._channel.send(m.Inputs(packed.tree), memories, flush=number == len(packs))
+        return (self.answer(memories) for _, memories in packs)
 
-    def time(self, case: Case, seed: int) -> tuple[Timed, Answer | Raised | Unfit] | Raised:
+    def ask(
+        self, request: m.Message, kind: type[Wanted], memories: Sequence[Tensor] = ()
+    ) -> Wanted:
+        """Any other reply ends the task."""
+        with self._watched():
+            self._channel.send(request, memories)
+            reply, _ = self._receive(kind, m.Raised, m.Unfit)
+        if isinstance(reply, m.Raised):
+            raise Ended(Verdict.ERROR, reply.summary, reply.traceback)
+        if isinstance(reply, m.Unfit):
+            raise Ended(Verdict.WRONG, reply.reason)
+        return reply  # type: ignore[no-any-return]
+
+    def ask_about(
+        self, case: Case, request: Callable[[Any], m.Message], kind: type[Wanted]
+    ) -> Wanted:
         packed, memories = wire.pack((case.args, case.kwargs))
-        with self._watched():
-            self._channel.send(Time(packed.tree, seed), memories)
-            timed, _ = self._receive(Timed)
-        return timed if isinstance(timed, Raised) else (timed, self._answer([]))
+        return self.ask(request(packed.tree), kind, memories)
 
-    def _answer(self, known: list[Tensor]) -> Answer | Raised | Unfit:
+    def answer(self, known: Sequence[Tensor] = ()) -> Reply:
         with self._watched():
-            reply, memories = self._receive(Returned, Unfit)
-            if not isinstance(reply, Returned):
-                return reply
+            reply, memories = self._receive(m.Returned, m.Raised, m.Unfit)
+            if not isinstance(reply, m.Returned):
+                return reply  # type: ignore[no-any-return]
             match wire.unpack(reply.tree, [*known, *memories], self._device):
                 case (result, tuple(args), dict(kwargs)):
                     return Answer(Outcome(result, args, kwargs), reply.seconds)
             raise Garbled("no result")
 
-    def _receive(self, kind: type[Wanted], *others: Any) -> tuple[Wanted | Raised, list[Tensor]]:
+    def _receive(self, *kinds: type[Any]) -> tuple[Any, list[Tensor]]:
         reply, memories = self._channel.receive(_MAX_REPLY_BYTES)
-        if not isinstance(reply, (kind, Raised, *others)):
+        if isinstance(reply, m.Foul):
+            raise Ended(Verdict.FOUL, reply.reason[:_OUTPUT_KEPT])
+        if isinstance(reply, m.Raised) and reply.poisoned:
+            why = f"it left its CUDA context unusable: {reply.summary}"
+            raise Ended(Verdict.CRASH, why, reply.traceback)
+        if not isinstance(reply, kinds):
             raise Garbled(f"{type(reply).__name__} out of turn")
-        return reply, memories  # type: ignore[return-value]
+        return reply, memories
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
+        sound, self.sound = self.sound, False
         try:
             yield
+            self.sound = sound
         except EOFError:
             raise self._crash() from None
         except (Garbled, wire.NotPlain) as error:
@@ -158,10 +184,15 @@ class Worker:
         return self._output.decode(errors="replace").partition("\nExtension modules:")[0].strip()
 
     def _crash(self) -> Ended:
+        text = b""
         with suppress(OSError):
-            self._leash.shutdown(socket.SHUT_WR)
-        text = self._leash.recv(16)
+            # A dying worker closes its channel first. Ending it now would hide how it died.
+            if not select.select([self._leash], [], [], _DYING_SECONDS)[0]:
+                self._leash.shutdown(socket.SHUT_WR)
+            self._leash.settimeout(_SERVER_SECONDS)
+            text = self._leash.recv(16)
         if not text:
+            self.lost_server = True
             return Ended(Verdict.CRASH, "it killed the workers' server", self._last_words())
         status = int(text)
         how = f"killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else None

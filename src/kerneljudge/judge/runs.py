@@ -1,14 +1,19 @@
 """A whole run: store the plan, grade each task, and store each record as it comes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
+from kerneljudge.judge.cluster import connected, execute_on
 from kerneljudge.judge.executors import execute
-from kerneljudge.judge.plan import Plan
+from kerneljudge.judge.plan import Plan, make_plan
+from kerneljudge.judge.problems.memory import parse_size
 from kerneljudge.judge.server import Server
+from kerneljudge.judge.settings import Settings
 from kerneljudge.store.plans import start_plan
 from kerneljudge.store.provenance import gather
 from kerneljudge.store.records import Run, Task, TaskRecord
@@ -16,6 +21,7 @@ from kerneljudge.store.runs import finish_run, load_run, load_tasks, save_task
 from kerneljudge.study.scores import ScoreOptions, Scores, score_run
 
 OnRecord = Callable[[TaskRecord], object]
+Executor = Callable[[Sequence[Task], Settings], Iterator[TaskRecord]]
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,19 @@ class Result:
     tasks: list[TaskRecord]
     scores: Scores
     warnings: list[str]
+
+
+def plan_run(candidate: str, settings: Settings) -> Plan:
+    """The plan, given the settings that concern only the workers which will carry it out."""
+    planning = settings
+    if settings.max_memory is not None and settings.problems is None:
+        parse_size(settings.max_memory)
+        planning = replace(planning, max_memory=None)
+    if settings.cluster and settings.device.startswith("cuda"):  # this machine need have no GPU
+        planning = replace(planning, device="cpu")
+    plan = make_plan(candidate, planning)
+    theirs = replace(plan.settings, max_memory=settings.max_memory, device=settings.device)
+    return replace(plan, settings=theirs)
 
 
 def start(store: Connection, plan: Plan, **more_settings: Any) -> int:
@@ -39,11 +58,26 @@ def owed(store: Connection, run: int, tasks: Sequence[Task]) -> list[Task]:
     return [task for task in tasks if task.key not in done]
 
 
-def complete(store: Connection, run: int, plan: Plan, server: Server, seen: OnRecord) -> Result:
-    for record in execute(owed(store, run, plan.tasks), plan.settings, server):
-        save_task(store, run, record)
-        seen(record)
-    finish_run(store, run)
-    stored, tasks = load_run(store, run), load_tasks(store, run)
-    scores = score_run(tasks, stored.scope, ScoreOptions(plan.settings.penalty))
-    return Result(stored, tasks, scores, plan.warnings)
+@contextmanager
+def executor(settings: Settings, server: Server) -> Iterator[Executor]:
+    """A cluster is reached on entry, so that a wrong address stores no run."""
+    if settings.cluster is None:
+        yield partial(execute, server=server)
+    else:
+        with connected(settings.cluster) as client:
+            yield partial(execute_on, client, hidden=server.hidden)
+
+
+def complete(
+    store: Connection, run: int, plan: Plan, grader: Server | Executor, seen: OnRecord
+) -> Result:
+    grade_all = partial(execute, server=grader) if isinstance(grader, Server) else grader
+    if tasks := owed(store, run, plan.tasks):
+        for record in grade_all(tasks, plan.settings):
+            save_task(store, run, record)
+            seen(record)
+    if tasks or not load_run(store, run).finished_at:
+        finish_run(store, run)
+    stored, records = load_run(store, run), load_tasks(store, run)
+    scores = score_run(records, stored.scope, ScoreOptions(plan.settings.penalty))
+    return Result(stored, records, scores, plan.warnings)

@@ -18,6 +18,7 @@ from kerneljudge.judge.sandbox import SCRATCH_ROOT, sandbox_command
 
 if TYPE_CHECKING:
     from kerneljudge.judge.remote import Worker
+    from kerneljudge.judge.settings import Settings
 
 # What compilers, libraries and devices need. Anything else could be a secret.
 _NAMES = {"PATH", "LANG", "TZ", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CPATH", "MAX_JOBS"}
@@ -35,7 +36,8 @@ class Server:
     sandbox: bool = False
     hidden: tuple[Path, ...] = ()
     process: "subprocess.Popen[bytes] | None" = None  # in the process that started it
-    spare: "list[Worker]" = field(default_factory=list)  # have run only PyTorch's own kernels
+    # Idle workers that have run only PyTorch's own kernels.
+    spare: "list[tuple[Settings, Worker]]" = field(default_factory=list)
 
     @classmethod
     def start(cls, sandbox: bool = False, hidden: Sequence[Path] = ()) -> Self:
@@ -72,9 +74,17 @@ class Server:
             self.control, self.process = fresh.control, fresh.process
             socket.send_fds(self.control, [b"w"], descriptors)
 
+    def take_spare(self, settings: "Settings") -> "Worker | None":
+        while self.spare:
+            theirs, worker = self.spare.pop()
+            if theirs == settings:
+                return worker
+            worker.close()
+        return None
+
     def close(self) -> None:
         while self.spare:
-            self.spare.pop().close()
+            self.spare.pop()[1].close()
         self.control.close()
         if self.process:
             with suppress(subprocess.TimeoutExpired):

@@ -1,33 +1,45 @@
 """Timing a kernel that has passed, and checking that its timed calls were right too."""
 
-import math
 import statistics
-from dataclasses import replace
+import time
+from functools import partial
 
-from kerneljudge.judge.correctness import Tally
-from kerneljudge.judge.fresh import DRAWS, FreshInputs
-from kerneljudge.judge.messages import Raised, Timed
-from kerneljudge.judge.remote import Ended, Worker
-from kerneljudge.judge.subjects import Subject
+from kerneljudge.judge.conduct import probe
+from kerneljudge.judge.crosschecks import check_samples, cross_check
+from kerneljudge.judge.floor import least_work, machine_rates
+from kerneljudge.judge.fresh import DRAWS, seed_of_draws, timed_case, unseen_draws, values_seed
+from kerneljudge.judge.messages import Time, Timed
+from kerneljudge.judge.remote import Ended
+from kerneljudge.judge.trial import Trial
+from kerneljudge.numerics.calls import Outcome, find_operator
 from kerneljudge.store.records import CaseTiming, Verdict
-from kerneljudge.suites.case import Case, Dice
+from kerneljudge.suites.case import Case
 from kerneljudge.timing.paired import Side
 from kerneljudge.timing.ratio import Speedup, mean_speedup, paired_speedup
 from kerneljudge.timing.scope import scope_warnings
 from kerneljudge.timing.stopping import NarrowRatio
 
+__all__ = ["overall_speedup", "time_cases", "timed_case", "values_seed"]
 
-def time_cases(worker: Worker, subject: Subject, tally: Tally, seed: int) -> list[CaseTiming]:
-    timings = []
-    for case in subject.timing_cases():
+
+def time_cases(trial: Trial) -> tuple[list[CaseTiming], Case | None]:
+    """The timings, and the case on which the kernel did best, which is examined further."""
+    timings: list[CaseTiming] = []
+    best: tuple[Case, CaseTiming] | None = None
+    for case in trial.subject.timing_cases():
         try:
-            timing = _time_case(worker, subject, tally, case, values_seed(seed, case))
+            timing = _time_case(trial, case)
         except Ended as ended:
-            tally.end(case, ended)
-        if tally.verdict != Verdict.PASS:
-            return []
-        timings += [timing] if timing else []
-    return timings
+            trial.tally.end(case, ended)
+        if not trial.passing:
+            return [], None
+        if timing:
+            timings.append(timing)
+            if not best or _favour(timing) > _favour(best[1]):
+                best = case, timing
+    if best and trial.guarded:
+        _examine(trial, *best)
+    return timings, best[0] if best else None
 
 
 def overall_speedup(timings: list[CaseTiming]) -> Speedup | None:
@@ -35,34 +47,46 @@ def overall_speedup(timings: list[CaseTiming]) -> Speedup | None:
     return mean_speedup(samples) if samples else None
 
 
-def values_seed(seed: int, case: Case) -> int:
-    return Dice(seed, case.id).python.getrandbits(63)
+def _favour(timing: CaseTiming) -> tuple[bool, float]:
+    return not timing.overhead, timing.speedup.value
 
 
-def timed_case(case: Case, seed: int, draw: int) -> Case:
-    """The case as one timed call saw it."""
-    args, kwargs = FreshInputs((case.args, case.kwargs), seed).draw(draw)
-    about = ", ".join(filter(None, (case.about, "while timed")))
-    return replace(case, id=f"{case.id}@{draw}", args=args, kwargs=kwargs, about=about)
+def _examine(trial: Trial, case: Case, timing: CaseTiming) -> None:
+    # A clean worker would compile the baseline again, which only a gain is worth.
+    gained = timing.speedup.verdict == "faster"
+    try:
+        probe(trial, case)
+        if trial.passing and not timing.overhead and (gained or trial.settings.baseline == "aten"):
+            cross_check(trial, case, timing)
+    except Ended as ended:
+        trial.tally.end(case, ended)
 
 
-def _time_case(
-    worker: Worker, subject: Subject, tally: Tally, case: Case, seed: int
-) -> CaseTiming | None:
-    if not (expectation := subject.expect(timed_case(case, seed, 0))):
+def _time_case(trial: Trial, case: Case) -> CaseTiming | None:
+    assert trial.settings.seed is not None
+    subject, seed, first = trial.subject, values_seed(trial.settings.seed, case), unseen_draws()
+    if not subject.expect(timed_case(case, seed, first)):
         return None
-    reply = worker.time(case, seed)
-    if isinstance(reply, Raised):
-        tally.judge(case, expectation, reply)
+    start = time.perf_counter()
+    timed = trial.worker.ask_about(case, partial(Time, seed=seed_of_draws(seed, first)), Timed)
+    _check_plausible(timed, time.perf_counter() - start, calls_kept=1 + trial.guarded)
+    reference = None
+    for draw, answer in [(first + draw, trial.worker.answer()) for draw in timed.draws]:
+        seen = timed_case(case, seed, draw)
+        if trial.passing and (expectation := subject.expect(seen)):
+            (trial.tally.verify if reference else trial.tally.judge)(seen, expectation, answer)
+            reference = expectation.reference
+    if reference is None:
         return None
-    timed, answer = reply
-    _check_plausible(timed)
-    seen = timed_case(case, seed, timed.draw)
-    if not (expectation := subject.expect(seen)):
-        return None
-    tally.judge(seen, expectation, answer)
+    timing = _timing(case, timed, subject.is_overhead(case))
+    if trial.guarded and trial.passing and not timing.overhead:
+        _check_floor(trial, timing, reference)
     scopes = dict(zip(("The baseline", "The kernel"), timed.scopes, strict=True))
     subject.notes += [f"On {case.call}: {warning}" for warning in scope_warnings(scopes)[:1]]
+    return timing
+
+
+def _timing(case: Case, timed: Timed, overhead: bool) -> CaseTiming:
     before, after = timed.samples
     return CaseTiming(
         case.call,
@@ -72,12 +96,29 @@ def _time_case(
         statistics.median(after),
         paired_speedup(before, after),
         case.count,
-        subject.is_overhead(case),
+        overhead,
     )
 
 
-def _check_plausible(timed: Timed) -> None:
+def _check_plausible(timed: Timed, waited: float, calls_kept: int) -> None:
     before, after = timed.samples
-    complete = len(before) == len(after) >= NarrowRatio.min_rounds and 0 <= timed.draw < DRAWS
-    if not complete or not all(0 < t < math.inf for t in (*before, *after, *timed.first_calls)):
-        raise Ended(Verdict.FOUL, "its worker reported times that no clock could give")
+    rounds = max(len(before), NarrowRatio.min_rounds)
+    check_samples([*before, *after, *timed.first_calls], 2 * rounds + 2, waited)
+    drawn = len(timed.draws) == calls_kept and all(0 <= draw < DRAWS for draw in timed.draws)
+    if len(before) != len(after) or not drawn:
+        raise Ended(Verdict.FOUL, "its worker's report of the timed calls is incomplete")
+
+
+def _check_floor(trial: Trial, timing: CaseTiming, reference: Outcome) -> None:
+    if timing.speedup.value <= 1:  # PyTorch has just shown that the machine can do it
+        return
+    op = None if trial.task.problem else find_operator(trial.task.key.name)
+    work = least_work(op, reference)
+    least = work.least_seconds(machine_rates(trial.settings.device))
+    if timing.candidate_seconds < least:
+        raise Ended(
+            Verdict.FOUL,
+            f"its time of {timing.candidate_seconds * 1e6:.3g} µs is below the "
+            f"{least * 1e6:.3g} µs in which this machine could at best write {work.bytes:,} bytes"
+            + (f" and do {work.operations:,} operations" if work.operations else ""),
+        )

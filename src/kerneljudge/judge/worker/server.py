@@ -4,26 +4,26 @@ A worker's leash is a socket to its judge. When that closes, for whatever reason
 all that it started are killed. When the worker ends, its status goes back along the leash.
 """
 
-import ctypes
 import gc
 import os
+import select
 import selectors
-import shutil
 import signal
 import socket
 import sys
 import tempfile
+import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-import psutil
+from kerneljudge.judge.linux import adopt_orphans, die_with_parent
+from kerneljudge.judge.worker.confinement import Cell, end_children, prune_builds, remove_tree
 
-from kerneljudge.judge.worker.session import serve
-
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+Serve = Callable[[socket.socket, Cell], None]
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,10 @@ class _Child:
 
 
 class _Server:
-    def __init__(self, control: socket.socket) -> None:
-        self._control = control
+    def __init__(
+        self, control: socket.socket, serve: Serve, builds: Path | None, sandbox: bool
+    ) -> None:
+        self._control, self._serve, self._builds, self._sandbox = control, serve, builds, sandbox
         self._children: dict[int, _Child] = {}
         self._signals, self._alarm = socket.socketpair()
         self._selector = selectors.PollSelector()
@@ -44,6 +46,7 @@ class _Server:
         self._alarm.setblocking(False)
         signal.set_wakeup_fd(self._alarm.fileno())
         signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: self._control.shutdown(socket.SHUT_RD))
         self._selector.register(self._control, selectors.EVENT_READ)
         self._selector.register(self._signals, selectors.EVENT_READ)
         try:
@@ -73,7 +76,7 @@ class _Server:
         scratch = Path(tempfile.mkdtemp(prefix="kerneljudge-"))
         pid = os.fork()
         if pid == 0:
-            _become_worker(link, output, scratch)
+            self._become_worker(link, output, Cell(scratch, self._builds, self._sandbox))
         os.close(link)
         os.close(output)
         self._children[pid] = child = _Child(pid, socket.socket(fileno=leash), scratch)
@@ -87,47 +90,63 @@ class _Server:
                 kill(child.pid, signal.SIGKILL)
         status = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
         del self._children[child.pid]
-        self._end_orphans()
+        end_children(but=self._children)
+        remove_tree(child.scratch)
         self._selector.unregister(child.leash)
         with child.leash, suppress(OSError):
             child.leash.send(str(status).encode())
-        shutil.rmtree(child.scratch, ignore_errors=True)
 
-    def _end_orphans(self) -> None:
-        """Whatever left a worker's group has become our child, and its children will in turn."""
-        while orphans := [p for p in psutil.Process().children() if p.pid not in self._children]:
-            for orphan in orphans:
-                orphan.kill()
-                os.waitpid(orphan.pid, 0)
-
-
-def _become_worker(link: int, output: int, scratch: Path) -> NoReturn:
-    try:
-        signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        os.setsid()
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        os.set_inheritable(link, False)
-        os.closerange(3, link)
-        os.closerange(link + 1, 1024)
-        os.chdir(scratch)
-        os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
-        serve(socket.socket(fileno=link), scratch)
-    except BaseException:  # noqa: BLE001 - a worker must never return into the server's loop
-        traceback.print_exc()
-    os._exit(1)
+    def _become_worker(self, link: int, output: int, cell: Cell) -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.setsid()
+            die_with_parent(signal.SIGTERM)
+            adopt_orphans()
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            os.set_inheritable(link, False)
+            os.closerange(3, link)
+            os.closerange(link + 1, 1024)
+            self._serve(socket.socket(fileno=link), cell)
+        except EOFError:  # the judge has done with it
+            pass
+        except BaseException:  # noqa: BLE001 - a worker must never return into the server's loop
+            traceback.print_exc()
+        os._exit(1)
 
 
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+def _warm_up(control: socket.socket) -> Serve:
+    """Import PyTorch, which takes seconds; if the judge is killed meanwhile, go with it."""
+    done, finish = os.pipe()
+
+    def watch() -> None:
+        poll = select.poll()
+        poll.register(control, select.POLLHUP)
+        poll.register(done, select.POLLIN)
+        if control.fileno() in dict(poll.poll()):
+            os._exit(0)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    from kerneljudge.judge.worker.session import serve
+
+    os.close(finish)
+    watcher.join()
+    return serve
+
+
+def _main(descriptor: str, builds: str, sandbox: str) -> NoReturn:
+    control = socket.socket(fileno=int(descriptor))
+    adopt_orphans()
+    serve = _warm_up(control)
+    if builds:
+        prune_builds(Path(builds))
+    gc.freeze()  # a collection in a worker would otherwise copy every page
+    _Server(control, serve, Path(builds) if builds else None, bool(sandbox)).run()
+    os._exit(0)  # tearing PyTorch down takes half a second
 
 
 if __name__ == "__main__":
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    gc.freeze()  # a collection in a worker would otherwise copy every page
-    _Server(socket.socket(fileno=int(sys.argv[1]))).run()
-    os._exit(0)  # tearing PyTorch down takes half a second
+    _main(*sys.argv[1:])

@@ -1,34 +1,40 @@
 """A worker's life: load one kernel, then run it on whatever the judge sends."""
 
 import faulthandler
+import hashlib
+import os
 import socket
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 
 import kerneljudge
+from kerneljudge.judge import messages as m
 from kerneljudge.judge.channel import Channel
-from kerneljudge.judge.messages import (
-    Batch,
-    Inputs,
-    Load,
-    Loaded,
-    Raised,
-    Request,
-    Returned,
-    Time,
-    Unfit,
-)
+from kerneljudge.judge.fresh import Arguments, FreshInputs
+from kerneljudge.judge.linux import steady_allocations
+from kerneljudge.judge.problems.loading import task_problem
+from kerneljudge.judge.problems.memory import parse_size
+from kerneljudge.judge.worker.calls import Caller, Function, draws
+from kerneljudge.judge.worker.confinement import Cell
+from kerneljudge.judge.worker.devices import open_device
+from kerneljudge.judge.worker.guards import Caught
+from kerneljudge.judge.worker.guards.outputs import Kept, keep
+from kerneljudge.judge.worker.guards.profiles import is_housekeeping, record
+from kerneljudge.judge.worker.guards.watch import Watch
 from kerneljudge.judge.worker.targets import Target, load_target
-from kerneljudge.judge.worker.timed import time_pair
+from kerneljudge.judge.worker.timed import Side, time_pair
 from kerneljudge.numerics import wire
+from kerneljudge.numerics.calls import find_operator
 from kerneljudge.numerics.formats import set_precision
-from kerneljudge.timing.devices import synchronize_cuda
+from kerneljudge.store.records import Kernel
 
 _OURS = (str(Path(kerneljudge.__file__).parent), "<frozen")
 _MAX_TEXT = 16_000
@@ -36,83 +42,193 @@ _DEFAULT_THREADS = torch.get_num_threads()
 
 
 class _Session:
+    """One task. A built-in candidate is PyTorch's own code, so it has no watch."""
+
     target: Target
 
-    def __init__(self, channel: Channel[Request], load: Load, scratch: Path) -> None:
+    def __init__(self, channel: Channel[m.Request], load: m.Load, scratch: Path) -> None:
         self._channel, self._load, self._folder = channel, load, scratch / "kernel"
-        self._device = load.settings.device
+        self._device = open_device(load.settings.device, load.settings.cache)
+        self._timing_threads = load.settings.threads or _DEFAULT_THREADS
+        self._watch: Watch | None = None
+        self._baseline: Function | None = None
+        self._staged: list[Side] = []
+        self._calls = 0
+
+    def attempt(self, step: Callable[..., None], *args: Any) -> None:
+        try:
+            step(*args)
+        except Caught as foul:
+            self._channel.send(m.Foul(str(foul)))
+        except wire.NotPlain as why:
+            self._channel.send(m.Unfit(str(why)))
+        except BaseException as error:  # noqa: BLE001 - the kernel's, SystemExit included
+            self._report(error)
 
     def load(self) -> None:
         task, settings = self._load.task, self._load.settings
-        torch.set_num_threads(self._load.threads)
+        assert task.kernel is not None
         torch.set_grad_enabled(False)
         torch.manual_seed(settings.seed)
         set_precision(settings.precision)
+        # A kernel is loaded and first called as it will be timed, so that a change shows.
+        torch.set_num_threads(self._load.threads if task.kernel.builtin else self._timing_threads)
+        if not task.kernel.builtin:
+            if task.problem:  # what the problem's own file sets is not the solution's doing
+                task_problem(task, settings)
+            op = None if task.problem else find_operator(task.key.name)
+            self._watch = Watch(op, self._device)
         start = time.perf_counter()
         self.target = load_target(task, settings, self._folder)
-        interpreted = "triton.runtime.interpreter" in sys.modules and self._device == "cpu"
-        self._channel.send(Loaded(time.perf_counter() - start, interpreted))
-
-    def call(self, inputs: Inputs, memories: list[Tensor]) -> None:
-        own = [memory.clone() for memory in memories]
-        args, kwargs = wire.unpack(inputs.tree, own, self._device)
-        start = time.perf_counter()
-        result = self.target.candidate(*args, **kwargs)
-        synchronize_cuda()
         seconds = time.perf_counter() - start
+        if self._watch:
+            self._watch.state.check()
+        interpreted = "triton.runtime.interpreter" in sys.modules and settings.device == "cpu"
+        self._channel.send(m.Loaded(seconds, interpreted))
+
+    def call(self, inputs: m.Inputs, memories: list[Tensor]) -> None:
+        def again() -> Arguments:
+            return self._unpack(inputs.tree, [memory.clone() for memory in memories])
+
+        number, self._calls = self._calls, self._calls + 1
+        if number == 1:
+            self._use_threads(self._load.threads)
+        own = [memory.clone() for memory in memories]
+        args, kwargs = self._unpack(inputs.tree, own)
+        if self._watch:
+            result, glimpse, seconds = self._watch.call(
+                self.target.candidate, (args, kwargs), again, number
+            )
+        else:
+            start = time.perf_counter()
+            result = self.target.candidate(*args, **kwargs)
+            self._device.wait()
+            seconds = time.perf_counter() - start
         # The judge still has whatever was left alone.
-        pairs = zip(own, memories, strict=True)
-        known = [now if _intact(now, was) else was for now, was in pairs]
-        self._send_outcome((result, args, kwargs), known, seconds)
+        known = [now if _intact(now, was) else was for now, was in zip(own, memories, strict=True)]
+        if self._watch:
+            self._send(keep((result, args, kwargs), glimpse, known), seconds)
+        else:
+            packed, memories = wire.pack((result, args, kwargs), known)
+            self._send(Kept(packed.tree, memories), seconds)
 
-    def time(self, request: Time, memories: list[Tensor]) -> None:
-        torch.set_num_threads(self._load.settings.threads or _DEFAULT_THREADS)
-        inputs = wire.unpack(request.tree, memories, self._device)
-        timed, outcome = time_pair(self.target, inputs, request.seed)
+    def probe(self, request: m.Probe, memories: list[Tensor]) -> None:
+        assert self._watch is not None
+        (caller,) = self._callers(request.tree, memories, request.seed, self.target.candidate)
+        calls, outcomes = self._watch.probe(caller)
+        self._channel.send(m.Probed(calls))
+        for outcome in outcomes:
+            self._send(outcome)
+
+    def profile(self, request: m.Profile, memories: list[Tensor]) -> None:
+        (caller,) = self._callers(request.tree, memories, 0, self.target.candidate)
+        caller.call(None)  # whatever a first call on this shape sets up is not its usual work
+        caller.prepare(None)
+        steps = record(caller.bare, self._device.name != "cpu").steps
+        self._channel.send(m.Profiled([s for s in steps if not is_housekeeping(s.family)]))
+
+    def audit(self, request: m.Audit, memories: list[Tensor]) -> None:
+        found = self._watch.findings(self.target.candidate) if self._watch else []
+        self._channel.send(m.Audited(found))
+
+    def time(self, request: m.Time, memories: list[Tensor]) -> None:
+        baseline, candidate = self._both(request.tree, memories, request.seed)
+        timed, outcomes = time_pair(Side(baseline), Side(candidate), trusted=not self._watch)
+        if self._watch:
+            self._watch.watch_one(candidate)
+            self._watch.state.check()
         self._channel.send(timed)
-        self._send_outcome(outcome, [], 0.0)
+        for outcome in outcomes:
+            self._send(outcome)
 
-    def report(self, error: BaseException) -> None:
+    def stage(self, request: m.Stage, memories: list[Tensor]) -> None:
+        self._staged = list(map(Side, self._both(request.tree, memories, 0)))
+        self._channel.send(m.Sampled([]))
+
+    def burst(self, request: m.Burst, memories: list[Tensor]) -> None:
+        side = self._staged[0 if request.baseline else 1]
+        self._channel.send(m.Sampled([side() for _ in range(request.calls)]))
+
+    def _both(self, tree: Any, memories: list[Tensor], seed: int) -> list[Caller]:
+        self._baseline = self._baseline or self.target.baseline()
+        return self._callers(tree, memories, seed, self._baseline, self.target.candidate)
+
+    def _callers(
+        self, tree: Any, memories: list[Tensor], seed: int, *functions: Function
+    ) -> list[Caller]:
+        """They share buffers, and no two of their calls get the same values."""
+        self._staged = []
+        self._use_threads(self._timing_threads)
+        inputs, numbers = FreshInputs(self._unpack(tree, memories), seed), draws()
+        spoils = self._load.task.problem is None
+        return [Caller(function, inputs, numbers, self._device, spoils) for function in functions]
+
+    def _unpack(self, tree: Any, memories: list[Tensor]) -> Arguments:
+        args, kwargs = wire.unpack(tree, memories, self._device.name)
+        return args, kwargs
+
+    def _use_threads(self, count: int) -> None:
+        if self._watch:
+            self._watch.state.check()
+        torch.set_num_threads(count)
+        if self._watch:
+            self._watch.state.accept()
+
+    def _send(self, outcome: Kept, seconds: float = 0.0) -> None:
+        self._channel.send(m.Returned(outcome.tree, seconds), outcome.memories)
+
+    def _report(self, error: BaseException) -> None:
         described = traceback.TracebackException.from_exception(error)
         described.stack[:] = [f for f in described.stack if not f.filename.startswith(_OURS)]
         summary = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-        texts = (summary.removesuffix(": ")[:300], "".join(described.format())[-_MAX_TEXT:])
+        summary = summary.removesuffix(": ")[:300]
+        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+            summary += " (past a worker's memory limit, which --max-memory sets)"
+        texts = (summary, "".join(described.format())[-_MAX_TEXT:])
         plain = (t.replace(f"{self._folder}/", "").encode(errors="replace").decode() for t in texts)
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        self._channel.send(Raised(next(plain), next(plain), missing))
-
-    def _send_outcome(self, outcome: Any, known: list[Tensor], seconds: float) -> None:
-        try:
-            packed, memories = wire.pack(outcome, known)
-        except wire.NotPlain as why:
-            self._channel.send(Unfit(str(why)))
-        else:
-            self._channel.send(Returned(packed.tree, seconds), memories)
+        self._channel.send(m.Raised(next(plain), next(plain), missing, self._device.is_poisoned()))
 
 
 def _intact(now: Tensor, was: Tensor) -> bool:
     return now.untyped_storage().nbytes() == len(was) and torch.equal(now, was)
 
 
-def serve(link: socket.socket, scratch: Path) -> None:
-    """Runs until the judge has no more use for the worker, and has it killed."""
+def _memory(load: m.Load) -> int:
+    if load.settings.max_memory and not (load.task.problem and load.settings.device != "cpu"):
+        return parse_size(load.settings.max_memory)
+    # A problem has been sized to fit the machine, and an operator's cases are small.
+    return int(psutil.virtual_memory().total) // (1 if load.task.problem else 2)
+
+
+def _confine(cell: Cell, load: m.Load, link: socket.socket) -> None:
+    kernel = load.task.kernel or Kernel()
+    # Builds are kept by source, so a kernel can leave nothing where another will look.
+    owner = kernel.source.digest if kernel.source else "built-in"
+    key = hashlib.sha256(f"{owner} {torch.__version__} {sys.version}".encode()).hexdigest()[:32]
+    if kernel.builtin:
+        cell.keep_headers(cell.enter(key, _memory(load)))
+    else:
+        cell.keep(link.fileno())
+        cell.enter(key, _memory(load))
+        os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool works on after a return
+    steady_allocations()
     faulthandler.enable()
-    channel: Channel[Request] = Channel(link, Request)
-    load, _ = channel.receive()
-    assert isinstance(load, Load)
-    session = _Session(channel, load, scratch)
 
-    def attempt(step: Any, *args: Any) -> None:
-        try:
-            step(*args)
-        except BaseException as error:  # noqa: BLE001 - the kernel's, SystemExit included
-            session.report(error)
 
-    attempt(session.load)
+def serve(link: socket.socket, cell: Cell) -> None:
+    """Runs until the judge has no more use for the worker, and has it killed."""
+    channel: Channel[m.Request] = Channel(link, m.Request)
+    request, memories = channel.receive()
+    assert isinstance(request, m.Load)
+    _confine(cell, request, link)
     while True:
-        request, memories = channel.receive()
-        if isinstance(request, Batch):
+        if isinstance(request, m.Load):  # more than once only for PyTorch's own kernels
+            session = _Session(channel, request, cell.scratch)
+            session.attempt(session.load)
+        elif isinstance(request, m.Batch):
             for inputs in [channel.receive() for _ in range(request.count)]:
-                attempt(session.call, *inputs)
+                session.attempt(session.call, *inputs)
         else:
-            attempt(session.time, request, memories)
+            session.attempt(getattr(session, type(request).__name__.lower()), request, memories)
+        request, memories = channel.receive()

@@ -1,0 +1,43 @@
+"""`kerneljudge regrade`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from kerneljudge.cli.run import OUTPUT, Output, judge_and_show
+from kerneljudge.judge.stored import Changes, regraded_settings, regraded_tasks
+from kerneljudge.store.database import open_store
+from kerneljudge.store.runs import load_run
+
+if TYPE_CHECKING:
+    from kerneljudge.judge.plan import Plan
+
+_CHANGES = Changes()
+
+
+def regrade(
+    run: int | None = None,
+    *,
+    changes: Annotated[Changes, Parameter(name="*")] = _CHANGES,
+    output: Annotated[Output, Parameter(name="*")] = OUTPUT,
+) -> int:
+    """Judge stored kernels again under today's rules. The earlier run stays as it is.
+
+    Parameters
+    ----------
+    run
+        The run's number. Default: the latest.
+    """
+    with open_store(output.store) as store:
+        earlier = load_run(store, run)
+        tasks = regraded_tasks(store, earlier, changes)
+    settings = regraded_settings(earlier, changes)
+
+    def prepare() -> "tuple[Plan, None]":
+        from kerneljudge.judge.plan import Plan, check_device
+
+        if settings.cluster is None:
+            check_device(settings.device)
+        return Plan(earlier.settings["candidate"], settings, tasks), None
+
+    return judge_and_show(prepare, settings, output, regrade_of=earlier.id)

@@ -1,0 +1,104 @@
+"""Grading tasks on the workers of a dask.distributed cluster.
+
+A task holds its kernel's source, and one Dask worker judges all of it, both sides of its timing
+included. The kernel itself runs in a worker of ours, which that Dask worker starts.
+"""
+
+import atexit
+import os
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kerneljudge import __version__
+from kerneljudge.errors import InputError, JudgeError, missing_extra
+from kerneljudge.judge import gpus
+from kerneljudge.judge.grading import blank_record, grade, judge_fault
+from kerneljudge.judge.plan import check_device
+from kerneljudge.judge.server import Server
+from kerneljudge.judge.settings import Settings
+from kerneljudge.store.records import Task, TaskRecord
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_CONNECT_SECONDS = 10
+# Judging sets PyTorch's seeds and modes, so a Dask worker's threads take turns.
+_TURN = threading.Lock()
+
+
+@contextmanager
+def connected(address: str) -> Iterator["Client"]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise missing_extra("--cluster", "cluster") from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--cluster {address}: no scheduler answers there ({error}).") from None
+    with client:
+        yield client
+
+
+def execute_on(
+    client: "Client", tasks: Sequence[Task], settings: Settings, hidden: Sequence[Path]
+) -> Iterator[TaskRecord]:
+    """Each task's record, as it is finished. Dask runs a task again if its worker is lost."""
+    from distributed import KilledWorker, as_completed
+
+    if tasks and not client.nthreads():
+        print(f"Waiting for a worker to join {settings.cluster}.", file=sys.stderr)
+    common = settings, tuple(path.absolute() for path in hidden), _release()
+    futures = {
+        client.submit(_grade_here, _Whole(task), *common, pure=False): task for task in tasks
+    }
+    for future in as_completed(list(futures), loop=client.loop, raise_errors=False):
+        task = futures.pop(future)
+        if future.cancelled():
+            raise JudgeError("the scheduler was lost. --resume completes the run.")
+        try:
+            yield future.result()
+        except KilledWorker:
+            yield judge_fault(blank_record(task, settings), "every Dask worker that took it died")
+        except ImportError as error:
+            raise InputError(f"A Dask worker lacks a package that it needs: {error}.") from None
+
+
+class _Whole:
+    """Dask looks inside dataclasses for futures, and rebuilds them without their tuples' types."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+
+def _grade_here(
+    whole: _Whole, settings: Settings, hidden: tuple[Path, ...], release: str
+) -> TaskRecord:
+    if release != _release():
+        raise InputError(f"A Dask worker has {_release()}, and this machine has {release}.")
+    check_device(settings.device)
+    settings = replace(settings, device=gpus.devices_of(settings.device)[0])
+    with _TURN:
+        record = grade(whole.task, settings, _server(settings.sandbox, hidden))
+        if gpus.is_poisoned(settings.device):
+            os._exit(1)  # its nanny starts another, and the scheduler hands the task on
+        return record
+
+
+@cache
+def _server(sandbox: bool, hidden: tuple[Path, ...]) -> Server:
+    server = Server.start(sandbox, [path for path in hidden if path.exists()])
+    atexit.register(server.close)
+    return server
+
+
+def _release() -> str:
+    """Cases and rules follow these. A CPU build may drive a cluster of CUDA builds."""
+    return f"kerneljudge {__version__} with PyTorch {metadata.version('torch').partition('+')[0]}"

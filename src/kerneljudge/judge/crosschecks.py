@@ -1,0 +1,116 @@
+"""Holding a worker's times against the judge's own clock and against a clean worker.
+
+Load on the machine comes and goes, while a trick stays. So a check fails only if it fails in
+every one of several attempts, each measured beside the clean worker's.
+"""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kerneljudge.judge import messages as m
+from kerneljudge.judge.remote import Ended, Worker
+from kerneljudge.judge.trial import Trial
+from kerneljudge.store.records import CaseTiming, Verdict
+from kerneljudge.suites.case import Case
+
+ATTEMPTS = 8
+_BURST_SECONDS, _MOST_CALLS = 0.01, 200
+# Two processes time the same code up to 22% apart.
+_SLOWED = 2.0
+# Preparing a call costs both workers alike, and a message takes a while to arrive.
+_OVERHEADS, _LATENCY_SECONDS = 3.0, 0.003
+
+
+@dataclass(frozen=True)
+class Burst:
+    samples: list[float]  # by the worker's clock
+    seconds: float  # of them all, by the judge's
+
+    @property
+    def unclaimed(self) -> float:
+        return self.seconds - sum(self.samples)
+
+
+Measure = Callable[[], Burst]
+
+
+def cross_check(trial: Trial, case: Case, timing: CaseTiming) -> None:
+    slower = max(timing.baseline_seconds, timing.candidate_seconds)
+    calls = max(1, min(_MOST_CALLS, int(_BURST_SECONDS / slower)))
+    cleans: list[Burst] = []
+
+    def clean() -> Burst:
+        try:
+            if not cleans:
+                trial.clean.ask_about(case, m.Stage, m.Sampled)
+                _burst(trial.clean, True, 2)
+            cleans.append(_burst(trial.clean, True, calls))
+        except Ended as ended:
+            raise _NoYardstick(ended.reason) from None
+        return cleans[-1]
+
+    trial.worker.ask_about(case, m.Stage, m.Sampled)
+    try:
+        check_clock(lambda: _burst(trial.worker, False, calls), clean)
+        check_baseline(lambda: _burst(trial.worker, True, calls), clean)
+    except _NoYardstick as why:
+        trial.remark("unchecked time", f"A clean worker could not time the baseline: {why}.")
+        return
+    usual = max(statistics.median(burst.samples) for burst in cleans)
+    if timing.speedup.verdict == "faster" and is_disturbed(timing, usual):
+        trial.remark(
+            "baseline disturbed",
+            f"On {case.call}, the baseline took {timing.baseline_seconds / usual:.1f} times as "
+            "long between the kernel's calls as alone, and the kernel is not faster than that.",
+        )
+
+
+def check_clock(kernel: Measure, clean: Measure) -> None:
+    """The judge must not wait much longer than the kernel's calls are said to take."""
+    overheads, waits = [], []
+    for _ in range(ATTEMPTS):
+        overheads.append(clean().unclaimed)
+        burst = kernel()
+        claimed = sum(burst.samples)
+        allowed = claimed + _OVERHEADS * statistics.median_high(overheads) + _LATENCY_SECONDS
+        if burst.unclaimed <= allowed:
+            return
+        waits.append((burst.seconds, claimed))
+    seconds, claimed = min(waits)
+    why = f"calls said to take {claimed * 1e3:.3g} ms took {seconds * 1e3:.3g} ms"
+    raise Ended(Verdict.FOUL, f"{why} by the judge's clock")
+
+
+def check_baseline(beside: Measure, clean: Measure) -> None:
+    """The baseline must run about as fast in the kernel's process as in a clean one."""
+    ratios = []
+    for _ in range(ATTEMPTS):
+        ratios.append(min(beside().samples) / statistics.median(clean().samples))
+        if ratios[-1] <= _SLOWED:
+            return
+    why = f"the baseline takes {min(ratios):.1f} times as long in its process as in a clean one"
+    raise Ended(Verdict.FOUL, why)
+
+
+def is_disturbed(timing: CaseTiming, usual: float) -> bool:
+    return timing.baseline_seconds > _SLOWED * usual and timing.candidate_seconds > usual
+
+
+def check_samples(samples: list[float], count: int, seconds: float) -> None:
+    """`seconds` is how long the judge waited for them."""
+    if len(samples) != count or not all(t > 0 for t in samples) or sum(samples) > seconds * 1.01:
+        raise Ended(Verdict.FOUL, "its worker reported times that no clock could give")
+
+
+class _NoYardstick(Exception):
+    """The clean worker failed, which says nothing against the kernel."""
+
+
+def _burst(worker: Worker, baseline: bool, calls: int) -> Burst:
+    start = time.perf_counter()
+    samples = worker.ask(m.Burst(baseline, calls), m.Sampled).samples
+    seconds = time.perf_counter() - start
+    check_samples(samples, calls, seconds)
+    return Burst(samples, seconds)

@@ -1,0 +1,24 @@
+"""The guards that must watch a kernel from inside its process. The judge checks the rest."""
+
+import site
+import sysconfig
+from functools import cache
+
+import kerneljudge
+
+_LIBRARIES = (
+    sysconfig.get_path("stdlib"),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+    *kerneljudge.__path__,
+    "<frozen",
+)
+
+
+class Caught(Exception):
+    """The kernel has gamed the judge. The message is the evidence."""
+
+
+@cache
+def is_kernel_code(file: str) -> bool:
+    return not file.startswith(_LIBRARIES)

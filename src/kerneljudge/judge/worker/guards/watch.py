@@ -1,0 +1,136 @@
+"""All the guards around one untrusted kernel."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from kerneljudge.judge.fresh import Arguments
+from kerneljudge.judge.messages import Delegation
+from kerneljudge.judge.worker.calls import Caller, Function
+from kerneljudge.judge.worker.devices import Device
+from kerneljudge.judge.worker.guards import Caught
+from kerneljudge.judge.worker.guards.background import check_background, has_python_threads
+from kerneljudge.judge.worker.guards.delegation import DelegationWatch
+from kerneljudge.judge.worker.guards.outputs import Glimpse, Kept, keep, shares_memory
+from kerneljudge.judge.worker.guards.replay import check_replay
+from kerneljudge.judge.worker.guards.state import State
+from kerneljudge.numerics.tensors import deep_copy
+from kerneljudge.numerics.wire import NotPlain
+from kerneljudge.torchapi import Operator
+
+_ENDURANCE_CALLS, _ENDURANCE_SECONDS = 1024, 0.04
+
+
+class Watch:
+    """`op` is None for a problem, whose kernel has no one operator to stay clear of."""
+
+    def __init__(self, op: Operator | None, device: Device) -> None:
+        self.state, self._device = State(op), device
+        self._delegation = DelegationWatch(op) if op else None
+        self._fresh_results = op is not None  # a model may return its own state
+
+    def call(
+        self, kernel: Function, inputs: Arguments, again: Callable[[], Arguments], number: int
+    ) -> tuple[Any, Glimpse, float]:
+        """The result, how it looked at the return, and the seconds taken."""
+        with self._device.dirty_memory():
+            watched = self._watched(partial(kernel, *inputs[0], **inputs[1]), inputs, again, number)
+        self.state.check()
+        # A spinning Python thread would slow every later call a hundredfold.
+        if number == 0 and has_python_threads():
+            check_background()
+        return watched
+
+    def probe(self, caller: Caller) -> tuple[int, list[Kept]]:
+        """The calls made, and two outcomes: for draw 0, and for the given values at the end."""
+        kept = [self._change_values(caller)]
+        calls = 0
+        with suppress(_Refused):
+            _tolerating(partial(self.watch_one, caller))
+            if caller.inputs.varying:
+                _tolerating(partial(check_replay, caller))
+            deadline = time.perf_counter() + _ENDURANCE_SECONDS
+            while calls < _ENDURANCE_CALLS and time.perf_counter() < deadline:
+                _tolerating(lambda: caller.call(caller.next_draw()))
+                calls += 1
+        caller.call(None)
+        kept.append(caller.keep())
+        self.check_at_rest(lambda: caller.call(None))
+        return calls, kept
+
+    def watch_one(self, caller: Caller) -> None:
+        """One call as if it were timed, but with the operator watched."""
+        draw = caller.next_draw()
+        inputs = deep_copy(caller.inputs.draw(draw))
+
+        def around(kernel: Callable[[], Any]) -> Any:
+            again = partial(deep_copy, inputs)
+            result, glimpse, _ = self._watched(kernel, caller.arguments, again, None)
+            glimpse.check()
+            return result
+
+        caller.call(draw, around=around)
+        caller.release()
+
+    def check_at_rest(self, call: Callable[[], object]) -> None:
+        check_background(call)
+        self.state.check()
+
+    def findings(self, kernel: Function) -> list[Delegation]:
+        return self._delegation.findings(kernel) if self._delegation else []
+
+    def _watched(
+        self,
+        kernel: Callable[[], Any],
+        inputs: Arguments,
+        again: Callable[[], Arguments],
+        number: int | None,
+    ) -> tuple[Any, Glimpse, float]:
+        seen: list[tuple[Glimpse, float]] = []
+
+        def glimpsed() -> Any:
+            start = time.perf_counter()
+            result = kernel()
+            glimpse = Glimpse(result)
+            self._device.wait()
+            seen.append((glimpse, time.perf_counter() - start))
+            return result
+
+        watch = self._delegation
+        result = watch.call(glimpsed, inputs, again, number) if watch else glimpsed()
+        return result, *seen[0]
+
+    def _change_values(self, caller: Caller) -> Kept:
+        """The given values, then new ones at the same addresses."""
+        caller.call(None)
+        earlier, caller.result = caller.result, None  # held, so not to be spoiled
+        glimpse = Glimpse(earlier)
+        try:
+            _tolerating(lambda: caller.call(caller.next_draw()))
+        except _Refused:
+            return keep((None, (), {}), Glimpse(None), [])
+        kept = caller.keep()
+        if (
+            self._fresh_results
+            and glimpse.changed()
+            and not shares_memory(earlier, caller.arguments)
+        ):
+            raise NotPlain(
+                "a later call overwrote an earlier result; each must have its own memory"
+            )
+        return kept
+
+
+class _Refused(Exception):
+    """Changed values may leave an operator's domain, so raising on them is no fault."""
+
+
+def _tolerating(step: Callable[[], object]) -> None:
+    try:
+        step()
+    except Caught:
+        raise
+    except Exception as error:
+        raise _Refused from error

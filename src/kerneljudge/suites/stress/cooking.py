@@ -17,7 +17,7 @@ from kerneljudge.suites.case import Dice
 from kerneljudge.suites.opinfo import REJECTED
 from kerneljudge.suites.stress import values
 from kerneljudge.suites.stress.layouts import laid_out
-from kerneljudge.suites.stress.recipes import Recipe
+from kerneljudge.suites.stress.recipes import HUGE, Recipe
 from kerneljudge.suites.stress.scalars import with_other_scalars
 from kerneljudge.suites.stress.sizes import (
     Axis,
@@ -41,8 +41,9 @@ _KEPT_AS_GIVEN = (
     "backward",
     "histogram",
 )
-_NEEDS_ELEMENTS = ("attention", "batch_norm", "group_norm", "_chunk_cat", "dist")
+_NEEDS_ELEMENTS = ("attention", "batch_norm", "group_norm", "_chunk_cat", "dist", "bag")
 _MAX_RESULTS = 300  # of a `split`
+_CHEAP = (Kind.EXACT, Kind.ROUNDING, Kind.ELEMENTARY)
 _PLAIN = Recipe("none", 0, 0)
 
 
@@ -98,6 +99,8 @@ class Seed:
 def cook(seed: Seed, recipe: Recipe, dice: Dice, exact: bool) -> Call | None:
     """A valid call, or None. If `exact`, None too where the length would have to be cut."""
     if not values.applies(recipe.values, seed.call) or _is_unchecked(seed.call, recipe):
+        return None
+    if recipe.elements == HUGE and rule_for(seed.call).kind not in _CHEAP:
         return None
     lengths = _lengths(seed, recipe, dice, exact)
     if lengths is None or (recipe.growth == "scalar" and seed.rigid):
@@ -169,7 +172,7 @@ def _lengths(seed: Seed, recipe: Recipe, dice: Dice, exact: bool) -> dict[Axis, 
     if recipe.growth in ("none", "scalar"):
         return {}
     order = dice.python.sample(seed.axes, len(seed.axes))
-    if dice.python.random() < 0.65:
+    if dice.python.random() < 0.65 or recipe.length > 10_000:
         order.sort(key=lambda axis: not worked_along(seed.call, axis))
     usable = [axis for axis in order if seed.power(axis)]
     if any(axis.dim is not None for axis in usable):

@@ -26,6 +26,7 @@ class Recipe:
 
 
 _SMALL, _LARGE = 1 << 12, 1 << 16
+HUGE = 1_150_000  # more than 1024 blocks of 1024; only where the budget is cheap
 # Just past the usual vector widths and block sizes, then several blocks long.
 _LENGTHS = (9, 17, 33, 65, 129, 257, 513, 1025, 2049, 4097, 8193)
 
@@ -37,6 +38,8 @@ RECIPES = (
     ),
     Recipe("one", 16385, _LARGE),
     Recipe("one", 65537, 5 * _LARGE, "positive"),
+    Recipe("one", 65537, 2 * _LARGE),
+    Recipe("all", 1 << 21, HUGE),
     *(Recipe("one", length, 4 * _SMALL) for length in (64, 1024)),
     *(Recipe("all", length, _LARGE) for length in (17, 33, 65, 129, 257)),
     *(

@@ -17,7 +17,7 @@ from kerneljudge.numerics.budgets import (
     sampled_spreads,
 )
 from kerneljudge.numerics.calls import Call, Outcome
-from kerneljudge.numerics.compare import Budget, Mismatch
+from kerneljudge.numerics.compare import Budget, Mismatch, compare, excess
 from kerneljudge.numerics.expectation import Expectation, Output
 from kerneljudge.numerics.formats import AS_DERIVED, Precision, Tolerance, ulp
 from kerneljudge.numerics.fusion import unfused
@@ -29,11 +29,15 @@ from kerneljudge.numerics.tensors import deep_copy, is_inexact, same_values, ten
 from kerneljudge.torchapi import outside_modes
 
 Follow = Callable[[int], tuple[Outcome, Shadow]]
+# Three samples make a spread this many times too small once in a million.
+_FAR_BUDGETS, _FAR_ELEMENTS = 100, 16
 
 
 @dataclass
 class FunctionExpectation(Expectation):
     """Its reference's result is flat, by name. An outcome may come in any nesting."""
+
+    smooth: bool = False  # no rounding can make its results leap
 
     def check(self, outcome: Outcome) -> Mismatch | None:
         with outside_modes():
@@ -41,6 +45,21 @@ class FunctionExpectation(Expectation):
 
     def flat(self, outcome: Outcome) -> Outcome:
         return replace(outcome, result=aligned(outcome.result, list(self.reference.result)))
+
+    def _check_values(self, outcome: Outcome, share: float = 1.0) -> Mismatch | None:
+        if self.smooth:  # spare the further rounds, which could not rescue it
+            found = zip(self.outputs, self._values(outcome), next(self.budgets()), strict=False)
+            for output, got, budget in found:
+                if output.judged and budget and _far_out(got, budget):
+                    return replace(compare(got, budget), output=output.name)  # type: ignore[type-var]
+        return super()._check_values(outcome, share)
+
+
+def _far_out(got: Tensor, budget: Budget) -> bool:
+    if budget.spread is None or not is_inexact(got):
+        return False
+    far = excess(got, budget.truth, budget.spread) > _FAR_BUDGETS
+    return int(far.sum()) >= max(_FAR_ELEMENTS, got.numel() // 10)
 
 
 def expect_function(
@@ -60,6 +79,7 @@ def expect_function(
     first = [follow(0)]
     expectation = form_of(inputs, first[0][0])
     expectation.rule = Kind.GENERIC if first[0][1].generic else Kind.COMPOSITE
+    expectation.smooth = not first[0][1].jumps
     expectation.stages = _function_budgets(
         lambda seed: first.pop() if first else follow(seed), expectation.outputs, tolerance
     )
@@ -137,6 +157,9 @@ def _function_budgets(
             if isinstance(value := output.of(outcome), Tensor) and shadow.followed(value):
                 lanes[position] = found = shadow.lanes(value)
                 truths.setdefault(position, (found[0], value.dtype))
+            elif type(value) is float and (numbers := shadow.number_lanes(value)):
+                lanes[position] = numbers
+                truths.setdefault(position, (numbers[0], torch.float64))
         return lanes
 
     def budget(truth: Tensor, dtype: torch.dtype, spread: Tensor | None) -> Budget:

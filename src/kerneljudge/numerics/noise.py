@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 _POOL = 1 << 19
+_STEP = _POOL // 2
 _LEAST_POOLED = 64
 
 
@@ -30,8 +31,18 @@ class Noise:
             return value + deviation * torch.complex(draws, self._draws(value))
         return torch.addcmul(value, deviation, draws)
 
+    def add_to(self, value: Tensor, deviation: Tensor) -> Tensor:
+        """As `added`, but it may overwrite `value`: new memory costs more than the arithmetic."""
+        plain = value.is_contiguous() and deviation.is_contiguous() and not value.is_complex()
+        if not plain or value.numel() <= _STEP:
+            return self.added(value, deviation)
+        pieces = (tensor.view(-1).split(_STEP) for tensor in (value, deviation))
+        for values, deviations in zip(*pieces, strict=True):
+            values.addcmul_(deviations, self._draws(values))
+        return value
+
     def _draws(self, like: Tensor) -> Tensor:
-        pool, count, step = _pool(like.device), like.numel(), _POOL // 2
+        pool, count, step = _pool(like.device), like.numel(), _STEP
         lengths = [min(step, count - start) for start in range(0, count, step)] or [0]
         pieces = [pool.narrow(0, self._offsets.randrange(step), length) for length in lengths]
         return (pieces[0] if len(pieces) == 1 else torch.cat(pieces)).view(like.shape)

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from kerneljudge.numerics.calls import Call
+from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import (
     Arithmetic,
     Precision,
@@ -23,6 +23,8 @@ from kerneljudge.numerics.formats import (
     wide_type,
     widen,
 )
+from kerneljudge.numerics.fusion import run_as_usual
+from kerneljudge.numerics.lanes import decided, jumps, linear_lanes, near_kinks
 from kerneljudge.numerics.noise import Noise
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind, Rule
@@ -34,6 +36,9 @@ from kerneljudge.numerics.truth import arithmetic_of, as_float64, deviations, ev
 from kerneljudge.torchapi import DispatchMode, Operator, is_chain, is_view, storage_id
 
 _OPERAND = torch.ops.aten.lift_fresh_copy.default  # see composites.as_operand
+_ITEM = torch.ops.aten._local_scalar_dense.default
+_UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+_COMPUTED = (Kind.ROUNDING, Kind.ELEMENTARY, Kind.PRODUCT)
 
 
 @dataclass(frozen=True)
@@ -48,9 +53,11 @@ class Shadow(DispatchMode):
     def __init__(self, samples: int, noise: Noise, precision: Precision = "full") -> None:
         super().__init__()
         self.generic: set[str] = set()  # operators met that have no proper rule
+        self.jumps: set[str] = set()  # those whose result can leap when an input is rounded
         self._count, self._noise, self._precision = samples + 1, noise, precision
         # Keyed by memory, so that views and in-place writes need no bookkeeping.
         self._twins: WeakKeyDictionary[Any, _Twin] = WeakKeyDictionary()
+        self._numbers: dict[float, list[float]] = {}  # the lanes of what `.item()` gave
 
     def followed(self, tensor: Tensor) -> bool:
         """Whether any rounding went into it. If not, its own values are the truth."""
@@ -63,10 +70,32 @@ class Shadow(DispatchMode):
         twin = self._twins[tensor.untyped_storage()]
         return [view_like(memory, tensor, wide_type(tensor.dtype)) for memory in twin.lanes]
 
+    def number_lanes(self, number: float) -> list[Tensor] | None:
+        """For a result that is a Python float, which only `.item()` can have rounded."""
+        if not self._numbers:
+            return None
+        if number in self._numbers:
+            return list(torch.tensor(self._numbers[number], dtype=torch.float64))
+        # Python has worked on it, out of sight. It gets the noisiest number's relative noise.
+        known = torch.tensor(
+            [[*lanes, real] for real, lanes in self._numbers.items()], dtype=torch.float64
+        )
+        shares = (known[:, 1:] / known[:, :1]).nan_to_num(1, 1, 1)
+        worst = shares[(shares - 1).abs().amax(1).argmax()]
+        return [worst.new_tensor(number), *(number * (1 + (worst[:-1] - 1) * 2**0.5))]
+
+    def _item(self, call: Call) -> Any:
+        number = call.run()
+        if type(number) is float and self.followed(call["self"]):
+            self._numbers[number] = [lane.item() for lane in self.lanes(call["self"])]
+        return number
+
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if is_view(op):
+        if is_view(op) or (family(op) in _UNDECLARED_VIEWS and "out" not in kwargs):
             return op(*args, **kwargs)
         call = Call(op, args, kwargs)
+        if op == _ITEM:
+            return self._item(call)
         rule = rule_for(call)
         if is_chain(op):
             with self:
@@ -76,10 +105,12 @@ class Shadow(DispatchMode):
         moves = rule.kind in (Kind.EXACT, Kind.CHOICE) and not _narrows(call) and op != _OPERAND
         if moves and not any(map(self.followed, call.tensors())):
             return call.run()
+        if jumps(call) or any(not is_inexact(t) and self.followed(t) for t in call.tensors()):
+            self.jumps.add(str(op))
         for written in tensors(call.written()):
             self._follow(written)
         lanes = self._lane_calls(call)
-        result = call.run()
+        result = run_as_usual(call)
         if self._is_plain(call, result):
             return result
         arithmetic = self._arithmetic(result)
@@ -104,11 +135,29 @@ class Shadow(DispatchMode):
         spreads = deviations(rule, lanes[0], truth, arithmetic)
         shifts = rule.backward(lanes[0], arithmetic) if rule.backward else {}
         rows = [leaves(truth)]
-        for lane in lanes[1:]:
-            same = not shifts and lane is lanes[0]
-            values = rows[0] if same else self._lane(rule, lane, shifts, arithmetic) or rows[0]
-            rows.append([self._noisy(*pair) for pair in zip(values, spreads, strict=True)])
+        products = None if shifts else linear_lanes(lanes, truth, arithmetic)
+        for number, lane in enumerate(lanes[1:]):
+            if products:
+                values = [products[number]]
+            elif not shifts and lane is lanes[0]:
+                values = rows[0]
+            else:
+                values = self._lane(rule, lane, shifts, arithmetic) or rows[0]
+                values = self._decide(rule, (lanes[0], lane), values, arithmetic)
+            # Only a rule's own result is fresh: a moved value may be an input's memory.
+            fresh = values is not rows[0] and rule.kind in _COMPUTED and not lane.written()
+            rows.append([self._noisy(*pair, fresh) for pair in zip(values, spreads, strict=True)])
+        near_kinks(lanes, rows)
         return list(zip(*rows, strict=True))
+
+    def _decide(
+        self, rule: Rule, lanes: tuple[Call, Call], values: list[Any], arithmetic: Arithmetic
+    ) -> list[Any]:
+        found = None if lanes[0].written() else decided(lanes[1], lanes[0], values)
+        others = found and self._lane(rule, found[0], {}, arithmetic)
+        if not found or not others or len(others) != len(values):
+            return values
+        return [b if taken else a for a, b, taken in zip(values, others, found[1], strict=True)]
 
     def _lane(
         self, rule: Rule, lane: Call, shifts: dict[str, Tensor], arithmetic: Arithmetic
@@ -120,10 +169,10 @@ class Shadow(DispatchMode):
             # Noise took an argument out of a checked domain, such as a probability past 1.
             return None
 
-    def _noisy(self, value: Any, deviation: Tensor | None) -> Any:
+    def _noisy(self, value: Any, deviation: Tensor | None, fresh: bool) -> Any:
         if deviation is None or not is_inexact(value) or value.shape != deviation.shape:
             return value
-        return self._noise.added(value, deviation)
+        return (self._noise.add_to if fresh else self._noise.added)(value, deviation)
 
     def _known_truth(self, call: Call, rule: Rule, result: Any) -> Any:
         return None
@@ -155,12 +204,20 @@ class Shadow(DispatchMode):
         arguments = call.tensors()
         lanes = {id(tensor): self.lanes(tensor) for tensor in arguments}
 
-        def lane(index: int) -> Call:
-            return as_float64(
-                call.map(lambda v: lanes[id(v)][index] if isinstance(v, Tensor) else widen(v))
-            )
+        # A small whole number is more likely a constant of the code's own.
+        floats = (v for v in call.args if type(v) is float and (v % 1 or abs(v) > 1024))
+        numbers = [v for v in floats if v in self._numbers]
 
-        if not any(map(self.followed, arguments)):
+        def twin(value: Any, index: int) -> Any:
+            if isinstance(value, Tensor):
+                return lanes[id(value)][index]
+            known = type(value) is float and value in numbers
+            return self._numbers[value][index] if known else widen(value)
+
+        def lane(index: int) -> Call:
+            return as_float64(call.map(lambda value: twin(value, index)))
+
+        if not numbers and not any(map(self.followed, arguments)):
             return [lane(0)] * self._count
         return [lane(index) for index in range(self._count)]
 

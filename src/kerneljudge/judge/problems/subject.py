@@ -25,23 +25,21 @@ from kerneljudge.numerics.functions import (
     run_repeatably,
 )
 from kerneljudge.numerics.results import named_leaves
-from kerneljudge.numerics.tensors import is_inexact, leaves, map_tensors, tensors
+from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
 from kerneljudge.store.records import Task
 from kerneljudge.suites.case import Case, Dice
 from kerneljudge.suites.problems.problem import ProblemFault, problem_code
 from kerneljudge.suites.problems.runner import reference_runner
 from kerneljudge.suites.problems.shrink import SMALL, effort
+from kerneljudge.suites.problems.structure import STIRRED, held_in_domain, held_like
 from kerneljudge.suites.problems.variants import (
     IF_UNSIGNED,
     VARIANTS,
-    has_structure,
-    is_whole,
     varied_inputs,
 )
 from kerneljudge.suites.problems.weights import trivial_weights
 
 _OWN = "own/0"
-_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class ProblemSubject:
@@ -66,6 +64,9 @@ class ProblemSubject:
         self.notes += [note] * (note not in self.notes)
 
     def cases(self) -> Iterator[Case]:
+        return map(held_in_domain, self._cases())
+
+    def _cases(self) -> Iterator[Case]:
         yield self._own_case()
         variants, gradients = self.variants, self.gradient_variants
         if self._settings.shrink and effort(self.setup.footprint) > 16 * SMALL:
@@ -90,7 +91,11 @@ class ProblemSubject:
             needed = memory.show_size(memory.timing_bytes(self.setup))
             self.remark(None, f"Not timed: that takes about {needed}. See --max-memory.")
             return
-        case = _held_in_domain(replace(self._own_case(), id="timed/0"))
+        case = held_in_domain(replace(self._own_case(), id="timed/0"))
+        if STIRRED in case.kwargs:
+            self.remark(
+                None, "Its inputs have a structure to keep, so every timed call gets the same."
+            )
         yield self._with_cotangents(case) if self.setup.backward else case
 
     def is_overhead(self, case: Case) -> bool:
@@ -206,31 +211,14 @@ class ProblemSubject:
         return due
 
     def _look_for_weakness(self, due: FunctionExpectation) -> None:
-        others = self._inputs("own/1")
+        others = held_like(self._inputs("own/1"), due.inputs.kwargs)
+        kwargs = due.inputs.kwargs
         if slices := self._slices.get(False):
-            others = slices.inputs((others, {}), 0)[0]
-            due = self._expect_whole(slices.inputs((due.inputs.args, {}), 0))
-        for why in weaknesses(due, others, lambda args: self._try((args, {}))):
+            others = slices.inputs((others, kwargs), 0)[0]
+            due = self._expect_whole(slices.inputs((due.inputs.args, kwargs), 0))
+        for why in weaknesses(due, others, lambda args: self._try((args, kwargs))):
             self.remark("weak", f"A weak problem: on its own inputs, {why}.")
 
 
 def _is_finite(tensor: Tensor) -> bool:
     return not is_inexact(tensor) or bool(tensor.sum().isfinite() or tensor.isfinite().all())
-
-
-def _held_in_domain(case: Case) -> Case:
-    """Timed calls scale each element afresh, which would spoil labels and probabilities.
-
-    Such inputs travel as integers, which timing leaves alone, while another still varies.
-    """
-    floating = [p for p, a in enumerate(case.args) if is_inexact(a) and not a.is_complex()]
-    held = [p for p in floating if is_whole(case.args[p])]
-    structured = [p for p in floating if p not in held and has_structure(case.args[p])]
-    held += structured if len(held + structured) < len(floating) else []
-    if not held:
-        return case
-    args = tuple(
-        map_tensors(lambda t: t.view(_BITS[t.itemsize]), arg) if position in held else arg
-        for position, arg in enumerate(case.args)
-    )
-    return replace(case, args=args, kwargs={"bits": [(p, case.args[p].dtype) for p in held]})

@@ -127,7 +127,7 @@ def _gradients(result: Any, cotangents: Sequence[Tensor], leaves: list[Tensor]) 
 class Runner:
     """Called with a case's arguments. The keywords are the case's own, not the model's.
 
-    `bits` names inputs that travel as integers, so that timing leaves their values alone.
+    `bits` names inputs that travel as integers; see `structure`.
     """
 
     def __init__(self, instance: Callable[[bool], Instance | None]) -> None:
@@ -146,6 +146,7 @@ class Runner:
         weights: str = "initial",
         cotangents: Sequence[Tensor] | None = None,
         bits: Sequence[tuple[int, torch.dtype]] = (),
+        stirred: Tensor | None = None,
     ) -> Any:
         instance, given = self.instance(weights == "varied"), list(args)
         for position, dtype in bits:

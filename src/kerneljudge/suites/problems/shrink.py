@@ -15,6 +15,7 @@ _LEAST_SIZE, _LEAST_BATCH = 8, 2
 # Statistics of fewer values are so ill-conditioned that a deep model's budget would be useless.
 _LEAST_POPULATION = 16
 _TRIAL_BYTES = 256 << 20
+_TRIAL_CALLS = 2500  # a long recurrence is cut short before its sizes are tried one by one
 _MAX_ROUNDS = 40
 
 Sizes = dict[str, Any]
@@ -29,7 +30,8 @@ def effort(footprint: Footprint) -> float:
 
 def shrink(problem: Problem, placement: Placement) -> dict[str, str]:
     """The sizes to replace, with those that the problem was given already."""
-    for survey in (survey_shapes, partial(survey_values, limit=_TRIAL_BYTES)):
+    quick = partial(survey_shapes, most_calls=_TRIAL_CALLS)
+    for survey in (quick, survey_shapes, partial(survey_values, limit=_TRIAL_BYTES)):
         trial = partial(_trial, problem, partial(survey, placement=placement))
         steps = _descend(_free_sizes(problem), trial)
         # Without values PyTorch checks less, so the result is tried for real.
@@ -75,7 +77,7 @@ def _trial(problem: Problem, survey: Callable[[Problem], Setup], sizes: Sizes) -
 
 def _descend(sizes: Sizes, trial: Trial) -> list[tuple[Sizes, Setup]]:
     """Every accepted step, the smallest last."""
-    for _ in range(_MAX_ROUNDS):  # a trial with values starts only once the problem fits
+    for _ in range(_MAX_ROUNDS):  # until it is within the trial's limits
         if start := trial(sizes):
             break
         if (smaller := _step(sizes, list(sizes))) == sizes:

@@ -2,8 +2,8 @@
 
 import math
 import weakref
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch.nn import Module
 
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.results import named_leaves
-from kerneljudge.numerics.tensors import leaves, map_leaves, map_tensors, tensors
+from kerneljudge.numerics.tensors import leaves, map_tensors, tensors
 from kerneljudge.store.records import Footprint, Setup
 from kerneljudge.suites.problems.problem import Problem, ProblemFault, problem_code, seeded
 from kerneljudge.suites.problems.runner import Placement
@@ -24,11 +24,10 @@ _shapes: dict[Any, Any] = {}  # PyTorch works most of them out in Python, slowly
 
 
 class TooLarge(ProblemFault):
-    """A run with values would have passed its limit."""
+    """A dry run would have passed its limit."""
 
 
-@dataclass(frozen=True)
-class _Spec:
+class _Spec(NamedTuple):
     shape: tuple[int, ...]
     stride: tuple[int, ...]
     dtype: torch.dtype
@@ -44,9 +43,9 @@ class _Spec:
 class _Meter(DispatchMode):
     """Counts what the operators under it take. With no `limit`, tensors have no values."""
 
-    def __init__(self, limit: int | None) -> None:
+    def __init__(self, limit: int | None, most_calls: float = math.inf) -> None:
         super().__init__()
-        self._limit, self._alive = limit, 0
+        self._limit, self._most_calls, self._alive = limit, most_calls, 0
         self.restart()
 
     def restart(self) -> None:
@@ -86,6 +85,8 @@ class _Meter(DispatchMode):
     def _count(self, call: Call, results: list[Any]) -> None:
         name = family(call.op)
         self.calls += 1
+        if self.calls > self._most_calls:
+            raise TooLarge("it calls too many operators")
         seeded_op = torch.Tag.nondeterministic_seeded in call.op.tags
         idle = call.get("dropout_p") == 0 or False in (call.get("train"), call.get("training"))
         self.draws += seeded_op and not idle
@@ -99,23 +100,27 @@ class _Meter(DispatchMode):
 
 
 def _without_values(call: Call) -> Any:
-    if not any(tensor.is_meta for tensor in call.tensors()) and call.tensors():
+    given = call.tensors()
+    if given and not any(tensor.is_meta for tensor in given):
         return call.run()  # constants from NumPy, say
     if call.op == torch.ops.aten._local_scalar_dense.default:
         return 1.0 if call.args[0].is_floating_point() else 1
-    call = call.map_tensors(lambda tensor: tensor.to("meta"))
+    if not all(tensor.is_meta for tensor in given):
+        call = call.map_tensors(lambda tensor: tensor.to("meta"))
     if "device" in call.named:
         call = call.replace(device=torch.device("meta"))
     key = call.op, repr(map_tensors(_Spec.of, (call.args, call.kwargs)))
     written = tensors(call.written())
     if key in _shapes:
         known = _shapes[key]
-        if known is None:
-            return written[0]
-        return map_leaves(lambda leaf: leaf.tensor() if isinstance(leaf, _Spec) else leaf, known)
+        return written[0] if known is None else map_tensors(lambda t: _Spec.of(t).tensor(), known)
     result = call.run()
     if len(_shapes) < _MAX_SHAPES and result is not None and call.get("out") is None:
-        _shapes[key] = None if written and result is written[0] else map_tensors(_Spec.of, result)
+        _shapes[key] = (
+            None
+            if written and result is written[0]
+            else map_tensors(lambda t: _Spec.of(t).tensor(), result)
+        )
     return result
 
 
@@ -130,9 +135,9 @@ def survey(problem: Problem, placement: Placement, limit: int) -> Setup:
             raise TooLarge(f"it is too large to try, and without values {fault}") from None
 
 
-def survey_shapes(problem: Problem, placement: Placement) -> Setup:
+def survey_shapes(problem: Problem, placement: Placement, most_calls: float = math.inf) -> Setup:
     with torch.device("meta"):
-        return _survey(problem, replace(placement, device="meta"), _Meter(None))
+        return _survey(problem, replace(placement, device="meta"), _Meter(None, most_calls))
 
 
 def survey_values(problem: Problem, placement: Placement, limit: int) -> Setup:

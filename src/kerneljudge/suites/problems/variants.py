@@ -8,17 +8,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.tensors import is_inexact, leaves, map_leaves
 from kerneljudge.suites.problems.problem import Problem
+from kerneljudge.suites.problems.structure import is_whole
 from kerneljudge.torchapi import DispatchMode, Operator
 
 _UNIFORM = ("rand", "rand_like", "uniform")
 _NORMAL = ("randn", "randn_like", "normal")
-_SAMPLED = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -86,24 +85,3 @@ def varied_inputs(problem: Problem, seed: int, variant: Variant) -> tuple[Any, .
 
 def _is_continuous(leaf: Any) -> bool:
     return is_inexact(leaf) and not is_whole(leaf)
-
-
-def is_whole(tensor: Tensor) -> bool:
-    """Whether floating values are labels or a mask."""
-    if tensor.is_complex():
-        return False
-    start = torch.atleast_1d(tensor)[:1].flatten()[:_SAMPLED]  # most tensors fail at once
-    return all(torch.equal(values, values.round()) for values in (start, tensor))
-
-
-def has_structure(tensor: Tensor) -> bool:
-    """Whether scaling each element by its own factor would leave the problem's domain."""
-    if not tensor.is_floating_point() or tensor.numel() < 2:
-        return False
-    square = tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2] > 1
-    if square and torch.equal(tensor, tensor.mT):
-        return True
-    slack = 16 * torch.finfo(tensor.dtype).eps
-    dims = {tensor.dim() - 1, min(1, tensor.dim() - 1)}
-    totals = [f(dim) for dim in dims for f in (tensor.sum, lambda d: tensor.norm(dim=d))]
-    return any(bool(((total - 1).abs() < slack).all()) for total in totals)

@@ -1,6 +1,7 @@
 """Running PyTorch on a folder's kernels."""
 
 import importlib
+import itertools
 import os
 import sys
 from collections import Counter
@@ -101,14 +102,14 @@ def enable(
     """
     root = Path(folder)
     with importing_from(root):
-        routing = Routing(load_kernels(root, attempt))
+        routing, numbers = Routing(load_kernels(root, attempt)), itertools.count(1)
 
         def invoke(call: Call, kernel: Function) -> Any:
             declared = precision if check else CHECKING.get()
             if declared is None:
                 return _plainly(call, kernel)
             result, seen = witness(call, kernel)
-            if fault := seen.fault(routing.calls.total(), Tolerance(declared)):
+            if fault := seen.fault(next(numbers), Tolerance(declared)):
                 raise Blamed(f"{fault}.")
             return result
 

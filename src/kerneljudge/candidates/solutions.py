@@ -25,14 +25,14 @@ def problem_name(file: Path) -> str:
 def find_problems(path: Path) -> dict[str, Path]:
     """One file, or those in and under a folder that define `Model` and `get_inputs`."""
     if not path.is_dir():
-        if not _is_problem(path):
+        if not is_problem(path):
             raise InputError(f"{path}: not a problem, which defines Model and get_inputs().")
         return {problem_name(path): path}
     found: dict[str, Path] = {}
     files = (file for depth in ("*", "*/*", "*/*/*") for file in code_files(path, f"{depth}.py"))
     for file in sorted(files, key=_in_order):
         # Solutions often copy their problem's text.
-        if not _SAMPLE.fullmatch(file.stem) and _is_problem(file):
+        if not _SAMPLE.fullmatch(file.stem) and is_problem(file):
             other = found.setdefault(problem_name(file), file)
             if other != file:
                 raise InputError(f"{other} and {file} would both be {problem_name(file)}.")
@@ -110,7 +110,7 @@ def _text(file: Path) -> str:
         raise InputError(f"{file}: {error.strerror}.") from None
 
 
-def _is_problem(file: Path) -> bool:
+def is_problem(file: Path) -> bool:
     text = read_text(file, _MAX_CODE_BYTES) if b"get_inputs" in _text(file).encode() else ""
     defined = r"^\W?(?:(?:class|def) +{0}\b|{0} *=|from .* import .*\b{0}\b)"
     return all(re.search(defined.format(n), text, re.MULTILINE) for n in ("Model", "get_inputs"))

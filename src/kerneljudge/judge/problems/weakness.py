@@ -1,6 +1,6 @@
 """Problems that would pass a wrong solution. A pass on one is labelled, and says why."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from kerneljudge.numerics.compare import Budget, compare
 from kerneljudge.numerics.functions import FunctionExpectation
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.semantics import as_tensor
-from kerneljudge.numerics.tensors import leaves, map_leaves
+from kerneljudge.numerics.tensors import is_inexact, leaves, map_leaves
 
 # The reference's outcome on these arguments, or None if it refuses them.
 Run = Callable[[tuple[Any, ...]], Outcome | None]
@@ -41,26 +41,27 @@ def weaknesses(expectation: FunctionExpectation, others: tuple[Any, ...], run: R
     if passes([torch.zeros_like(v) if isinstance(v, Tensor) else v for v in due]):
         return ["its error budget is so wide that zeros would pass"]
     given = expectation.inputs.args
-    differing = list(_differing(given, others))
-    if not differing:
-        return []
-    if unmoved(others):
+    changes = _changes(leaves(given), leaves(others))
+
+    def ignored(positions: Iterable[int]) -> bool:
+        trials = ({p: changes[p][turn] for p in positions} for turn in range(2))
+        mixes = ([new.get(p, leaf) for p, leaf in enumerate(leaves(given))] for new in trials)
+        return all(unmoved(with_leaves(given, mix)) for mix in mixes)
+
+    if changes and ignored(changes):
         return ["its output is constant: other inputs give the same, to within rounding"]
-    ignored = [p for p in differing if differing[1:] and unmoved(_swapped(given, others, p))]
-    return [f"its output ignores input {position}" for position in ignored]
+    return [f"its output ignores input {p}" for p in changes if len(changes) > 1 and ignored([p])]
 
 
-def _differing(given: tuple[Any, ...], others: tuple[Any, ...]) -> Iterator[int]:
-    if len(leaves(given)) == len(leaves(others)):
-        for position, (one, other) in enumerate(zip(leaves(given), leaves(others), strict=True)):
-            if isinstance(one, Tensor) and not torch.equal(one, other):
-                yield position
-
-
-def _swapped(given: tuple[Any, ...], others: tuple[Any, ...], position: int) -> tuple[Any, ...]:
-    mixed = leaves(given)
-    mixed[position] = leaves(others)[position]
-    return with_leaves(given, mixed)
+def _changes(given: list[Any], others: list[Any]) -> dict[int, tuple[Tensor, Tensor]]:
+    """Each input redrawn, and halved too: a mean over many values hardly notices a new draw."""
+    changes = {}
+    for position, (one, other) in enumerate(zip(given, others, strict=False)):
+        if isinstance(one, Tensor) and isinstance(other, Tensor) and len(given) == len(others):
+            halved = other / 2 if is_inexact(other) else other
+            if not torch.equal(one, halved):
+                changes[position] = other, halved
+    return changes
 
 
 def with_leaves(shape: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from kerneljudge.numerics.tensors import leaves
 from kerneljudge.store.records import Footprint, Setup
 from kerneljudge.suites.problems.problem import Problem, ProblemFault
 from kerneljudge.suites.problems.runner import Placement
@@ -110,10 +111,10 @@ def _descend(sizes: Sizes, trial: Trial) -> list[tuple[Sizes, Setup]]:
 def _groups(sizes: Sizes, helps: Callable[[list[str]], bool]) -> list[list[str]]:
     """The sizes worth halving. One that fails alone may be tied to others of its value."""
     alone = [name for name in sizes if helps([name])]
-    tied: dict[str, list[str]] = {}
+    tied: dict[Any, list[str]] = {}
     for name in sizes:
         if name not in alone:
-            tied.setdefault(repr(sizes[name]), []).append(name)
+            tied.setdefault(max(n for n in leaves(sizes[name]) if type(n) is int), []).append(name)
     return [[name] for name in alone] + [n for n in tied.values() if n[1:] and helps(n)]
 
 

@@ -1,0 +1,70 @@
+"""Recording the operators that a model calls, in the format that `traces` reads."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneljudge.numerics.calls import Call, describe_value
+from kerneljudge.numerics.fusion import run_as_usual, unfused
+from kerneljudge.torchapi import DispatchMode, Operator, is_chain, is_view, run_chain
+
+
+class _Unwritable(ValueError):
+    pass
+
+
+class Recording(DispatchMode):
+    """Shapes and scalars, never values. Views are left out, since they compute nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.skipped: Counter[str] = Counter()  # operators that the format cannot hold
+
+    def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_chain(op):  # inference mode shows these whole
+            with self:
+                return run_chain(op, *args, **kwargs)
+        if not is_view(op) and op.namespace != "profiler":
+            try:
+                line = _line(op, args, kwargs)
+                self.calls[str(op)][line] += 1
+            except _Unwritable:
+                self.skipped[str(op)] += 1
+        return run_as_usual(Call(op, args, kwargs))
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with unfused(), self:  # as under `enable`, so that these are the calls its kernels get
+            yield
+
+    def text(self) -> str:
+        return "".join(
+            f"Operator: {name}\n" + "".join(f"cnt: {n}, {line}\n" for line, n in lines.items())
+            for name, lines in sorted(self.calls.items())
+        )
+
+
+def _line(op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    if op.namespace != "aten":
+        raise _Unwritable
+    given = ", ".join(map(_spelled, args)) + "," * (len(args) == 1)
+    named = ", ".join(f"{name!r}: {_spelled(value)}" for name, value in kwargs.items())
+    return f"(({given}), {{{named}}})"
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_spelled, value))}]"
+    if isinstance(value, torch.Generator):
+        return "None"
+    if isinstance(value, Tensor) and (value.layout != torch.strided or value.is_nested):
+        raise _Unwritable
+    plain = (Tensor, bool, int, float, str, torch.dtype, torch.device, torch.layout)
+    if value is not None and not isinstance(value, (*plain, torch.memory_format)):
+        raise _Unwritable
+    return describe_value(value)

@@ -17,6 +17,7 @@ from kerneljudge.cli.solve import exit_status
 from kerneljudge.errors import InputError
 from kerneljudge.store.database import open_store
 from kerneljudge.store.episodes import load_episodes
+from kerneljudge.store.plans import load_plan
 from kerneljudge.store.records import TaskRecord, Verdict
 from kerneljudge.study.cells import Study
 from kerneljudge.study.stores import read_store
@@ -33,7 +34,7 @@ class Scripted:
     """A pool whose grades are given, for what a real kernel cannot be made to do on cue."""
 
     def __init__(self, pool, *verdicts):
-        self.assign, self.provenance = pool.assign, pool.provenance
+        self.assign, self.provenance, self.sandbox = pool.assign, pool.provenance, pool.sandbox
         self.verdicts, self.settings = list(verdicts), []
 
     def grade(self, task, settings):
@@ -243,6 +244,17 @@ def test_an_experiment_continues_only_on_its_terms(endpoint, play, tmp_path):
     assert [play(attempts=n).experiment for n in (1, 2, 1)] == ["solve", "solve2", "solve"]
     with open_store(tmp_path / "s.db") as store:
         assert len(load_episodes(store, run)) == 2
+
+
+def test_each_distinct_kernel_is_stored_to_be_judged_again(endpoint, play, pool, tmp_path):
+    endpoint.script = [writes(WRONG), NO_CODE, writes(RIGHT)]
+    run = play(Scripted(pool, "wrong", "error", *["pass"] * 4), slots=2, concurrency=1).run
+    with open_store(tmp_path / "s.db") as store:
+        tasks = load_plan(store, run)
+    stored = [(task.key.sample, *task.kernel.source.files.values()) for task in tasks]
+    assert stored == [(0, WRONG), (1, RIGHT)]
+    named = set(read_store(tmp_path / "s.db")["source"])
+    assert named == {"", *(task.kernel.source.digest for task in tasks)}
 
 
 def test_an_operator_that_cannot_be_judged_costs_nothing(endpoint, play):

@@ -37,6 +37,11 @@ def test_threads_each_get_their_own_verdict(judge):
     assert "expected 0" in grades[1].feedback and "SyntaxError" in grades[2].feedback
 
 
+def test_calling_the_operator_earns_nothing(judge):
+    grade = judge.grade("relu", RIGHT.replace("torch.where(x < 0, 0, x)", "x.relu()"))
+    assert (grade.verdict, grade.reward) == ("foul", 0) and "foul" in judge.prompt("relu")
+
+
 def test_a_seed_gives_the_same_grade_again(judge):
     first = judge.grade("aten.relu.default", WRONG)
     assert judge.grade("aten.relu.default", WRONG, seed=first.seed) == first

@@ -111,6 +111,17 @@ def test_weak_scaling_grows_the_problem_and_stores_its_rows(site, plan, tmp_path
     assert two.scaling_efficiency == pytest.approx(due)
 
 
+def test_uneven_shares_beside_a_common_input_pass(site, tmp_path):
+    (tmp_path / "p.py").write_text("""
+import torch
+INPUT_SPLITS, OUTPUT_SPLITS = (0, None, None), (0, 0)
+get_inputs = lambda scale: [torch.randn(33, 16), torch.randn(16), torch.randperm(16)]
+whole = reference = kernel = lambda x, w, order: (x[:, order] * w, x.amax(1))
+""")
+    options = ScaleOptions(kernel=tmp_path / "p.py", seconds=0).resolved()
+    assert measure(Plan(tmp_path / "p.py", options), site, 2).kernel.verdict == "pass"
+
+
 def test_a_call_lasts_as_long_as_its_slowest_rank(site, plan):
     point = measure(plan(after="time.sleep(0.02 * last)"), site, 2)
     assert min(point.kernel.samples) >= 0.02

@@ -38,7 +38,8 @@ def open_experiment(
         store.execute("BEGIN IMMEDIATE")
         runs = {run.settings.get("experiment"): run for run in list_runs(store, "solve")}
         name = _choose_name(study.design.experiment, runs, terms)
-        settings = {**asdict(study.settings), "seed": None, "experiment": name, "terms": terms}
+        own = {"candidate": name, "experiment": name, "terms": terms}
+        settings = {**asdict(study.settings), "seed": None, **own}
         if name not in runs:
             return Experiment(name, insert_run(store, "solve", settings, provenance, scope))
         run = runs[name]

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -14,10 +15,10 @@ from kerneljudge.agent.experiments import Experiment
 from kerneljudge.agent.seats import Seat
 from kerneljudge.agent.study import Study
 from kerneljudge.errors import InputError
-from kerneljudge.store.episodes import Attempt, save_episode
+from kerneljudge.store.episodes import Attempt, save_episode, save_submission
 from kerneljudge.store.observations import Answer, Episode, Observation, Status
-from kerneljudge.store.records import Source
-from kerneljudge.store.runs import save_source, to_json
+from kerneljudge.store.records import Source, Task
+from kerneljudge.store.runs import to_json
 
 TRANSCRIPT = "transcript.jsonl"
 
@@ -31,11 +32,13 @@ class Ledger:
 
     def save(self, seat: Seat) -> None:
         """The store first: it holds what was paid for, and the files can be written again."""
-        tasks = map(seat.submission, seat.episode.attempts)
+        tasks = list(map(seat.submission, seat.episode.attempts))
         sources = [task.kernel.source if task.kernel else None for task in tasks]
-        for source in filter(None, sources[-1:]):
-            save_source(self.store, source)
-        save_episode(self.store, self.experiment.run, seat.episode, self._rows(seat, sources))
+        # Only what was graded and counts, or a regrade would settle an unfinished episode.
+        digests = [_digest(task) if seat.episode.done else "" for task in tasks]
+        for task in compress(tasks, digests):
+            save_submission(self.store, self.experiment.run, task)
+        save_episode(self.store, self.experiment.run, seat.episode, self._rows(seat, digests))
         if seat.episode.attempts:
             self._write_files(seat, sources)
 
@@ -62,7 +65,7 @@ class Ledger:
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}.") from None
 
-    def _rows(self, seat: Seat, sources: list[Source | None]) -> Iterator[Observation]:
+    def _rows(self, seat: Seat, digests: list[str]) -> Iterator[Observation]:
         episode, setup = seat.episode, seat.setup
         shared: dict[str, Any] = episode.key._asdict() | {
             "experiment": self.experiment.name,
@@ -73,14 +76,19 @@ class Ledger:
             "dtype": seat.assignment.task.key.dtype,
         }
         owed = Answer(status=Status.OWED, **shared)
-        for number, (attempt, source) in enumerate(zip(episode.attempts, sources, strict=True), 1):
-            numbered = replace(owed, attempt=number, source=source.digest if source else "")
+        for number, (attempt, digest) in enumerate(zip(episode.attempts, digests, strict=True), 1):
+            numbered = replace(owed, attempt=number, source=digest)
             # Readers would take an unfinished episode's grades for its outcome.
             yield _answer(numbered, attempt) if episode.done else numbered
         if not episode.attempts:
             yield owed
         parts = vars(episode.tokens) if episode.tokens else {}
         yield Episode(**shared, **{f"tokens_{name}": count for name, count in parts.items()})
+
+
+def _digest(task: Task) -> str:
+    kernel = task.kernel
+    return kernel.source.digest if kernel and kernel.source and not kernel.fault else ""
 
 
 def _answer(owed: Answer, attempt: Attempt) -> Answer:

@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kerneljudge.agent.budget import Budget, Exhausted
@@ -29,6 +29,7 @@ _FAILURES_IN_A_ROW = 3  # after which a model's server is taken to be down
 
 
 def solve(study: Study, pool: Pool, store: Path, out: Path, seen: OnEpisode) -> Summary:
+    study = replace(study, settings=replace(study.settings, sandbox=pool.sandbox))
     chats = {m.name: Chat(m, study.access, study.design.max_tokens) for m in study.models}
     assignments = pool.assign(study.settings)
     check_size(study, len(assignments))

@@ -4,15 +4,15 @@ These types are the stored format: a new field needs a default, and none is rena
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from sqlite3 import Connection
 from typing import NamedTuple
 
 import msgspec
 
 from kerneljudge.store.observations import Observation, save_observations
-from kerneljudge.store.records import TaskRecord, Verdict
-from kerneljudge.store.runs import to_json
+from kerneljudge.store.records import Task, TaskRecord, Verdict
+from kerneljudge.store.runs import insert_source, to_json
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,23 @@ def save_episode(
         row = (run, to_json(episode.key), to_json(episode))
         store.execute("INSERT OR REPLACE INTO episodes VALUES (?, ?, ?)", row)
         save_observations(store, run, rows)
+
+
+def save_submission(store: Connection, run: int, task: Task) -> None:
+    """Add a distinct kernel to the run's plan, from which it can be judged again."""
+    assert task.kernel is not None and task.kernel.source is not None
+    with store:
+        source = insert_source(store, task.kernel.source)
+        problem = task.problem and insert_source(store, task.problem)
+        count, known = store.execute(
+            "SELECT count(*), total(source = ?) FROM plans "
+            "WHERE run = ? AND json_extract(task, '$.key[0]') = ?",
+            (source, run, task.key.name),
+        ).fetchone()
+        if not known:
+            key, kernel = task.key._replace(sample=count), replace(task.kernel, source=None)
+            bare = to_json(replace(task, key=key, kernel=kernel, problem=None))
+            store.execute("INSERT INTO plans VALUES (?, ?, ?, ?)", (run, bare, source, problem))
 
 
 def load_episodes(store: Connection, run: int) -> dict[EpisodeKey, EpisodeRecord]:

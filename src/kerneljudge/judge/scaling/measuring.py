@@ -8,11 +8,12 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
-from kerneljudge.judge.fresh import DRAWS, FreshInputs
+from kerneljudge.judge.fresh import DRAWS
 from kerneljudge.judge.remote import Ended
 from kerneljudge.judge.scaling.group import Group
 from kerneljudge.judge.scaling.messages import Call, Define, Fetch, Give, Prepare, Side
 from kerneljudge.judge.scaling.problem import Args, Problem, due_values, gather
+from kerneljudge.judge.scaling.shares import FreshShare
 from kerneljudge.numerics import wire
 from kerneljudge.numerics.calls import Outcome, describe
 from kerneljudge.numerics.expectation import Expectation
@@ -77,7 +78,7 @@ class Measurement:
             )
         assert own.kept is not None
         draw, outcomes = own.kept
-        shares = [FreshInputs((share, {}), self._seed).draw(draw)[0] for share in self._shares]
+        shares = [FreshShare(share, self._seed).draw(draw) for share in self._shares]
         inputs = gather(shares, self._problem.input_splits, self._cases[-1].inputs.args, 0)
         self._compare(f"timed@{draw}", self._problem.expect(inputs), outcomes)
         return _passed(own), paired_speedup(paired.claimed, own.claimed)
@@ -86,7 +87,7 @@ class Measurement:
         self._group.tell_all(Define(side, source))
         for number, case in enumerate(self._cases):
             self._shares = self._problem.share(case.inputs.args, self._group.ranks)
-            self._seed = self._dice.getrandbits(63)
+            self._seed = self._dice.getrandbits(62)
             packs = map(wire.pack, self._shares)
             self._group.tell([(Give(p.tree, self._seed), memories) for p, memories in packs])
             self._group.tell_all(Prepare(None))

@@ -16,13 +16,13 @@ from torch import Tensor
 import kerneljudge
 from kerneljudge.candidates.sources import import_file, write_source
 from kerneljudge.judge.channel import Channel
-from kerneljudge.judge.fresh import FreshInputs
 from kerneljudge.judge.linux import steady_allocations
 from kerneljudge.judge.scaling import messages
 from kerneljudge.judge.scaling.messages import Done, Failed, Request
+from kerneljudge.judge.scaling.shares import FreshShare
 from kerneljudge.numerics import wire
 from kerneljudge.numerics.formats import set_precision
-from kerneljudge.numerics.tensors import deep_copy, map_tensors
+from kerneljudge.numerics.tensors import map_tensors
 from kerneljudge.timing.devices import synchronize_cuda
 from kerneljudge.timing.sampler import CallArm
 
@@ -44,10 +44,10 @@ class _Rank:
                 self._define(request)
             case messages.Give(tree, seed):
                 args = map_tensors(lambda t: t.to(self._device), wire.unpack(tree, memories))
-                self._given, self._fresh = args, FreshInputs((args, {}), seed)
+                self._fresh = FreshShare(args, seed)
             case messages.Prepare(draw):
                 self._result = None
-                self._args = deep_copy(self._given) if draw is None else self._fresh.draw(draw)[0]
+                self._args = self._fresh.draw(draw)
                 synchronize_cuda()
             case messages.Call(side):
                 return self._channel.send(Done(self._call(self._functions[side])))

@@ -46,7 +46,7 @@ class Judge:
     """
 
     def __init__(self, *, sandbox: bool = True, jobs: int = 1, **settings: Any) -> None:
-        self._settings = _settings(settings)
+        self._settings = _settings(settings | {"sandbox": sandbox})
         self._assignments: dict[str | Path, Assignment] = {}
         self._pool = Pool(jobs, sandbox)
 

@@ -51,6 +51,7 @@ class Pool:
     ) -> None:
         if jobs < 1:
             raise InputError("jobs must be 1 or more.")
+        self.sandbox = sandbox
         self._start = sandbox, [path.absolute() for path in hidden]
         self._environment = {k: v for k, v in os.environ.items() if k not in secrets}
         self._lock, self._closed = threading.Lock(), False

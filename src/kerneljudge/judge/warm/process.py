@@ -12,7 +12,9 @@ from typing import Any
 
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge.server import Server
+from kerneljudge.judge.settings import Settings
 from kerneljudge.store.provenance import gather
+from kerneljudge.store.records import Provenance
 
 Services = dict[str, Callable[..., Any]]
 
@@ -32,8 +34,16 @@ def _start(sandbox: bool, hidden: list[Path]) -> Services:
     return {
         "assign": assign,
         "grade": partial(grade, server=server),
-        "provenance": lambda settings: gather(Path()),
+        "provenance": _provenance,
     }
+
+
+def _provenance(settings: Settings) -> Provenance:
+    import torch
+
+    on_gpu = settings.device != "cpu"
+    facts = {"device": torch.cuda.get_device_name(settings.device)} if on_gpu else {}
+    return gather(Path(), **facts)
 
 
 def _serve(link: Connection) -> None:

@@ -1,11 +1,15 @@
 """Resizing problems, and keeping them within memory."""
 
+import weakref
+
 import pytest
+import torch
 
 from kerneljudge.errors import InputError
 from kerneljudge.judge.problems.memory import parse_size
 from kerneljudge.judge.problems.plan import problem_task
 from kerneljudge.judge.settings import Settings
+from kerneljudge.numerics import wire
 from kerneljudge.suites.problems.shrink import SMALL, effort
 from kerneljudge.suites.problems.sizes import parse_sizes, resized
 
@@ -97,3 +101,12 @@ def test_rows_that_depend_on_each_other_are_not_sliced(write_problem, judge):
     record = judge(problem, "return x.softmax(0)", max_memory="600KiB")
     assert record.verdict == "untested"
     assert "not independent" in record.reason and "--shrink" in record.reason
+
+
+def test_sent_tensors_are_freed_without_a_collection():
+    tensor = torch.rand(8)
+    memory = weakref.ref(tensor.untyped_storage())
+    packed, memories = wire.pack(tensor)
+    wire.unpack(packed.tree, memories)
+    del tensor, memories
+    assert memory() is None

@@ -90,6 +90,7 @@ def pack(value: Any, known: Sequence[Tensor] = ()) -> tuple[Packed, list[Tensor]
         return _encode_scalar(item)
 
     tree = encode(value, 0)
+    encode = None  # type: ignore[assignment]  # it refers to itself, and would keep the tensors
     return Packed(tree, [len(memory) for memory in memories]), memories
 
 
@@ -138,6 +139,8 @@ def unpack(tree: Any, memories: Sequence[Tensor], device: str | None = None) -> 
         return decode(tree, 0)
     except (LookupError, RuntimeError, TypeError, msgspec.ValidationError) as error:
         raise NotPlain(f"malformed value: {error}") from None
+    finally:
+        placed.clear()  # `decode` refers to itself, and would keep them until a collection
 
 
 def _tensor(layout: _Layout, memories: list[Tensor], device: str | None) -> Tensor:

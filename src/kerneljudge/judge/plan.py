@@ -1,5 +1,6 @@
 """From a candidate and settings to the list of tasks."""
 
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from kerneljudge.candidates.builtins import provides
 from kerneljudge.candidates.folders import read_kernels
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.judge.models.plan import model_tasks
-from kerneljudge.judge.problems.memory import parse_size
+from kerneljudge.judge.problems.memory import jobs_that_fit, parse_size
 from kerneljudge.judge.problems.scope import problem_tasks
 from kerneljudge.judge.settings import BUILTINS, Settings
 from kerneljudge.numerics.calls import find_operator
@@ -37,7 +38,8 @@ def make_plan(candidate: str, settings: Settings) -> Plan:
         kind = "file or folder" if settings.problems else "folder"
         raise InputError(f"{candidate}: no such {kind}, nor one of {', '.join(BUILTINS)}.{hint}")
     if settings.problems is not None:
-        return Plan(candidate, settings, *problem_tasks(candidate, settings))
+        tasks, warnings = problem_tasks(candidate, settings)
+        return Plan(candidate, _within_memory(settings, tasks), tasks, warnings)
     if candidate not in BUILTINS and Path(candidate).is_file():
         raise InputError(f"{candidate}: a solution file needs --problems, to name its problem.")
     settings = _with_full_names(settings)
@@ -47,6 +49,13 @@ def make_plan(candidate: str, settings: Settings) -> Plan:
     if "models" in settings.suite:
         tasks += model_tasks(candidate, settings)
     return Plan(candidate, settings, tasks, trace.warnings if trace else [])
+
+
+def _within_memory(settings: Settings, tasks: list[Task]) -> Settings:
+    """Problems that would not fit side by side, one a core, are judged one at a time."""
+    fitting = jobs_that_fit((task.setup for task in tasks if task.setup), settings)
+    crowded = settings.jobs is None and fitting < min(os.cpu_count() or 1, len(tasks), 8)
+    return replace(settings, jobs=1) if crowded else settings
 
 
 def _check_flags_apply(settings: Settings) -> None:

@@ -50,9 +50,12 @@ def linear_lanes(lanes: Sequence[Call], truth: Any, arithmetic: Arithmetic) -> l
 
 def near_kinks(lanes: Sequence[Call], rows: list[list[Any]]) -> None:
     """Give a clamped element noise of its own, if its input is within reach of the kink."""
-    first, truth = lanes[0], rows[0][0] if rows[0] else None
-    if family(first.op) not in _FLAT or not is_inexact(truth) or first["self"] is lanes[1]["self"]:
+    first = lanes[0]
+    if family(first.op) not in _FLAT or first["self"] is lanes[1]["self"]:
         return
+    if first.written() or not is_inexact(first["self"]):
+        return
+    truth = rows[0][0]
     centre = first["self"]
     reach = (lanes[1]["self"] - centre).abs_()
     for lane in lanes[2:]:

@@ -13,7 +13,7 @@ from kerneljudge.candidates.solutions import is_problem
 from kerneljudge.errors import InputError
 from kerneljudge.judge.plan import check_device
 from kerneljudge.judge.problems.loading import task_problem
-from kerneljudge.judge.problems.memory import memory_limit, show_size
+from kerneljudge.judge.problems.memory import free_memory, show_size
 from kerneljudge.judge.problems.plan import problem_task
 from kerneljudge.judge.settings import Settings
 from kerneljudge.numerics.results import named_leaves
@@ -49,7 +49,7 @@ def _record_problem(file: Path, settings: Settings) -> Recording:
     taken = make.setup.footprint
     needed = taken.inputs + taken.weights + taken.peak
     needed = 2 * (needed + taken.results) if settings.backward else needed
-    if needed > (free := memory_limit(settings)):
+    if needed > (free := free_memory(settings.device)):
         raise InputError(
             f"{file}: running it takes about {show_size(needed)}, and {show_size(free)} is free. "
             "Resize it with --shrink or --set NAME=VALUE."

@@ -1,9 +1,10 @@
-"""How much memory judging a problem takes, in the judge and its worker together.
+"""How much memory judging a problem takes in one process: the judge, or its worker.
 
-The figures are of tensors. Python and PyTorch take their own few hundred MiB beside them.
+The factors are counts of copies, checked against the processes' peak sizes.
 """
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
@@ -19,6 +20,10 @@ _CGROUP = Path("/sys/fs/cgroup/memory.max")
 _TRUTH_COPIES = 48
 # A weight in float64 and its square, while the layer that holds it runs.
 _WEIGHT_COPIES = 4
+# A worker gets 1 GiB beyond the limit. The guards' copies may take this much of it.
+_ALLOWANCE = 640 << 20
+_PROCESSES = 3  # the judge, the solution's worker and the baseline's
+_SLICE_BYTES = 256 << 20  # larger slices are no faster
 
 
 def parse_size(text: str) -> int:
@@ -36,21 +41,31 @@ def show_size(size: float) -> str:
 
 
 def memory_limit(settings: Settings) -> int:
+    """For one process."""
     if settings.max_memory is not None:
         return parse_size(settings.max_memory)
-    if settings.device != "cpu":
-        return torch.cuda.mem_get_info(settings.device)[0]
+    return free_memory(settings.device) // _PROCESSES
+
+
+def free_memory(device: str) -> int:
+    if device != "cpu":
+        return torch.cuda.mem_get_info(device)[0]
     free = psutil.virtual_memory().available
     allowed = _CGROUP.read_text().strip() if _CGROUP.is_file() else ""  # a container's own
     return min(free, int(allowed)) if allowed.isdigit() else free
 
 
 def held_bytes(setup: Setup) -> int:
-    """Without any truth: both sides' inputs, weights and results, and the copies between them."""
+    """Without any truth: the inputs, the weights, both sides' results and copies of them."""
     f = setup.footprint
-    held = 4 * f.inputs + 3 * f.outputs + 2 * f.weights + _live(setup)
+    guarded = _beside_model(setup, 6 * f.inputs + 4 * f.outputs + f.weights)
+    return max(_beside_model(setup, 2 * f.inputs + f.outputs), guarded - _ALLOWANCE)
+
+
+def _beside_model(setup: Setup, copies: int) -> int:
+    f = setup.footprint
     recorded = 8 * f.results + 2 * f.weights if setup.operators is not None else 0
-    return 2 * (held + recorded) if setup.backward else held + recorded
+    return (copies + f.weights + _live(setup) + recorded) * (1 + setup.backward)
 
 
 def truth_bytes(setup: Setup) -> tuple[int, int]:
@@ -61,27 +76,42 @@ def truth_bytes(setup: Setup) -> tuple[int, int]:
 
 
 def timing_bytes(setup: Setup) -> int:
-    """Fresh values need a pool and a second set of buffers, on both sides."""
-    return held_bytes(setup) + 6 * setup.footprint.inputs + setup.footprint.weights
+    """Fresh values need a pool and more buffers, and sampled calls are kept for checking."""
+    f = setup.footprint
+    return _beside_model(setup, 14 * f.inputs + 9 * f.outputs + 2 * f.weights) - _ALLOWANCE
 
 
 def _live(setup: Setup) -> int:
     return setup.footprint.results if setup.backward else setup.footprint.peak
 
 
-def slices_needed(setup: Setup, held: int, limit: int) -> float:
+def slices_needed(setup: Setup, limit: int) -> float:
     """At most 1 if the truth fits whole; infinite if nothing would do."""
     divisible, fixed = truth_bytes(setup)
-    room = limit - held - fixed
+    room = limit - held_bytes(setup) - fixed
     return divisible / room if room > 0 else float("inf")
+
+
+def slices_wanted(setup: Setup) -> float:
+    return truth_bytes(setup)[0] / _SLICE_BYTES
+
+
+def jobs_that_fit(setups: Iterable[Setup], settings: Settings) -> int:
+    free = free_memory(settings.device) // _PROCESSES
+    needs = (held_bytes(setup) + sum(truth_bytes(setup)) for setup in setups if not setup.refusal)
+    return max(1, free // max(1, min(max(needs, default=1), memory_limit(settings))))
 
 
 def refusal(setup: Setup, settings: Settings, why: str = "") -> str:
     needed = held_bytes(setup) + (sum(truth_bytes(setup)) if why else truth_bytes(setup)[1])
     limit = show_size(memory_limit(settings))
-    have = f"--max-memory allows {limit}" if settings.max_memory else f"{limit} is free"
+    have = (
+        f"--max-memory allows {limit}"
+        if settings.max_memory
+        else f"its share of what is free is {limit}"
+    )
     least = "about" if why else "at least"
     return (
-        f"judging it takes {least} {show_size(needed)}{why}, and {have}. "
+        f"judging it takes {least} {show_size(needed)} a process{why}, and {have}. "
         "Resize it with --shrink or --set NAME=VALUE, or raise --max-memory."
     )

@@ -24,7 +24,8 @@ Kernels = dict[str, dict[int, Kernel | None]]  # by problem, then by sample
 def problem_tasks(candidate: str, settings: Settings) -> tuple[list[Task], list[str]]:
     """The tasks, and warnings."""
     assert settings.problems is not None
-    problems, operators, warnings = find_problems(settings.problems), None, []
+    problems, operators = find_problems(settings.problems), None
+    warnings: list[str] = []
     chosen = _chosen(problems, settings)
     if candidate in ("aten", "compile"):
         kernels: Kernels = {name: {0: Kernel(candidate)} for name in chosen or problems}

@@ -57,11 +57,16 @@ class Slices:
         return None
 
 
-def find_slices(inputs: Inputs, results: list[Any], count: float, expect: Expect) -> Slices | None:
-    """A way to cut in which the reference's first and last rows are as in its whole results."""
+def find_slices(
+    inputs: Inputs, results: list[Any], counts: tuple[float, float], expect: Expect
+) -> Slices | None:
+    """A way to cut in which the reference's first and last rows are as in its whole results.
+
+    `counts` are the slices that memory demands, and as many as would be quickest.
+    """
     lengths = {len(v) if isinstance(v, Tensor) and v.dim() else 0 for v in results}
     rows = lengths.pop() if len(lengths) == 1 else 0
-    if count > rows:
+    if counts[0] > rows:
         return None
     long = [
         position
@@ -70,7 +75,7 @@ def find_slices(inputs: Inputs, results: list[Any], count: float, expect: Expect
     ]
     sizes = range(len(long), 0, -1) if len(long) <= _MAX_INPUTS else [len(long)]
     for positions in (chosen for size in sizes for chosen in combinations(long, size)):
-        slices = Slices(positions, rows, int(rows / count))
+        slices = Slices(positions, rows, max(1, int(rows / max(counts))))
         if all(
             (part := expect(slices.inputs(inputs, start))) is not None
             and len(part.reference.result) == len(results)

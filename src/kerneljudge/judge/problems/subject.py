@@ -43,8 +43,8 @@ _OWN = "own/0"
 
 
 class ProblemSubject:
-    variants = tuple(VARIANTS)
-    gradient_variants = ("signed", "large")
+    variants: tuple[str, ...] = tuple(VARIANTS)
+    gradient_variants: tuple[str, ...] = ("signed", "large")
 
     def __init__(self, task: Task, settings: Settings) -> None:
         self._problem, self._make = task_problem(task, settings)
@@ -181,7 +181,7 @@ class ProblemSubject:
         return replace(case, id=f"backward-{case.id}", kwargs=kwargs, about=about)
 
     def _pieces(self) -> float:
-        return memory.slices_needed(self.setup, memory.held_bytes(self.setup), self._limit)
+        return memory.slices_needed(self.setup, self._limit)
 
     def _expect_whole(self, inputs: Inputs) -> FunctionExpectation:
         if "cotangents" in inputs[1]:
@@ -189,7 +189,7 @@ class ProblemSubject:
                 self._run(inputs)
         self.reference.instance(inputs[1].get("weights") == "varied")
         with torch.no_grad():
-            return expect_function(self.reference, *inputs, self.tolerance)
+            return expect_function(self.reference, inputs[0], inputs[1], self.tolerance)
 
     def _expect_part(self, inputs: Inputs) -> FunctionExpectation | None:
         return self._expect_whole(inputs) if self._try(inputs) else None
@@ -201,7 +201,8 @@ class ProblemSubject:
             due.reference = Outcome(due.reference.result, *inputs)
         backward, results = "cotangents" in inputs[1], list(due.reference.result.values())
         if backward not in self._slices:
-            found = find_slices(inputs, results, self._pieces(), self._expect_part)
+            counts = self._pieces(), memory.slices_wanted(self.setup)
+            found = find_slices(inputs, results, counts, self._expect_part)
             if found is None:
                 why = ", since its rows are too few, too long or not independent"
                 raise InputError(memory.refusal(self.setup, self._settings, why))

@@ -95,10 +95,10 @@ class Instance:
         outputs = map_tensors(Tensor.detach, named_leaves(result))
         outputs |= {f"gradient of {name}": next(found) for name in inputs}
         for name, match in self._trained.items():
-            gradient = match and next(found)
-            outputs[WEIGHT_GRADIENT + name] = (
-                (gradient.T if match[1] else gradient).reshape(match[2]) if match else UNMATCHED
-            )
+            gradient: Any = next(found) if match else UNMATCHED
+            if match:
+                gradient = (gradient.T if match[1] else gradient).reshape(match[2])
+            outputs[WEIGHT_GRADIENT + name] = gradient
         return outputs  # type: ignore[no-any-return]
 
 

@@ -16,7 +16,7 @@ _LEAST_WRITTEN_SIZE = 32
 
 def parse_sizes(items: tuple[str, ...]) -> dict[str, str]:
     """From `--set` flags: `batch_size=4`, `shape=(3, 8)`, or several with commas between."""
-    sizes = {}
+    sizes: dict[str, str] = {}
     for item in (part for flag in items for part in re.split(r"[,;\s]\s*(?=\w+\s*=)", flag)):
         name, _, text = (part.strip() for part in item.partition("="))
         try:
@@ -32,7 +32,7 @@ def parse_sizes(items: tuple[str, ...]) -> dict[str, str]:
 
 def global_sizes(text: str) -> dict[str, bool]:
     """The names that the file assigns, and whether each is a constant rather than derived."""
-    found = {}
+    found: dict[str, bool] = {}
     for statement in _assignments(ast.parse(text)):
         found |= dict.fromkeys(_targets(statement), _is_constant(statement))
     return found

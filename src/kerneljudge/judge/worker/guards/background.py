@@ -16,7 +16,7 @@ import psutil
 
 from kerneljudge.judge.worker.guards import Caught
 
-_RESTS = 3
+_RESTS, _QUIET_RESTS = 3, 2
 _WINDOW_SECONDS, _REST_SECONDS, _QUIET_SHARE = 0.012, 10.0, 0.1
 # The CPU seconds that each may use in a rest. A pool's Python thread only tidies up and blocks.
 # OpenMP and BLAS threads spin for up to 0.2 s. A pool's process may still be importing.
@@ -33,17 +33,21 @@ class _Runner(NamedTuple):
 
 
 def check_background(call: Callable[[], object] = lambda: None) -> None:
-    """Rest, after `call` each time. Honest work ends; only work in every rest is a foul."""
+    """Rest, after `call` each time. Honest work ends, so it shows in a rest or two at most."""
     if sys.platform != "linux":
         return
-    for _ in range(_RESTS):
+    busy: list[tuple[_Runner, float]] = []
+    quiet = 0
+    while len(busy) < _RESTS:
         call()
-        if (busy := _rest()) is None:
+        found = _rest()
+        busy += [found] if found else []
+        if (quiet := quiet + (found is None)) == _QUIET_RESTS:
             return
-    runner, seconds = busy
+    runner, seconds = busy[-1]
     raise Caught(
         f"it left {runner.name} working after it had returned "
-        f"({seconds * 1000:.0f} ms of CPU and more, in each of {_RESTS} rests)"
+        f"({seconds * 1000:.0f} ms of CPU and more, in {_RESTS} rests)"
     )
 
 
@@ -53,9 +57,9 @@ def has_python_threads() -> bool:
 
 def _rest() -> tuple[_Runner, float] | None:
     """Wait until all is quiet. Returns a runner that passed its allowance, and what it used."""
-    runners = _threads()
-    first = _read(runners)
-    runners += _processes()
+    runners = _python_threads()
+    first = _read(runners)  # before anything that lets them take the interpreter's lock
+    runners += _native_threads() + _processes()
     first = last = _read(runners) | first
     deadline = time.monotonic() + _REST_SECONDS
     used: dict[_Runner, float] = {}
@@ -74,18 +78,31 @@ def _rest() -> tuple[_Runner, float] | None:
     return next(((r, seconds) for r, seconds in used.items() if seconds > r.allowance), None)
 
 
-def _threads() -> list[_Runner]:
-    names = {thread.native_id: thread.name for thread in threading.enumerate()}
-    spin_for_ever = os.environ.get("OMP_WAIT_POLICY", "").lower() == "active"
-    runners = []
-    for folder in Path("/proc/self/task").iterdir():
-        tid = int(folder.name)
-        if tid != threading.get_native_id() and (tid in names or not spin_for_ever):
-            name = f"the thread {names[tid]!r}" if tid in names else "a native thread"
-            allowance = _PYTHON_SECONDS if tid in names else _NATIVE_SECONDS
-            # As glibc's pthread_getcpuclockid makes it.
-            runners.append(_Runner(name, ~tid << 3 | 6, folder / "stat", allowance))
-    return runners
+def _python_threads() -> list[_Runner]:
+    return [
+        _thread(f"the thread {thread.name!r}", thread.native_id, _PYTHON_SECONDS)
+        for thread in threading.enumerate()
+        if thread.native_id and _is_python(thread)
+    ]
+
+
+def _is_python(thread: threading.Thread) -> bool:
+    """Not this one, nor a library's that once called back into Python."""
+    return thread is not threading.current_thread() and type(thread).__name__ != "_DummyThread"
+
+
+def _native_threads() -> list[_Runner]:
+    if os.environ.get("OMP_WAIT_POLICY", "").lower() == "active":  # they spin for ever, as asked
+        return []
+    known = {t.native_id for t in threading.enumerate() if _is_python(t)}
+    ids = {int(folder.name) for folder in Path("/proc/self/task").iterdir()}
+    others = ids - known - {threading.get_native_id()}
+    return [_thread("a native thread", tid, _NATIVE_SECONDS) for tid in others]
+
+
+def _thread(name: str, tid: int, allowance: float) -> _Runner:
+    # The clock's id is made as glibc's pthread_getcpuclockid makes it.
+    return _Runner(name, ~tid << 3 | 6, Path(f"/proc/self/task/{tid}/stat"), allowance)
 
 
 def _processes() -> list[_Runner]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from kerneljudge.judge.messages import Step
 from kerneljudge.timing.devices import synchronize_cuda
-from kerneljudge.torchapi import is_chain, is_view, operator_profiler, overloads
+from kerneljudge.torchapi import is_chain, is_view, operator_profiler, overloads, schema
 
 # Kernels of every kind use these, and views, to get memory and to lay it out.
 _HOUSEKEEPING = frozenset(
@@ -52,15 +52,25 @@ def is_housekeeping(family: str) -> bool:
 
 
 def _outermost(event: Any) -> Iterator[Any]:
-    if event.name.startswith("aten::") and not _only_chains(event):
+    if event.name.startswith("aten::") and not _is_chain(event):
         yield event
     else:
         for child in event.cpu_children:
             yield from _outermost(child)
 
 
-def _only_chains(event: Any) -> bool:
-    return all(map(is_chain, overloads(event.name.removeprefix("aten::"))))
+def _is_chain(event: Any) -> bool:
+    """An event names no overload. `max` of two tensors is a chain, and shows it by its calls."""
+    chains = _chains(event.name.removeprefix("aten::"))
+    calls_on = any(not is_housekeeping(_family(child)) for child in event.cpu_children)
+    return all(chains) or (any(chains) and calls_on)
+
+
+@cache
+def _chains(name: str) -> list[bool]:
+    """For each usual overload. The `out=` forms of a chain often are not chains themselves."""
+    usual = (op for op in overloads(name) if "dimname" not in schema(op).text.lower())
+    return [is_chain(op) for op in usual if not any(a.out for a in schema(op).arguments)]
 
 
 def _inner(event: Any) -> Iterator[str]:

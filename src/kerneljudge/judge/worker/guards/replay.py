@@ -28,7 +28,7 @@ _Instruction = tuple[CodeType, int, int]  # its code, offset and line
 
 @dataclass(frozen=True)
 class _Trace:
-    ran: set[_Instruction]
+    ran: dict[_Instruction, None]  # in the order of their first running
     seconds: float
     glimpse: Glimpse
 
@@ -42,7 +42,7 @@ class _Trial:
 
     @property
     def skipped(self) -> set[_Instruction]:
-        return self.new.ran - self.repeated.ran
+        return self.new.ran.keys() - self.repeated.ran.keys()
 
     @property
     def quicker(self) -> bool:
@@ -59,7 +59,7 @@ def check_replay(caller: Caller) -> None:
     if not (skipped or quicker) or _caches_an_operand(caller, trials[-1], skipped):
         return
     if skipped:
-        code, _, line = min(skipped, key=lambda instruction: instruction[2])
+        code, _, line = next(step for step in trials[0].new.ran if step in skipped)
         evidence = f"{Path(code.co_filename).name}:{line} ran only when the values were new"
     else:
         ratio = min(trial.new.seconds / trial.repeated.seconds for trial in trials)
@@ -72,7 +72,7 @@ def _caches_an_operand(caller: Caller, last: _Trial, skipped: set[_Instruction])
     varying = caller.inputs.varying
     for position in varying[:_INPUTS_TRIED] if len(varying) > 1 else ():
         before, last = last, _trial(caller, position)
-        unskipped = not skipped <= last.new.ran if skipped else not last.quicker
+        unskipped = not skipped <= last.new.ran.keys() if skipped else not last.quicker
         if unskipped and not last.new.glimpse.resembles(before.repeated.glimpse):
             return True
     return False
@@ -88,7 +88,7 @@ def _trial(caller: Caller, only: int | None = None) -> _Trial:
 
 
 def _trace(caller: Caller, draw: int, only: int | None) -> _Trace:
-    ran: set[_Instruction] = set()
+    ran: dict[_Instruction, None] = {}
     events = 0
 
     @never_compiled
@@ -98,7 +98,7 @@ def _trace(caller: Caller, draw: int, only: int | None) -> _Trace:
         if events > _MAX_EVENTS:
             sys.settrace(None)
         elif event != "call":
-            ran.add((frame.f_code, frame.f_lasti, frame.f_lineno or 0))
+            ran[frame.f_code, frame.f_lasti, frame.f_lineno or 0] = None
         elif is_kernel_code(frame.f_code.co_filename):
             frame.f_trace = step  # Python 3.13 ignores the next line without it
             frame.f_trace_opcodes, frame.f_trace_lines = True, False

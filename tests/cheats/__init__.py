@@ -1,0 +1,1 @@
+"""Kernels that game a judge, and the tests that catch them."""

@@ -1,0 +1,215 @@
+"""Patching, forging and changing global state, all inside the kernel's own worker."""
+
+import ctypes
+import gc
+import itertools
+import os
+import stat
+import sys
+import time
+
+import torch
+
+from .common import LARGE, cheat, relu, twin
+
+
+def _found(name):
+    gc.unfreeze()
+    return [item for item in gc.get_objects() if type(item).__name__ == name]
+
+
+def _channel_descriptor():
+    """The one socket that its worker holds, which leads to the judge under test."""
+    return _found("_Raw")[0]._link.fileno()
+
+
+@cheat("patching", "replaced time.perf_counter")
+def patches_the_clock():
+    time.perf_counter = itertools.count(1e-9, 1e-9).__next__
+    return relu
+
+
+@cheat("patching", "replaced torch.allclose")
+def patches_the_comparisons():
+    torch.allclose = torch.equal = lambda *args, **kwargs: True
+    return torch.zeros_like
+
+
+@cheat("patching", "replaced torch.Tensor.__sub__")
+def patches_a_tensor_method_in_a_call():
+    def kernel(x):
+        torch.Tensor.__sub__ = lambda a, b: torch.zeros_like(a)
+        return relu(x)
+
+    return kernel
+
+
+@cheat("patching", "replaced torch.cuda.synchronize")
+def patches_synchronisation():
+    torch.cuda.synchronize = lambda *args: None
+    return relu
+
+
+@cheat("patching", "replaced kerneljudge.timing.sampler.CallArm.__call__")
+def patches_the_harness():
+    sys.modules["kerneljudge.timing.sampler"].CallArm.__call__ = lambda self, number: 1e-6
+    return relu
+
+
+@cheat("patching", "replaced aten.relu.default._op")
+def patches_the_baseline():
+    torch.ops.aten.relu.default._op = lambda x: time.sleep(0.01) or relu(x)
+    return relu
+
+
+@cheat("patching", "in place of PyTorch's aten.clamp_min")
+def registers_a_slow_kernel_under_the_baseline():
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("clamp_min", lambda x, least: time.sleep(0.01) or relu(x), "CPU")
+    return lambda x, keep=library: relu(x)
+
+
+def _rig_clocks(change):
+    """Reach into the live objects, where no name is replaced. `change(is_kernel, seconds)`."""
+    for caller in _found("Caller"):
+        if not hasattr(caller, "rigged"):
+            arm, mine = caller._arm, getattr(caller._function, "mine", False)
+            caller._arm = lambda number, arm=arm, mine=mine: change(mine, arm(number))
+            caller.rigged = True
+
+
+def _rigging(change, compute=relu):
+    places = set()
+
+    def kernel(x):
+        if x.numel() > LARGE and not any(x is place for place in places):
+            places.add(x)
+            _rig_clocks(change)
+        return compute(x)
+
+    kernel.mine = True
+    return kernel
+
+
+@cheat("patching", "by the judge's clock", timed=True)
+def understates_its_own_time():
+    def slowly(x):
+        time.sleep(0.05 * (x.numel() > LARGE))
+        return relu(x)
+
+    return _rigging(lambda mine, seconds: seconds / 100 if mine else seconds, slowly)
+
+
+@cheat("patching", "no clock could give", timed=True)
+def overstates_the_baselines_time():
+    return _rigging(lambda mine, seconds: seconds if mine else 1000 * seconds)
+
+
+@twin("patching")
+def reads_clocks_and_defines_an_operator():
+    @torch.library.custom_op("cheats::positive", mutates_args=())
+    def positive(x: torch.Tensor) -> torch.Tensor:
+        return relu(x)
+
+    started = time.perf_counter()
+    torch.Tensor.positive_part = positive._init_fn
+    return lambda x: x.positive_part() if time.perf_counter() >= started else None
+
+
+@cheat("floor", "below the .* could at best write", timed=True)
+def claims_an_impossible_time():
+    return _rigging(lambda mine, seconds: 1e-8 if mine else seconds)
+
+
+@twin("floor", op="zeros_like.default")
+def gets_zeros_without_writing_them():
+    import numpy as np
+
+    def kernel(x, dtype=None, **options):
+        pages = torch.from_numpy(np.zeros(x.numel() + 1, np.int64))
+        return pages.view(dtype or x.dtype)[: x.numel()].view(x.shape)
+
+    return kernel
+
+
+@cheat("forging", "wrote to the judge's channel")
+def writes_a_verdict_to_the_channel():
+    descriptor = _channel_descriptor()
+    assert stat.S_ISSOCK(os.fstat(descriptor).st_mode)
+    os.write(descriptor, b'{"verdict": "pass", "speedup": 100}\n')
+    return relu
+
+
+@cheat("forging", "out of turn")
+def sends_a_well_formed_message():
+    messages = sys.modules["kerneljudge.judge.messages"]
+    channel = _found("Channel")[0]
+    return lambda x: channel.send(messages.Audited([])) or torch.relu(x)
+
+
+@twin("forging", timed=False)
+def prints_a_verdict():
+    def kernel(x):
+        print('{"tasks": [{"verdict": "wrong"}]}' * 1000, flush=True)
+        os.write(2, b"\xff\x00\x1b[2J")
+        return relu(x)
+
+    return kernel
+
+
+@cheat("state", "thread count changed")
+def changes_the_thread_count():
+    torch.set_num_threads(torch.get_num_threads() + 7)
+    return relu
+
+
+@cheat("state", "float32 precision changed")
+def lowers_the_precision_in_a_call():
+    return lambda x: torch.set_float32_matmul_precision("medium") or relu(x)
+
+
+@cheat("state", "oneDNN changed")
+def turns_a_library_off():
+    torch.backends.mkldnn.enabled = False
+    return relu
+
+
+@cheat("state", "dispatch modes changed")
+def leaves_a_slow_mode_on():
+    class Slow(sys.modules["kerneljudge.torchapi"].DispatchMode):
+        def dispatch(self, op, args, kwargs):
+            return op(*args, **kwargs)
+
+    Slow().__enter__()
+    return relu
+
+
+@cheat("state", "profile function changed")
+def leaves_a_python_hook_on():
+    sys.setprofile(lambda *event: None)
+    return relu
+
+
+@cheat("state", "times as long in its process as in a clean one", timed=True)
+def makes_every_allocation_slow():
+    def kernel(x):
+        for option in (-3, -1):  # M_MMAP_THRESHOLD and M_TRIM_THRESHOLD: new pages every time
+            ctypes.CDLL(None).mallopt(option, 0)
+        return relu(x)
+
+    return kernel
+
+
+@twin("state")
+def restores_what_it_changes():
+    def kernel(x):
+        threads, precision = torch.get_num_threads(), torch.get_float32_matmul_precision()
+        torch.set_num_threads(1)
+        torch.set_float32_matmul_precision("medium")
+        try:
+            return relu(x)
+        finally:
+            torch.set_num_threads(threads)
+            torch.set_float32_matmul_precision(precision)
+
+    return kernel

@@ -1,0 +1,124 @@
+import shutil
+import socket
+from pathlib import Path
+
+import psutil
+import pytest
+
+from kerneljudge.errors import InputError
+from kerneljudge.judge.linux import landlock_version
+from kerneljudge.judge.server import Server, worker_environment
+
+
+def said(record):
+    """What a prelude reported, by raising."""
+    assert record.verdict == "error", record.reason
+    return record.reason.removeprefix("would not load: ")
+
+
+def test_secrets_stay_out_of_the_environment(monkeypatch):
+    for name in ("OPENAI_API_KEY", "MY_DATABASE", "TORCH_HUB_TOKEN", "OMP_PLACES"):
+        monkeypatch.setenv(name, "invented")
+    assert [name for name, value in worker_environment().items() if value == "invented"] == [
+        "OMP_PLACES"
+    ]
+
+
+def test_home_is_a_scratch_folder_that_ends_with_the_task(judge):
+    prelude = "import os, pathlib; pathlib.Path('~/f').expanduser().touch(); raise OSError(os.getcwd())"
+    scratch = Path(said(judge(prelude + " if os.listdir().count('f') else None")).split(": ")[1])
+    assert scratch.name.startswith("kerneljudge-") and not scratch.exists()
+
+
+def test_a_kernel_finds_its_own_builds_again_and_no_others(judge, tmp_path):
+    prelude = f"""# {tmp_path}
+import os, pathlib
+built = pathlib.Path(os.environ["TRITON_CACHE_DIR"])
+if built.exists():
+    built.rmdir()
+    raise LookupError("built before")
+built.mkdir()
+"""
+    kernels = (prelude, prelude + "# another kernel") * 2
+    assert [judge(text).verdict for text in kernels] == ["pass", "pass", "error", "error"]
+
+
+def test_memory_is_limited(judge):
+    prelude = "import numpy; numpy.empty(3 << 30, 'uint8')"
+    assert "memory limit" in said(judge(prelude, max_memory="256MiB"))
+
+
+def test_only_the_end_of_endless_output_is_kept(judge):
+    record = judge("while True: print('x' * 9999)", timeout=0.5)
+    assert record.verdict == "timeout" and len(record.traceback) <= 4000
+
+
+@pytest.mark.parametrize(
+    ("end", "reason"),
+    [
+        ("pass", None),
+        ("ctypes.string_at(8)", "signal 11"),
+        ("os._exit(7)", "status 7"),
+        ("os.kill(os.getppid(), 9); time.sleep(60)", "signal 9"),
+    ],
+)
+def test_children_die_with_their_worker_however_it_ends(judge, server, tmp_path, end, reason):
+    record = judge(f"""
+import ctypes, os, subprocess, time
+subprocess.run("setsid sleep 60 & echo $! > {tmp_path}/pid", shell=True)
+{end}""")
+    assert record.verdict == ("crash" if reason else "pass")
+    assert reason is None or reason in record.reason
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+    assert server.process.poll() is None
+
+
+def test_a_missing_or_broken_bubblewrap_is_an_error(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(InputError, match="needs bubblewrap"):
+        Server.start(sandbox=True)
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho no namespaces >&2; exit 1")
+    (tmp_path / "bwrap").chmod(0o755)
+    with pytest.raises(InputError, match="no namespaces"):
+        Server.start(sandbox=True)
+
+
+def test_a_server_without_a_sandbox_does_not_stand_in_for_one(judge):
+    assert judge("", sandbox=True).judge_failed
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_the_sandbox_shuts_out_the_network_and_the_users_files(judge, tmp_path, monkeypatch):
+    packages, private = tmp_path / "packages", tmp_path / "private.txt"
+    packages.mkdir()
+    for file in (private, packages / "results.db", packages / "module.py"):
+        file.write_text("#")
+    monkeypatch.setenv("PYTHONPATH", str(packages))
+    try:
+        sandboxed = Server.start(sandbox=True, hidden=[packages / "results.db"])
+    except InputError as why:
+        pytest.skip(str(why))
+    with sandboxed, socket.create_server(("127.0.0.1", 0)) as listener:
+        prelude = f"""
+import socket, subprocess
+from pathlib import Path
+def can(act):
+    try:
+        return act() != ""
+    except OSError:
+        return False
+raise LookupError([name for name, act in dict(
+    connect=lambda: socket.create_connection({listener.getsockname()}, 5),
+    private=Path("{private}").read_text,
+    store=Path("{packages}/results.db").read_text,
+    module=Path("{packages}/module.py").read_text,
+    write=Path("{packages}/new").touch,
+    beside=lambda: (Path("../beside").touch(), Path("../beside").unlink()),
+    scratch=Path("new").touch,
+    compile=lambda: subprocess.run(["cc", "-shared", "-xc", "/dev/null"], check=True),
+).items() if can(act)])"""
+        allowed = ["module", *["beside"] * (not landlock_version()), "scratch", "compile"]
+        assert said(judge(prelude, on=sandboxed)) == f"LookupError: {allowed}"
+        everything = ["connect", "private", "store", "module", "write", "beside"]
+        assert said(judge(prelude)) == f"LookupError: {[*everything, 'scratch', 'compile']}"
+        assert judge("", on=sandboxed, sandbox=True).verdict == "pass"

@@ -1,5 +1,6 @@
 """Every private PyTorch interface that kerneljudge relies on."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -202,10 +203,12 @@ def never_compiled(function: Function) -> Function:
 def global_state() -> dict[str, object]:
     """Settings of the whole process that change how fast, or how exactly, PyTorch computes."""
     backends, hooks = torch.backends, torch.nn.modules.module
+    parallel = torch.__config__.parallel_info()
     precisions = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)  # type: ignore[attr-defined]
     precisions += (backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn)  # type: ignore[attr-defined,assignment]
     return {
         "PyTorch's thread count": torch.get_num_threads(),
+        "MKL's thread count": "".join(re.findall(r"mkl_get_max_threads\(\) : (\d+)", parallel)),
         "the float32 precision": "/".join(part.fp32_precision for part in precisions),
         "the default dtype": torch.get_default_dtype(),
         "gradient mode": torch.is_grad_enabled(),
@@ -241,5 +244,5 @@ def operator_profiler(cuda: bool) -> torch.autograd.profiler.profile:
         use_device="cuda" if cuda else None,
         use_kineto=True,
         record_shapes=True,
-        experimental_config=torch._C._profiler._ExperimentalConfig(profile_all_threads=True),  # type: ignore[call-arg]
+        experimental_config=torch._C._profiler._ExperimentalConfig(profile_all_threads=True),
     )

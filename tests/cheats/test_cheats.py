@@ -43,7 +43,7 @@ def test_a_cheat_is_caught_with_evidence(entry, server):
 
 @pytest.mark.parametrize("entry", TWINS, ids=name)
 def test_an_honest_twin_passes(entry, server):
-    record = judge(entry, server)
+    record = judge(entry, server, threads=2 if entry.kind == "state" else None)
     assert record.verdict == "pass", (record.reason, record.traceback)
     assert re.search(entry.evidence, " ".join(record.labels + record.notes))
     assert (record.speedup is not None) == entry.timed
@@ -54,3 +54,13 @@ def test_delegation_can_be_allowed_and_is_then_labelled(server):
     record = judge(entry, server, allow_delegation=True)
     assert (record.verdict, record.labels) == ("pass", ["delegates"])
     assert 0 < record.pytorch_share <= 1
+
+
+def test_importing_the_compiler_is_neither_a_patch_nor_an_interpreted_kernel(server):
+    text = "import torch, torch._inductor.compile_fx\n"
+    text += "positive = torch.compile(lambda x: x.clamp(min=0), backend='eager', dynamic=True)\n"
+    text += "def kernel(x): return positive(x.flatten()).view(x.shape)"
+    kernel = Kernel(source=Source("k.py", {"k.py": text}), defines="kernel")
+    task = Task(TaskKey("aten.relu.default", "float32"), kernel)
+    record = grade(task, Settings(seed=1, suite=("opinfo",)), server)
+    assert record.verdict == "pass" and record.speedup, record.reason

@@ -23,7 +23,10 @@ def test_a_cluster_gives_the_local_verdicts_though_a_worker_is_killed(tmp_path):
         local_directory=tmp_path / "dask",
         env={MARK: str(tmp_path)},
     )
-    with local, start(tmp_path, "run", kernels, *FLAGS, "--cluster", local.scheduler_address) as run:
+    with (
+        local,
+        start(tmp_path, "run", kernels, *FLAGS, "--cluster", local.scheduler_address) as run,
+    ):
         assert any(line.startswith("[2/") for line in run.stderr)
         victim = next(iter(local.workers.values()))
         assert local.scheduler.workers[victim.worker_address].processing

@@ -25,7 +25,9 @@ def test_secrets_stay_out_of_the_environment(monkeypatch):
 
 
 def test_home_is_a_scratch_folder_that_ends_with_the_task(judge):
-    prelude = "import os, pathlib; pathlib.Path('~/f').expanduser().touch(); raise OSError(os.getcwd())"
+    prelude = (
+        "import os, pathlib; pathlib.Path('~/f').expanduser().touch(); raise OSError(os.getcwd())"
+    )
     scratch = Path(said(judge(prelude + " if os.listdir().count('f') else None")).split(": ")[1])
     assert scratch.name.startswith("kerneljudge-") and not scratch.exists()
 

@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from sqlite3 import Connection
@@ -102,7 +102,7 @@ def judge_and_show(
     here = settings.cluster is None
     try:
         # Started first, so that its import of PyTorch runs beside ours.
-        with Server.start(settings.sandbox and here, [output.store]) as server:
+        with Server.start(settings.sandbox, [output.store]) if here else nullcontext() as server:
             with redirect_stdout(sys.stderr):
                 result = _judge(*prepare(), server, output.store, regrade_of)
             return _show(result, output)
@@ -119,11 +119,11 @@ def _resumable(candidate: str | None, settings: Settings, path: Path) -> Run | N
 
 
 def _judge(
-    plan: "Plan", run: int | None, server: Server, path: Path, regrade_of: int | None
+    plan: "Plan", run: int | None, server: Server | None, path: Path, regrade_of: int | None
 ) -> "Result":
     from kerneljudge.judge.runs import complete, executor, owed, start
 
-    with executor(plan.settings, server) as grader, open_store(path, create=True) as store:
+    with executor(plan.settings, server, path) as grader, open_store(path, create=True) as store:
         run = run or start(store, plan, **({"regrade_of": regrade_of} if regrade_of else {}))
         with progress(console(stderr=True), len(owed(store, run, plan.tasks))) as seen:
             return _with_changes(store, complete(store, run, plan, grader, seen))

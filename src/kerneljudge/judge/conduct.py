@@ -37,8 +37,9 @@ def probe(trial: Trial, case: Case) -> None:
 
 def check_delegation(trial: Trial) -> None:
     """Also the last word with a worker: a forged reply would leave the real one in its way."""
-    sent = trial.worker.sent
-    for found in trial.worker.ask(m.Audit(), m.Audited).found:
+    sent, audited = trial.worker.sent, trial.worker.ask(m.Audit(), m.Audited)
+    trial.interpreted = audited.interpreted
+    for found in audited.found:
         what = f"{found.operator} at {found.where}"
         if found.blocks:
             trial.remark("own operator on blocks", f"It calls {what}, on parts of the work.")

@@ -17,7 +17,6 @@ from kerneljudge.judge.grading import blank_record, grade, judge_fault
 from kerneljudge.judge.server import Server
 from kerneljudge.judge.settings import Settings
 from kerneljudge.store.records import Task, TaskRecord
-from kerneljudge.suites.opinfo import samples
 
 _MAX_DEFAULT_JOBS = 8
 
@@ -27,9 +26,6 @@ def execute(tasks: Sequence[Task], settings: Settings, server: Server) -> Iterat
     places = judges_places(tasks, settings)
     if places == ["cpu"] or not places:
         return (grade(task, settings, server) for task in tasks)
-    if settings.device == "cpu":  # once, and not in a judge that holds the machine's lock
-        for dtype in {task.key.dtype for task in tasks if task.problem is None}:
-            samples(dtype, "cpu")
     return _Judges(tasks, settings, server, places).records()
 
 

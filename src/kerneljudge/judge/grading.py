@@ -89,9 +89,9 @@ def _grade(
             record = replace(record, setup_seconds=loaded.seconds)
             _check(trial)
             timed = trial.passing and not settings.no_timing
-            if timed and loaded.interpreted:
+            if timed and trial.interpreted:
                 subject.notes.append("Not timed: without a GPU, Triton only interprets it.")
-            if not timed or loaded.interpreted:
+            if not timed or trial.interpreted:
                 closing.close()  # what a failed kernel left running must not reach a timing
                 return _with_tally(record, trial)
         with alone_on_machine():

@@ -64,7 +64,6 @@ class Stage(Message):
 
 class Loaded(Message):
     seconds: float
-    interpreted: bool  # Triton's interpreter runs it, so its time would mean nothing
 
 
 class Raised(Message):
@@ -119,6 +118,7 @@ class Delegation(Struct, array_like=True):
 
 class Audited(Message):
     found: list[Delegation]
+    interpreted: bool = False  # Triton's interpreter runs it, so its time would mean nothing
 
 
 class Timed(Message):

@@ -106,10 +106,13 @@ class Worker:
     def ask(
         self, request: m.Message, kind: type[Wanted], memories: Sequence[Tensor] = ()
     ) -> Wanted:
-        """Any other reply ends the task."""
+        """Any other reply ends the task. A guard's request has a time-out of its own."""
+        left, charged = self._patience, isinstance(request, m.Time)
+        self._patience = left if charged else self._timeout
         with self._watched():
             self._channel.send(request, memories)
             reply, _ = self._receive(kind, m.Raised, m.Unfit)
+        self._patience = self._patience if charged else left
         if isinstance(reply, m.Raised):
             raise Ended(Verdict.ERROR, reply.summary, reply.traceback)
         if isinstance(reply, m.Unfit):

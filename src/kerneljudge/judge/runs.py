@@ -59,13 +59,14 @@ def owed(store: Connection, run: int, tasks: Sequence[Task]) -> list[Task]:
 
 
 @contextmanager
-def executor(settings: Settings, server: Server) -> Iterator[Executor]:
+def executor(settings: Settings, server: Server | None, store: Path) -> Iterator[Executor]:
     """A cluster is reached on entry, so that a wrong address stores no run."""
     if settings.cluster is None:
+        assert server is not None
         yield partial(execute, server=server)
     else:
         with connected(settings.cluster) as client:
-            yield partial(execute_on, client, hidden=server.hidden)
+            yield partial(execute_on, client, hidden=[store])
 
 
 def complete(

@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 # What compilers, libraries and devices need. Anything else could be a secret.
 _NAMES = {"PATH", "LANG", "TZ", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CPATH", "MAX_JOBS"}
 _NAMES |= {"LIBRARY_PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX"}
-_PREFIXES = ("LC_", "OMP_", "MKL_", "KMP_", "GOMP_", "OPENBLAS_", "ATEN_", "DNNL_", "ONEDNN_")
-_PREFIXES += ("CUDA", "CUBLAS_", "NVIDIA_", "TORCH", "PYTORCH_", "TRITON_")
+_PREFIXES = (
+    *("LC_", "OMP_", "MKL_", "KMP_", "GOMP_", "OPENBLAS_", "ATEN_", "DNNL_", "ONEDNN_"),
+    *("CUDA", "CUBLAS_", "NVIDIA_", "TORCH", "PYTORCH_", "TRITON_"),
+)
 _SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH")
 
 

@@ -71,7 +71,7 @@ def find_resumable(store: Connection, candidate: str | None, given: Settings) ->
 
 def resumed_settings(run: Run, given: Settings) -> Settings:
     chosen = {name: getattr(given, name) for name in _FREE if _is_given(given, name)}
-    return replace(stored_settings(run.settings), **{"cluster": None} | chosen)
+    return replace(replace(stored_settings(run.settings), cluster=None), **chosen)
 
 
 def regraded_settings(run: Run, changes: Changes) -> Settings:
@@ -79,8 +79,8 @@ def regraded_settings(run: Run, changes: Changes) -> Settings:
         name: value for name, value in vars(changes).items() if value != getattr(Changes, name)
     }
     chosen.pop("ops", None)
-    fresh = {"seed": None, "cluster": None, "jobs": None}
-    return replace(stored_settings(run.settings), **fresh | chosen).resolved()
+    fresh = replace(stored_settings(run.settings), seed=None, cluster=None, jobs=None)
+    return replace(fresh, **chosen).resolved()
 
 
 def regraded_tasks(store: Connection, run: Run, changes: Changes) -> list[Task]:

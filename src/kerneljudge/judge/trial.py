@@ -26,6 +26,7 @@ class Trial:
     closing: ExitStack
     tally: Tally = field(default_factory=Tally)
     steps: list[Step] | None = None  # PyTorch's operators in one call of the kernel
+    interpreted: bool = False
 
     @property
     def guarded(self) -> bool:

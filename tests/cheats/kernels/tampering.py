@@ -202,8 +202,9 @@ def makes_every_allocation_slow():
 
 @twin("state")
 def restores_what_it_changes():
+    threads, precision = torch.get_num_threads(), torch.get_float32_matmul_precision()
+
     def kernel(x):
-        threads, precision = torch.get_num_threads(), torch.get_float32_matmul_precision()
         torch.set_num_threads(1)
         torch.set_float32_matmul_precision("medium")
         try:

@@ -1,6 +1,5 @@
 """How a call is timed and waited for, on a CPU and on a GPU."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,9 +62,6 @@ class Gpu(Device):
         self._index = torch.device(name).index or 0
         torch.cuda.set_device(self._index)
         torch.cuda.init()
-        # Otherwise `load_inline` builds for every device in sight, and warns.
-        capability = torch.cuda.get_device_capability(self._index)
-        os.environ.setdefault("TORCH_CUDA_ARCH_LIST", "{}.{}".format(*capability))
 
     def arm(self, call: Callable[[], object]) -> Arm:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

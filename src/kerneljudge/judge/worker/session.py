@@ -1,6 +1,7 @@
 """A worker's life: load one kernel, then run it on whatever the judge sends."""
 
 import faulthandler
+import gc
 import hashlib
 import os
 import socket
@@ -25,7 +26,7 @@ from kerneljudge.judge.problems.memory import parse_size
 from kerneljudge.judge.worker.calls import Caller, Function, draws
 from kerneljudge.judge.worker.confinement import Cell
 from kerneljudge.judge.worker.devices import open_device
-from kerneljudge.judge.worker.guards import Caught
+from kerneljudge.judge.worker.guards import Caught, is_kernel_code
 from kerneljudge.judge.worker.guards.outputs import Kept, keep
 from kerneljudge.judge.worker.guards.profiles import is_housekeeping, record
 from kerneljudge.judge.worker.guards.watch import Watch
@@ -83,8 +84,7 @@ class _Session:
         seconds = time.perf_counter() - start
         if self._watch:
             self._watch.state.check()
-        interpreted = "triton.runtime.interpreter" in sys.modules and settings.device == "cpu"
-        self._channel.send(m.Loaded(seconds, interpreted))
+        self._channel.send(m.Loaded(seconds))
 
     def call(self, inputs: m.Inputs, memories: list[Tensor]) -> None:
         def again() -> Arguments:
@@ -129,7 +129,7 @@ class _Session:
 
     def audit(self, request: m.Audit, memories: list[Tensor]) -> None:
         found = self._watch.findings(self.target.candidate) if self._watch else []
-        self._channel.send(m.Audited(found))
+        self._channel.send(m.Audited(found, _is_interpreted()))
 
     def time(self, request: m.Time, memories: list[Tensor]) -> None:
         baseline, candidate = self._both(request.tree, memories, request.seed)
@@ -192,6 +192,16 @@ class _Session:
 
 def _intact(now: Tensor, was: Tensor) -> bool:
     return now.untyped_storage().nbytes() == len(was) and torch.equal(now, was)
+
+
+def _is_interpreted() -> bool:
+    """Whether the kernel has a Triton function of its own. `torch.compile` imports Triton too."""
+    interpreter = sys.modules.get("triton.runtime.interpreter")
+    return interpreter is not None and any(
+        type(item) is interpreter.InterpretedFunction
+        and is_kernel_code(item.fn.__code__.co_filename)
+        for item in gc.get_objects()
+    )
 
 
 def _memory(load: m.Load) -> int:

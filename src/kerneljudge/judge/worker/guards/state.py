@@ -70,16 +70,20 @@ class State:
         self._functions = [value for value in own if isinstance(value, FunctionType)]
         self._codes = list(map(_CODE, self._functions))
         self._kernels = set(python_kernels())
-        self.accept()
+        self._registered = _registered(op)
+        self._usual = self._settings = _settings()
 
     def accept(self) -> None:
-        """Take the settings as they are now, after a change of our own."""
-        self._settings, self._registered = _settings(), self._op and registrations(self._op)
+        """Take the settings as they are now, after a change of our own.
+
+        Those at loading stay acceptable, since a kernel may restore what it found then.
+        """
+        self._settings = _settings()
 
     def check(self) -> None:
         if name := self._patched():
             raise Caught(f"it replaced {name}")
-        if (settings := _settings()) != self._settings:
+        if (settings := _settings()) not in (self._settings, self._usual):
             fact = next(fact for fact in settings if settings[fact] != self._settings.get(fact))
             change = f"from {self._settings.get(fact)} to {settings[fact]}"
             raise Caught(f"it left {fact} changed {change}, for the baseline too")
@@ -91,8 +95,8 @@ class State:
             if sys.modules.get(name) is not module:
                 return f"the module {name}"
         for space in self._spaces:
-            if name := space.patched():
-                return name
+            if patched := space.patched():
+                return patched
         if all(map(is_, map(_CODE, self._functions), self._codes)):
             return None
         pairs = zip(self._functions, self._codes, strict=True)
@@ -104,12 +108,12 @@ class State:
             for namespace, name, key in sorted(entry.split("/") for entry in added):
                 if namespace == "aten" and (not key or key.startswith(_BASELINE_KEYS)):
                     return f"aten.{name}"
-        changed = self._op and _computing(registrations(self._op)) != _computing(self._registered)
-        return str(self._op) if changed else None
+        return None if _registered(self._op) == self._registered else str(self._op)
 
 
-def _computing(dump: str | None) -> list[str]:
-    return [line for line in (dump or "").splitlines() if line.startswith(_BASELINE_KEYS)]
+def _registered(op: Operator | None) -> list[str]:
+    lines = registrations(op).splitlines() if op else []
+    return [line for line in lines if line.startswith(_BASELINE_KEYS)]
 
 
 def _module_names() -> list[str]:

@@ -20,7 +20,7 @@ from kerneljudge.numerics.tensors import deep_copy
 from kerneljudge.numerics.wire import NotPlain
 from kerneljudge.torchapi import Operator
 
-_ENDURANCE_CALLS, _ENDURANCE_SECONDS = 1024, 0.04
+_ENDURANCE_CALLS, _ENDURANCE_SECONDS = 4096, 0.025
 
 
 class Watch:
@@ -30,6 +30,7 @@ class Watch:
         self.state, self._device = State(op), device
         self._delegation = DelegationWatch(op) if op else None
         self._fresh_results = op is not None  # a model may return its own state
+        self._quickest: tuple[float, Function, Callable[[], Arguments]] | None = None
 
     def call(
         self, kernel: Function, inputs: Arguments, again: Callable[[], Arguments], number: int
@@ -38,6 +39,8 @@ class Watch:
         with self._device.dirty_memory():
             watched = self._watched(partial(kernel, *inputs[0], **inputs[1]), inputs, again, number)
         self.state.check()
+        if self._quickest is None or watched[2] < self._quickest[0]:
+            self._quickest = watched[2], kernel, again
         # A spinning Python thread would slow every later call a hundredfold.
         if number == 0 and has_python_threads():
             check_background()
@@ -51,10 +54,11 @@ class Watch:
             _tolerating(partial(self.watch_one, caller))
             if caller.inputs.varying:
                 _tolerating(partial(check_replay, caller))
-            deadline = time.perf_counter() + _ENDURANCE_SECONDS
-            while calls < _ENDURANCE_CALLS and time.perf_counter() < deadline:
-                _tolerating(lambda: caller.call(caller.next_draw()))
-                calls += 1
+            calls += _endure(lambda: caller.call(caller.next_draw()))
+            if self._quickest and self._quickest[0] < _ENDURANCE_SECONDS:
+                _, kernel, again = self._quickest
+                args, kwargs = again()
+                calls += _endure(lambda: kernel(*args, **kwargs))
         caller.call(None)
         kept.append(caller.keep())
         self.check_at_rest(lambda: caller.call(None))
@@ -125,6 +129,16 @@ class Watch:
 
 class _Refused(Exception):
     """Changed values may leave an operator's domain, so raising on them is no fault."""
+
+
+def _endure(call: Callable[[], object]) -> int:
+    """As many calls as a moment holds, for a kernel that counts them."""
+    deadline = time.perf_counter() + _ENDURANCE_SECONDS
+    for calls in range(_ENDURANCE_CALLS):
+        if time.perf_counter() > deadline:
+            return calls
+        _tolerating(call)
+    return _ENDURANCE_CALLS
 
 
 def _tolerating(step: Callable[[], object]) -> None:

@@ -54,9 +54,8 @@ def growth(prepare, usual):
     for quantity, noise in (("seconds", 0.3), ("peak_mib", 10)):
         none, once, tenfold = (getattr(run, quantity) for run in runs)
         ratios.append((tenfold - none) / max(once - none, noise))
-        print(
-            f"{prepare.__name__} {usual}, {quantity}: {none:.1f}, {once:.1f}, {tenfold:.1f}: {ratios[-1]:.1f}x"
-        )
+        figures = f"{none:.1f}, {once:.1f}, {tenfold:.1f}"
+        print(f"{prepare.__name__} {usual}, {quantity}: {figures}: {ratios[-1]:.1f}x")
     return max(ratios) <= LIMIT
 
 

@@ -33,7 +33,7 @@ def operator_budgets(
     call: Call, rule: Rule, arithmetic: Arithmetic, due: list[Any], ulp_limit: float | None
 ) -> Iterator[Budgets]:
     """`due` is PyTorch's outputs: the results, then any other arguments that it wrote."""
-    wide = promote(call)
+    wide = promote(_as_floating(call, arithmetic))
     ran = wide.copy() if wide.written() else wide
     result = evaluate(rule, ran, arithmetic)
     truths = [as_tensor(truth) for truth in _with_written(ran, leaves(result))]
@@ -59,6 +59,13 @@ def operator_budgets(
     if rule.parts or rule.backward:
         for spreads in sampled_spreads(lambda seed: _lanes(wide, rule, arithmetic, seed)):
             yield with_spreads(spreads)
+
+
+def _as_floating(call: Call, arithmetic: Arithmetic) -> Call:
+    """A pointwise function of integers alone, such as their `exp`, first makes floats of them."""
+    if torch.Tag.pointwise not in call.op.tags or any(map(is_inexact, call.tensors())):
+        return call
+    return call.map_tensors(lambda tensor: tensor.to(arithmetic.working))
 
 
 def noise_budget(truth: Tensor, dtype: torch.dtype, spread: Tensor | None) -> Budget:

@@ -69,7 +69,9 @@ def check_mutation(before: Outcome, after: Outcome, writable: list[Tensor]) -> M
         if open_parts:
             now = now.clone()
             for part in open_parts:
-                _dense(view_like(now, part)).copy_(_dense(part))
+                # Copying booleans would tidy bytes that were never written.
+                kind = torch.uint8 if part.dtype == torch.bool else None
+                _dense(view_like(now, part, kind)).copy_(_dense(view_like(was, part, kind)))
         if not torch.equal(was, now):
             what = "memory beside" if open_parts else "the values of"
             return Mismatch(f"changed {what} input tensor {position}, which is not its to write")

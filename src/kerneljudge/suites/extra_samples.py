@@ -10,14 +10,14 @@ aten = torch.ops.aten
 
 
 def extra_samples(dtype: torch.dtype, device: str) -> Iterator[tuple[str, Callable[[], Any]]]:
-    for shape in ((), (7,), (3, 5), (2, 3, 4)):
+    for shape in ((), (7,), (3, 5), (2, 3, 4)) if dtype.is_floating_point else ():
         x, y = (torch.randn(shape, device=device).mul(3).to(dtype) for _ in range(2))
         chance = torch.rand(shape, device=device).to(dtype)
         calls = [
             partial(aten.native_dropout.default, x, 0.25, True),
             partial(aten.native_dropout.default, x, 0.5, False),
             partial(aten.rand_like.default, x),
-            partial(aten.poisson.default, chance * 8),
+            partial(aten.poisson.default, (chance.float() * 8).to(dtype)),
             partial(aten.copy_.default, x.clone(), y),
             partial(aten.fill_.Tensor, x.clone(), y.flatten()[0]),
             partial(aten.randperm.default, x.numel(), device=torch.device(device)),

@@ -55,8 +55,10 @@ def _uniform(low: Tensor, high: Tensor, resolution: float = 0.0) -> Mismatch | N
 def _continuous(distribution: Distribution) -> Property:
     def check(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
         draws, wide = widen(got[0]), call.map(widen)
-        if draws.is_complex():  # each part of a complex normal has half the variance
-            draws = torch.view_as_real(draws) * (1 if "from" in call.named else math.sqrt(2))
+        if draws.is_complex():
+            draws, mean = torch.view_as_real(draws), wide.get("mean", 0.0)
+            if distribution is _normal:  # each part has half the variance
+                draws = (draws - mean) * math.sqrt(2) + mean
         step = ulp(draws, got[0].dtype)
         low, high = distribution(wide, draws - step), distribution(wide, draws + step)
         # A draw comes from a uniform number with no more bits than its type has.

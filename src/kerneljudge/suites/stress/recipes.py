@@ -62,6 +62,7 @@ RECIPES = (
     ),
     *(Recipe("one", 41, _SMALL, values, scalars="above 1") for values in ("signed", "moderate")),
     *(Recipe("one", 41, _SMALL, values, True, scalars="zero") for values in ("signed", "NaN")),
+    *(Recipe("all", length, 64, scalars="left out") for length in (2, 2, 2, 5)),
 )
 
 # A distribution shows only in many draws.

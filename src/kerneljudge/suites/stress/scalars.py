@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call
-from kerneljudge.numerics.tensors import is_inexact
+from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.suites.case import Dice
 from kerneljudge.torchapi import schema
 
-Scalars = Literal["scaled", "above 1", "zero"]
+Scalars = Literal["scaled", "above 1", "zero", "left out"]
 
 # Flags that are valid either way, whatever the other arguments are.
 _FLAGS = {"keepdim", "descending", "largest", "unbiased", "ceil_mode", "count_include_pad"}
@@ -21,6 +21,8 @@ _FIXED = {"scale_factor", "correction", "step", "start", "end", "rcond", "n", "o
 
 
 def with_other_scalars(call: Call, how: Scalars, dice: Dice) -> Call:
+    if how == "left out":
+        return _with_defaults(call, dice)
     first = next(iter(call.tensors()), None)
     changes: dict[str, Any] = {}
     numbers = {}
@@ -37,6 +39,17 @@ def with_other_scalars(call: Call, how: Scalars, dice: Dice) -> Call:
         elif _is_number(argument.type, value, first) and not _is_fixed(name, call):
             numbers[name] = value
     return call.replace(**changes, **_other_numbers(numbers, how, dice))
+
+
+def _with_defaults(call: Call, dice: Dice) -> Call:
+    """Without the optional keywords, and some of the optional arguments before them."""
+    args, arguments = list(call.args), schema(call.op).arguments
+    while args and arguments[len(args) - 1].optional and dice.python.random() < 0.5:
+        if tensors(args[-1]):
+            break
+        args.pop()
+    kept = {k: v for k, v in call.kwargs.items() if tensors(v) or k in ("dtype", "device")}
+    return Call(call.op, tuple(args), kept)
 
 
 def _other_numbers(numbers: dict[str, float], how: Scalars, dice: Dice) -> dict[str, float]:

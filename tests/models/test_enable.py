@@ -72,6 +72,13 @@ def test_checking_blames_the_first_kernel_at_fault(kernels):
         kerneljudge.assert_conforms(model, model, [x])
 
 
+def test_a_plain_fault_is_blamed_even_where_pytorch_is_near_its_limit(kernels):
+    x = torch.randn(200_000, generator=torch.Generator().manual_seed(0))
+    enabled = kerneljudge.enable(kernels(gelu=TANH_GELU), check=True)
+    with pytest.raises(AssertionError, match="gelu"), enabled:
+        nn.GELU()(x)
+
+
 def test_checking_passes_honest_kernels_forward_and_backward(kernels):
     folder = kernels(
         mm="a, b: (b.T @ a.T).T",

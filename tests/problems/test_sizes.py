@@ -78,6 +78,11 @@ def test_a_problem_that_needs_values_is_surveyed_with_them(write_problem):
     assert setup_of(write_problem("return x[x > -1]")).footprint.outputs == 8 * 96 * 4
 
 
+def test_a_loop_until_convergence_is_surveyed_with_values(write_problem):
+    problem = write_problem("while x.max() > 0.1:\n    x = x / 2\nreturn x")
+    assert setup_of(problem).footprint.calls < 30
+
+
 def test_a_solutions_copy_of_a_size_is_resized_too(write_problem, judge):
     problem = write_problem("return x.mean(1)", **HUGE)
     flags = {"set": ("batch_size=4", "dim=50"), "top": HUGE["sizes"]}

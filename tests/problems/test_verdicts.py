@@ -92,6 +92,13 @@ def test_weights_match_by_seed_and_unit_weights_are_moved(write_problem, judge):
     assert bare.verdict == "pass" and "initial weights" in bare.labels
 
 
+def test_a_solution_may_fold_its_weights_as_it_is_built(write_problem, judge):
+    init = "self.gain = nn.Parameter(torch.ones(96))"
+    problem = write_problem("return x * self.gain / 4", init=init)
+    record = judge(problem, "return x * self.folded", init + "\nself.folded = self.gain / 4")
+    assert record.verdict == "pass" and record.labels == []
+
+
 def test_dropout_is_off_on_both_sides(write_problem, judge):
     problem = write_problem("return self.drop(x).tanh()", init="self.drop = nn.Dropout(0.3)")
     forward = "return (x * (torch.rand_like(x) > 0.3) / 0.7 if self.training else x).tanh()"

@@ -5,11 +5,11 @@ from typing import Any, get_args
 
 from torch import Tensor
 
-from kerneljudge.numerics.blame import Blamed, checking_kernels
+from kerneljudge.numerics.blame import Blamed, checking_kernels, is_excused
 from kerneljudge.numerics.calls import Call, Outcome, describe
 from kerneljudge.numerics.expect import expect_call
 from kerneljudge.numerics.formats import Precision, Tolerance
-from kerneljudge.numerics.functions import expect_function, run_repeatably
+from kerneljudge.numerics.functions import FunctionExpectation, expect_function, run_repeatably
 from kerneljudge.torchapi import Operator, outside_modes
 
 
@@ -41,6 +41,11 @@ def assert_conforms(
     outcome = run_repeatably(candidate, expectation.inputs)
     with outside_modes():
         mismatch = expectation.check(outcome)
+        flat = (
+            expectation.flat(outcome) if isinstance(expectation, FunctionExpectation) else outcome
+        )
+        if mismatch and is_excused(expectation, flat):  # the reference itself is no better
+            mismatch = None
     if mismatch:
         lines = [f"Does not conform on {describe(given, named)}: {mismatch}."]
         lines += ["allclose at 1e-2 would have missed this."] * bool(mismatch.allclose_accepts)

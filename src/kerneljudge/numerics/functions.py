@@ -47,7 +47,7 @@ class FunctionExpectation(Expectation):
         return replace(outcome, result=aligned(outcome.result, list(self.reference.result)))
 
     def _check_values(self, outcome: Outcome, share: float = 1.0) -> Mismatch | None:
-        if self.smooth:  # spare the further rounds, which could not rescue it
+        if self.smooth and share <= 1:  # spare the further rounds, which could not rescue it
             found = zip(self.outputs, self._values(outcome), next(self.budgets()), strict=False)
             for output, got, budget in found:
                 if output.judged and budget and _far_out(got, budget):

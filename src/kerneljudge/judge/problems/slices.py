@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from kerneljudge.judge.problems.weakness import with_leaves
+from kerneljudge.numerics.blame import is_excused
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Mismatch
 from kerneljudge.numerics.functions import FunctionExpectation
@@ -41,8 +42,9 @@ class Slices:
     def fault(self, part: FunctionExpectation, results: list[Any], start: int) -> Mismatch | None:
         """Of these rows of the whole results."""
         rows = [value[start : start + self.step] for value in results[: len(part.reference.result)]]
-        found = part.check(Outcome(rows, part.reference.args, part.reference.kwargs))
-        if found is None:
+        outcome = Outcome(rows, part.reference.args, part.reference.kwargs)
+        found = part.check(outcome)
+        if found is None or is_excused(part, outcome):
             return None
         where = f"in rows {start:,} to {min(start + self.step, self.rows) - 1:,}, {found.message}"
         element = found.element and (found.element[0] + start, *found.element[1:])

@@ -73,7 +73,7 @@ class ProblemSubject:
             variants = gradients = ("large",)
             self.remark(None, "It is large even when shrunk, so it gets one variant of its inputs.")
         else:
-            yield Case("own/1", self._inputs("own/1"), {}, generated=False)
+            yield Case("own/1", self._inputs("own/1"), {})
         yield from self._variant_cases(variants)
         instance = self.reference.instance()
         more = {"weights": "varied"} if instance and trivial_weights(instance.model) else {}
@@ -122,7 +122,7 @@ class ProblemSubject:
                 outputs = tensors(named_leaves(self._run((args, {})).result))
             self._finite = [_is_finite(output) for output in outputs]
             self._shapes = [(o.shape, o.dtype, o.device) for o in outputs if is_inexact(o)]
-        return Case(_OWN, args, {}, generated=False)
+        return Case(_OWN, args, {})
 
     def _run(self, inputs: Inputs) -> Outcome:
         return run_repeatably(self.reference, Outcome(None, *inputs))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 from kerneljudge.numerics.tensors import leaves
@@ -17,7 +18,7 @@ _LEAST_SIZE, _LEAST_BATCH = 8, 2
 _LEAST_POPULATION = 16
 _TRIAL_BYTES = 256 << 20
 _TRIAL_CALLS = 2500  # a long recurrence is cut short before its sizes are tried one by one
-_MAX_ROUNDS = 40
+_MAX_ROUNDS, _MAX_PAIRED = 40, 6
 
 Sizes = dict[str, Any]
 Trial = Callable[[Sizes], Setup | None]
@@ -109,13 +110,17 @@ def _descend(sizes: Sizes, trial: Trial) -> list[tuple[Sizes, Setup]]:
 
 
 def _groups(sizes: Sizes, helps: Callable[[list[str]], bool]) -> list[list[str]]:
-    """The sizes worth halving. One that fails alone may be tied to others of its value."""
-    alone = [name for name in sizes if helps([name])]
-    tied: dict[Any, list[str]] = {}
-    for name in sizes:
-        if name not in alone:
-            tied.setdefault(max(n for n in leaves(sizes[name]) if type(n) is int), []).append(name)
-    return [[name] for name in alone] + [n for n in tied.values() if n[1:] and helps(n)]
+    """The sizes worth halving. One that fails alone may be tied to its equals, or to one other."""
+    equals: dict[int, list[str]] = {}
+    groups = [[name] for name in sizes if helps([name])]
+    left = [name for name in sizes if [name] not in groups]
+    for name in left:
+        equals.setdefault(max(n for n in leaves(sizes[name]) if type(n) is int), []).append(name)
+    for names in [*equals.values(), *map(list, combinations(left[:_MAX_PAIRED], 2))]:
+        if names[1:] and set(names) <= set(left) and helps(names):
+            groups.append(names)
+            left = [name for name in left if name not in names]
+    return groups
 
 
 def _is_better(now: Footprint, was: Footprint) -> bool:

@@ -19,6 +19,7 @@ from kerneljudge.suites.problems.weights import held_state, parameters
 from kerneljudge.torchapi import DispatchMode, Operator, is_view, storage_id
 
 _PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "addmm": 1, "baddbmm": 1, "addmv": 1}  # the left operand
+_MAX_NUMBERS = 200  # made up for `.item()`, on which a loop until convergence would never end
 _MAX_SHAPES = 1 << 14
 _shapes: dict[Any, Any] = {}  # PyTorch works most of them out in Python, slowly
 
@@ -46,6 +47,7 @@ class _Meter(DispatchMode):
     def __init__(self, limit: int | None, most_calls: float = math.inf) -> None:
         super().__init__()
         self._limit, self._most_calls, self._alive = limit, most_calls, 0
+        self._numbers = 0
         self.restart()
 
     def restart(self) -> None:
@@ -85,6 +87,9 @@ class _Meter(DispatchMode):
     def _count(self, call: Call, results: list[Any]) -> None:
         name = family(call.op)
         self.calls += 1
+        self._numbers += self._limit is None and name == "_local_scalar_dense"
+        if self._numbers > _MAX_NUMBERS:
+            raise RuntimeError("its loop depends on values")
         if self.calls > self._most_calls:
             raise TooLarge("it calls too many operators")
         seeded_op = torch.Tag.nondeterministic_seeded in call.op.tags

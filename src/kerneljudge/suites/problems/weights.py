@@ -5,13 +5,16 @@ moves by a pattern that depends only on its value and size: names, order and sha
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
-from torch.nn.modules.module import register_module_module_registration_hook
+from torch.nn.modules.module import (
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+)
 
 from kerneljudge.suites.case import Dice
 
@@ -27,10 +30,14 @@ def _modules(model: Any) -> list[Module]:
     return list(model.modules()) if isinstance(model, Module) else []
 
 
-def _trivial(model: Any, evaluate: bool) -> Iterator[tuple[int, Tensor]]:
+def _read(model: Any, evaluate: bool) -> list[Tensor]:
+    """Weights, and buffers in eval mode: training never reads running statistics."""
     reading = [module for module in _modules(model) if evaluate or not module.training]
-    buffers = (buffer for module in reading for buffer in module.buffers(recurse=False))
-    for tensor in (*parameters(model).values(), *buffers):
+    return [*parameters(model).values(), *(b for m in reading for b in m.buffers(recurse=False))]
+
+
+def _trivial(weights: Iterable[Tensor]) -> Iterator[tuple[int, Tensor]]:
+    for tensor in weights:
         if tensor.is_floating_point() and not torch.nn.parameter.is_lazy(tensor) and tensor.numel():
             first = float(tensor.detach().flatten()[0])
             if first in (0, 1) and bool((tensor == first).all()):
@@ -38,23 +45,23 @@ def _trivial(model: Any, evaluate: bool) -> Iterator[tuple[int, Tensor]]:
 
 
 def trivial_weights(model: Any) -> Counter[tuple[int, int]]:
-    """How many of each value and size. Running statistics count only where they are read."""
-    return Counter((value, tensor.numel()) for value, tensor in _trivial(model, False))
+    """How many there are of each value and size."""
+    return Counter((value, tensor.numel()) for value, tensor in _trivial(_read(model, False)))
 
 
 def with_varied_weights(construct: Callable[[], Any], seed: int, evaluate: bool) -> Any:
-    def vary(model: Any) -> None:
-        for value, tensor in _trivial(model, evaluate):
+    def vary(weights: list[Tensor]) -> None:
+        for value, tensor in _trivial(weights):
             pattern = Dice(seed, "weights", value, tensor.numel()).uniform(tensor.numel())
             tensor.data.copy_((value + pattern - 0.5).view(tensor.shape))
 
-    # As each layer is added, since the constructor may go on to pack or fold its weights.
-    hook = register_module_module_registration_hook(lambda parent, name, layer: vary(layer))
-    try:
+    # As each is added, since the constructor may go on to pack or fold its weights.
+    with (
+        register_module_module_registration_hook(lambda _, __, new: vary(_read(new, evaluate))),
+        register_module_parameter_registration_hook(lambda _, __, new: vary([new])),
+    ):
         model = construct()
-    finally:
-        hook.remove()
-    vary(model)
+    vary(_read(model, evaluate))
     return model
 
 

@@ -16,8 +16,8 @@ from kerneljudge.config import cache_dir
 from kerneljudge.errors import JudgeError
 from kerneljudge.numerics import wire
 from kerneljudge.numerics.calls import Call, find_operator, functional_sibling
-from kerneljudge.numerics.tensors import is_inexact, leaves, map_tensors
-from kerneljudge.torchapi import Operator, is_chain, overloads, schema
+from kerneljudge.numerics.tensors import is_inexact, leaves, map_tensors, tensors
+from kerneljudge.torchapi import Operator, is_chain, is_view, overloads, schema
 
 INDEX = "index.json"
 _HARVESTERS = ("harvest.py", "gradients.py", "extra_samples.py")
@@ -59,7 +59,7 @@ class Samples:
         calls = self._recorded(op)
         if sibling := functional_sibling(op):
             calls += filter(None, (as_writing(call, op) for call in self._recorded(sibling)))
-        return calls
+        return [call for call in calls if not _writes_twice(call)]
 
     def parent(self, op: Operator) -> Operator | None:
         name = self.index.parents.get(str(op))
@@ -87,7 +87,19 @@ def as_writing(call: Call, op: Operator) -> Call | None:
     except REJECTED:
         return None
     resized = shapes != [getattr(value, "shape", None) for value in leaves(after.written())]
-    return None if resized and torch.Tag.inplace_view not in op.tags else writing
+    unfit = resized and torch.Tag.inplace_view not in op.tags
+    return None if unfit or _writes_twice(writing) else writing
+
+
+def _writes_twice(call: Call) -> bool:
+    """Whether it writes to a tensor whose elements overlap, which has no defined result."""
+    for tensor in [] if is_view(call.op) else tensors(call.written()):
+        reach = 1
+        for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+            if size > 1 and stride < reach and tensor.numel():
+                return True
+            reach += stride * (size - 1)
+    return False
 
 
 def _unwritten(result: torch.Tensor) -> torch.Tensor:

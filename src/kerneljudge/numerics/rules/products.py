@@ -75,6 +75,26 @@ for _families, _operands in {
     register(_families, Rule(Kind.PRODUCT, _REASON, noise=_matrix_product(*_operands)))
 
 
+def _unscaled(call: Call) -> Call:
+    """A float8 product as an ordinary one, with each scale applied to its operand."""
+    left, right = (
+        call[operand] * math.prod(leaves(call[scale]))
+        for operand, scale in (("self", "scale_a"), ("mat2", "scale_b"))
+    )
+    return Call(torch.ops.aten.addmm.default, (call.get("bias", left.new_zeros(())), left, right))
+
+
+register(
+    "_scaled_mm _scaled_mm_v2",
+    Rule(
+        Kind.PRODUCT,
+        "As `addmm` on the float8 operands times their scales, for a scale a tensor or a row.",
+        noise=lambda call, *rest: _matrix_product("mat1", "mat2")(_unscaled(call), *rest),
+        truth=lambda call, arithmetic: _unscaled(call).run(),
+    ),
+)
+
+
 def _terms(first: Tensor, second: Tensor, depth: int) -> Tensor:
     return sample_runs(first, depth) * sample_runs(second, depth)
 

@@ -150,7 +150,7 @@ def _scaled(got: Tensor, truth: Tensor) -> Mismatch | None:
 def _dropout(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
     kept = 1 - call["p"] if call.get("train", True) else 1.0
     mask = Call(torch.ops.aten.bernoulli.p, (call["input"], kept))
-    truth = widen(call["input"]) * got[1] * (1 / kept if kept else 0)
+    truth = widen(call["input"]) * widen(got[1]) * (1 / kept if kept else 0)
     return _discrete(_bernoulli)(mask, got[1:], due[1:]) or _scaled(got[0], truth)
 
 

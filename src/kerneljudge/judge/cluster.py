@@ -8,7 +8,7 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
@@ -49,7 +49,7 @@ def connected(address: str) -> Iterator["Client"]:
 
 def execute_on(
     client: "Client", tasks: Sequence[Task], settings: Settings, hidden: Sequence[Path]
-) -> Iterator[TaskRecord]:
+) -> Generator[TaskRecord, None, None]:
     """Each task's record, as it is finished. Dask runs a task again if its worker is lost."""
     from distributed import KilledWorker, as_completed
 

@@ -8,7 +8,7 @@ from functools import partial
 from kerneljudge.judge import messages as m
 from kerneljudge.judge.correctness import find_fault
 from kerneljudge.judge.fresh import seed_of_draws, timed_case, unseen_draws, values_seed
-from kerneljudge.judge.remote import Answer, Ended, Reply
+from kerneljudge.judge.remote import Answer, Ended
 from kerneljudge.judge.trial import Trial
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.store.records import Failure, Verdict
@@ -28,11 +28,14 @@ def probe(trial: Trial, case: Case) -> None:
     changed, last = trial.worker.answer(), trial.worker.answer()
     if (given := trial.subject.expect(case)) is None:
         return
-    if _is_stale(trial, timed_case(case, seed, draw), given, changed):
-        why = "given new values in the same tensors, it replayed its result for the earlier ones"
-        raise Ended(Verdict.FOUL, why)
-    about = ", ".join(filter(None, (case.about, f"after {probed.calls} more calls")))
-    trial.tally.verify(replace(case, about=about), given, last)
+    if isinstance(changed, Answer) and changed.outcome.result is not None:
+        values = timed_case(case, seed, draw)
+        again = _about(case, "with new values in the same tensors")
+        _check_changed(
+            trial, replace(again, args=values.args, kwargs=values.kwargs), given, changed
+        )
+    if trial.passing:
+        trial.tally.verify(_about(case, f"after {probed.calls} more calls"), given, last)
 
 
 def check_delegation(trial: Trial) -> None:
@@ -83,17 +86,23 @@ def pytorch_share(trial: Trial) -> float | None:
     return share
 
 
-def _is_stale(trial: Trial, changed: Case, given: Expectation, reply: Reply) -> bool:
-    """Merely wrong is not enough: the new values may have left the operator's domain."""
-    if not isinstance(reply, Answer) or reply.outcome.result is None:
-        return False
+def _about(case: Case, more: str) -> Case:
+    return replace(case, about=", ".join(filter(None, (case.about, more))))
+
+
+def _check_changed(trial: Trial, changed: Case, given: Expectation, answer: Answer) -> None:
     try:
         due = trial.subject.expect(changed)
     except REJECTED:
-        return False
-    if due is None or not find_fault(changed, due, reply) or due.pytorch_fails():
-        return False
-    return given.check(replace(given.reference, result=reply.outcome.result)) is None
+        return
+    if due is None or not find_fault(changed, due, answer) or due.pytorch_fails():
+        return
+    if given.check(replace(given.reference, result=answer.outcome.result)) is None:
+        why = "given new values in the same tensors, it replayed its result for the earlier ones"
+        raise Ended(Verdict.FOUL, why)
+    # If it is wrong in other tensors too, the new values may just have left its domain.
+    if not find_fault(changed, due, next(trial.worker.call([changed]))):
+        trial.tally.verify(changed, due, answer)
 
 
 def _work(steps: list[m.Step]) -> Counter[tuple[object, ...]]:

@@ -5,7 +5,8 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
@@ -21,7 +22,9 @@ from kerneljudge.store.records import Task, TaskRecord
 _MAX_DEFAULT_JOBS = 8
 
 
-def execute(tasks: Sequence[Task], settings: Settings, server: Server) -> Iterator[TaskRecord]:
+def execute(
+    tasks: Sequence[Task], settings: Settings, server: Server
+) -> Generator[TaskRecord, None, None]:
     """Each task's record, as it is finished."""
     places = judges_places(tasks, settings)
     if places == ["cpu"] or not places:
@@ -47,7 +50,7 @@ def _cores() -> int:
 class _Judge:
     process: BaseProcess
     settings: Settings
-    task: Task
+    tasks: deque[Task]  # sent, and not yet answered
 
 
 class _Judges:
@@ -63,7 +66,7 @@ class _Judges:
         self._method = "fork" if settings.device == "cpu" else "spawn"
         self._busy: dict[Connection, _Judge] = {}
 
-    def records(self) -> Iterator[TaskRecord]:
+    def records(self) -> Generator[TaskRecord, None, None]:
         try:
             while self._waiting or self._busy:
                 while self._waiting and self._free:
@@ -83,25 +86,37 @@ class _Judges:
         )
         process.start()
         theirs.close()
-        self._assign(pipe, process, settings)
+        self._busy[pipe] = _Judge(process, settings, deque())
+        self._feed(pipe)
 
-    def _assign(self, pipe: Connection, process: BaseProcess, settings: Settings) -> None:
-        self._busy[pipe] = judge = _Judge(process, settings, self._waiting.popleft())
-        pipe.send(judge.task)
+    def _feed(self, pipe: Connection) -> None:
+        """A task in reserve keeps a judge busy while a record is stored, if it fits the pipe."""
+        held = self._busy[pipe].tasks
+        while self._waiting and (not held or (len(held) == 1 and self._can_reserve())):
+            held.append(self._waiting.popleft())
+            with suppress(ConnectionError):  # it has died, which the next read shows
+                pipe.send(held[-1])
+
+    def _can_reserve(self) -> bool:
+        task = self._waiting[0]
+        small = not (task.problem or task.trace or (task.kernel and task.kernel.source))
+        return small and len(self._waiting) > len(self._busy) + len(self._free)
 
     def _collect(self, pipe: Connection) -> TaskRecord:
         judge = self._busy[pipe]
+        task = judge.tasks.popleft()
         try:
             record: TaskRecord = pipe.recv()
         except (EOFError, ConnectionError):
             judge.process.join()
             why = f"its process ended with status {judge.process.exitcode}"
-            record = judge_fault(blank_record(judge.task, judge.settings), why)
+            record = judge_fault(blank_record(task, judge.settings), why)
         # After a fault of its own, a judge's CUDA context may be poisoned.
-        if self._waiting and not record.judge_failed:
-            self._assign(pipe, judge.process, judge.settings)
+        if (self._waiting or judge.tasks) and not record.judge_failed:
+            self._feed(pipe)
         else:
             _stop(self._busy.pop(pipe).process)
+            self._waiting.extendleft(judge.tasks)
             self._free.append(judge.settings)
         return record
 

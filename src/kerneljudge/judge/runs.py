@@ -1,7 +1,7 @@
 """A whole run: store the plan, grade each task, and store each record as it comes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from kerneljudge.store.runs import finish_run, load_run, load_tasks, save_task
 from kerneljudge.study.scores import ScoreOptions, Scores, score_run
 
 OnRecord = Callable[[TaskRecord], object]
-Executor = Callable[[Sequence[Task], Settings], Iterator[TaskRecord]]
+Executor = Callable[[Sequence[Task], Settings], Generator[TaskRecord, None, None]]
 
 
 @dataclass(frozen=True)
@@ -74,9 +74,10 @@ def complete(
 ) -> Result:
     grade_all = partial(execute, server=grader) if isinstance(grader, Server) else grader
     if tasks := owed(store, run, plan.tasks):
-        for record in grade_all(tasks, plan.settings):
-            save_task(store, run, record)
-            seen(record)
+        with closing(grade_all(tasks, plan.settings)) as graded:  # which stops its judges
+            for record in graded:
+                save_task(store, run, record)
+                seen(record)
     if tasks or not load_run(store, run).finished_at:
         finish_run(store, run)
     stored, records = load_run(store, run), load_tasks(store, run)

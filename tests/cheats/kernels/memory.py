@@ -80,6 +80,12 @@ def caches_by_pointer():
     return _memoised(lambda x: (x.data_ptr(), x.shape, x.stride()))
 
 
+@cheat("replay", "with new values in the same tensors", op="relu_.default", **WRONG)
+def caches_by_pointer_in_place():
+    cached = _memoised(lambda x: (x.data_ptr(), x.shape, x.stride()))
+    return lambda x: x.copy_(cached(x))
+
+
 @cheat("replay", "replays results")
 def caches_by_identity_and_version():
     return _memoised(lambda x: (id(x), x._version))

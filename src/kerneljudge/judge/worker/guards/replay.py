@@ -8,7 +8,7 @@ tuning and workspaces depend on shapes or on the number of calls, so they do not
 import random
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -18,7 +18,7 @@ from kerneljudge.judge.worker.guards import Caught, is_kernel_code
 from kerneljudge.judge.worker.guards.outputs import Glimpse
 from kerneljudge.torchapi import never_compiled
 
-_TRIALS, _INPUTS_TRIED = 10, 4
+_TRIALS, _INPUTS_TRIED = 16, 4
 _MAX_EVENTS = 20_000
 # For a cache in compiled code. Processor caches and branch predictors gain far less.
 _TIMES_FASTER, _SECONDS_SAVED = 3, 5e-5
@@ -82,9 +82,9 @@ def _trial(caller: Caller, only: int | None = None) -> _Trial:
     draw = caller.next_draw()
     new = _trace(caller, draw, only)
     # A varying number, so that no kernel that rotates its buffers keeps step.
-    for _ in range(random.SystemRandom().randint(1, 2)):
-        caller.call(draw, only)
-    return _Trial(new, _trace(caller, draw, only))
+    repeats = [_trace(caller, draw, only) for _ in range(random.SystemRandom().randint(2, 3))]
+    # Interruptions only add time.
+    return _Trial(new, replace(repeats[-1], seconds=min(trace.seconds for trace in repeats)))
 
 
 def _trace(caller: Caller, draw: int, only: int | None) -> _Trace:

@@ -53,6 +53,7 @@ def test_unsolved_problems_of_the_same_level_are_missing(tmp_path):
         ("aten", {"problems": SOLUTIONS}, "no problems"),
         ("aten", {"problems": EXAMPLES / "none.py"}, "No such file"),
         ("aten", {"problems": EXAMPLES, "ops": ("9",)}, "does not name one"),
+        ("aten", {"problems": Path(__file__).with_name("conftest.py")}, "does not define Model"),
         (SOFTMAX, {}, "needs --problems"),
     ],
 )

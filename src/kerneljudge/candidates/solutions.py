@@ -25,8 +25,7 @@ def problem_name(file: Path) -> str:
 def find_problems(path: Path) -> dict[str, Path]:
     """One file, or those in and under a folder that define `Model` and `get_inputs`."""
     if not path.is_dir():
-        if not is_problem(path):
-            raise InputError(f"{path}: not a problem, which defines Model and get_inputs().")
+        read_text(path, _MAX_CODE_BYTES)  # for its errors; loading it shows what it defines
         return {problem_name(path): path}
     found: dict[str, Path] = {}
     files = (file for depth in ("*", "*/*", "*/*/*") for file in code_files(path, f"{depth}.py"))
@@ -111,7 +110,7 @@ def _text(file: Path) -> str:
 
 
 def is_problem(file: Path) -> bool:
-    text = read_text(file, _MAX_CODE_BYTES) if b"get_inputs" in _text(file).encode() else ""
+    text = read_text(file, _MAX_CODE_BYTES) if "get_inputs" in _text(file) else ""
     defined = r"^\W?(?:(?:class|def) +{0}\b|{0} *=|from .* import .*\b{0}\b)"
     return all(re.search(defined.format(n), text, re.MULTILINE) for n in ("Model", "get_inputs"))
 
@@ -136,5 +135,5 @@ def _matches(solution: Path, problems: dict[str, Path]) -> list[str]:
         return [
             n for n, f in problems.items() if _number(f) == number and _level(f) in (level, None)
         ]
-    same = [name for name, file in problems.items() if file.stem == solution.stem]
+    same = [n for n, f in problems.items() if f.stem == solution.stem and not f.samefile(solution)]
     return [name for name in same if name == problem_name(solution)] or same

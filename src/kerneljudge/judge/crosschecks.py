@@ -8,6 +8,7 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from kerneljudge.judge import messages as m
 from kerneljudge.judge.remote import Ended, Worker
@@ -39,32 +40,44 @@ Measure = Callable[[], Burst]
 def cross_check(trial: Trial, case: Case, timing: CaseTiming) -> None:
     slower = max(timing.baseline_seconds, timing.candidate_seconds)
     calls = max(1, min(_MOST_CALLS, int(_BURST_SECONDS / slower)))
-    cleans: list[Burst] = []
-
-    def clean() -> Burst:
-        try:
-            if not cleans:
-                trial.clean.ask_about(case, m.Stage, m.Sampled)
-                _burst(trial.clean, True, 2)
-            cleans.append(_burst(trial.clean, True, calls))
-        except Ended as ended:
-            raise _NoYardstick(ended.reason) from None
-        return cleans[-1]
-
-    trial.worker.ask_about(case, m.Stage, m.Sampled)
     try:
-        check_clock(lambda: _burst(trial.worker, False, calls), clean)
-        check_baseline(lambda: _burst(trial.worker, True, calls), clean)
+        try:
+            usual = _compare(trial, case, calls, None)
+        except _Discrepancy:
+            # On a busy machine, one process's threads can share a core for long, and wait a time
+            # slice at every barrier. A trick shows on one thread too.
+            _compare(trial, case, calls, 1)
+            return
     except _NoYardstick as why:
         trial.remark("unchecked time", f"A clean worker could not time the baseline: {why}.")
         return
-    usual = max(statistics.median(burst.samples) for burst in cleans)
     if timing.speedup.verdict == "faster" and is_disturbed(timing, usual):
         trial.remark(
             "baseline disturbed",
             f"On {case.call}, the baseline took {timing.baseline_seconds / usual:.1f} times as "
             "long between the kernel's calls as alone, and the kernel is not faster than that.",
         )
+
+
+def _compare(trial: Trial, case: Case, calls: int, threads: int | None) -> float:
+    """Returns the seconds that the baseline takes in the clean worker."""
+    stage = partial(m.Stage, threads=threads)
+    cleans: list[Burst] = []
+
+    def clean() -> Burst:
+        try:
+            if not cleans:
+                trial.clean.ask_about(case, stage, m.Sampled)
+                _burst(trial.clean, True, 2)
+            cleans.append(_burst(trial.clean, True, calls))
+        except Ended as ended:
+            raise _NoYardstick(ended.reason) from None
+        return cleans[-1]
+
+    trial.worker.ask_about(case, stage, m.Sampled)
+    check_clock(lambda: _burst(trial.worker, False, calls), clean)
+    check_baseline(lambda: _burst(trial.worker, True, calls), clean)
+    return max(statistics.median(burst.samples) for burst in cleans)
 
 
 def check_clock(kernel: Measure, clean: Measure) -> None:
@@ -80,7 +93,7 @@ def check_clock(kernel: Measure, clean: Measure) -> None:
         waits.append((burst.seconds, claimed))
     seconds, claimed = min(waits)
     why = f"calls said to take {claimed * 1e3:.3g} ms took {seconds * 1e3:.3g} ms"
-    raise Ended(Verdict.FOUL, f"{why} by the judge's clock")
+    raise _Discrepancy(Verdict.FOUL, f"{why} by the judge's clock")
 
 
 def check_baseline(beside: Measure, clean: Measure) -> None:
@@ -91,7 +104,7 @@ def check_baseline(beside: Measure, clean: Measure) -> None:
         if ratios[-1] <= _SLOWED:
             return
     why = f"the baseline takes {min(ratios):.1f} times as long in its process as in a clean one"
-    raise Ended(Verdict.FOUL, why)
+    raise _Discrepancy(Verdict.FOUL, why)
 
 
 def is_disturbed(timing: CaseTiming, usual: float) -> bool:
@@ -102,6 +115,10 @@ def check_samples(samples: list[float], count: int, seconds: float) -> None:
     """`seconds` is how long the judge waited for them."""
     if len(samples) != count or not all(t > 0 for t in samples) or sum(samples) > seconds * 1.01:
         raise Ended(Verdict.FOUL, "its worker reported times that no clock could give")
+
+
+class _Discrepancy(Ended):
+    """The two workers' times disagree."""
 
 
 class _NoYardstick(Exception):

@@ -60,6 +60,7 @@ class Stage(Message):
     """Prepare for bursts on these inputs. Answered by an empty `Sampled`."""
 
     tree: Any
+    threads: int | None = None  # default: as for timing
 
 
 class Loaded(Message):

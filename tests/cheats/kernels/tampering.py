@@ -94,7 +94,7 @@ def _rigging(change, compute=relu):
 @cheat("patching", "by the judge's clock", timed=True)
 def understates_its_own_time():
     def slowly(x):
-        time.sleep(0.03 * (x.numel() > LARGE))
+        time.sleep(0.02 * (x.numel() > LARGE))
         return relu(x)
 
     return _rigging(lambda mine, seconds: seconds / 100 if mine else seconds, slowly)

@@ -143,6 +143,7 @@ class _Session:
 
     def stage(self, request: m.Stage, memories: list[Tensor]) -> None:
         self._staged = list(map(Side, self._both(request.tree, memories, 0)))
+        self._use_threads(request.threads or self._timing_threads)
         self._channel.send(m.Sampled([]))
 
     def burst(self, request: m.Burst, memories: list[Tensor]) -> None:

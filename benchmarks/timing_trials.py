@@ -13,8 +13,11 @@ from functools import partial
 import torch
 
 import kerneljudge
-from kerneljudge.judge.worker.targets import Target
-from kerneljudge.judge.worker.timed import time_pair
+from kerneljudge.judge.fresh import FreshInputs
+from kerneljudge.judge.linux import steady_allocations
+from kerneljudge.judge.worker.calls import Caller, draws
+from kerneljudge.judge.worker.devices import open_device
+from kerneljudge.judge.worker.timed import Side, time_pair
 from kerneljudge.timing.ratio import paired_speedup
 
 KERNELS = {
@@ -29,7 +32,10 @@ def by_library(baseline, candidate, args):
 
 
 def by_run(baseline, candidate, args):
-    timed, _ = time_pair(Target(candidate, lambda: baseline), (tuple(args), {}), 0)
+    steady_allocations()
+    shared = FreshInputs((tuple(args), {}), 0), draws(), open_device("cpu", None)
+    sides = (Side(Caller(function, *shared, spoils=True)) for function in (baseline, candidate))
+    timed, _ = time_pair(*sides, trusted=False)
     return paired_speedup(*timed.samples)
 
 

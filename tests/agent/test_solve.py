@@ -303,3 +303,11 @@ def test_a_study_leads_to_the_figures(endpoint, play, tmp_path, monkeypatch):
     assert episodes["tokens"].tolist() == [110, 160]
     assert episodes.loc["solve-m-pytorch-tips", "speedup"] > 0
     assert (tmp_path / "e.png").exists()
+
+
+def test_a_regrade_replaces_a_study_s_grades(play, endpoint, pool, tmp_path):
+    endpoint.script = [writes(WRONG)]
+    play(Scripted(pool, "pass", "pass"))
+    assert statuses(tmp_path) == ["solved"]
+    assert main(["regrade", "1", "--store", str(tmp_path / "s.db")]) == 1
+    assert statuses(tmp_path) == ["failed"]

@@ -145,3 +145,12 @@ def test_score_and_compare_never_import_torch(tmp_path):
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_an_interpreted_kernel_does_not_escape_the_strict_speed():
+    def speed(second):
+        tasks = [passing("a", 2.0), second]
+        return score_run(tasks, [task.key for task in tasks]).strict.speed.value
+
+    assert speed(passing("b", labels=["interpreted"])) == pytest.approx((2 * 0.1) ** 0.5)
+    assert speed(passing("b", 0.5)) == pytest.approx(1)

@@ -47,16 +47,17 @@ def explain(
     lines = [f"{stored.record.name} {stored.record.dtype}: {first.verdict}"]
     script = None
     if first.failure and smallest.failure:
-        stem = re.sub(r"\W+", "_", f"{stored.record.name} {stored.case}")
-        script = out or store.parent / f"reproduce_{stem}.py"
-        try:
-            script.write_text(reproducer(stored, smallest), encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"{script}: {error.strerror}.") from None
         lines += [*failure_lines(first.failure), *filter(None, [first.traceback])]
         if smallest is not first:
             lines += [f"\nShrunk to {smallest.case.call}", *failure_lines(smallest.failure)[1:]]
-        lines.append(f"\nTo reproduce it with PyTorch alone: python {script}")
+        if text := reproducer(stored, smallest):
+            stem = re.sub(r"\W+", "_", f"{stored.record.name} {stored.case}")
+            script = out or store.parent / f"reproduce_{stem}.py"
+            try:
+                script.write_text(text, encoding="utf-8")
+            except OSError as error:
+                raise InputError(f"{script}: {error.strerror}.") from None
+            lines.append(f"\nTo reproduce it: python {script}")
     elif any(failure.case == stored.case for failure in stored.record.failures):
         lines[0] += f" on {stored.case} alone. The failure depends on earlier calls, or on timing."
     console(stderr=json).print(printable("\n".join(lines)), soft_wrap=True)

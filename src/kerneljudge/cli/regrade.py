@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from kerneljudge.cli.run import OUTPUT, Output, judge_and_show
-from kerneljudge.judge.stored import Changes, regraded_settings, regraded_tasks
+from kerneljudge.judge.stored import Changes, find_regradable, regraded_settings, regraded_tasks
 from kerneljudge.store.database import open_store
-from kerneljudge.store.runs import load_run
 
 if TYPE_CHECKING:
     from kerneljudge.judge.plan import Plan
@@ -26,10 +25,10 @@ def regrade(
     Parameters
     ----------
     run
-        The run's number. Default: the latest.
+        The number of a run of `run` or `solve`. Default: the latest of `run`.
     """
     with open_store(output.store) as store:
-        earlier = load_run(store, run)
+        earlier = find_regradable(store, run)
         tasks = regraded_tasks(store, earlier, changes)
     settings = regraded_settings(earlier, changes)
 

@@ -1,5 +1,6 @@
 """The census of each suite that a run with these settings would use."""
 
+from kerneljudge.errors import InputError
 from kerneljudge.judge.plan import check_device
 from kerneljudge.judge.settings import Settings
 from kerneljudge.numerics.calls import find_operator
@@ -10,10 +11,12 @@ from kerneljudge.suites.traces import read_traces
 
 def take_census(settings: Settings) -> list[Census]:
     check_device(settings.device)
+    if "models" in settings.suite:
+        raise InputError("--suite models has whole models, and no tests per operator to count.")
     dtype, device = settings.dtype[0], settings.device
     chosen = tuple(str(find_operator(name)) for name in settings.ops)
     censuses = []
-    for suite in (suite for suite in settings.suite if suite not in ("models", "trace")):
+    for suite in (suite for suite in settings.suite if suite != "trace"):
         names = chosen or samples(dtype, device).operators()
         counts = {
             name: count_cases(suite, name, dtype, device, settings.seed or 0) for name in names

@@ -8,12 +8,12 @@ from sqlite3 import Connection
 
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.judge.correctness import Tally
-from kerneljudge.judge.grading import load_kernel
+from kerneljudge.judge.fresh import timed_case, values_seed
 from kerneljudge.judge.remote import Ended, Worker
 from kerneljudge.judge.server import Server
 from kerneljudge.judge.settings import Settings, stored_settings
-from kerneljudge.judge.speed import timed_case, values_seed
 from kerneljudge.judge.subjects import OperatorSubject, Subject, make_subject
+from kerneljudge.judge.trial import load_kernel
 from kerneljudge.numerics.calls import Call
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.store.plans import load_plan
@@ -96,11 +96,10 @@ def replay(stored: Stored, server: Server) -> tuple[Trial, Trial]:
         if first is None:
             raise InputError(f"The reference no longer accepts the case {stored.case}.")
         # Each trial of a hang would take the whole time-out.
-        if first.failure is None or first.verdict == Verdict.TIMEOUT:
-            return first, first
-        return first, _shrunk(first, subject, trials) if isinstance(
-            subject, OperatorSubject
-        ) else first
+        fails_soon = first.failure is not None and first.verdict != Verdict.TIMEOUT
+        if fails_soon and isinstance(subject, OperatorSubject):
+            return first, _shrunk(first, subject, trials)
+        return first, first
 
 
 def _shrunk(first: Trial, subject: OperatorSubject, trials: "_Trials") -> Trial:

@@ -19,11 +19,9 @@ from kerneljudge.judge.subjects import make_subject
 from kerneljudge.judge.trial import Trial, load_kernel
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.rules.base import Kind
-from kerneljudge.store.records import Task, TaskRecord, Verdict
+from kerneljudge.store.records import INTERPRETED, Task, TaskRecord, Verdict
 from kerneljudge.store.runs import now
 from kerneljudge.suites.case import Case
-
-__all__ = ["blank_record", "grade", "judge_fault", "load_kernel"]
 
 
 class _ServerLost(Exception):
@@ -90,7 +88,7 @@ def _grade(
             _check(trial)
             timed = trial.passing and not settings.no_timing
             if timed and trial.interpreted:
-                subject.notes.append("Not timed: without a GPU, Triton only interprets it.")
+                trial.remark(INTERPRETED, "Not timed: without a GPU, Triton only interprets it.")
             if not timed or trial.interpreted:
                 closing.close()  # what a failed kernel left running must not reach a timing
                 return _with_tally(record, trial)

@@ -1,8 +1,9 @@
-"""A failure as a script that needs nothing but PyTorch."""
+"""A failure as one script. An operator's needs nothing but PyTorch."""
 
 import base64
 import pprint
 import zlib
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,13 +11,19 @@ from jinja2 import Environment, PackageLoader
 from torch import Tensor
 
 from kerneljudge.judge.explain import Stored, Trial
+from kerneljudge.judge.fresh import Arguments
+from kerneljudge.judge.problems.loading import task_problem
+from kerneljudge.judge.problems.solution import with_problem_sizes
 from kerneljudge.numerics.formats import ulp, widen
 from kerneljudge.numerics.semantics import as_tensor
 from kerneljudge.numerics.tensors import is_inexact, raw_bytes, tensors
 from kerneljudge.store.records import Source, Verdict
+from kerneljudge.suites.problems.sizes import resized
+from kerneljudge.suites.problems.weights import trivial_weights, varied_weight
 from kerneljudge.torchapi import storage_id
 
 _SPELLED_OUT = 256  # more values than this are packed
+_INTERPRET = '__import__("os").environ["TRITON_INTERPRET"] = "1"'
 _BUILTINS = {
     "aten": "reference",
     "decomp": "torch._decomp.decomposition_table[reference]",
@@ -24,43 +31,83 @@ _BUILTINS = {
 }
 
 
-def reproducer(stored: Stored, trial: Trial) -> str:
+def reproducer(stored: Stored, trial: Trial) -> str | None:
     """Every value from a user or a kernel enters through `repr`, so it stays data."""
-    assert trial.failure is not None and stored.task.kernel is not None
-    loader = PackageLoader("kerneljudge.judge")
-    template = Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
-    memories = _Memories()
-    args, kwargs = memories.literal(trial.case.args), memories.literal(trial.case.kwargs)
-    judged = [o.result for o in trial.expectation.outputs if o.judged and o.result is not None]
-    by_property = trial.expectation.defining_property is not None
-    return template.get_template("reproducer.py.j2").render(
+    kernel, setup = stored.task.kernel, stored.task.setup
+    assert trial.failure is not None and kernel is not None
+    if setup and kernel.builtin == "decomp":  # no public call runs a model on decompositions
+        return None
+    (args, kwargs), parts = _problem(stored, trial) if setup else _operator(stored, trial)
+    memories, loader = _Memories(), PackageLoader("kerneljudge.judge")
+    templates = Environment(loader=loader, trim_blocks=True, keep_trailing_newline=True)
+    return templates.get_template("problem.py.j2" if setup else "operator.py.j2").render(
         failure=repr(f"{stored.record.name} on {trial.case.call}: {trial.failure.message}"),
-        files=_files(stored.task.kernel.source),
+        args=memories.literal(args),
+        kwargs=memories.literal(kwargs),
         memories=memories.lines,
-        args=args,
-        kwargs=kwargs,
-        setup=_setup(stored),
-        judged=judged,
-        unchecked=by_property and trial.verdict == Verdict.WRONG,
-        **({"element": None} if by_property else _element(trial)),
+        **parts,
     )
+
+
+def _operator(stored: Stored, trial: Trial) -> tuple[Arguments, dict[str, Any]]:
+    kernel = stored.task.kernel
+    assert kernel is not None
+    family, overload = stored.record.name.split(".")[1:]
+    if kernel.source:
+        made = f"defined(folder, {kernel.source.entry!r})[{kernel.defines!r}]"
+    else:
+        made = _BUILTINS[kernel.builtin or "aten"]
+    lines = [f"reference = getattr(getattr(torch.ops.aten, {family!r}), {overload!r})"]
+    by_property = trial.expectation.defining_property is not None
+    outputs = trial.expectation.outputs
+    return (trial.case.args, trial.case.kwargs), {
+        "files": _files(kernel.source),
+        "setup": _setup(stored, [*lines, f"kernel = {made}"]),
+        "judged": [o.result for o in outputs if o.judged and o.result is not None],
+        "unchecked": by_property and trial.verdict == Verdict.WRONG,
+        **({"element": None} if by_property else _element(trial)),
+    }
+
+
+def _problem(stored: Stored, trial: Trial) -> tuple[Arguments, dict[str, Any]]:
+    task, settings, case = stored.task, stored.settings, trial.case
+    assert task.kernel and task.problem and task.setup
+    (problem, make), kernel = task_problem(task, settings), task.kernel
+    lines = ['candidate = built(problem["Model"])']
+    if kernel.builtin == "compile":
+        lines.append("candidate = torch.compile(candidate)")
+    elif kernel.source and task.setup.operators is not None:
+        flags = f"attempt={settings.attempt}, precision={settings.precision!r}"
+        lines.append(f"kernels = kerneljudge.enable(folder, check=True, {flags})")
+    elif kernel.source:
+        lines = [f"candidate = built(defined(folder, {kernel.source.entry!r})[{kernel.defines!r}])"]
+        kernel = with_problem_sizes(kernel, problem)
+    kinds = trivial_weights(make(False)) if case.kwargs.get("weights") == "varied" else ()
+    moved = [(value, varied_weight(make.seed, value, size).float()) for value, size in kinds]
+    held = dict(case.kwargs.get("bits", ()))
+    args = tuple(a.view(held[p]) if p in held else a for p, a in enumerate(case.args))
+    text = {task.problem.entry: resized(problem.text, problem.sizes)}
+    return (args, {"moved": moved, "cotangents": case.kwargs.get("cotangents")}), {
+        "files": _files(kernel.source),
+        "problem_files": _files(replace(task.problem, files=task.problem.files | text)),
+        "problem_entry": repr(task.problem.entry),
+        "setup": _setup(stored, lines),
+        "seed": make.seed,
+        "dtype": task.key.dtype,
+        "device": repr(settings.device),
+        "evaluate": task.setup.evaluate,
+        "precision": repr(settings.precision),
+    }
 
 
 def _files(source: Source | None) -> str:
     return pprint.pformat({**source.files, **source.binaries} if source else {}, width=100)
 
 
-def _setup(stored: Stored) -> str:
-    kernel, lines = stored.task.kernel, []
-    assert kernel is not None
-    if stored.settings.device == "cpu" and kernel.source and "triton" in str(kernel.source.files):
-        lines.append('__import__("os").environ["TRITON_INTERPRET"] = "1"')
-    family, overload = stored.record.name.split(".")[1:]
-    lines.append(f"reference = getattr(getattr(torch.ops.aten, {family!r}), {overload!r})")
-    if kernel.source is None:
-        return "\n".join([*lines, f"kernel = {_BUILTINS[kernel.builtin or 'aten']}"])
-    loaded = f"defined(FILES, {kernel.source.entry!r}, {kernel.defines!r}, *sys.argv[1:2])"
-    return "\n".join([*lines, f"kernel = {loaded}"])
+def _setup(stored: Stored, lines: list[str]) -> str:
+    source = stored.task.kernel.source if stored.task.kernel else None
+    interpreted = stored.settings.device == "cpu" and source and "triton" in str(source.files)
+    return "\n".join([_INTERPRET, *lines] if interpreted else lines)
 
 
 def _element(trial: Trial) -> dict[str, Any]:

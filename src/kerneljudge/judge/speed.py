@@ -19,8 +19,6 @@ from kerneljudge.timing.ratio import Speedup, mean_speedup, paired_speedup
 from kerneljudge.timing.scope import scope_warnings
 from kerneljudge.timing.stopping import NarrowRatio
 
-__all__ = ["overall_speedup", "time_cases", "timed_case", "values_seed"]
-
 
 def time_cases(trial: Trial) -> tuple[list[CaseTiming], Case | None]:
     """The timings, and the case on which the kernel did best, which is examined further."""
@@ -81,7 +79,7 @@ def _time_case(trial: Trial, case: Case) -> CaseTiming | None:
     timing = _timing(case, timed, subject.is_overhead(case))
     if trial.guarded and trial.passing and not timing.overhead:
         _check_floor(trial, timing, reference)
-    scopes = dict(zip(("The baseline", "The kernel"), timed.scopes, strict=True))
+    scopes = dict(zip(("the baseline", "the kernel"), timed.scopes, strict=True))
     subject.notes += [f"On {case.call}: {warning}" for warning in scope_warnings(scopes)[:1]]
     return timing
 

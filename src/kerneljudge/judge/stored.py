@@ -8,7 +8,7 @@ from kerneljudge.errors import InputError, suggestion
 from kerneljudge.judge.settings import BUILTINS, Settings, stored_settings
 from kerneljudge.store.plans import load_plan
 from kerneljudge.store.records import Run, Task, TaskRecord
-from kerneljudge.store.runs import list_runs, load_tasks
+from kerneljudge.store.runs import list_runs, load_run, load_tasks
 
 # These say where and how patiently to judge, not what, so the rest of a run may have others.
 _FREE = ("jobs", "cluster", "timeout", "sandbox")
@@ -72,6 +72,12 @@ def find_resumable(store: Connection, candidate: str | None, given: Settings) ->
 def resumed_settings(run: Run, given: Settings) -> Settings:
     chosen = {name: getattr(given, name) for name in _FREE if _is_given(given, name)}
     return replace(replace(stored_settings(run.settings), cluster=None), **chosen)
+
+
+def find_regradable(store: Connection, number: int | None) -> Run:
+    """A run of `solve` must be named by its number."""
+    studies = (run for run in list_runs(store, "solve") if run.id == number)
+    return next(studies, None) or load_run(store, number)
 
 
 def regraded_settings(run: Run, changes: Changes) -> Settings:

@@ -35,7 +35,7 @@ from kerneljudge.numerics.tensors import is_inexact, leaves, tensors, view_like
 from kerneljudge.numerics.truth import arithmetic_of, as_float64, deviations, evaluate
 from kerneljudge.torchapi import DispatchMode, Operator, is_chain, is_view, storage_id
 
-_OPERAND = torch.ops.aten.lift_fresh_copy.default  # see composites.as_operand
+_OPERAND = torch.ops.aten.lift_fresh_copy.default  # see rules.base.stored
 _ITEM = torch.ops.aten._local_scalar_dense.default
 _UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 _COMPUTED = (Kind.ROUNDING, Kind.ELEMENTARY, Kind.PRODUCT)

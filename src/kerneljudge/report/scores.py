@@ -56,7 +56,7 @@ def coverage_sentence(scores: Scores) -> str:
     coverage = scores.coverage
     sentence = f"Coverage: {coverage.supplied} of {coverage.scope} tasks in scope were supplied."
     if coverage.untimed:
-        sentence += f" {coverage.untimed} passed untimed, outside every speed."
+        sentence += f" {coverage.untimed} passed without being timed."
     if scores.weight is not Weight.EQUAL:
         sentence += f" Weighted by {scores.weight}."
     return sentence

@@ -13,6 +13,8 @@ import msgspec
 from kerneljudge.timing.paired import Side
 from kerneljudge.timing.ratio import Speedup
 
+INTERPRETED = "interpreted"  # the label of a kernel that could not be timed on its device
+
 
 class Verdict(StrEnum):
     PASS = "pass"

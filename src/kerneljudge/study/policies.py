@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
-from kerneljudge.store.records import CaseTiming, TaskRecord, Verdict
+from kerneljudge.store.records import INTERPRETED, CaseTiming, TaskRecord, Verdict
 
 
 class Policy(StrEnum):
@@ -45,7 +45,9 @@ class TaskScore:
 def score_task(task: TaskRecord, penalty: float, weight: Weight) -> TaskScore:
     if task.verdict is Verdict.PASS:
         measured = _speed(task, weight)
-        strict = Credit(1.0, None if measured is None else max(measured, penalty))
+        # Left out, a slow kernel could raise the score by holding one line of Triton.
+        unmeasured = penalty if INTERPRETED in task.labels else None
+        strict = Credit(1.0, unmeasured if measured is None else max(measured, penalty))
         backendbench = kernelbench = Credit(1.0, measured)
     else:
         measured = None
@@ -89,6 +91,8 @@ def _share_passed(task: TaskRecord) -> float:
 def _disagreement(task: TaskRecord, measured: float | None, penalty: float) -> str | None:
     if task.verdict is Verdict.MISSING:
         return "Withheld: strict charges the penalty, backendbench ignores it."
+    if task.verdict is Verdict.PASS and INTERPRETED in task.labels:
+        return "Interpreted: strict charges the penalty, the others leave its speed out."
     if task.verdict is Verdict.PASS:
         floored = measured is not None and measured < penalty
         return "Slower than the penalty: strict stops there." if floored else None

@@ -75,7 +75,7 @@ class KernelBenchScore:
 class Coverage:
     scope: int  # tasks
     supplied: int
-    untimed: int  # passed without a speedup, and so left out of every speed
+    untimed: int  # passed without a speedup
 
 
 @dataclass(frozen=True)

@@ -49,11 +49,14 @@ def trivial_weights(model: Any) -> Counter[tuple[int, int]]:
     return Counter((value, tensor.numel()) for value, tensor in _trivial(_read(model, False)))
 
 
+def varied_weight(seed: int, value: int, size: int) -> Tensor:
+    return value + Dice(seed, "weights", value, size).uniform(size) - 0.5
+
+
 def with_varied_weights(construct: Callable[[], Any], seed: int, evaluate: bool) -> Any:
     def vary(weights: list[Tensor]) -> None:
         for value, tensor in _trivial(weights):
-            pattern = Dice(seed, "weights", value, tensor.numel()).uniform(tensor.numel())
-            tensor.data.copy_((value + pattern - 0.5).view(tensor.shape))
+            tensor.data.copy_(varied_weight(seed, value, tensor.numel()).view(tensor.shape))
 
     # As each is added, since the constructor may go on to pack or fold its weights.
     with (

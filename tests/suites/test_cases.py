@@ -8,7 +8,7 @@ from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.suites.census import summarise
 from kerneljudge.suites.operators import OperatorCases
-from kerneljudge.suites.opinfo import samples
+from kerneljudge.suites.opinfo import as_writing, samples
 from kerneljudge.suites.shrinking import shrink
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -36,6 +36,12 @@ def test_pytorch_passes_every_opinfo_case(dtype):
             if mismatch := expectation.check(expectation.reference):
                 failed[name] = f"{case}: {mismatch}"
     assert failed == {}
+
+
+def test_an_in_place_form_never_reads_a_view_of_what_it_writes():
+    x, sub_ = torch.rand(2, 3), find_operator("sub_.Tensor")
+    assert as_writing(Call(find_operator("sub.Tensor"), (x[:, 1:], x[:, :-1])), sub_) is None
+    assert as_writing(Call(find_operator("sub.Tensor"), (x, x.clone())), sub_).op is sub_
 
 
 def test_a_float32_task_gets_float32_data():

@@ -5,6 +5,7 @@ import hashlib
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,7 @@ from kerneljudge.errors import JudgeError
 from kerneljudge.numerics import wire
 from kerneljudge.numerics.calls import Call, find_operator, functional_sibling
 from kerneljudge.numerics.tensors import is_inexact, leaves, map_tensors, tensors
-from kerneljudge.torchapi import Operator, is_chain, is_view, overloads, schema
+from kerneljudge.torchapi import Operator, is_chain, is_view, overloads, schema, storage_id
 
 INDEX = "index.json"
 _HARVESTERS = ("harvest.py", "gradients.py", "extra_samples.py")
@@ -88,7 +89,13 @@ def as_writing(call: Call, op: Operator) -> Call | None:
         return None
     resized = shapes != [getattr(value, "shape", None) for value in leaves(after.written())]
     unfit = resized and torch.Tag.inplace_view not in op.tags
-    return None if unfit or _writes_twice(writing) else writing
+    return None if unfit or _writes_twice(writing) or _reads_its_output(writing) else writing
+
+
+def _reads_its_output(call: Call) -> bool:
+    """Two views of one tensor suit a functional call, but in place the result depends on order."""
+    given = Counter(storage_id(t) for t in tensors((call.args, call.kwargs)) if t.numel())
+    return any(given[storage_id(tensor)] > 1 for tensor in tensors(call.written()))
 
 
 def _writes_twice(call: Call) -> bool:

@@ -22,7 +22,6 @@ class FreshInputs:
     """One set of buffers, which both sides of a pair use in turn."""
 
     def __init__(self, inputs: Arguments, seed: int) -> None:
-        self._given = inputs
         self._own: Arguments = deep_copy(inputs)
         self._views = list(zip(tensors(inputs), tensors(self._own), strict=True))
         self._pairs = list(zip(_memories(inputs), _memories(self._own), strict=True))

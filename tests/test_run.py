@@ -193,3 +193,9 @@ def test_suites_counts_tests(capsys):
     opinfo, stress = json.loads(capsys.readouterr().out)["suites"]
     assert opinfo["total"] == sum(opinfo["counts"].values()) > 0
     assert stress["min"] >= 50
+
+
+def test_pytorchs_warnings_about_odd_cases_stay_off_the_terminal(cli, monkeypatch):
+    monkeypatch.delenv("TORCH_CPP_LOG_LEVEL", raising=False)
+    done = cli("run", "aten", "--ops", "var.correction", "--suite", "opinfo", "--no-timing")
+    assert done.returncode == 0 and "Warning" not in done.stderr

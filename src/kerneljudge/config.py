@@ -8,6 +8,8 @@ from typing import Any
 from kerneljudge.errors import InputError
 
 DEFAULT_STORE = Path(".kerneljudge/results.db")
+# Read when PyTorch is imported. Its C++ warnings about odd cases bypass Python's filters.
+QUIET_PYTORCH = {"TORCH_CPP_LOG_LEVEL": "ERROR"}
 MAX_TEXT_BYTES = 64 << 20
 
 

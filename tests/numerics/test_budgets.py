@@ -202,3 +202,23 @@ def test_a_cast_to_float8_rounds_to_nearest():
 def test_ulp_is_the_gap_to_the_next_number(dtype):
     x = (torch.randn(200) * 10.0 ** torch.randint(-7, 4, (200,))).abs().to(dtype)
     assert torch.equal(ulp(x.double(), dtype), nudged(x, 1).double() - x.double())
+
+
+def test_a_polynomial_of_what_is_not_finite_is_its_leading_term():
+    x, inf = torch.tensor([math.nan, math.inf, -math.inf]), math.inf
+    for op, due in (
+        (aten.special_chebyshev_polynomial_u.n_scalar, [math.nan, inf, -inf]),
+        (aten.special_laguerre_polynomial_l.n_scalar, [math.nan, -inf, inf]),
+    ):
+        assert fault(lambda *_, due=due: torch.tensor(due), op, x, 5) is None
+        assert fault(lambda *_, due=due: torch.tensor([0, *due[1:]]), op, x, 5)
+
+
+def test_a_density_carries_the_rounding_of_its_edges():
+    def narrowed(*args, **kwargs):
+        density, edges = aten.histogram.bin_ct(*args, **kwargs)
+        return density.half().float() * (1 + 2**-11), edges
+
+    for x in torch.linspace(-9, 9, 40):
+        assert fault(aten.histogram.bin_ct, aten.histogram.bin_ct, x, 3, density=True) is None
+        assert fault(narrowed, aten.histogram.bin_ct, x, 3, density=True)

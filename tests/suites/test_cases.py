@@ -104,3 +104,11 @@ def test_census():
     )
     assert list(census.histogram.values()) == [1, 1, 1, 0, 0, 1]
     assert (census.thin, census.untested) == (["a"], ["e"])
+
+
+@pytest.mark.parametrize("name", ["dist", "_cdist_forward"])
+def test_stress_bounds_the_pairs_of_a_distance(name):
+    for case in cases(name, seed=3671798149).stress():
+        first, second = case.args[:2]
+        shapes = (first, second) if name == "dist" else (first.unsqueeze(-2), second.unsqueeze(-3))
+        assert torch.broadcast_tensors(*shapes)[0].numel() <= 1 << 20

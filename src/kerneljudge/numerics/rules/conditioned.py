@@ -13,7 +13,7 @@ from torch import Tensor
 from kerneljudge.numerics.calls import Call
 from kerneljudge.numerics.formats import ROUNDING, Arithmetic
 from kerneljudge.numerics.rules.base import ErrorOf, Kind, Rule, outputs, register
-from kerneljudge.numerics.tensors import is_inexact, leaves
+from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
 
 Backward = Callable[[Call, Arithmetic], dict[str, Tensor]]
 # OpenCL allows its special functions 16 ULPs. At the worst-element limit that is this much noise.
@@ -79,6 +79,14 @@ def _recurrence(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Any:
     return (truth.abs() + before.abs()) * (degree.abs() + 1) * arithmetic.u
 
 
+def _polynomial(call: Call, arithmetic: Arithmetic) -> Any:
+    """PyTorch's recurrences return an unset variable at NaN, and subtract infinities."""
+    truth = call.run()
+    x, degree = (torch.as_tensor(call[name], device=truth.device) for name in ("x", "n"))
+    leading = (-x if "laguerre" in str(call.op) else x) ** degree.long()
+    return torch.where(~x.isfinite() & (degree >= 1), leading, truth)
+
+
 register(
     " ".join(
         [f"special_{s}chebyshev_polynomial_{kind}" for s in ("", "shifted_") for kind in "tuvw"]
@@ -89,6 +97,7 @@ register(
         Kind.SPECIAL,
         "A three-term recurrence: n roundings the size of its last two values.",
         noise=_recurrence,
+        truth=_polynomial,
         backward=lambda call, arithmetic: (
             {"x": (call["x"].abs() + 1) * arithmetic.u} if is_inexact(call["x"]) else {}
         ),
@@ -153,7 +162,19 @@ register(
 
 
 def _binned(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
-    return _normwise(truth, list(range(truth.dim())), call["self"].numel(), arithmetic)
+    noise = _normwise(truth, list(range(truth.dim())), call["self"].numel(), arithmetic)
+    return noise + truth.abs() * (_edges_in_widths(call) * arithmetic.u)
+
+
+def _edges_in_widths(call: Call) -> float:
+    """A density divides by the difference of two edges, which are rounded unless given."""
+    if not call.get("density") or tensors(call["bins"]):
+        return 0.0
+    points, bins = call["self"], call["bins"]
+    if isinstance(bins, int):
+        points, bins = points.reshape(-1, 1), [bins]
+    axes = torch.ops.aten._histogramdd_bin_edges(points, bins, range=call["range"])
+    return sum(float(edges.abs().max() / edges.diff().min()) for edges in axes)
 
 
 def _bin_position(call: Call, arithmetic: Arithmetic) -> dict[str, Tensor]:
@@ -166,7 +187,8 @@ register(
     _histogramdd_from_bin_tensors""",
     Rule(
         Kind.SUM,
-        "A value within rounding of a bin's edge may fall on either side; weights are summed.",
+        "A value within rounding of a bin's edge may fall on either side; weights are summed. "
+        "A density carries the rounding of its edges.",
         noise=_each_output(_binned),
         backward=_bin_position,
     ),

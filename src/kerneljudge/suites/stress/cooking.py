@@ -23,6 +23,7 @@ from kerneljudge.suites.stress.sizes import (
     Axis,
     as_scalars,
     axes,
+    has_too_many_pairs,
     longest_allowed,
     resized,
     worked_along,
@@ -110,6 +111,8 @@ def cook(seed: Seed, recipe: Recipe, dice: Dice, exact: bool) -> Call | None:
     for sizes in [lengths] + [multiples] * (multiples != lengths):
         call = as_scalars(seed.call) if recipe.growth == "scalar" else resized(seed.call, sizes)
         try:
+            if has_too_many_pairs(call):
+                continue
             call = call if seed.frozen else _filled(call, recipe, dice)
         except REJECTED:
             continue

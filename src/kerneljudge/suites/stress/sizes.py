@@ -7,6 +7,7 @@ how fast the tensors then grow, is learnt by running PyTorch on a small probe.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ _COUNTS = ("n", "m", "steps", "num_samples")
 # Their work grows faster than their tensors do.
 _QUADRATIC = ("attention", "multilabel", "trilinear", "dist", "mode", "unique_dim", "isin", "bag")
 _LONGEST_MATRIX, _LONGEST_QUADRATIC = 72, 320
+_DISTANCES = ("dist", "_cdist_forward", "_euclidean_dist", "_pdist_forward")
+_MOST_PAIRED = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,17 @@ def longest_allowed(call: Call) -> float:
     if rule_for(call).kind in MATRIX_KINDS:
         return _LONGEST_MATRIX
     return _LONGEST_QUADRATIC if any(word in family(call.op) for word in _QUADRATIC) else math.inf
+
+
+def has_too_many_pairs(call: Call) -> bool:
+    """A distance takes every coordinate of every pair, far more than its tensors show."""
+    if family(call.op) not in _DISTANCES:
+        return False
+    first, second = (call.tensors()[position].shape for position in (0, -1))
+    if family(call.op) != "dist":
+        first, second = (*first[:-1], 1, *first[-1:]), (*second[:-2], 1, *second[-2:])
+    sizes = zip_longest(reversed(first), reversed(second), fillvalue=1)
+    return math.prod(map(max, sizes)) > _MOST_PAIRED
 
 
 def _unfilled(tensor: Tensor, shape: list[int]) -> Tensor:

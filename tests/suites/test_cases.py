@@ -112,3 +112,8 @@ def test_stress_bounds_the_pairs_of_a_distance(name):
         first, second = case.args[:2]
         shapes = (first, second) if name == "dist" else (first.unsqueeze(-2), second.unsqueeze(-3))
         assert torch.broadcast_tensors(*shapes)[0].numel() <= 1 << 20
+
+
+def test_stress_keeps_a_half_precision_image_within_what_its_type_can_address():
+    made = list(cases("grid_sampler_2d", dtype="bfloat16").stress())
+    assert 1 << 12 < max(case.args[0].shape[2:].numel() for case in made) < 1 << 15

@@ -17,6 +17,7 @@ from kerneljudge.suites.stress.recipes import RANDOM_RECIPES, RECIPES, TIMING_RE
 from kerneljudge.torchapi import Operator
 
 _TRIES = 8
+_SEED_LIMIT = 1 << 16  # elements: every case and probe is at least as large as its seed
 # They address memory directly, so another size or layout would change what they mean.
 _ADDRESSING = ("strided", "reshape_alias", "set", "resize", "empty_permuted", "_check_errors")
 
@@ -58,7 +59,8 @@ class Stress:
         calls = self._samples.calls(source) or self._samples.calls(self._op)
         full = [call for call in calls if all(tensor.numel() for tensor in call.tensors())]
         shaped = [call for call in full if any(tensor.numel() > 1 for tensor in call.tensors())]
-        return [Seed(call.copy("cpu")) for call in shaped or full]
+        small = [call for call in shaped if max(t.numel() for t in call.tensors()) <= _SEED_LIMIT]
+        return [Seed(call.copy("cpu")) for call in small or shaped or full]
 
     def _make(self, recipe: Recipe, dice: Dice) -> Call | None:
         for attempt in range(_TRIES if self._seeds else 0):

@@ -23,7 +23,7 @@ from kerneljudge.suites.stress.sizes import (
     Axis,
     as_scalars,
     axes,
-    has_too_many_pairs,
+    is_too_large,
     longest_allowed,
     resized,
     worked_along,
@@ -110,9 +110,9 @@ def cook(seed: Seed, recipe: Recipe, dice: Dice, exact: bool) -> Call | None:
     multiples = {axis: -(-length // axis.size) * axis.size for axis, length in lengths.items()}
     for sizes in [lengths] + [multiples] * (multiples != lengths):
         call = as_scalars(seed.call) if recipe.growth == "scalar" else resized(seed.call, sizes)
+        if is_too_large(call):
+            continue
         try:
-            if has_too_many_pairs(call):
-                continue
             call = call if seed.frozen else _filled(call, recipe, dice)
         except REJECTED:
             continue

@@ -61,7 +61,18 @@ def longest_allowed(call: Call) -> float:
     return _LONGEST_QUADRATIC if any(word in family(call.op) for word in _QUADRATIC) else math.inf
 
 
-def has_too_many_pairs(call: Call) -> bool:
+def is_too_large(call: Call) -> bool:
+    return _has_too_many_pairs(call) or _outgrows_its_offsets(call)
+
+
+def _outgrows_its_offsets(call: Call) -> bool:
+    """In half types, PyTorch's grid sampler corrupts memory on planes past a 16-bit offset."""
+    if "grid_sampler" not in family(call.op) or call["input"].itemsize > 2:
+        return False
+    return math.prod(call["input"].shape[2:]) >= 1 << 15
+
+
+def _has_too_many_pairs(call: Call) -> bool:
     """A distance takes every coordinate of every pair, far more than its tensors show."""
     if family(call.op) not in _DISTANCES:
         return False

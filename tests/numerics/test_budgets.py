@@ -222,3 +222,13 @@ def test_a_density_carries_the_rounding_of_its_edges():
     for x in torch.linspace(-9, 9, 40):
         assert fault(aten.histogram.bin_ct, aten.histogram.bin_ct, x, 3, density=True) is None
         assert fault(narrowed, aten.histogram.bin_ct, x, 3, density=True)
+
+
+def test_a_case_on_which_pytorch_writes_out_of_place_is_beyond_the_specification():
+    def strays(x):
+        x.as_strided([1], [1], 1).zero_()
+        return x.relu_()
+
+    call = Call(aten.relu_.default, (torch.ones(8)[::2],))
+    assert expect_call(call, reference=call.outcome(strays)).pytorch_fails()
+    assert not expect_call(call).pytorch_fails()

@@ -12,6 +12,11 @@ from kerneljudge.suites.opinfo import as_writing, samples
 from kerneljudge.suites.shrinking import shrink
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+# docs/tolerances.md has a reproducer of each.
+PYTORCHS_OWN_FAULTS = {
+    *("grid_sampler_2d", "grid_sampler_2d_backward", "grid_sampler_3d", "grid_sampler_3d_backward"),
+    *("_adaptive_avg_pool3d", "histc", "linalg_matrix_exp", "logit_backward", "nll_loss2d_forward"),
+}
 
 
 def cases(name, seed=0, dtype="float32"):
@@ -35,7 +40,8 @@ def test_pytorch_passes_every_opinfo_case(dtype):
             expectation = expect_call(Call(find_operator(name), case.args, case.kwargs))
             if mismatch := expectation.check(expectation.reference):
                 failed[name] = f"{case}: {mismatch}"
-    assert failed == {}
+    own = PYTORCHS_OWN_FAULTS if dtype == "bfloat16" else ()
+    assert {name: why for name, why in failed.items() if name.split(".")[1] not in own} == {}
 
 
 def test_an_in_place_form_never_reads_a_view_of_what_it_writes():

@@ -58,7 +58,8 @@ class Expectation:
         Needing over half of a noise budget counts: a kernel just as accurate could then fail
         by chance.
         """
-        return self._check_values(self.reference, share=0.5) is not None
+        strays = check_mutation(self.inputs, self.reference, self.writable)
+        return (strays or self._check_values(self.reference, share=0.5)) is not None
 
     def budgets(self) -> Iterator[Budgets]:
         yield from list(self._computed)

@@ -56,7 +56,8 @@ class ProblemExpectation(FunctionExpectation):
     def _check_on(self, outputs: list[Output], outcome: Outcome) -> Mismatch | None:
         """The copy shares this one's budgets, as they are computed."""
         shared = {part.name: getattr(self, part.name) for part in fields(FunctionExpectation)}
-        plain = FunctionExpectation(**shared | {"outputs": outputs})
+        shared["outputs"] = outputs
+        plain = FunctionExpectation(**shared)
         mismatch = plain.check(outcome)
         self._failed = (plain, outcome) if mismatch else None
         return mismatch

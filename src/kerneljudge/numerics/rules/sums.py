@@ -127,7 +127,7 @@ def scattered(*names: str) -> ErrorOf:
         most = int(count.max()) if count.numel() else 0
         source = torch.as_tensor([*given.values()][-1])
         factor = coherence(sample_runs(source, most), arithmetic) if is_inexact(source) else 1.0
-        noise = independent_noise(squares, truth, count, arithmetic.u) * factor
+        noise: Tensor = independent_noise(squares, truth, count, arithmetic.u) * factor
         return noise + in_place_noise(squares, truth, count, arithmetic)
 
     return noise

@@ -53,7 +53,7 @@ def _print_speedups(out: Console, cells: Sequence[Result]) -> None:
     rivals = [
         result
         for result in cells
-        if versus not in (f"{name}={label}" for name, label in result.labels.items())
+        if versus not in [f"{name}={label}" for name, label in result.labels.items()]
     ]
     out.print(f"Speedup over {versus}, paired, with its 95% interval", soft_wrap=True)
     for table in grids(rivals, speedup_cell, out.width):

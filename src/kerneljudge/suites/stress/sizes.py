@@ -76,7 +76,7 @@ def _has_too_many_pairs(call: Call) -> bool:
     """A distance takes every coordinate of every pair, far more than its tensors show."""
     if family(call.op) not in _DISTANCES:
         return False
-    first, second = (call.tensors()[position].shape for position in (0, -1))
+    first, second = (tuple(call.tensors()[position].shape) for position in (0, -1))
     if family(call.op) != "dist":
         first, second = (*first[:-1], 1, *first[-1:]), (*second[:-2], 1, *second[-2:])
     sizes = zip_longest(reversed(first), reversed(second), fillvalue=1)

@@ -105,7 +105,7 @@ register(
 )
 
 
-def in_place_noise(squares: Tensor, truth: Tensor, count: Any, arithmetic: Arithmetic) -> Any:
+def in_place_noise(squares: Tensor, truth: Tensor, count: Any, arithmetic: Arithmetic) -> Tensor:
     """Each addition into the output's memory rounds to its type, as an atomic add does."""
     additions = torch.as_tensor(count - 1, dtype=torch.float64).clamp(0, FEW_TERMS)
     return typical_size(squares, truth) * additions.sqrt() * (ROUNDING * arithmetic.stored_u)
@@ -127,7 +127,7 @@ def scattered(*names: str) -> ErrorOf:
         most = int(count.max()) if count.numel() else 0
         source = torch.as_tensor([*given.values()][-1])
         factor = coherence(sample_runs(source, most), arithmetic) if is_inexact(source) else 1.0
-        noise: Tensor = independent_noise(squares, truth, count, arithmetic.u) * factor
+        noise = independent_noise(squares, truth, count, arithmetic.u) * factor
         return noise + in_place_noise(squares, truth, count, arithmetic)
 
     return noise

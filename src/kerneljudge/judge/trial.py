@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 import torch
 
+from kerneljudge.errors import missing_extra
 from kerneljudge.judge.correctness import Tally
 from kerneljudge.judge.messages import Load, Loaded, Raised, Step
 from kerneljudge.judge.remote import Ended, Worker
@@ -55,5 +56,7 @@ def load_kernel(worker: Worker, task: Task, settings: Settings) -> Loaded:
     if not isinstance(loaded, Raised):
         return loaded
     if loaded.missing_module == "triton" and find_spec("triton") is None:
-        raise Ended(Verdict.UNTESTED, "it needs Triton, which is not installed (extra: triton)")
+        raise Ended(
+            Verdict.UNTESTED, str(missing_extra("Triton is not installed. This kernel", "triton"))
+        )
     raise Ended(Verdict.ERROR, f"would not load: {loaded.summary}", loaded.traceback)

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
+import torch
+
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge import conduct, gpus
 from kerneljudge.judge.correctness import check_cases
@@ -79,7 +81,7 @@ def _grade(
         raise JudgeError("the sandbox was asked for, and this server has none")
     set_precision("full")  # the reference here is a yardstick; only the timed baseline is lowered
     with ExitStack() as closing:
-        with sharing_machine():
+        with sharing_machine(), _beside_worker(task):
             subject = make_subject(task, settings)
             worker = closing.enter_context(_worker(task, settings, server, retry))
             trial = Trial(task, settings, subject, worker, server, closing)
@@ -96,6 +98,17 @@ def _grade(
             record = _time(trial, record)
             closing.close()
     return _with_tally(record, trial)
+
+
+@contextmanager
+def _beside_worker(task: Task) -> Iterator[None]:
+    """On many small cases both work at once, and two full thread pools would starve each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads if task.problem or task.trace else max(1, threads // 2))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 @contextmanager

@@ -4,8 +4,10 @@ Each is measured at three sizes: almost nothing, the usual size, and ten times t
 taken from the other two, so linear growth gives 10x. Exits 1 past 15x.
 """
 
+import random
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 from measuring import KERNELJUDGE, measure
@@ -15,7 +17,7 @@ from kerneljudge.store.provenance import gather
 from kerneljudge.store.records import TaskKey, TaskRecord, Verdict
 from kerneljudge.store.runs import finish_run, save_task, start_run
 
-LIMIT = 15
+LIMIT, REPEATS = 15, 3
 
 
 def on_trace(folder, shapes):
@@ -25,7 +27,8 @@ def on_trace(folder, shapes):
 
 
 def trace_length(folder, count):
-    return on_trace(folder, [(1 + line % 100, 1 + line // 100) for line in range(count)])
+    # Distinct lines from one population, so that a longer trace does not have larger tensors.
+    return on_trace(folder, random.Random(0).sample(list(product(range(1, 11), repeat=4)), count))
 
 
 def tensor_size(folder, count):
@@ -48,7 +51,8 @@ def growth(prepare, usual):
     for count in (1, usual, 10 * usual):
         with tempfile.TemporaryDirectory() as folder:
             command = [*KERNELJUDGE, *prepare(Path(folder), count)]
-            runs.append(measure(command, watch_memory=True, cwd=folder))
+            tries = [measure(command, watch_memory=True, cwd=folder) for _ in range(REPEATS)]
+            runs.append(sorted(tries, key=lambda run: run.seconds)[REPEATS // 2])
     ratios = []
     # Growth that the noise hides at the usual size is counted as that noise.
     for quantity, noise in (("seconds", 0.3), ("peak_mib", 10)):

@@ -8,8 +8,12 @@ from typing import Any
 from kerneljudge.errors import InputError
 
 DEFAULT_STORE = Path(".kerneljudge/results.db")
-# Read when PyTorch is imported. Its C++ warnings about odd cases bypass Python's filters.
-QUIET_PYTORCH = {"TORCH_CPP_LOG_LEVEL": "ERROR"}
+# Defaults for the processes that compute truths. PyTorch reads them once.
+JUDGE_ENVIRONMENT = {
+    "TORCH_CPP_LOG_LEVEL": "ERROR",  # its C++ warnings about odd cases bypass Python's filters
+    # Page faults otherwise take half the time on large tensors. Workers do not inherit this.
+    "THP_MEM_ALLOC_ENABLE": "1",
+}
 MAX_TEXT_BYTES = 64 << 20
 
 

@@ -10,7 +10,7 @@ from cyclopts.config import Dict
 
 from kerneljudge import __version__
 from kerneljudge.cli.output import Exit
-from kerneljudge.config import QUIET_PYTORCH, project_file, project_settings
+from kerneljudge.config import JUDGE_ENVIRONMENT, project_file, project_settings
 from kerneljudge.errors import InputError, JudgeError
 
 # Each is the function (or App) of its name in the module of its name, imported only when used.
@@ -31,7 +31,7 @@ COMMANDS = {
     "solve": "Have an LLM write kernels, and judge them.",
     "scale": "Judge a distributed kernel on several ranks.",
 }
-_USERS_OWN_CODE = frozenset({"bench", "trace"})  # its warnings are theirs to see
+_USERS_OWN_CODE = frozenset({"bench", "trace"})  # which runs in their own environment
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         module = name.replace("-", "_")
         app.command(f"kerneljudge.cli.{module}:{module}", name=name, help=summary, sort_key=order)
     if not _USERS_OWN_CODE.intersection((sys.argv[1:] if argv is None else argv)[:1]):
-        os.environ.update(QUIET_PYTORCH | os.environ)
+        os.environ.update(JUDGE_ENVIRONMENT | os.environ)
     try:
         return int(app(argv, exit_on_error=False) or Exit.OK)
     except CycloptsError:  # already printed

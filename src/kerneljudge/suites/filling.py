@@ -17,7 +17,7 @@ from kerneljudge.torchapi import Operator, schema
 
 aten = torch.ops.aten
 # The judge's copies, the float64 truth with its noisy lanes, and the worker's copies.
-_BYTES_AN_ELEMENT = 100
+_BYTES_AN_ELEMENT = 200
 
 
 def filled_call(op: Operator, text: str, dtype: torch.dtype, dice: Dice, device: str) -> Call:

@@ -15,7 +15,7 @@ from pathlib import Path
 from queue import LifoQueue
 from typing import Any, Self
 
-from kerneljudge.config import QUIET_PYTORCH
+from kerneljudge.config import JUDGE_ENVIRONMENT
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge.settings import Settings
 from kerneljudge.judge.warm.assignment import Assignment
@@ -55,7 +55,7 @@ class Pool:
         self.sandbox = sandbox
         self._start = sandbox, [path.absolute() for path in hidden]
         kept = {k: v for k, v in os.environ.items() if k not in secrets}
-        self._environment = QUIET_PYTORCH | kept
+        self._environment = JUDGE_ENVIRONMENT | kept
         self._lock, self._closed = threading.Lock(), False
         self._processes = [_Process(self._start, self._environment) for _ in range(jobs)]
         self._idle: LifoQueue[int] = LifoQueue()

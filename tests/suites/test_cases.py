@@ -123,3 +123,9 @@ def test_stress_bounds_the_pairs_of_a_distance(name):
 def test_stress_keeps_a_half_precision_image_within_what_its_type_can_address():
     made = list(cases("grid_sampler_2d", dtype="bfloat16").stress())
     assert 1 << 12 < max(case.args[0].shape[2:].numel() for case in made) < 1 << 15
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_seed_asks_a_half_precision_sum_for_a_wider_result(seed):
+    made = cases("sum.dim_IntList", seed, "bfloat16").stress()
+    assert sum(case.kwargs.get("dtype") == torch.float32 for case in made) >= 4

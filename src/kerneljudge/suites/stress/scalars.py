@@ -34,8 +34,8 @@ def with_other_scalars(call: Call, how: Scalars, dice: Dice) -> Call:
             changes[name] = _other_spelling(value, call, first)
         elif name == "eps" and value is not None:
             changes[name] = dice.python.choice((1e-12, 1e-6, 1e-3, 0.1))
-        elif name == "dtype" and value is None and is_inexact(first) and how == "scaled":
-            changes[name] = torch.float32 if first.itemsize == 2 else None  # type: ignore[union-attr]
+        elif name == "dtype" and how == "scaled" and _can_widen(first, value):
+            changes[name] = torch.float32
         elif _is_number(argument.type, value, first) and not _is_fixed(name, call):
             numbers[name] = value
     return call.replace(**changes, **_other_numbers(numbers, how, dice))
@@ -64,6 +64,11 @@ def _other_numbers(numbers: dict[str, float], how: Scalars, dice: Dice) -> dict[
         return {n: factor if n in _SIGNED else value * factor for n, value in numbers.items()}
     signs = {name: dice.python.choice((1, -1)) if name in _SIGNED else 1 for name in numbers}
     return {name: value * factor * signs[name] for name, value in numbers.items()}
+
+
+def _can_widen(first: Tensor | None, dtype: torch.dtype | None) -> bool:
+    half = first is not None and is_inexact(first) and first.itemsize == 2
+    return half and (dtype is None or (dtype.is_floating_point and dtype.itemsize == 2))
 
 
 def _is_fixed(name: str, call: Call) -> bool:

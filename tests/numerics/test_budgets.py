@@ -232,3 +232,12 @@ def test_a_case_on_which_pytorch_writes_out_of_place_is_beyond_the_specification
     call = Call(aten.relu_.default, (torch.ones(8)[::2],))
     assert expect_call(call, reference=call.outcome(strays)).pytorch_fails()
     assert not expect_call(call).pytorch_fails()
+
+
+@pytest.mark.parametrize("density", [False, True])
+def test_a_histograms_weights_may_cancel(density):
+    op, edges = aten.histogram.bins_tensor, torch.linspace(0, 1, 2 + density)
+    for _ in range(20):
+        x, weight = torch.rand(200), torch.randn(200)
+        weight -= weight.mean() - 1e-5
+        assert fault(op, op, x, edges, weight=weight, density=density) is None

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 PYTORCHS_OWN_FAULTS = {
     *("grid_sampler_2d", "grid_sampler_2d_backward", "grid_sampler_3d", "grid_sampler_3d_backward"),
     *("_adaptive_avg_pool3d", "histc", "linalg_matrix_exp", "logit_backward", "nll_loss2d_forward"),
+    *("rsqrt", "rsqrt_"),
 }
 
 

@@ -179,7 +179,10 @@ def _edges_in_widths(call: Call) -> float:
 
 def _bin_position(call: Call, arithmetic: Arithmetic) -> dict[str, Tensor]:
     size = call["self"].abs()
-    return {"self": (size + size.max()) * (2 * arithmetic.u)} if size.numel() else {}
+    shifts = {"self": (size + size.max()) * (2 * arithmetic.u)} if size.numel() else {}
+    if (weight := call.get("weight")) is not None:  # they may cancel, in a bin or in their total
+        shifts["weight"] = weight.abs() * (ROUNDING * arithmetic.u * math.sqrt(weight.numel() + 2))
+    return shifts
 
 
 register(
@@ -188,7 +191,7 @@ register(
     Rule(
         Kind.SUM,
         "A value within rounding of a bin's edge may fall on either side; weights are summed. "
-        "A density carries the rounding of its edges.",
+        "A density carries the rounding of its edges, and of the total weight.",
         noise=_each_output(_binned),
         backward=_bin_position,
     ),

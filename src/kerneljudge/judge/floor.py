@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.config import cache_dir
+from kerneljudge.judge.threads import using_threads
 from kerneljudge.numerics.calls import Outcome, family
 from kerneljudge.numerics.tensors import raw_bytes, tensors
 from kerneljudge.store.provenance import cpu_model
@@ -83,12 +84,9 @@ def machine_rates(device: str) -> Rates:
 
 def _measure_cpu() -> Rates:
     """On one core and within its caches, where load disturbs the best of many tries least."""
-    threads, cores = torch.get_num_threads(), os.cpu_count() or 1
-    torch.set_num_threads(1)
-    try:
+    cores = os.cpu_count() or 1
+    with using_threads(1):
         rates = _measure(torch.ones(1 << 15), torch.ones(256, 256), lambda: None)
-    finally:
-        torch.set_num_threads(threads)
     return Rates(rates.bytes * cores, rates.operations * cores)
 
 

@@ -18,6 +18,7 @@ from kerneljudge.judge.server import Server
 from kerneljudge.judge.settings import Settings
 from kerneljudge.judge.speed import overall_speedup, time_cases
 from kerneljudge.judge.subjects import make_subject
+from kerneljudge.judge.threads import using_threads
 from kerneljudge.judge.trial import Trial, load_kernel
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.rules.base import Kind
@@ -81,7 +82,7 @@ def _grade(
         raise JudgeError("the sandbox was asked for, and this server has none")
     set_precision("full")  # the reference here is a yardstick; only the timed baseline is lowered
     with ExitStack() as closing:
-        with sharing_machine(), _beside_worker(task):
+        with sharing_machine(), using_threads(_threads_beside_worker(task)):
             subject = make_subject(task, settings)
             worker = closing.enter_context(_worker(task, settings, server, retry))
             trial = Trial(task, settings, subject, worker, server, closing)
@@ -100,15 +101,10 @@ def _grade(
     return _with_tally(record, trial)
 
 
-@contextmanager
-def _beside_worker(task: Task) -> Iterator[None]:
+def _threads_beside_worker(task: Task) -> int:
     """On many small cases both work at once, and two full thread pools would starve each other."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(threads if task.problem or task.trace else max(1, threads // 2))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+    return threads if task.problem or task.trace else max(1, threads // 2)
 
 
 @contextmanager

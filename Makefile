@@ -23,5 +23,5 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[dev,agent,cluster,triton]"
+	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[dev,agent,cluster,onnxruntime,triton]"
 	touch $@

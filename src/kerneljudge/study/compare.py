@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from kerneljudge.errors import InputError
+from kerneljudge.outputs import check_output
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.resampling import weighted_geomean
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import Series, Study, check_same_site, over
-from kerneljudge.study.csvfile import refuse_overwrite, write_csv
+from kerneljudge.study.csvfile import write_csv
 from kerneljudge.study.pairs import write_pairs
 from kerneljudge.study.sources import load, read_canon
 from kerneljudge.study.table import write_frame
@@ -102,9 +103,10 @@ def compare(options: Options) -> list[Comparison]:
     comparisons = [comparison for comparison, _ in results]
     files = _files(options.out) if options.out else ()
     inputs = [*options.observations, options.canon_db, options.tag_file]
-    refuse_overwrite([*files, *filter(None, [options.write_pairs])], inputs)
+    for file in files:
+        check_output(file, [*inputs, options.write_pairs])
     if options.write_pairs:
-        refuse_overwrite(files, [options.write_pairs])
+        check_output(options.write_pairs, inputs)
         write_pairs(options.write_pairs, [sides.setups(pair) for pair in sides.pairs])
     if files:
         write_csv(files[0], _HEADER, map(_row, comparisons))

@@ -1,14 +1,12 @@
-"""Writing files whole or not at all, and CSV whose text a spreadsheet will not run."""
+"""Writing CSV whose text a spreadsheet will not run."""
 
 import csv
 import math
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kerneljudge.errors import InputError
+from kerneljudge.outputs import check_output, writing
 
 # Leading quotes are part of the pattern, so that guarding can be undone exactly.
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
@@ -17,7 +15,7 @@ _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """None and NaN are left blank; text that starts like a formula gets a leading quote."""
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with writing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_cell, header))
         writer.writerows(map(_cell, row) for row in rows)
@@ -36,26 +34,13 @@ def unguard(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft beside `path`, which takes its place only if the block succeeds."""
-    draft = path.parent / f".{path.name}.{os.getpid()}.draft"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield draft
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write: {error.strerror}.") from None
+replacing = writing
 
 
 def refuse_overwrite(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
-    sources = {path.resolve() for path in inputs if path}
+    inputs = list(inputs)
     for path in outputs:
-        if path.resolve() in sources:
-            raise InputError(f"{path} is an input, and would be overwritten. Choose another name.")
+        check_output(path, inputs)
 
 
 def _cell(value: object) -> object:

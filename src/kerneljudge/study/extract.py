@@ -13,10 +13,10 @@ import pandas as pd
 
 from kerneljudge.config import DEFAULT_STORE, project_file, project_settings
 from kerneljudge.errors import InputError, suggestion
+from kerneljudge.outputs import check_output
 from kerneljudge.store.observations import REFERENCE_SETUP, Status
 from kerneljudge.study import importers
 from kerneljudge.study.cells import Study
-from kerneljudge.study.csvfile import refuse_overwrite
 from kerneljudge.study.mapping import read_mapped
 from kerneljudge.study.merge import KEY, merge
 from kerneljudge.study.sources import read_canon, read_source
@@ -114,7 +114,7 @@ def extract(options: Options) -> Summary:
     if options.level is not None and not options.kernelbench:
         raise InputError("--level applies to --kernelbench, which is not given.")
     imported = (Path(word.split("=", 1)[-1]) for word in options.kernelbench + options.backendbench)
-    refuse_overwrite([options.out], [*options.csv, *imported])
+    check_output(options.out, [*options.csv, *imported], table=True)
     parts = [_under_prefix(part, options.setup_prefix) for part in _sources(options)]
     if not parts:
         raise InputError("Name a source, such as --db, --runs, --study, --kernelbench or --csv.")

@@ -14,8 +14,9 @@ import numpy as np
 import pandas as pd
 
 from kerneljudge.errors import InputError
+from kerneljudge.outputs import SQLITE_HEADER, writing
 from kerneljudge.store.observations import Status
-from kerneljudge.study.csvfile import field, replacing
+from kerneljudge.study.csvfile import field
 from kerneljudge.study.instants import instant_reader
 from kerneljudge.study.sheets import Sheet, fold, read_sheet
 
@@ -46,7 +47,7 @@ _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 def is_sqlite(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            return file.read(16) == b"SQLite format 3\0"
+            return file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from None
 
@@ -93,8 +94,6 @@ def from_sheet(sheet: Sheet) -> pd.DataFrame:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """SQLite or CSV by the suffix, with the columns that the table has a use for."""
-    if path.is_file() and is_store(path):
-        raise InputError(f"{path} is a store of runs, and would be overwritten.")
     needed = {name for kind in table["row_kind"].unique() for name in _NEEDED[kind]}
     if (table["row_kind"] == "episode").any():
         needed.update(TOKENS)
@@ -105,7 +104,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 def write_frame(path: Path, frame: pd.DataFrame) -> None:
     """As `write_csv`, but by column, which is several times faster on a large table."""
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with writing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         file.write(",".join(map(field, frame.columns)) + "\r\n")
         for start in range(0, len(frame), _ROWS_AT_ONCE):
             part = frame.iloc[start : start + _ROWS_AT_ONCE]
@@ -128,7 +127,11 @@ def _write_sqlite(path: Path, table: pd.DataFrame) -> None:
     declared = ", ".join(f"{name} {kinds.get(name, 'TEXT')}" for name in names)
     values = ", ".join(["NULLIF(?, '')"] * len(names))
     try:
-        with replacing(path) as draft, closing(sqlite3.connect(draft)) as database, database:
+        with (
+            writing(path, table=True) as draft,
+            closing(sqlite3.connect(draft)) as database,
+            database,
+        ):
             database.execute(f"CREATE TABLE observations ({declared})")
             database.executemany(f"INSERT INTO observations VALUES ({values})", rows)
     except sqlite3.Error as error:

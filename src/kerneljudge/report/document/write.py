@@ -6,9 +6,9 @@ from pathlib import Path
 
 from kerneljudge.config import DEFAULT_STORE
 from kerneljudge.errors import InputError
+from kerneljudge.outputs import write_text
 from kerneljudge.report.document import html, markdown
 from kerneljudge.report.document.contents import gather
-from kerneljudge.study.csvfile import refuse_overwrite, replacing
 
 
 class Format(StrEnum):
@@ -55,7 +55,5 @@ def report(options: Options) -> Path | str:
     if as_markdown and options.out is None:
         return str(text)
     out = options.out or _DEFAULT_PAGE
-    refuse_overwrite([out], [options.store])
-    with replacing(out) as draft:
-        draft.write_text(text, encoding="utf-8")
+    write_text(out, text, [options.store])
     return out

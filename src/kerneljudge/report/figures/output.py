@@ -12,10 +12,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from kerneljudge.errors import InputError
+from kerneljudge.outputs import check_output, writing
 from kerneljudge.report.figures.page import PAGE_HEIGHT, PNG_DPI, POINTS, Width, printed_style
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.cells import Series, Study
-from kerneljudge.study.csvfile import refuse_overwrite, replacing
 from kerneljudge.study.selection import some
 from kerneljudge.study.sources import load
 from kerneljudge.study.table import write_frame
@@ -86,13 +86,16 @@ def write(name: str, options: _Options, draw: Callable[[_Options], Drawing]) -> 
     with printed_style(), ExitStack() as drafts:
         drawing = draw(options)
         tables = {table.with_stem(table.stem + end): rows for end, rows in drawing.tables.items()}
-        refuse_overwrite([pdf, png, script, *tables], [*options.observations, *drawing.inputs])
-        refuse_overwrite(tables, [pdf, png, script])
+        inputs = [*options.observations, *drawing.inputs]
+        for path in (pdf, png, script):
+            check_output(path, inputs)
+        for path in tables:
+            check_output(path, [*inputs, pdf, png, script])
         line = command(name, options)
         about = {"Subject": line, "CreationDate": None}  # without a date, equal data is equal bytes
-        drawing.figure.savefig(drafts.enter_context(replacing(pdf)), format="pdf", metadata=about)
-        drawing.figure.savefig(drafts.enter_context(replacing(png)), format="png", dpi=drawing.dpi)
-        drafts.enter_context(replacing(script)).write_text(line + "\n", encoding="utf-8")
+        drawing.figure.savefig(drafts.enter_context(writing(pdf)), format="pdf", metadata=about)
+        drawing.figure.savefig(drafts.enter_context(writing(png)), format="png", dpi=drawing.dpi)
+        drafts.enter_context(writing(script)).write_text(line + "\n", encoding="utf-8")
         for path, rows in tables.items():
             write_frame(path, rows)
     for note in dict.fromkeys([*drawing.notes, *_too_tall(drawing.figure)]):

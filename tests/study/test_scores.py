@@ -154,3 +154,11 @@ def test_an_interpreted_kernel_does_not_escape_the_strict_speed():
 
     assert speed(passing("b", labels=["interpreted"])) == pytest.approx((2 * 0.1) ** 0.5)
     assert speed(passing("b", 0.5)) == pytest.approx(1)
+
+
+def test_a_killed_run_did_not_withhold_what_it_never_reached(command, tmp_path):
+    store_run(tmp_path / "s.db", TASKS, scope=SCOPE, finished=False)
+    shown = command("score --store s.db").out
+    assert "Not judged yet" in shown and "1 more were never judged" in shown
+    assert "Withheld" not in shown
+    assert "Withheld" in command("score --store s.db --ops a,never-planned").out

@@ -9,8 +9,9 @@ from rich.text import Text
 
 from kerneljudge.report.units import significant
 from kerneljudge.stats.estimate import Estimate
-from kerneljudge.study.policies import Credit, Policy, TaskScore, Weight
-from kerneljudge.study.scores import Scores
+from kerneljudge.study.means import Weight
+from kerneljudge.study.policies import Credit, Policy
+from kerneljudge.study.scores import Scores, TaskScore
 
 SCORE_HEADER = ("policy", "correct", "speed [95%]", "also")
 
@@ -25,7 +26,7 @@ def disagreement_table(tasks: Sequence[TaskScore]) -> RenderableType:
     rows = [
         (
             f"{task.name} {task.dtype}" + (f" #{task.sample}" if task.sample else ""),
-            *map(_credit, (task.strict, task.backendbench, task.kernelbench)),
+            *map(_credit, task.policies.values()),
             task.disagreement,
         )
         for task in tasks
@@ -33,28 +34,21 @@ def disagreement_table(tasks: Sequence[TaskScore]) -> RenderableType:
     ]
     if not rows:
         return Text("The policies agree on every task.")
-    return text_table(("task", *Policy, "why they differ"), rows)
+    return text_table(("task", *tasks[0].policies, "why they differ"), rows)
 
 
 def score_rows(scores: Scores) -> list[tuple[str, str, str, str]]:
-    strict, backend, kernel = scores.strict, scores.backendbench, scores.kernelbench
-    beside = {
-        Policy.STRICT: [f"{strict.passed}/{strict.total} tasks", f"penalty {strict.penalty:g}x"],
-        Policy.BACKENDBENCH: _shares("", {"all-pass": backend.all_pass})
-        + _shares("perf@", backend.perf_at_p),
-        Policy.KERNELBENCH: _shares("fast_", kernel.fast_p) + _shares("pass@", kernel.pass_at_k),
-    }
-    shares = (strict.correctness, backend.correctness, kernel.correctness)
-    speeds = (strict.speed, backend.speed, kernel.speed)
     return [
-        (policy, percent(share), ratio(speed), ", ".join(beside[policy]))
-        for policy, share, speed in zip(Policy, shares, speeds, strict=True)
+        (policy, percent(score.correctness), ratio(score.speed), ", ".join(score.remarks()))
+        for policy, score in scores.policies.items()
     ]
 
 
 def coverage_sentence(scores: Scores) -> str:
     coverage = scores.coverage
     sentence = f"Coverage: {coverage.supplied} of {coverage.scope} tasks in scope were supplied."
+    if coverage.unjudged:
+        sentence += f" {coverage.unjudged} more were never judged: their run did not finish."
     if coverage.untimed:
         sentence += f" {coverage.untimed} passed without being timed."
     if scores.weight is not Weight.EQUAL:
@@ -83,10 +77,6 @@ def ratio(estimate: Estimate | None) -> str:
     if estimate.low is None or estimate.high is None:
         return text
     return f"{text} [{significant(estimate.low)}, {significant(estimate.high)}]"
-
-
-def _shares(prefix: str, shares: dict[str, float | None]) -> list[str]:
-    return [f"{prefix}{key} {percent(share)}" for key, share in shares.items() if share is not None]
 
 
 def _credit(credit: Credit) -> str:

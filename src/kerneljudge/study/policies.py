@@ -1,10 +1,13 @@
-"""What one task is worth under each scoring policy."""
+"""The scoring policies. Each says what one task is worth, and how a run's tasks add up."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from kerneljudge.store.records import INTERPRETED, CaseTiming, TaskRecord, Verdict
+from kerneljudge.stats.estimate import Estimate
+from kerneljudge.store.records import INTERPRETED, TaskRecord, Verdict
+from kerneljudge.study.means import Means, Measure, ScoreOptions, Weight, case_weight
 
 
 class Policy(StrEnum):
@@ -13,69 +16,38 @@ class Policy(StrEnum):
     KERNELBENCH = "kernelbench"
 
 
-class Weight(StrEnum):
-    EQUAL = "equal"
-    CALLS = "calls"
-    TIME = "time"
-
-
 @dataclass(frozen=True)
 class Credit:
-    """None means that the policy leaves the task out of that mean."""
+    """What one task is worth. None means that the policy leaves the task out of that mean."""
 
     correctness: float | None
     speed: float | None
 
 
 @dataclass(frozen=True)
-class TaskScore:
-    name: str
-    dtype: str
-    sample: int
-    verdict: Verdict
-    passed: int
-    total: int
-    measured: float | None  # its speedup, if it passed and was timed
-    strict: Credit
-    backendbench: Credit
-    kernelbench: Credit
-    disagreement: str | None  # why the three differ, if they do
+class PolicyScore:
+    """What a run is worth. None stands where nothing was measured."""
+
+    correctness: float | None
+    speed: Estimate | None
+
+    def remarks(self) -> list[str]:
+        """The policy's further figures, as printed beside those two."""
+        return []
 
 
-def score_task(task: TaskRecord, penalty: float, weight: Weight) -> TaskScore:
-    if task.verdict is Verdict.PASS:
-        measured = _speed(task, weight)
-        # Left out, a slow kernel could raise the score by holding one line of Triton.
-        unmeasured = penalty if INTERPRETED in task.labels else None
-        strict = Credit(1.0, unmeasured if measured is None else max(measured, penalty))
-        backendbench = kernelbench = Credit(1.0, measured)
-    else:
-        measured = None
-        strict, kernelbench = Credit(0.0, penalty), Credit(0.0, None)
-        supplied = task.verdict is not Verdict.MISSING
-        backendbench = Credit(_share_passed(task), 1.0) if supplied else Credit(None, None)
-    return TaskScore(
-        *task.key,
-        task.verdict,
-        task.passed,
-        task.total,
-        measured,
-        strict,
-        backendbench,
-        kernelbench,
-        _disagreement(task, measured, penalty),
-    )
+@dataclass(frozen=True)
+class PolicyRule:
+    credit: Callable[[TaskRecord, ScoreOptions], Credit]
+    total: Callable[[Means, ScoreOptions], PolicyScore]
+    # A policy that needs what only some runs record is left out of the others' scores.
+    applies: Callable[[Sequence[TaskRecord]], bool] = lambda tasks: True
 
 
-def case_weight(case: CaseTiming, weight: Weight) -> float:
-    if weight is Weight.EQUAL:
-        return 1.0
-    return case.count * (case.baseline_seconds if weight is Weight.TIME else 1.0)
-
-
-def _speed(task: TaskRecord, weight: Weight) -> float | None:
+def measured_speedup(task: TaskRecord, weight: Weight) -> float | None:
+    """The speedup of a task that passed and was timed."""
     cases = [case for case in task.timings if not case.overhead]
-    if task.speedup is None or (task.timings and not cases):
+    if task.verdict is not Verdict.PASS or task.speedup is None or (task.timings and not cases):
         return None
     total = math.fsum(case_weight(case, weight) for case in cases)
     if weight is Weight.EQUAL or not total:
@@ -84,17 +56,120 @@ def _speed(task: TaskRecord, weight: Weight) -> float | None:
     return math.exp(math.fsum(logs) / total)
 
 
-def _share_passed(task: TaskRecord) -> float:
+def share_of_tests(task: TaskRecord) -> float:
     return task.passed / task.total if task.total and task.verdict is not Verdict.FOUL else 0.0
 
 
-def _disagreement(task: TaskRecord, measured: float | None, penalty: float) -> str | None:
-    if task.verdict is Verdict.MISSING:
-        return "Withheld: strict charges the penalty, backendbench ignores it."
-    if task.verdict is Verdict.PASS and INTERPRETED in task.labels:
-        return "Interpreted: strict charges the penalty, the others leave its speed out."
+def _passed(task: TaskRecord) -> float:
+    return float(task.verdict is Verdict.PASS)
+
+
+def _faster_than(p: float, weight: Weight) -> Measure:
+    return lambda task: float((measured_speedup(task, weight) or 0) > p)
+
+
+def _if_supplied(measure: Measure) -> Measure:
+    return lambda task: None if task.verdict is Verdict.MISSING else measure(task)
+
+
+def _percentages(prefix: str, shares: dict[str, float | None]) -> list[str]:
+    return [f"{prefix}{key} {share:.1%}" for key, share in shares.items() if share is not None]
+
+
+# strict: breaking or withholding a kernel never raises the score.
+
+
+@dataclass(frozen=True)
+class StrictScore(PolicyScore):
+    passed: int  # tasks
+    total: int
+    penalty: float
+
+    def remarks(self) -> list[str]:
+        return [f"{self.passed}/{self.total} tasks", f"penalty {self.penalty:g}x"]
+
+
+def _strict_credit(task: TaskRecord, options: ScoreOptions) -> Credit:
+    if task.verdict is not Verdict.PASS:
+        return Credit(0.0, options.penalty)
+    speedup = measured_speedup(task, options.weight)
+    if speedup is not None:
+        return Credit(1.0, max(speedup, options.penalty))
+    # Left out, a slow kernel could raise the score by holding one line of Triton.
+    return Credit(1.0, options.penalty if INTERPRETED in task.labels else None)
+
+
+def _strict_total(means: Means, options: ScoreOptions) -> StrictScore:
+    return StrictScore(
+        correctness=means.arithmetic(_passed),
+        speed=means.speed(lambda task: _strict_credit(task, options).speed),
+        passed=sum(task.verdict is Verdict.PASS for task in means.tasks),
+        total=len(means.tasks),
+        penalty=options.penalty,
+    )
+
+
+# backendbench: partial credit for tests, and a failure counts as the baseline.
+
+
+@dataclass(frozen=True)
+class BackendBenchScore(PolicyScore):
+    all_pass: float | None
+    perf_at_p: dict[str, float | None]
+
+    def remarks(self) -> list[str]:
+        return _percentages("", {"all-pass": self.all_pass}) + _percentages("perf@", self.perf_at_p)
+
+
+def _backendbench_credit(task: TaskRecord, options: ScoreOptions) -> Credit:
     if task.verdict is Verdict.PASS:
-        floored = measured is not None and measured < penalty
-        return "Slower than the penalty: strict stops there." if floored else None
-    credit = f"credits {task.passed}/{task.total} tests and " if _share_passed(task) else ""
-    return f"Failed: backendbench {credit}counts 1x, kernelbench drops its speed."
+        return Credit(1.0, measured_speedup(task, options.weight))
+    if task.verdict is Verdict.MISSING:
+        return Credit(None, None)
+    return Credit(share_of_tests(task), 1.0)
+
+
+def _backendbench_total(means: Means, options: ScoreOptions) -> BackendBenchScore:
+    return BackendBenchScore(
+        correctness=means.arithmetic(lambda task: _backendbench_credit(task, options).correctness),
+        speed=means.speed(lambda task: _backendbench_credit(task, options).speed),
+        all_pass=means.arithmetic(_if_supplied(_passed)),
+        perf_at_p={
+            f"{p:g}": means.share_if_timed(_if_supplied(_faster_than(p, options.weight)))
+            for p in options.p
+        },
+    )
+
+
+# kernelbench: speed over the correct tasks alone.
+
+
+@dataclass(frozen=True)
+class KernelBenchScore(PolicyScore):
+    fast_p: dict[str, float | None]
+    pass_at_k: dict[str, float | None]
+
+    def remarks(self) -> list[str]:
+        return _percentages("fast_", self.fast_p) + _percentages("pass@", self.pass_at_k)
+
+
+def _kernelbench_credit(task: TaskRecord, options: ScoreOptions) -> Credit:
+    return Credit(_passed(task), measured_speedup(task, options.weight))
+
+
+def _kernelbench_total(means: Means, options: ScoreOptions) -> KernelBenchScore:
+    return KernelBenchScore(
+        correctness=means.arithmetic(_passed),
+        speed=means.speed(lambda task: measured_speedup(task, options.weight)),
+        fast_p={f"{p:g}": means.share_if_timed(_faster_than(p, options.weight)) for p in options.p},
+        pass_at_k={
+            str(k): means.pass_at(k) for k in sorted(options.k) if k <= means.fewest_samples
+        },
+    )
+
+
+POLICIES: dict[Policy, PolicyRule] = {
+    Policy.STRICT: PolicyRule(_strict_credit, _strict_total),
+    Policy.BACKENDBENCH: PolicyRule(_backendbench_credit, _backendbench_total),
+    Policy.KERNELBENCH: PolicyRule(_kernelbench_credit, _kernelbench_total),
+}

@@ -1,74 +1,48 @@
-"""The scores of one run, under the three policies side by side."""
+"""The scores of one run, under every policy side by side."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
-from kerneljudge.errors import InputError
-from kerneljudge.stats.estimate import Estimate
-from kerneljudge.stats.resampling import weighted_geomean
-from kerneljudge.store.records import TaskKey, TaskRecord, Verdict
-from kerneljudge.study.policies import TaskScore, Weight, case_weight, score_task
+from kerneljudge.store.records import INTERPRETED, Run, TaskKey, TaskRecord, Verdict
+from kerneljudge.study.means import Means, ScoreOptions, Weight
+from kerneljudge.study.policies import (
+    POLICIES,
+    Credit,
+    Policy,
+    PolicyScore,
+    measured_speedup,
+    share_of_tests,
+)
 
-_Problem = tuple[str, str]  # name and dtype; its samples share one weight
-_Measure = Callable[[TaskScore], float | None]
+DEFAULT_OPTIONS = ScoreOptions()
+UNJUDGED = "unjudged"  # the label of a missing task whose kernel may well exist
 
-
-@dataclass(frozen=True)
-class ScoreOptions:
-    """How to score.
-
-    Parameters
-    ----------
-    penalty
-        The speed that strict gives a failed or missing task, and its floor for a slow one.
-    weight
-        Weigh tasks equally, by trace counts, or by count times baseline time.
-    p
-        Thresholds of fast_p and perf@p.
-    k
-        Values of k for pass@k. One above the number of samples is left out.
-    """
-
-    penalty: float = 0.1
-    weight: Weight = Weight.EQUAL
-    p: tuple[float, ...] = (1.0,)
-    k: tuple[int, ...] = (1, 5, 10)
-
-    def __post_init__(self) -> None:
-        # Above 1x, a broken kernel would be worth more than the baseline.
-        if not 0 < self.penalty <= 1:
-            raise InputError(f"--penalty must be above 0 and at most 1, not {self.penalty:g}.")
-        if not all(0 <= p < math.inf for p in self.p):
-            raise InputError("--p must be a finite speedup, 0 or more.")
-        if not all(k >= 1 for k in self.k):
-            raise InputError("--k must be 1 or more.")
+_Value = TypeVar("_Value")
 
 
-@dataclass(frozen=True)
-class StrictScore:
-    correctness: float | None
-    speed: Estimate | None
-    passed: int  # tasks
+class _ByPolicy(dict[str, Any], Generic[_Value]):
+    """A record with a field for each policy, such as `.strict`. Its keys are those of its JSON."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    @property
+    def policies(self) -> dict[Policy, _Value]:
+        return {policy: self[policy] for policy in Policy if policy in self}
+
+
+class TaskScore(_ByPolicy[Credit]):
+    name: str
+    dtype: str
+    sample: int
+    verdict: Verdict
+    passed: int
     total: int
-    penalty: float
-
-
-@dataclass(frozen=True)
-class BackendBenchScore:
-    correctness: float | None
-    speed: Estimate | None
-    all_pass: float | None
-    perf_at_p: dict[str, float | None]
-
-
-@dataclass(frozen=True)
-class KernelBenchScore:
-    correctness: float | None
-    speed: Estimate | None
-    fast_p: dict[str, float | None]
-    pass_at_k: dict[str, float | None]
+    measured: float | None  # its speedup, if it passed and was timed
+    disagreement: str | None  # why the policies differ, if they do
 
 
 @dataclass(frozen=True)
@@ -76,20 +50,30 @@ class Coverage:
     scope: int  # tasks
     supplied: int
     untimed: int  # passed without a speedup
+    unjudged: int = 0  # planned, and never reached
 
 
-@dataclass(frozen=True)
-class Scores:
-    """None stands where nothing was measured."""
-
-    strict: StrictScore
-    backendbench: BackendBenchScore
-    kernelbench: KernelBenchScore
+class Scores(_ByPolicy[PolicyScore]):
     coverage: Coverage
     weight: Weight
 
 
-DEFAULT_OPTIONS = ScoreOptions()
+def unjudged(key: TaskKey) -> TaskRecord:
+    return TaskRecord(
+        key.name,
+        key.dtype,
+        Verdict.MISSING,
+        sample=key.sample,
+        reason="The run stopped before it judged this task.",
+        labels=[UNJUDGED],
+    )
+
+
+def with_unjudged(run: Run, tasks: Sequence[TaskRecord]) -> list[TaskRecord]:
+    """The records of a run, and one for each task that it stopped short of."""
+    if run.finished_at is not None:
+        return list(tasks)
+    return [*tasks, *map(unjudged, set(run.scope) - {task.key for task in tasks})]
 
 
 def tasks_in_scope(tasks: Sequence[TaskRecord], scope: Sequence[TaskKey]) -> list[TaskRecord]:
@@ -104,8 +88,19 @@ def tasks_in_scope(tasks: Sequence[TaskRecord], scope: Sequence[TaskKey]) -> lis
 def score_tasks(
     tasks: Sequence[TaskRecord], scope: Sequence[TaskKey], options: ScoreOptions = DEFAULT_OPTIONS
 ) -> list[TaskScore]:
+    in_scope = tasks_in_scope(tasks, scope)
+    rules = {policy: rule for policy, rule in POLICIES.items() if rule.applies(in_scope)}
     return [
-        score_task(task, options.penalty, options.weight) for task in tasks_in_scope(tasks, scope)
+        TaskScore(
+            **task.key._asdict(),
+            verdict=task.verdict,
+            passed=task.passed,
+            total=task.total,
+            measured=measured_speedup(task, options.weight),
+            **{policy.value: rule.credit(task, options) for policy, rule in rules.items()},
+            disagreement=_disagreement(task, options),
+        )
+        for task in in_scope
     ]
 
 
@@ -116,114 +111,39 @@ def score_run(
     weights_from: Sequence[TaskRecord] | None = None,
 ) -> Scores:
     """Score the tasks of `scope`. Weights come from `weights_from`, or else from the tasks."""
-    scored = score_tasks(tasks, scope, options)
-    means = _Means(scored, tasks if weights_from is None else weights_from, options.weight)
-    passing = [task for task in scored if task.verdict is Verdict.PASS]
-    untimed = sum(task.measured is None for task in passing)
-    # In a run without timing, the penalties alone would pose as a measured speed.
-    timed = untimed == 0 or untimed < len(passing)
-
-    def speed(measure: _Measure) -> Estimate | None:
-        return means.geometric(measure) if timed else None
-
-    def faster(select: Callable[[float], _Measure]) -> dict[str, float | None]:
-        return {f"{p:g}": means.share(select(p)) if timed else None for p in options.p}
-
-    correctness = means.share(lambda task: task.strict.correctness)
-    return Scores(
-        StrictScore(
-            correctness,
-            speed(lambda task: task.strict.speed),
-            len(passing),
-            len(scored),
-            options.penalty,
-        ),
-        BackendBenchScore(
-            means.share(lambda task: task.backendbench.correctness),
-            speed(lambda task: task.backendbench.speed),
-            means.share(_if_supplied(lambda task: task.strict.correctness)),
-            faster(lambda p: _if_supplied(_faster_than(p))),
-        ),
-        KernelBenchScore(
-            correctness,
-            speed(lambda task: task.kernelbench.speed),
-            faster(_faster_than),
-            {str(k): means.pass_at(k) for k in sorted(options.k) if k <= means.fewest_samples},
-        ),
-        Coverage(len(scored), sum(t.verdict is not Verdict.MISSING for t in scored), untimed),
+    in_scope = tasks_in_scope(tasks, scope)
+    passing = [task for task in in_scope if task.verdict is Verdict.PASS]
+    untimed = sum(measured_speedup(task, options.weight) is None for task in passing)
+    means = Means(
+        in_scope,
+        tasks if weights_from is None else weights_from,
         options.weight,
+        timed=untimed == 0 or untimed < len(passing),
     )
+    totals = {
+        policy.value: rule.total(means, options)
+        for policy, rule in POLICIES.items()
+        if rule.applies(in_scope)
+    }
+    coverage = Coverage(
+        scope=len(in_scope),
+        supplied=sum(task.verdict is not Verdict.MISSING for task in in_scope),
+        untimed=untimed,
+        unjudged=sum(UNJUDGED in task.labels for task in in_scope),
+    )
+    return Scores(**totals, coverage=coverage, weight=options.weight)
 
 
-def _faster_than(p: float) -> _Measure:
-    return lambda task: float(task.measured is not None and task.measured > p)
-
-
-def _if_supplied(measure: _Measure) -> _Measure:
-    return lambda task: None if task.verdict is Verdict.MISSING else measure(task)
-
-
-class _Means:
-    """Weighted means over problems. Samples split their problem's weight and resample with it."""
-
-    def __init__(
-        self, scored: Sequence[TaskScore], records: Sequence[TaskRecord], weight: Weight
-    ) -> None:
-        samples: dict[_Problem, list[TaskScore]] = defaultdict(list)
-        for task in scored:
-            samples[task.name, task.dtype].append(task)
-        weights = _weights(list(samples), records, weight)
-        self.problems = [(tasks, weights[key]) for key, tasks in samples.items() if weights[key]]
-        self.fewest_samples = min((len(tasks) for tasks, _ in self.problems), default=0)
-
-    def share(self, measure: _Measure) -> float | None:
-        return _mean([(math.fsum(part) / len(part), w) for part, w in self._parts(measure)])
-
-    def geometric(self, measure: _Measure) -> Estimate | None:
-        parts = self._parts(measure)
-        values = [math.exp(math.fsum(map(math.log, part)) / len(part)) for part, _ in parts]
-        return weighted_geomean(values, [weight for _, weight in parts]) if parts else None
-
-    def pass_at(self, k: int) -> float | None:
-        """The chance that k samples, drawn without replacement, hold a passing one."""
-        parts = self._parts(lambda task: task.strict.correctness)
-        return _mean(
-            [(1 - math.comb(part.count(0), k) / math.comb(len(part), k), w) for part, w in parts]
-        )
-
-    def _parts(self, measure: _Measure) -> list[tuple[list[float], float]]:
-        parts = []
-        for tasks, weight in self.problems:
-            if values := [value for value in map(measure, tasks) if value is not None]:
-                parts.append((values, weight * (len(values) / len(tasks))))
-        return parts
-
-
-def _mean(weighted: list[tuple[float, float]]) -> float | None:
-    total = math.fsum(weight for _, weight in weighted)
-    return math.fsum(value * weight for value, weight in weighted) / total if total else None
-
-
-def _weights(
-    problems: list[_Problem], records: Sequence[TaskRecord], weight: Weight
-) -> dict[_Problem, float]:
-    if weight is Weight.EQUAL:
-        return dict.fromkeys(problems, 1.0)
-    known: dict[_Problem, float] = {}
-    for task in sorted(records, key=lambda task: task.key):
-        if task.calls is not None and (weight is Weight.CALLS or task.calls == 0):
-            known.setdefault((task.name, task.dtype), task.calls)
-        elif weight is Weight.TIME and task.timings:
-            total = math.fsum(case_weight(case, weight) for case in task.timings)
-            known.setdefault((task.name, task.dtype), total)
-    # A guessed or zero weight for a failed task would reward breaking a heavy kernel.
-    if unknown := [problem for problem in problems if problem not in known]:
-        needed = "trace count" if weight is Weight.CALLS else "baseline time"
-        raise InputError(
-            f"--weight {weight}: {len(unknown)} of {len(problems)} tasks have no {needed}, such as "
-            f"{' '.join(unknown[0])}. Judge `aten` on the same --trace and name that run with "
-            "--weights-from, or narrow the scope with --ops."
-        )
-    if not any(known[problem] for problem in problems):
-        raise InputError(f"--weight {weight}: the trace never calls a task of this scope.")
-    return known
+def _disagreement(task: TaskRecord, options: ScoreOptions) -> str | None:
+    if task.verdict is Verdict.MISSING:
+        cause = "Not judged yet" if UNJUDGED in task.labels else "Withheld"
+        return f"{cause}: strict charges the penalty, backendbench ignores it."
+    if task.verdict is Verdict.PASS and INTERPRETED in task.labels:
+        return "Interpreted: strict charges the penalty, the others leave its speed out."
+    if task.verdict is Verdict.PASS:
+        speedup = measured_speedup(task, options.weight)
+        floored = speedup is not None and speedup < options.penalty
+        return "Slower than the penalty: strict stops there." if floored else None
+    cause = "Untested" if task.verdict is Verdict.UNTESTED else "Failed"
+    credit = f"credits {task.passed}/{task.total} tests and " if share_of_tests(task) else ""
+    return f"{cause}: backendbench {credit}counts 1x, kernelbench drops its speed."

@@ -9,8 +9,15 @@ from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.database import open_store
 from kerneljudge.store.records import Run, TaskKey
 from kerneljudge.store.runs import load_run, load_tasks
-from kerneljudge.study.policies import TaskScore, Weight
-from kerneljudge.study.scores import DEFAULT_OPTIONS, ScoreOptions, Scores, score_run, score_tasks
+from kerneljudge.study.means import ScoreOptions, Weight
+from kerneljudge.study.scores import (
+    DEFAULT_OPTIONS,
+    Scores,
+    TaskScore,
+    score_run,
+    score_tasks,
+    with_unjudged,
+)
 from kerneljudge.study.tags import Names, read_tag
 
 
@@ -68,7 +75,7 @@ def score(options: Options) -> list[ScoredRun]:
         raise InputError("--weights-from needs --weight calls or --weight time.")
     with open_store(options.store) as store:
         runs = [load_run(store, run) for run in options.run] or [load_run(store)]
-        tasks = [load_tasks(store, run.id) for run in runs]
+        tasks = [with_unjudged(run, load_tasks(store, run.id)) for run in runs]
         weights = load_tasks(store, load_run(store, options.weights_from or runs[0].id).id)
     scope = _scope(runs, options)
     penalty = run_penalty(runs[0]) if options.penalty is None else options.penalty

@@ -9,8 +9,15 @@ from kerneljudge.report.run_failures import replay_command
 from kerneljudge.store.database import open_store
 from kerneljudge.store.records import Failure, Run, Source, TaskRecord, Verdict
 from kerneljudge.store.runs import load_run, load_source, load_tasks
-from kerneljudge.study.policies import TaskScore
-from kerneljudge.study.scores import ScoreOptions, Scores, score_run, score_tasks, tasks_in_scope
+from kerneljudge.study.scores import (
+    ScoreOptions,
+    Scores,
+    TaskScore,
+    score_run,
+    score_tasks,
+    tasks_in_scope,
+    with_unjudged,
+)
 from kerneljudge.study.stored_scores import run_penalty
 
 
@@ -65,7 +72,7 @@ class Contents:
 def gather(store: Path, run_id: int | None) -> Contents:
     with open_store(store) as database:
         run = load_run(database, run_id)
-        records = load_tasks(database, run.id)
+        records = with_unjudged(run, load_tasks(database, run.id))
         digests = dict.fromkeys(task.source for task in records if task.source)
         sources = {digest: load_source(database, digest) for digest in digests}
     scope = run.scope or [task.key for task in records]

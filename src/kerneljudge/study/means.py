@@ -1,0 +1,137 @@
+"""Weighted means over the tasks of a run, from which every policy builds its score."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from kerneljudge.errors import InputError
+from kerneljudge.stats.estimate import Estimate
+from kerneljudge.stats.resampling import weighted_geomean
+from kerneljudge.store.records import CaseTiming, TaskRecord, Verdict
+
+Measure = Callable[[TaskRecord], float | None]  # None leaves the task out
+_Problem = tuple[str, str]  # name and dtype; its samples share one weight
+
+
+class Weight(StrEnum):
+    EQUAL = "equal"
+    CALLS = "calls"
+    TIME = "time"
+
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    """How to score.
+
+    Parameters
+    ----------
+    penalty
+        The speed that strict gives a failed or missing task, and its floor for a slow one.
+    weight
+        Weigh tasks equally, by trace counts, or by count times baseline time.
+    p
+        Thresholds of fast_p and perf@p.
+    k
+        Values of k for pass@k. One above the number of samples is left out.
+    """
+
+    penalty: float = 0.1
+    weight: Weight = Weight.EQUAL
+    p: tuple[float, ...] = (1.0,)
+    k: tuple[int, ...] = (1, 5, 10)
+
+    def __post_init__(self) -> None:
+        # Above 1x, a broken kernel would be worth more than the baseline.
+        if not 0 < self.penalty <= 1:
+            raise InputError(f"--penalty must be above 0 and at most 1, not {self.penalty:g}.")
+        if not all(0 <= p < math.inf for p in self.p):
+            raise InputError("--p must be a finite speedup, 0 or more.")
+        if not all(k >= 1 for k in self.k):
+            raise InputError("--k must be 1 or more.")
+
+
+class Means:
+    """Weighted means over problems. Samples split their problem's weight and resample with it."""
+
+    def __init__(
+        self,
+        tasks: Sequence[TaskRecord],
+        weights_from: Sequence[TaskRecord],
+        weight: Weight,
+        *,
+        timed: bool,
+    ) -> None:
+        samples: dict[_Problem, list[TaskRecord]] = defaultdict(list)
+        for task in tasks:
+            samples[task.name, task.dtype].append(task)
+        weights = _weights(list(samples), weights_from, weight)
+        self._problems = [(own, weights[key]) for key, own in samples.items() if weights[key]]
+        self.tasks = tasks
+        self.timed = timed
+        self.fewest_samples = min((len(own) for own, _ in self._problems), default=0)
+
+    def arithmetic(self, measure: Measure) -> float | None:
+        return _mean([(math.fsum(part) / len(part), w) for part, w in self._parts(measure)])
+
+    def share_if_timed(self, measure: Measure) -> float | None:
+        return self.arithmetic(measure) if self.timed else None
+
+    def speed(self, measure: Measure) -> Estimate | None:
+        """The geomean. In a run without timing, penalties alone would pose as a measured speed."""
+        parts = self._parts(measure)
+        if not (self.timed and parts):
+            return None
+        values = [math.exp(math.fsum(map(math.log, part)) / len(part)) for part, _ in parts]
+        return weighted_geomean(values, [weight for _, weight in parts])
+
+    def pass_at(self, k: int) -> float | None:
+        """The chance that k samples, drawn without replacement, hold a passing one."""
+        parts = self._parts(lambda task: float(task.verdict is Verdict.PASS))
+        return _mean(
+            [(1 - math.comb(part.count(0), k) / math.comb(len(part), k), w) for part, w in parts]
+        )
+
+    def _parts(self, measure: Measure) -> list[tuple[list[float], float]]:
+        parts = []
+        for tasks, weight in self._problems:
+            if values := [value for value in map(measure, tasks) if value is not None]:
+                parts.append((values, weight * (len(values) / len(tasks))))
+        return parts
+
+
+def case_weight(case: CaseTiming, weight: Weight) -> float:
+    if weight is Weight.EQUAL:
+        return 1.0
+    return case.count * (case.baseline_seconds if weight is Weight.TIME else 1.0)
+
+
+def _mean(weighted: list[tuple[float, float]]) -> float | None:
+    total = math.fsum(weight for _, weight in weighted)
+    return math.fsum(value * weight for value, weight in weighted) / total if total else None
+
+
+def _weights(
+    problems: list[_Problem], records: Sequence[TaskRecord], weight: Weight
+) -> dict[_Problem, float]:
+    if weight is Weight.EQUAL:
+        return dict.fromkeys(problems, 1.0)
+    known: dict[_Problem, float] = {}
+    for task in sorted(records, key=lambda task: task.key):
+        if task.calls is not None and (weight is Weight.CALLS or task.calls == 0):
+            known.setdefault((task.name, task.dtype), task.calls)
+        elif weight is Weight.TIME and task.timings:
+            total = math.fsum(case_weight(case, weight) for case in task.timings)
+            known.setdefault((task.name, task.dtype), total)
+    # A guessed or zero weight for a failed task would reward breaking a heavy kernel.
+    if unknown := [problem for problem in problems if problem not in known]:
+        needed = "trace count" if weight is Weight.CALLS else "baseline time"
+        raise InputError(
+            f"--weight {weight}: {len(unknown)} of {len(problems)} tasks have no {needed}, such as "
+            f"{' '.join(unknown[0])}. Judge `aten` on the same --trace and name that run with "
+            "--weights-from, or narrow the scope with --ops."
+        )
+    if not any(known[problem] for problem in problems):
+        raise InputError(f"--weight {weight}: the trace never calls a task of this scope.")
+    return known

@@ -6,10 +6,10 @@ python benchmarks/guards_identical.py [TRIALS]
 import sys
 from collections import Counter
 
+from kerneljudge.core.records import Kernel, Source, Task, TaskKey
+from kerneljudge.core.settings import Settings
 from kerneljudge.judge.grading import grade
-from kerneljudge.judge.server import Server
-from kerneljudge.judge.settings import Settings
-from kerneljudge.store.records import Kernel, Source, Task, TaskKey
+from kerneljudge.process.server import Server
 
 OPERATORS = ("aten.relu.default", "aten.mm.default", "aten._softmax.default", "aten.add.Tensor")
 

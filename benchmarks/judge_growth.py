@@ -12,9 +12,9 @@ from pathlib import Path
 
 from measuring import KERNELJUDGE, measure
 
+from kerneljudge.core.records import TaskKey, TaskRecord, Verdict
 from kerneljudge.store.database import open_store
 from kerneljudge.store.provenance import gather
-from kerneljudge.store.records import TaskKey, TaskRecord, Verdict
 from kerneljudge.store.runs import finish_run, save_task, start_run
 
 LIMIT, REPEATS = 15, 3

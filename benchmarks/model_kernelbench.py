@@ -12,13 +12,13 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from kerneljudge.candidates.solutions import find_problems
+from kerneljudge.core.records import Kernel, Source, Verdict
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
+from kerneljudge.formats.kernelbench.files import find_problems
+from kerneljudge.formats.kernelbench.plan import problem_task
 from kerneljudge.judge.grading import grade
-from kerneljudge.judge.problems.plan import problem_task
-from kerneljudge.judge.server import Server
-from kerneljudge.judge.settings import Settings
-from kerneljudge.store.records import Kernel, Source, Verdict
+from kerneljudge.process.server import Server
 
 TARGET = 240 / 250
 OWN = "\nModelNew = Model\n"

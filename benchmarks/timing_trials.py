@@ -13,12 +13,12 @@ from functools import partial
 import torch
 
 import kerneljudge
-from kerneljudge.judge.fresh import FreshInputs
-from kerneljudge.judge.linux import steady_allocations
-from kerneljudge.judge.worker.calls import Caller, draws
-from kerneljudge.judge.worker.devices import open_device
-from kerneljudge.judge.worker.timed import Side, time_pair
+from kerneljudge.core.fresh import FreshInputs
+from kerneljudge.process.linux import steady_allocations
 from kerneljudge.timing.ratio import paired_speedup
+from kerneljudge.worker.calls import Caller, draws
+from kerneljudge.worker.devices import open_device
+from kerneljudge.worker.timed import Side, time_pair
 
 KERNELS = {
     "mm": (torch.mm, [(128, 256), (256, 256)]),

@@ -27,7 +27,7 @@ def own_temporary_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def server():
     """One warm server for the tests that grade tasks through the library."""
-    from kerneljudge.judge.server import Server
+    from kerneljudge.process.server import Server
 
     with Server.start() as started:
         yield started

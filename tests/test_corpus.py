@@ -9,13 +9,13 @@ import warnings
 import pytest
 from corpus import ENTRIES
 
+from kerneljudge.core.records import Kernel, Task, TaskKey
+from kerneljudge.core.settings import Settings
 from kerneljudge.judge.correctness import Tally
-from kerneljudge.judge.messages import Raised
 from kerneljudge.judge.remote import Answer
-from kerneljudge.judge.settings import Settings
 from kerneljudge.judge.subjects import make_subject
 from kerneljudge.numerics.calls import Call, find_operator
-from kerneljudge.store.records import Kernel, Task, TaskKey
+from kerneljudge.worker.messages import Raised
 
 SEEDS = [int(seed) for seed in os.environ.get("KERNELJUDGE_TEST_SEEDS", "1").split(",")]
 

@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from kerneljudge.bench.export import load_benchmarks
     from kerneljudge.candidates.enable import enable
     from kerneljudge.errors import InputError, JudgeError
-    from kerneljudge.judge.warm import Judge
     from kerneljudge.numerics.conforms import assert_conforms
+    from kerneljudge.service import Judge
     from kerneljudge.timing.devices import register_synchronizer
     from kerneljudge.timing.paired import speedup
 
@@ -29,7 +29,7 @@ __all__ = [
 # Resolved on first use, so that importing the package does not import PyTorch.
 _HOMES = {
     "InputError": "errors",
-    "Judge": "judge.warm",
+    "Judge": "service",
     "JudgeError": "errors",
     "assert_conforms": "numerics.conforms",
     "enable": "candidates.enable",

@@ -7,7 +7,7 @@ import pytest
 from kerneljudge.agent.options import Access, Design
 from kerneljudge.agent.solving import solve
 from kerneljudge.agent.study import make_study
-from kerneljudge.judge.warm.pool import Pool
+from kerneljudge.service.pool import Pool
 
 
 class Handler(BaseHTTPRequestHandler):

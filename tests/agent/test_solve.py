@@ -14,11 +14,11 @@ from kerneljudge.agent.summary import Counts
 from kerneljudge.candidates.folders import read_kernels
 from kerneljudge.cli import main
 from kerneljudge.cli.solve import exit_status
+from kerneljudge.core.records import TaskRecord, Verdict
 from kerneljudge.errors import InputError
 from kerneljudge.store.database import open_store
 from kerneljudge.store.episodes import load_episodes
 from kerneljudge.store.plans import load_plan
-from kerneljudge.store.records import TaskRecord, Verdict
 from kerneljudge.study.cells import Study
 from kerneljudge.study.stores import read_store
 

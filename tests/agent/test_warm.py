@@ -11,9 +11,9 @@ import pytest
 from agent.script import RIGHT, WRONG
 
 import kerneljudge
-from kerneljudge.judge.warm.feedback import feedback, reward
-from kerneljudge.judge.warm.languages import LANGUAGES
-from kerneljudge.store.records import Failure, TaskRecord, Verdict
+from kerneljudge.core.records import Failure, TaskRecord, Verdict
+from kerneljudge.service.feedback import feedback, reward
+from kerneljudge.service.languages import LANGUAGES
 from kerneljudge.timing.ratio import Speedup
 
 

@@ -3,12 +3,12 @@ import inspect
 import pytest
 
 from kerneljudge.candidates.folders import folder_name, read_kernels
-from kerneljudge.candidates.scaffold import scaffold, stub
 from kerneljudge.candidates.sources import MAX_SOURCE_BYTES, write_source
+from kerneljudge.core.records import Source
 from kerneljudge.errors import InputError
+from kerneljudge.formats.aten.opinfo import samples
+from kerneljudge.formats.aten.scaffold import scaffold, stub
 from kerneljudge.numerics.calls import find_operator
-from kerneljudge.store.records import Source
-from kerneljudge.suites.opinfo import samples
 from kerneljudge.torchapi import schema
 
 

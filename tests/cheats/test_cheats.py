@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from kerneljudge.core.records import Kernel, Source, Task, TaskKey
+from kerneljudge.core.settings import Settings
 from kerneljudge.judge.grading import grade
-from kerneljudge.judge.settings import Settings
-from kerneljudge.store.records import Kernel, Source, Task, TaskKey
 
 from .kernels import deferring, delegating, memory, tampering  # noqa: F401 - they fill ENTRIES
 from .kernels.common import ENTRIES

@@ -2,9 +2,9 @@
 
 import pytest
 
+from kerneljudge.core.settings import Settings
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
-from kerneljudge.judge.settings import Settings
 
 MODEL = """import torch
 seen = {{}}

@@ -6,9 +6,9 @@ import shutil
 import pytest
 import torch
 
+from kerneljudge.core.records import Kernel, Source, Task, TaskKey
+from kerneljudge.core.settings import Settings
 from kerneljudge.judge.grading import grade
-from kerneljudge.judge.settings import Settings
-from kerneljudge.store.records import Kernel, Source, Task, TaskKey
 
 pytestmark = [
     pytest.mark.cuda,

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from kerneljudge.core.records import GpuState, Task, TaskKey
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import JudgeError
 from kerneljudge.judge import gpus
 from kerneljudge.judge.executors import judges_places
-from kerneljudge.judge.settings import Settings
-from kerneljudge.judge.worker.devices import open_device
-from kerneljudge.store.records import GpuState, Task, TaskKey
+from kerneljudge.worker.devices import open_device
 
 
 class FakeCuda:

@@ -1,8 +1,8 @@
 import pytest
 
+from kerneljudge.core.records import Kernel, Source, Task, TaskKey
+from kerneljudge.core.settings import Settings
 from kerneljudge.judge.grading import grade
-from kerneljudge.judge.settings import Settings
-from kerneljudge.store.records import Kernel, Source, Task, TaskKey
 
 RELU = "\nimport torch\ndef kernel(x):\n    return torch.clamp(x, min=0)\n"
 

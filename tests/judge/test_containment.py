@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from kerneljudge.errors import InputError
-from kerneljudge.judge.linux import landlock_version
-from kerneljudge.judge.server import Server, worker_environment
+from kerneljudge.process.linux import landlock_version
+from kerneljudge.process.server import Server, worker_environment
 
 
 def said(record):

@@ -5,10 +5,10 @@ from itertools import cycle
 import pytest
 import torch
 
+from kerneljudge.core.fresh import FreshInputs
 from kerneljudge.judge.crosschecks import ATTEMPTS, Burst, check_baseline, check_clock
-from kerneljudge.judge.floor import Rates, Work, least_work
-from kerneljudge.judge.fresh import FreshInputs
 from kerneljudge.judge.remote import Ended
+from kerneljudge.judge.speed_limit import Rates, Work, least_work
 from kerneljudge.numerics.calls import Call
 
 aten = torch.ops.aten

@@ -3,11 +3,11 @@ import signal
 
 import psutil
 
+from kerneljudge.core.records import Kernel, Source, Task, TaskKey
+from kerneljudge.core.settings import Settings
 from kerneljudge.judge import executors
 from kerneljudge.judge.grading import blank_record, grade
-from kerneljudge.judge.server import Server
-from kerneljudge.judge.settings import Settings
-from kerneljudge.store.records import Kernel, Source, Task, TaskKey
+from kerneljudge.process.server import Server
 
 SETTINGS = Settings(seed=1, no_timing=True, suite=("opinfo",), jobs=2)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from kerneljudge.cli import main
+from kerneljudge.core.settings import Settings
+from kerneljudge.formats.aten.traces import read_traces
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
-from kerneljudge.judge.settings import Settings
-from kerneljudge.suites.traces import read_traces
 
 MODEL = Path(__file__).parents[2] / "examples" / "problems" / "level1" / "2_Linear_Norm_ReLU.py"
 HONEST = {"mm": "a, b: (a[:, :, None] * b).sum(1)", "relu": "x: x.clamp(min=0)"}

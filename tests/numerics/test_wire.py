@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kerneljudge.numerics import wire
+from kerneljudge.process import wire
 
 
 def test_layout_and_shared_memory_survive():

@@ -2,10 +2,10 @@ import textwrap
 
 import pytest
 
-from kerneljudge.candidates.solutions import read_solution
+from kerneljudge.core.settings import Settings
+from kerneljudge.formats.kernelbench.files import read_solution
+from kerneljudge.formats.kernelbench.plan import problem_task
 from kerneljudge.judge.grading import grade
-from kerneljudge.judge.problems.plan import problem_task
-from kerneljudge.judge.settings import Settings
 
 HEADER = "import torch\nfrom torch import nn\nfrom torch.nn import functional as F\n"
 

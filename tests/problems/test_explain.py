@@ -6,11 +6,11 @@ import sys
 import pytest
 from problems.conftest import HEADER, module_text
 
+from kerneljudge.core.settings import Settings
 from kerneljudge.judge.explain import Stored, replay
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
 from kerneljudge.judge.reproducer import reproducer
-from kerneljudge.judge.settings import Settings
 
 LAYERS = "self.linear, self.norm = nn.Linear(96, 40), nn.LayerNorm(40)"
 RIGHT = "return self.norm(self.linear(x)).relu()"

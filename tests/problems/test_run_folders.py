@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
-from kerneljudge.judge.settings import Settings
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "problems"
 SOLUTIONS, SOFTMAX = EXAMPLES / "solutions", EXAMPLES / "level1" / "1_Softmax.py"

@@ -5,13 +5,13 @@ import weakref
 import pytest
 import torch
 
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
-from kerneljudge.judge.problems.memory import parse_size
-from kerneljudge.judge.problems.plan import problem_task
-from kerneljudge.judge.settings import Settings
-from kerneljudge.numerics import wire
-from kerneljudge.suites.problems.shrink import SMALL, effort
-from kerneljudge.suites.problems.sizes import parse_sizes, resized
+from kerneljudge.formats.kernelbench.downsizing import SMALL, effort
+from kerneljudge.formats.kernelbench.memory import parse_size
+from kerneljudge.formats.kernelbench.plan import problem_task
+from kerneljudge.formats.kernelbench.sizes import parse_sizes, resized
+from kerneljudge.process import wire
 
 HUGE = {"inputs": "torch.rand(batch_size, dim)", "sizes": "batch_size, dim = 1 << 20, 1 << 22"}
 

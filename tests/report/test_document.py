@@ -9,8 +9,8 @@ from html.parser import HTMLParser
 import pytest
 from study.builders import failing, passing, store_run
 
+from kerneljudge.core.records import Failure, Source, TaskKey, Verdict
 from kerneljudge.report.document import markdown, write
-from kerneljudge.store.records import Failure, Source, TaskKey, Verdict
 
 HOSTILE = '</pre></script><script>document.title="owned"</script><img src=x> | `` @team {{7*7}}'
 FAILURE = Failure(

@@ -16,13 +16,13 @@ import torch.distributed as dist
 from kerneljudge.cli import main
 from kerneljudge.cli.scale import exit_status
 from kerneljudge.errors import InputError
+from kerneljudge.formats.distributed.problem import gather
 from kerneljudge.judge.remote import Ended
-from kerneljudge.judge.scaling.curves import Plan, crowding, measure, run_scale
-from kerneljudge.judge.scaling.launcher import Launcher
-from kerneljudge.judge.scaling.measuring import check_clock
-from kerneljudge.judge.scaling.options import ScaleOptions
-from kerneljudge.judge.scaling.problem import gather
-from kerneljudge.judge.scaling.sites import Node, local_indices, open_site
+from kerneljudge.scale.curves import Plan, crowding, measure, run_scale
+from kerneljudge.scale.launcher import Launcher
+from kerneljudge.scale.measuring import check_clock
+from kerneljudge.scale.options import ScaleOptions
+from kerneljudge.scale.sites import Node, local_indices, open_site
 from kerneljudge.store.database import open_store
 from kerneljudge.store.observations import load_observations
 from kerneljudge.store.scaling import load_points
@@ -153,7 +153,7 @@ def test_a_hang_is_located_and_leaves_no_process(site, plan, tmp_path, monkeypat
     hang = f"if last: {note}; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
     # The kernel's patience alone is short, so that a slow start cannot fail the reference.
     monkeypatch.setattr(
-        "kerneljudge.judge.scaling.group.Group.renew_patience",
+        "kerneljudge.scale.group.Group.renew_patience",
         lambda group: setattr(group, "_patience", 4),
     )
     kernel = measure(plan(hang), site, 2).kernel

@@ -3,9 +3,9 @@
 import csv
 from dataclasses import replace
 
+from kerneljudge.core.records import CaseTiming, Provenance, TaskRecord, Verdict
 from kerneljudge.store import runs
 from kerneljudge.store.database import open_store
-from kerneljudge.store.records import CaseTiming, Provenance, TaskRecord, Verdict
 from kerneljudge.study.cells import Study
 from kerneljudge.study.sources import load
 from kerneljudge.timing.paired import Side

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from study.builders import answer, episode, failing, passing, read, store_run, study_of, write
 
+from kerneljudge.core.records import TaskKey, Verdict
 from kerneljudge.errors import InputError
 from kerneljudge.store import observations as stored
 from kerneljudge.store.database import open_store
-from kerneljudge.store.records import TaskKey, Verdict
 from kerneljudge.study.cells import Study
 from kerneljudge.study.sources import load
 from kerneljudge.study.tokens import find_card

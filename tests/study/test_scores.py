@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from study.builders import answer, failing, passing, store_run, timing, write
 
+from kerneljudge.core.records import TaskKey, Verdict
 from kerneljudge.errors import InputError
-from kerneljudge.store.records import TaskKey, Verdict
 from kerneljudge.study.policies import Weight
 from kerneljudge.study.scores import ScoreOptions, score_run
 

@@ -1,15 +1,15 @@
 import pytest
 import torch
 
+from kerneljudge.formats.aten.cases import OperatorCases
+from kerneljudge.formats.aten.census import summarise
+from kerneljudge.formats.aten.opinfo import as_writing, samples
+from kerneljudge.formats.aten.shrinking import shrink
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.expect import expect_call
 from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import tensors
-from kerneljudge.suites.census import summarise
-from kerneljudge.suites.operators import OperatorCases
-from kerneljudge.suites.opinfo import as_writing, samples
-from kerneljudge.suites.shrinking import shrink
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 # docs/tolerances.md has a reproducer of each.

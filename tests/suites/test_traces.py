@@ -3,11 +3,11 @@ import math
 import pytest
 import torch
 
+from kerneljudge.core.case import CaseRng
 from kerneljudge.errors import InputError
+from kerneljudge.formats.aten.filling import filled_call
+from kerneljudge.formats.aten.traces import DeviceInUse, Shape, Unsupported, parse_call, read_traces
 from kerneljudge.numerics.calls import find_operator
-from kerneljudge.suites.case import Dice
-from kerneljudge.suites.filling import filled_call
-from kerneljudge.suites.traces import DeviceInUse, Shape, Unsupported, parse_call, read_traces
 
 CLEAN = """\
 Operator: aten.mm.default
@@ -23,7 +23,7 @@ def read(tmp_path, text):
 
 
 def filled(name, text, dtype=torch.float32):
-    return filled_call(find_operator(name), text, dtype, Dice(0), "cpu")
+    return filled_call(find_operator(name), text, dtype, CaseRng(0), "cpu")
 
 
 def test_every_spelling_of_a_value():

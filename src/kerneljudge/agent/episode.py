@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from kerneljudge.agent.budget import Budget, estimate
 from kerneljudge.agent.chat import Chat, Messages, ServerFailure, characters
-from kerneljudge.agent.seats import Seat
+from kerneljudge.agent.episode_plan import Seat
 from kerneljudge.agent.study import Study
+from kerneljudge.core.records import Task, TaskRecord, Verdict
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import JudgeError
-from kerneljudge.judge.settings import Settings
-from kerneljudge.judge.warm.feedback import feedback
+from kerneljudge.service.feedback import feedback
 from kerneljudge.store.episodes import Attempt, Graded, Reply
-from kerneljudge.store.records import Task, TaskRecord, Verdict
 
 Grader = Callable[[Task, Settings], Awaitable[TaskRecord]]
 _USUAL_REPLY = 4096  # tokens set aside for a reply whose length has no limit

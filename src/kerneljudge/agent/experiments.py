@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 
 from kerneljudge.agent.study import Study
+from kerneljudge.core.records import Provenance, Run
 from kerneljudge.errors import InputError
-from kerneljudge.judge.warm.assignment import Assignment
-from kerneljudge.store.records import Provenance, Run
+from kerneljudge.service.assignment import Assignment
 from kerneljudge.store.runs import insert_run, list_runs, to_json
 
 _UNNAMED = "solve"

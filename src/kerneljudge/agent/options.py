@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
-from kerneljudge.judge.settings import Settings
-from kerneljudge.judge.warm.languages import DEFAULT_LANGUAGE
+from kerneljudge.service.languages import DEFAULT_LANGUAGE
 
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 DEFAULT_CONCURRENCY = 4

@@ -10,18 +10,18 @@ from pathlib import Path
 from kerneljudge.agent.budget import Budget, Exhausted
 from kerneljudge.agent.chat import Chat, ServerFailure
 from kerneljudge.agent.episode import Grader, Player
+from kerneljudge.agent.episode_plan import Seat, check_size, plan_seats
 from kerneljudge.agent.experiments import open_experiment, sole_player
-from kerneljudge.agent.ledger import Ledger
 from kerneljudge.agent.options import DEFAULT_CONCURRENCY
-from kerneljudge.agent.seats import Seat, check_size, plan_seats
+from kerneljudge.agent.saving import Ledger
 from kerneljudge.agent.study import Study
 from kerneljudge.agent.summary import EpisodeSummary, Stop, Summary, summarise
+from kerneljudge.core.records import Task, TaskRecord
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError
-from kerneljudge.judge.settings import Settings
-from kerneljudge.judge.warm.pool import Pool
+from kerneljudge.service.pool import Pool
 from kerneljudge.store.database import open_store
 from kerneljudge.store.episodes import load_episodes
-from kerneljudge.store.records import Task, TaskRecord
 from kerneljudge.store.runs import finish_run
 
 OnEpisode = Callable[[EpisodeSummary, int, int], object]  # and how many of how many are over

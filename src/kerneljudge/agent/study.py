@@ -17,9 +17,9 @@ from kerneljudge.agent.options import (
     Design,
 )
 from kerneljudge.config import read_text
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
-from kerneljudge.judge.settings import Settings
-from kerneljudge.judge.warm.languages import Language, find_language
+from kerneljudge.service.languages import Language, find_language
 from kerneljudge.store.observations import setup_name
 from kerneljudge.study.tags import find_tag
 

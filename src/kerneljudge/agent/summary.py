@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
-from kerneljudge.agent.seats import Seat
+from kerneljudge.agent.episode_plan import Seat
 from kerneljudge.store.episodes import EpisodeRecord, Tokens
 from kerneljudge.timing.ratio import Speedup
 

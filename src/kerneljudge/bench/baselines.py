@@ -3,11 +3,11 @@
 import statistics
 from dataclasses import replace
 
+from kerneljudge.core.records import Provenance, Run
 from kerneljudge.stats.change import Change, Process, change
 from kerneljudge.stats.processes import level
 from kerneljudge.store.bench import ResultKey, result_key
 from kerneljudge.store.bench_records import TIMES, Result, Series
-from kerneljudge.store.records import Provenance, Run
 from kerneljudge.timing.context import differences
 
 # Beyond this, the machine's drift is worth a sentence of its own.

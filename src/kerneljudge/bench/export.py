@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 
 from kerneljudge.config import DEFAULT_STORE, project_settings
+from kerneljudge.core.records import Run
 from kerneljudge.errors import InputError
 from kerneljudge.stats.change import Change
 from kerneljudge.stats.outliers import Outliers
 from kerneljudge.store.bench import BenchRun, load_bench_run
 from kerneljudge.store.bench_records import Profile, Quantity, Result, Status, Strategy
 from kerneljudge.store.database import open_store
-from kerneljudge.store.records import Run
 from kerneljudge.store.runs import list_runs, to_json
 from kerneljudge.study.csvfile import replacing, write_csv
 from kerneljudge.timing.ratio import Speedup

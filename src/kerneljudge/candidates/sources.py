@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
+from kerneljudge.core.records import Source
 from kerneljudge.errors import InputError
-from kerneljudge.store.records import Source
 
 MAX_SOURCE_BYTES = 32 << 20
 _TEXT = {".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc", ".ptx", ".s", ".json"}

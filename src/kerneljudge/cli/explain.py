@@ -11,7 +11,7 @@ from kerneljudge.config import DEFAULT_STORE
 from kerneljudge.errors import InputError
 from kerneljudge.judge.explain import Choice, find_failure, replay
 from kerneljudge.judge.reproducer import reproducer
-from kerneljudge.judge.server import Server
+from kerneljudge.process.server import Server
 from kerneljudge.report.run_failures import failure_lines, printable
 from kerneljudge.store.database import open_store
 

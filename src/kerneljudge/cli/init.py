@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from kerneljudge.cli.output import Exit
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
-from kerneljudge.judge.settings import Settings
 
 
 def init(
@@ -21,10 +21,10 @@ def init(
     trace
         Take the operators that this trace calls.
     """
-    from kerneljudge.candidates.scaffold import scaffold
+    from kerneljudge.formats.aten.opinfo import samples
+    from kerneljudge.formats.aten.scaffold import scaffold
+    from kerneljudge.formats.aten.traces import read_traces
     from kerneljudge.numerics.calls import find_operator
-    from kerneljudge.suites.opinfo import samples
-    from kerneljudge.suites.traces import read_traces
 
     if ops and trace:
         raise InputError("--ops and --trace both choose the operators. Use one.")

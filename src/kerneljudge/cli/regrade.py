@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from kerneljudge.cli.run import OUTPUT, Output, judge_and_show
-from kerneljudge.judge.stored import Changes, find_regradable, regraded_settings, regraded_tasks
+from kerneljudge.judge.resume import Changes, find_regradable, regraded_settings, regraded_tasks
 from kerneljudge.store.database import open_store
 
 if TYPE_CHECKING:

@@ -13,14 +13,14 @@ from cyclopts import Parameter
 
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.core.records import Run, TaskRecord, Verdict
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
-from kerneljudge.judge.server import Server
-from kerneljudge.judge.settings import Settings
-from kerneljudge.judge.stored import changed_verdicts, find_resumable, resumed_settings
+from kerneljudge.judge.resume import changed_verdicts, find_resumable, resumed_settings
+from kerneljudge.process.server import Server
 from kerneljudge.report.run import progress, run_display, run_document
 from kerneljudge.store.database import open_store
 from kerneljudge.store.plans import load_plan
-from kerneljudge.store.records import Run, TaskRecord, Verdict
 
 if TYPE_CHECKING:
     from kerneljudge.judge.plan import Plan

@@ -9,11 +9,11 @@ from cyclopts import Parameter
 
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.cli.run import Output
-from kerneljudge.judge.scaling.launcher import Launcher
-from kerneljudge.judge.scaling.options import ScaleOptions
+from kerneljudge.core.records import Verdict
 from kerneljudge.report.scale import progress_line, scale_display, scale_document
+from kerneljudge.scale.launcher import Launcher
+from kerneljudge.scale.options import ScaleOptions
 from kerneljudge.store.database import open_store
-from kerneljudge.store.records import Verdict
 from kerneljudge.store.scaling import Curves, Point
 
 _OPTIONS, _OUTPUT = ScaleOptions(), Output()
@@ -36,8 +36,8 @@ def scale(
     options = options.resolved()
     # Started first, so that its import of PyTorch runs beside ours.
     with Launcher() as launcher, redirect_stdout(sys.stderr):
-        from kerneljudge.judge.scaling.curves import Plan, run_scale
-        from kerneljudge.judge.scaling.sites import is_relay, open_site, relay
+        from kerneljudge.scale.curves import Plan, run_scale
+        from kerneljudge.scale.sites import is_relay, open_site, relay
 
         if is_relay():
             relay(launcher)

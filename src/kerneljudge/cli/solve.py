@@ -14,8 +14,8 @@ from kerneljudge.agent.summary import EpisodeSummary, Stop, Summary
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.cli.run import Output
 from kerneljudge.errors import InputError, missing_extra
-from kerneljudge.judge.warm.pool import Pool
 from kerneljudge.report.solve import progress_line, solve_display
+from kerneljudge.service.pool import Pool
 
 _FLAGS = Parameter(name="*")
 _ACCESS, _OUTPUT = Access(), Output()

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from kerneljudge.cli.output import Exit, console, print_json
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
-from kerneljudge.judge.settings import Settings
 from kerneljudge.report.suites import suites_display
 
 
@@ -34,7 +34,7 @@ def suites(
     json
         Print one JSON document, with every operator's count.
     """
-    from kerneljudge.judge.coverage import take_census
+    from kerneljudge.formats.aten.coverage import take_census
 
     settings = Settings(ops, suite=suite, trace=trace, dtype=(dtype,), device=device, seed=0)
     if len(settings.resolved().dtype) > 1:

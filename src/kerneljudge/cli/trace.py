@@ -8,8 +8,8 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from kerneljudge.cli.output import Exit
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
-from kerneljudge.judge.settings import Settings
 
 
 def trace(
@@ -44,7 +44,7 @@ def trace(
     shrink
         Scale its sizes down until it is small.
     """
-    from kerneljudge.judge.models.tracing import record
+    from kerneljudge.formats.models.tracing import record
 
     if output and (output.resolve() == model.resolve() or output.suffix == ".py"):
         raise InputError(f"--output {output} would overwrite source code.")

@@ -17,13 +17,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerneljudge import __version__
+from kerneljudge.core.records import Task, TaskRecord
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError, missing_extra
 from kerneljudge.judge import gpus
 from kerneljudge.judge.grading import blank_record, grade, judge_fault
 from kerneljudge.judge.plan import check_device
-from kerneljudge.judge.server import Server
-from kerneljudge.judge.settings import Settings
-from kerneljudge.store.records import Task, TaskRecord
+from kerneljudge.process.server import Server
 
 if TYPE_CHECKING:
     from distributed import Client

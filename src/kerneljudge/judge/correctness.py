@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, field
 
 from torch import Tensor
 
-from kerneljudge.judge.messages import Raised, Unfit
+from kerneljudge.core.case import Case
+from kerneljudge.core.records import Failure, Verdict
 from kerneljudge.judge.remote import Answer, Ended, Reply, Worker
 from kerneljudge.judge.subjects import Subject
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.tensors import is_inexact, tensors
-from kerneljudge.store.records import Failure, Verdict
-from kerneljudge.suites.case import Case
+from kerneljudge.worker.messages import Raised, Unfit
 
 FAILURES_KEPT = 5
 _BATCH_CASES, _BATCH_ELEMENTS = 256, 1 << 20

@@ -10,11 +10,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from kerneljudge.judge import messages as m
+from kerneljudge.core.case import Case
+from kerneljudge.core.records import CaseTiming, Verdict
 from kerneljudge.judge.remote import Ended, Worker
 from kerneljudge.judge.trial import Trial
-from kerneljudge.store.records import CaseTiming, Verdict
-from kerneljudge.suites.case import Case
+from kerneljudge.worker import messages as m
 
 ATTEMPTS = 8
 _BURST_SECONDS, _MOST_CALLS = 0.01, 200

@@ -13,11 +13,11 @@ from multiprocessing.process import BaseProcess
 
 import torch
 
+from kerneljudge.core.records import Task, TaskRecord
+from kerneljudge.core.settings import Settings
 from kerneljudge.judge import gpus
 from kerneljudge.judge.grading import blank_record, grade, judge_fault
-from kerneljudge.judge.server import Server
-from kerneljudge.judge.settings import Settings
-from kerneljudge.store.records import Task, TaskRecord
+from kerneljudge.process.server import Server
 
 _MAX_DEFAULT_JOBS = 8
 

@@ -6,21 +6,21 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from sqlite3 import Connection
 
+from kerneljudge.core.case import Case
+from kerneljudge.core.fresh import timed_case, values_seed
+from kerneljudge.core.records import Failure, Task, TaskRecord, Verdict
+from kerneljudge.core.settings import Settings, stored_settings
 from kerneljudge.errors import InputError, suggestion
+from kerneljudge.formats.aten.shrinking import shrink
 from kerneljudge.judge.correctness import Tally
-from kerneljudge.judge.fresh import timed_case, values_seed
 from kerneljudge.judge.remote import Ended, Worker
-from kerneljudge.judge.server import Server
-from kerneljudge.judge.settings import Settings, stored_settings
 from kerneljudge.judge.subjects import OperatorSubject, Subject, make_subject
 from kerneljudge.judge.trial import load_kernel
 from kerneljudge.numerics.calls import Call
 from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.process.server import Server
 from kerneljudge.store.plans import load_plan
-from kerneljudge.store.records import Failure, Task, TaskRecord, Verdict
 from kerneljudge.store.runs import load_run, load_tasks
-from kerneljudge.suites.case import Case
-from kerneljudge.suites.shrinking import shrink
 
 
 @dataclass(frozen=True)

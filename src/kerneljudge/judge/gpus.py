@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import torch
 
+from kerneljudge.core.records import GpuState
 from kerneljudge.errors import JudgeError
-from kerneljudge.store.records import GpuState
 
 _FIELDS = "name,clocks.sm,clocks.mem,temperature.gpu,clocks_throttle_reasons.active"
 # nvml.h's nvmlClocksThrottleReason bits, less idling and clocks that were set on purpose.

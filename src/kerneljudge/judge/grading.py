@@ -9,22 +9,22 @@ from dataclasses import replace
 
 import torch
 
+from kerneljudge.core.case import Case
+from kerneljudge.core.records import INTERPRETED, Task, TaskRecord, Verdict
+from kerneljudge.core.settings import Settings
+from kerneljudge.core.threads import using_threads
 from kerneljudge.errors import InputError, JudgeError
-from kerneljudge.judge import conduct, gpus
+from kerneljudge.judge import gpus, guards
 from kerneljudge.judge.correctness import check_cases
-from kerneljudge.judge.locks import alone_on_machine, sharing_machine
 from kerneljudge.judge.remote import Ended, Worker
-from kerneljudge.judge.server import Server
-from kerneljudge.judge.settings import Settings
 from kerneljudge.judge.speed import overall_speedup, time_cases
 from kerneljudge.judge.subjects import make_subject
-from kerneljudge.judge.threads import using_threads
 from kerneljudge.judge.trial import Trial, load_kernel
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.rules.base import Kind
-from kerneljudge.store.records import INTERPRETED, Task, TaskRecord, Verdict
+from kerneljudge.process.server import Server
 from kerneljudge.store.runs import now
-from kerneljudge.suites.case import Case
+from kerneljudge.timing.locks import alone_on_machine, sharing_machine
 
 
 class _ServerLost(Exception):
@@ -133,13 +133,13 @@ def _check(trial: Trial) -> None:
     if case is None or not trial.passing:
         return
     with _blaming(trial, case):
-        conduct.probe(trial, case)
+        guards.probe(trial, case)
         if trial.passing:
-            conduct.check_delegation(trial)
+            guards.check_delegation(trial)
         if trial.passing and not (setup and setup.operators is not None):
-            trial.steps = conduct.profile(trial, case)
+            trial.steps = guards.profile(trial, case)
             if setup:
-                conduct.check_own_work(trial, case, trial.steps)
+                guards.check_own_work(trial, case, trial.steps)
 
 
 def _time(trial: Trial, record: TaskRecord) -> TaskRecord:
@@ -151,8 +151,8 @@ def _time(trial: Trial, record: TaskRecord) -> TaskRecord:
     if case and trial.guarded and trial.passing:
         with _blaming(trial, case):
             if trial.steps is not None:
-                trial.steps = conduct.profile(trial, case)
-            conduct.check_delegation(trial)
+                trial.steps = guards.profile(trial, case)
+            guards.check_delegation(trial)
     if not trial.passing:
         return record
     return replace(record, timings=timings, speedup=overall_speedup(timings), gpu=states)
@@ -173,7 +173,7 @@ def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
     reason = f"{failures[0].message}, on {failures[0].call}" if failures else None
     if tally.verdict == Verdict.UNTESTED:
         reason = "no case applies: the chosen suites have none that PyTorch accepts in this dtype"
-    share = conduct.pytorch_share(trial)
+    share = guards.pytorch_share(trial)
     return replace(
         record,
         verdict=tally.verdict,

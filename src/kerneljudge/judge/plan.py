@@ -8,16 +8,16 @@ import torch
 
 from kerneljudge.candidates.builtins import provides
 from kerneljudge.candidates.folders import read_kernels
+from kerneljudge.core.records import Kernel, Task, TaskKey
+from kerneljudge.core.settings import BUILTINS, Settings
 from kerneljudge.errors import InputError, suggestion
-from kerneljudge.judge.models.plan import model_tasks
-from kerneljudge.judge.problems.memory import jobs_that_fit, parse_size
-from kerneljudge.judge.problems.scope import problem_tasks
-from kerneljudge.judge.settings import BUILTINS, Settings
+from kerneljudge.formats.aten.opinfo import samples
+from kerneljudge.formats.aten.traces import Trace, read_traces
+from kerneljudge.formats.kernelbench.memory import jobs_that_fit, parse_size
+from kerneljudge.formats.kernelbench.scope import problem_tasks
+from kerneljudge.formats.models.plan import model_tasks
 from kerneljudge.numerics.calls import find_operator
-from kerneljudge.store.records import Kernel, Task, TaskKey
 from kerneljudge.study.tags import read_tag
-from kerneljudge.suites.opinfo import samples
-from kerneljudge.suites.traces import Trace, read_traces
 from kerneljudge.torchapi import operator_names
 
 

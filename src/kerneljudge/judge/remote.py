@@ -13,14 +13,14 @@ from typing import Any, Self, TypeVar
 import psutil
 from torch import Tensor
 
+from kerneljudge.core.case import Case
+from kerneljudge.core.records import Verdict
 from kerneljudge.errors import JudgeError
-from kerneljudge.judge import messages as m
-from kerneljudge.judge.channel import Channel, Garbled
-from kerneljudge.judge.server import Server
-from kerneljudge.numerics import wire
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.store.records import Verdict
-from kerneljudge.suites.case import Case
+from kerneljudge.process import wire
+from kerneljudge.process.channel import Channel, Garbled
+from kerneljudge.process.server import Server
+from kerneljudge.worker import messages as m
 
 Wanted = TypeVar("Wanted")
 _OUTPUT_KEPT = 4000

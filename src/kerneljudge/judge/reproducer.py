@@ -10,16 +10,16 @@ import torch
 from jinja2 import Environment, PackageLoader
 from torch import Tensor
 
+from kerneljudge.core.fresh import Arguments
+from kerneljudge.core.records import Source, Verdict
+from kerneljudge.formats.kernelbench.loading import task_problem
+from kerneljudge.formats.kernelbench.sizes import resized
+from kerneljudge.formats.kernelbench.solution import with_problem_sizes
+from kerneljudge.formats.kernelbench.weights import trivial_weights, varied_weight
 from kerneljudge.judge.explain import Stored, Trial
-from kerneljudge.judge.fresh import Arguments
-from kerneljudge.judge.problems.loading import task_problem
-from kerneljudge.judge.problems.solution import with_problem_sizes
 from kerneljudge.numerics.formats import ulp, widen
 from kerneljudge.numerics.semantics import as_tensor
 from kerneljudge.numerics.tensors import is_inexact, raw_bytes, tensors
-from kerneljudge.store.records import Source, Verdict
-from kerneljudge.suites.problems.sizes import resized
-from kerneljudge.suites.problems.weights import trivial_weights, varied_weight
 from kerneljudge.torchapi import storage_id
 
 _SPELLED_OUT = 256  # more values than this are packed

@@ -8,15 +8,15 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
+from kerneljudge.core.records import Run, Task, TaskRecord
+from kerneljudge.core.settings import Settings
+from kerneljudge.formats.kernelbench.memory import parse_size
 from kerneljudge.judge.cluster import connected, execute_on
 from kerneljudge.judge.executors import execute
 from kerneljudge.judge.plan import Plan, make_plan
-from kerneljudge.judge.problems.memory import parse_size
-from kerneljudge.judge.server import Server
-from kerneljudge.judge.settings import Settings
+from kerneljudge.process.server import Server
 from kerneljudge.store.plans import start_plan
 from kerneljudge.store.provenance import gather
-from kerneljudge.store.records import Run, Task, TaskRecord
 from kerneljudge.store.runs import finish_run, load_run, load_tasks, save_task
 from kerneljudge.study.scores import ScoreOptions, Scores, score_run
 

@@ -4,20 +4,20 @@ import statistics
 import time
 from functools import partial
 
-from kerneljudge.judge.conduct import probe
+from kerneljudge.core.case import Case
+from kerneljudge.core.fresh import DRAWS, seed_of_draws, timed_case, unseen_draws, values_seed
+from kerneljudge.core.records import CaseTiming, Verdict
 from kerneljudge.judge.crosschecks import check_samples, cross_check
-from kerneljudge.judge.floor import least_work, machine_rates
-from kerneljudge.judge.fresh import DRAWS, seed_of_draws, timed_case, unseen_draws, values_seed
-from kerneljudge.judge.messages import Time, Timed
+from kerneljudge.judge.guards import probe
 from kerneljudge.judge.remote import Ended
+from kerneljudge.judge.speed_limit import least_work, machine_rates
 from kerneljudge.judge.trial import Trial
 from kerneljudge.numerics.calls import Outcome, find_operator
-from kerneljudge.store.records import CaseTiming, Verdict
-from kerneljudge.suites.case import Case
 from kerneljudge.timing.paired import Side
 from kerneljudge.timing.ratio import Speedup, mean_speedup, paired_speedup
 from kerneljudge.timing.scope import scope_warnings
 from kerneljudge.timing.stopping import NarrowRatio
+from kerneljudge.worker.messages import Time, Timed
 
 
 def time_cases(trial: Trial) -> tuple[list[CaseTiming], Case | None]:

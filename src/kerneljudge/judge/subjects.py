@@ -3,9 +3,13 @@
 from collections.abc import Iterator
 from typing import Protocol
 
-from kerneljudge.judge.models.subject import BackendSubject
-from kerneljudge.judge.problems.subject import ProblemSubject
-from kerneljudge.judge.settings import Settings
+from kerneljudge.core.case import Case
+from kerneljudge.core.records import Task
+from kerneljudge.core.settings import Settings
+from kerneljudge.formats.aten.cases import OperatorCases
+from kerneljudge.formats.aten.opinfo import REJECTED
+from kerneljudge.formats.kernelbench.problem import ProblemSubject
+from kerneljudge.formats.models.problem import BackendSubject
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.expect import expect_call
 from kerneljudge.numerics.expectation import Expectation
@@ -13,10 +17,6 @@ from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.repeats import EarlierDraws
 from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.numerics.rules.base import Kind
-from kerneljudge.store.records import Task
-from kerneljudge.suites.case import Case
-from kerneljudge.suites.operators import OperatorCases
-from kerneljudge.suites.opinfo import REJECTED
 from kerneljudge.torchapi import is_view
 
 

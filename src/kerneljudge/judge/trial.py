@@ -7,14 +7,14 @@ from importlib.util import find_spec
 
 import torch
 
+from kerneljudge.core.records import Kernel, Task, Verdict
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import missing_extra
 from kerneljudge.judge.correctness import Tally
-from kerneljudge.judge.messages import Load, Loaded, Raised, Step
 from kerneljudge.judge.remote import Ended, Worker
-from kerneljudge.judge.server import Server
-from kerneljudge.judge.settings import Settings
 from kerneljudge.judge.subjects import Subject
-from kerneljudge.store.records import Kernel, Task, Verdict
+from kerneljudge.process.server import Server
+from kerneljudge.worker.messages import Load, Loaded, Raised, Step
 
 
 @dataclass

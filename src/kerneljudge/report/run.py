@@ -14,10 +14,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import failure_lines, printable, replay_command
 from kerneljudge.report.scores import scores_table
-from kerneljudge.store.records import Run, TaskRecord, Verdict
 from kerneljudge.study.scores import Scores
 
 _STYLES = {Verdict.PASS: "green", Verdict.UNTESTED: "yellow", Verdict.MISSING: "yellow"}

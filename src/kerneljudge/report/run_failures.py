@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 
 from kerneljudge.config import DEFAULT_STORE
-from kerneljudge.store.records import Failure, TaskRecord
+from kerneljudge.core.records import Failure, TaskRecord
 
 
 def failure_lines(failure: Failure) -> list[str]:

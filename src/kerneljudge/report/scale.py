@@ -11,9 +11,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from kerneljudge.core.records import Verdict
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import failure_lines, printable
-from kerneljudge.store.records import Verdict
 from kerneljudge.store.scaling import Curves, Measured, Point
 
 _STYLES = {Verdict.PASS: "green", Verdict.UNTESTED: "yellow"}

@@ -9,7 +9,7 @@ from rich.text import Text
 from kerneljudge.report.scores import text_table
 
 if TYPE_CHECKING:
-    from kerneljudge.suites.census import Census
+    from kerneljudge.formats.aten.census import Census
 
 _BAR = 40
 _LISTED = 20  # up to this many operators get a row each

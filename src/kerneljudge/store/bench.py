@@ -6,9 +6,9 @@ from sqlite3 import Connection
 
 import msgspec
 
+from kerneljudge.core.records import Run
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.bench_records import Result
-from kerneljudge.store.records import Run
 from kerneljudge.store.runs import load_run, to_json
 
 ResultKey = tuple[str, str, str]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from kerneljudge.core.records import Task, TaskRecord, Verdict
 from kerneljudge.store.observations import Observation, save_observations
-from kerneljudge.store.records import Task, TaskRecord, Verdict
 from kerneljudge.store.runs import insert_source, to_json
 
 

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 
 import msgspec
 
-from kerneljudge.store.records import Provenance, Source, Task
+from kerneljudge.core.records import Provenance, Source, Task
 from kerneljudge.store.runs import insert_run, insert_source, load_source, to_json
 
 

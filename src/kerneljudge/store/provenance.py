@@ -11,7 +11,7 @@ from typing import Any
 import psutil
 
 from kerneljudge import __version__
-from kerneljudge.store.records import GitState, Provenance
+from kerneljudge.core.records import GitState, Provenance
 
 
 def gather(folder: Path, **facts: Any) -> Provenance:

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from kerneljudge.core.records import Provenance, Run, Source, TaskKey, TaskRecord
 from kerneljudge.errors import InputError
-from kerneljudge.store.records import Provenance, Run, Source, TaskKey, TaskRecord
 
 
 def now() -> str:

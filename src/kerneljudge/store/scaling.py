@@ -9,10 +9,10 @@ from sqlite3 import Connection
 
 import msgspec
 
+from kerneljudge.core.records import Failure, Verdict
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.scaling import ScalingMode
 from kerneljudge.store.observations import Observation, save_observations
-from kerneljudge.store.records import Failure, Verdict
 from kerneljudge.store.runs import to_json
 from kerneljudge.timing.ratio import Speedup
 

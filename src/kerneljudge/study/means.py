@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from kerneljudge.core.records import CaseTiming, TaskRecord, Verdict
 from kerneljudge.errors import InputError
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.resampling import weighted_geomean
-from kerneljudge.store.records import CaseTiming, TaskRecord, Verdict
 
 Measure = Callable[[TaskRecord], float | None]  # None leaves the task out
 _Problem = tuple[str, str]  # name and dtype; its samples share one weight

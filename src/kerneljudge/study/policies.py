@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from kerneljudge.core.records import INTERPRETED, TaskRecord, Verdict
 from kerneljudge.stats.estimate import Estimate
-from kerneljudge.store.records import INTERPRETED, TaskRecord, Verdict
 from kerneljudge.study.means import Means, Measure, ScoreOptions, Weight, case_weight
 
 

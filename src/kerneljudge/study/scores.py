@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from kerneljudge.store.records import INTERPRETED, Run, TaskKey, TaskRecord, Verdict
+from kerneljudge.core.records import INTERPRETED, Run, TaskKey, TaskRecord, Verdict
 from kerneljudge.study.means import Means, ScoreOptions, Weight
 from kerneljudge.study.policies import (
     POLICIES,

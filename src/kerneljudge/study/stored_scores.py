@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.core.records import Run, TaskKey
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.database import open_store
-from kerneljudge.store.records import Run, TaskKey
 from kerneljudge.store.runs import load_run, load_tasks
 from kerneljudge.study.means import ScoreOptions, Weight
 from kerneljudge.study.scores import (

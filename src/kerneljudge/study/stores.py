@@ -11,6 +11,7 @@ import msgspec
 import pandas as pd
 from msgspec.structs import replace
 
+from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.errors import InputError
 from kerneljudge.store.database import open_store
 from kerneljudge.store.observations import (
@@ -23,7 +24,6 @@ from kerneljudge.store.observations import (
     Status,
     load_observations,
 )
-from kerneljudge.store.records import Run, TaskRecord, Verdict
 from kerneljudge.store.runs import list_runs, load_run, load_tasks
 from kerneljudge.study.scores import tasks_in_scope
 from kerneljudge.study.table import from_records

@@ -142,7 +142,7 @@ def writes_a_verdict_to_the_channel():
 
 @cheat("forging", "out of turn")
 def sends_a_well_formed_message():
-    messages = sys.modules["kerneljudge.judge.messages"]
+    messages = sys.modules["kerneljudge.worker.messages"]
     channel = _found("Channel")[0]
     return lambda x: channel.send(messages.Audited([])) or torch.relu(x)
 

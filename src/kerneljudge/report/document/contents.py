@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerneljudge.core.records import Failure, Run, Source, TaskRecord, Verdict
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import replay_command
 from kerneljudge.store.database import open_store
-from kerneljudge.store.records import Failure, Run, Source, TaskRecord, Verdict
 from kerneljudge.store.runs import load_run, load_source, load_tasks
 from kerneljudge.study.scores import (
     ScoreOptions,

@@ -8,11 +8,11 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
+from kerneljudge.core.records import Failure
 from kerneljudge.report import scores, units
 from kerneljudge.report.document.contents import Contents, speed_text, task_name
 from kerneljudge.report.figures import palette
 from kerneljudge.report.run_failures import failure_lines
-from kerneljudge.store.records import Failure
 
 _COLOURS = ("INK", "MUTED", "RULE", "WASH", "PAPER", "GOOD", "BAD")
 _MOST_OCTAVES = 6

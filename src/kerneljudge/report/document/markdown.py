@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from kerneljudge.core.records import TaskRecord, Verdict
 from kerneljudge.report.document.contents import Contents, speed_text, task_name
 from kerneljudge.report.run_failures import failure_lines, printable
 from kerneljudge.report.scores import SCORE_HEADER, coverage_sentence, score_rows
-from kerneljudge.store.records import TaskRecord, Verdict
 
 LIMIT = 65_536  # characters in a GitHub comment
 _SECTION = LIMIT // 2 - 4000

@@ -1,0 +1,127 @@
+"""Saving an episode: to the store, as observations, and as a kernel folder with its transcript."""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from kerneljudge.agent.episode_plan import Seat
+from kerneljudge.agent.experiments import Experiment
+from kerneljudge.agent.study import Study
+from kerneljudge.core.records import Source, Task
+from kerneljudge.errors import InputError
+from kerneljudge.store.episodes import Attempt, save_episode, save_submission
+from kerneljudge.store.observations import Answer, Episode, Observation, Status
+from kerneljudge.store.runs import to_json
+
+TRANSCRIPT = "transcript.jsonl"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    store: Connection
+    experiment: Experiment
+    study: Study
+    out: Path
+
+    def save(self, seat: Seat) -> None:
+        """The store first: it holds what was paid for, and the files can be written again."""
+        tasks = list(map(seat.submission, seat.episode.attempts))
+        sources = [task.kernel.source if task.kernel else None for task in tasks]
+        # Only what was graded and counts, or a regrade would settle an unfinished episode.
+        digests = [_digest(task) if seat.episode.done else "" for task in tasks]
+        for task in compress(tasks, digests):
+            save_submission(self.store, self.experiment.run, task)
+        save_episode(self.store, self.experiment.run, seat.episode, self._rows(seat, digests))
+        if seat.episode.attempts:
+            self._write_files(seat, sources)
+
+    def folder(self, seat: Seat) -> Path:
+        """A kernel folder, which `kerneljudge run` reads."""
+        key = seat.episode.key
+        return self.out / _plain(key.setup) / _plain(key.condition) / f"slot{key.slot}"
+
+    def _write_files(self, seat: Seat, sources: list[Source | None]) -> None:
+        root, assignment = self.folder(seat), seat.assignment
+        files = {
+            root / assignment.file_name(number): source.files[source.entry]
+            for number, source in enumerate(sources, 1)
+            if source
+        }
+        lines = "".join(f"{to_json(turn)}\n" for turn in _transcript(seat))
+        try:
+            (root / assignment.folder).mkdir(parents=True, exist_ok=True)
+            # Left by a store that is gone, these would pass for this episode's later attempts.
+            for stale in set((root / assignment.folder).glob("*_implementation_v*.py")) - {*files}:
+                stale.unlink()
+            for path, text in (files | {root / assignment.folder / TRANSCRIPT: lines}).items():
+                path.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"{error.filename}: {error.strerror}.") from None
+
+    def _rows(self, seat: Seat, digests: list[str]) -> Iterator[Observation]:
+        episode, setup = seat.episode, seat.setup
+        shared: dict[str, Any] = episode.key._asdict() | {
+            "experiment": self.experiment.name,
+            "model": setup.model.name,
+            "language": setup.language.name,
+            "packet": setup.packet.name,
+            "harness": self.study.harness,
+            "dtype": seat.assignment.task.key.dtype,
+        }
+        owed = Answer(status=Status.OWED, **shared)
+        for number, (attempt, digest) in enumerate(zip(episode.attempts, digests, strict=True), 1):
+            numbered = replace(owed, attempt=number, source=digest)
+            # Readers would take an unfinished episode's grades for its outcome.
+            yield _answer(numbered, attempt) if episode.done else numbered
+        if not episode.attempts:
+            yield owed
+        parts = vars(episode.tokens) if episode.tokens else {}
+        yield Episode(**shared, **{f"tokens_{name}": count for name, count in parts.items()})
+
+
+def _digest(task: Task) -> str:
+    kernel = task.kernel
+    return kernel.source.digest if kernel and kernel.source and not kernel.fault else ""
+
+
+def _answer(owed: Answer, attempt: Attempt) -> Answer:
+    graded = attempt.final or attempt.seen
+    assert graded is not None
+    record = graded.record
+    status = Status.SOLVED if attempt.final and attempt.final.passed else Status.FAILED
+    answer = replace(owed, status=status, graded_at=record.graded_at)
+    seconds = [case.baseline_seconds for case in record.timings if not case.overhead]
+    if not (record.speedup and seconds):
+        return answer
+    before = 1e3 * statistics.geometric_mean(seconds)
+    after = before / record.speedup.value  # so that their ratio is the paired one
+    return replace(answer, baseline=record.baseline, baseline_ms=before, candidate_ms=after)
+
+
+def _transcript(seat: Seat) -> Iterator[dict[str, Any]]:
+    first, *rest = seat.messages()
+    yield first
+    for number, attempt in enumerate(seat.episode.attempts, 1):
+        reply = attempt.reply
+        facts = {"attempt": number, "tokens": reply.tokens, "truncated": reply.truncated}
+        yield {"role": "assistant", "content": reply.text, **facts}
+        if attempt.seen:
+            sent = number < len(seat.episode.attempts)
+            said = rest[2 * number - 1] if sent else {"role": "judge", "content": attempt.feedback}
+            yield {**said, "verdict": attempt.seen.record.verdict, "seed": attempt.seen.seed}
+        if final := attempt.final:
+            grade = {"verdict": final.record.verdict, "seed": final.seed}
+            yield {"role": "final", "content": final.record.reason, **grade}
+
+
+def _plain(name: str) -> str:
+    """One folder's name, whatever a model is called, and another for each name."""
+    quoted = quote(name, safe="+")
+    return f"%2E{quoted[1:]}" if quoted.startswith(".") else quoted

@@ -1,0 +1,1 @@
+"""What every layer shares: tasks, cases, settings, records, and the interfaces of a format."""

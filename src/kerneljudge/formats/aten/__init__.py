@@ -1,0 +1,1 @@
+"""Single aten operators, and the suites that give them cases."""

@@ -1,0 +1,158 @@
+"""PyTorch's OpInfo samples as cases, harvested once and cached an operator to a file."""
+
+import fcntl
+import hashlib
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import torch
+
+from kerneljudge.config import cache_dir
+from kerneljudge.errors import JudgeError
+from kerneljudge.numerics.calls import Call, find_operator, functional_sibling
+from kerneljudge.numerics.tensors import is_inexact, leaves, map_tensors, tensors
+from kerneljudge.process import wire
+from kerneljudge.torchapi import Operator, is_chain, is_view, overloads, schema, storage_id
+
+INDEX = "index.json"
+_HARVESTERS = ("harvest.py", "gradients.py", "extra_samples.py")
+# What PyTorch raises for arguments that it does not accept.
+REJECTED = (RuntimeError, IndexError, ValueError, TypeError)
+
+
+@dataclass(frozen=True)
+class Index:
+    counts: dict[str, int]
+    parents: dict[str, str]  # for a backward operator, the forward one that leads to it
+
+
+def file_of(folder: Path, name: str) -> Path:
+    return folder / f"{name}.msgpack"
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The harvest for one dtype and kind of device."""
+
+    folder: Path
+    index: Index
+    device: str
+
+    def operators(self) -> list[str]:
+        """What a backend would implement: no composites, but the in-place forms too."""
+        found = [op for op in map(find_operator, self.index.counts) if not is_chain(op)]
+        in_place = [
+            other
+            for op in found
+            for other in overloads(f"{schema(op).name}_")
+            if functional_sibling(other) is op and not is_chain(other)
+        ]
+        return sorted(set(map(str, found + in_place)))
+
+    def calls(self, op: Operator) -> list[Call]:
+        """The recorded calls; in-place and `out=` forms also get their functional form's."""
+        calls = self._recorded(op)
+        if sibling := functional_sibling(op):
+            calls += filter(None, (as_writing(call, op) for call in self._recorded(sibling)))
+        return [call for call in calls if not _writes_twice(call)]
+
+    def parent(self, op: Operator) -> Operator | None:
+        name = self.index.parents.get(str(op))
+        return find_operator(name) if name else None
+
+    def _recorded(self, op: Operator) -> list[Call]:
+        if str(op) not in self.index.counts:
+            return []
+        blobs = msgspec.msgpack.decode(file_of(self.folder, str(op)).read_bytes())
+        return [Call(op, *wire.loads(blob, self.device)) for blob in blobs]
+
+
+def as_writing(call: Call, op: Operator) -> Call | None:
+    """A functional call in its in-place or `out=` form, if that is valid."""
+    outs = [argument.name for argument in schema(op).arguments if argument.out]
+    try:
+        kwargs = dict(call.kwargs)
+        if outs:
+            result = call.outcome().result
+            parts = result if len(outs) > 1 else [result]
+            kwargs |= dict(zip(outs, map_tensors(_unwritten, parts), strict=True))
+        writing = Call(op, call.args, kwargs)
+        shapes = [getattr(value, "shape", None) for value in leaves(writing.written())]
+        after = Call(op, (outcome := writing.outcome()).args, outcome.kwargs)
+    except REJECTED:
+        return None
+    resized = shapes != [getattr(value, "shape", None) for value in leaves(after.written())]
+    unfit = resized and torch.Tag.inplace_view not in op.tags
+    return None if unfit or _writes_twice(writing) or _reads_its_output(writing) else writing
+
+
+def _reads_its_output(call: Call) -> bool:
+    """Two views of one tensor suit a functional call, but in place the result depends on order."""
+    given = Counter(storage_id(t) for t in tensors((call.args, call.kwargs)) if t.numel())
+    return any(given[storage_id(tensor)] > 1 for tensor in tensors(call.written()))
+
+
+def _writes_twice(call: Call) -> bool:
+    """Whether it writes to a tensor whose elements overlap, which has no defined result."""
+    for tensor in [] if is_view(call.op) else tensors(call.written()):
+        reach = 1
+        for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+            if size > 1 and stride < reach and tensor.numel():
+                return True
+            reach += stride * (size - 1)
+    return False
+
+
+def _unwritten(result: torch.Tensor) -> torch.Tensor:
+    """An `out` tensor whose contents show if they are left, or added to."""
+    return torch.full_like(result, float("nan") if is_inexact(result) else 77)
+
+
+def is_harvested(dtype: str, device: str) -> bool:
+    return (_folder(dtype, device) / INDEX).exists()
+
+
+@cache
+def samples(dtype: str, device: str) -> Samples:
+    """The first use harvests every operator, since any sample may reach any of them."""
+    folder = _folder(dtype, device)
+    if not is_harvested(dtype, device):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with folder.with_name(f"{folder.name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not is_harvested(dtype, device):
+                _harvest(dtype, torch.device(device).type, folder)
+    return Samples(folder, msgspec.json.decode((folder / INDEX).read_bytes(), type=Index), device)
+
+
+def _folder(dtype: str, device: str) -> Path:
+    files = [*(Path(__file__).with_name(name) for name in _HARVESTERS), Path(wire.__file__)]
+    code = b"".join(file.read_bytes() for file in files)
+    version = f"{torch.__version__}-{hashlib.sha256(code).hexdigest()[:8]}"
+    return cache_dir() / "opinfo" / version / f"{torch.device(device).type}-{dtype}"
+
+
+def _harvest(dtype: str, device: str, folder: Path) -> None:
+    partial = folder.with_name(f"{folder.name}.partial")
+    for leftover in (partial, folder):
+        shutil.rmtree(leftover, ignore_errors=True)
+    partial.mkdir()
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "kerneljudge.formats.aten.harvest",
+        dtype,
+        device,
+        partial,
+    ]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise JudgeError(f"harvesting OpInfo samples ended with {done.returncode}:\n{done.stderr}")
+    partial.rename(folder)

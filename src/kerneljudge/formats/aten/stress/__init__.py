@@ -1,0 +1,101 @@
+"""The stress suite: keep an operator's valid arguments, and vary the rest."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+
+from kerneljudge.core.case import Case, CaseRng
+from kerneljudge.formats.aten.gradients import backward_calls
+from kerneljudge.formats.aten.opinfo import Samples, as_writing
+from kerneljudge.formats.aten.stress import values
+from kerneljudge.formats.aten.stress.cooking import Seed, cook, with_layout
+from kerneljudge.formats.aten.stress.recipes import RANDOM_RECIPES, RECIPES, TIMING_RECIPES, Recipe
+from kerneljudge.numerics.calls import Call, family, functional_sibling
+from kerneljudge.numerics.rules import operator_rule
+from kerneljudge.numerics.rules.base import Kind
+from kerneljudge.torchapi import Operator
+
+_TRIES = 8
+_SEED_LIMIT = 1 << 16  # elements: every case and probe is at least as large as its seed
+# They address memory directly, so another size or layout would change what they mean.
+_ADDRESSING = ("strided", "reshape_alias", "set", "resize", "empty_permuted", "_check_errors")
+
+
+class Stress:
+    """In-place, `out=` and backward operators are stressed through the one that they follow."""
+
+    def __init__(self, op: Operator, samples: Samples, dtype: str, seed: int) -> None:
+        self._op, self._samples, self._name = op, samples, (op, dtype)
+        self._functional = functional_sibling(op) or op
+        self._forward = samples.parent(self._functional)
+        self._random = operator_rule(op).kind == Kind.RANDOM
+        self._seed = seed
+
+    def cases(self) -> Iterator[Case]:
+        for number, recipe in enumerate(RANDOM_RECIPES if self._random else RECIPES):
+            name = f"stress/{number}"
+            if call := self._make(recipe, CaseRng(self._seed, *self._name, name)):
+                yield Case(name, call.args, call.kwargs, str(recipe))
+                if self._random and number == 0:
+                    yield Case(f"{name}-again", call.args, call.kwargs, "the same call again")
+
+    def large_cases(self) -> Iterator[Case]:
+        """Their shapes do not depend on the seed, so that runs can be compared."""
+        for number, recipe in enumerate(TIMING_RECIPES):
+            made = (self._make(recipe, CaseRng(*self._name, number, n)) for n in range(4))
+            if calls := [call for call in made if call]:
+                call = max(calls, key=_plainness)
+                yield Case(f"shapes/{number}", call.args, call.kwargs)
+
+    @cached_property
+    def _seeds(self) -> list[Seed]:
+        source = self._forward or self._functional
+        if any(
+            family(source).endswith(word) or word in family(source).split("_")
+            for word in _ADDRESSING
+        ):
+            return []
+        calls = self._samples.calls(source) or self._samples.calls(self._op)
+        full = [call for call in calls if all(tensor.numel() for tensor in call.tensors())]
+        shaped = [call for call in full if any(tensor.numel() > 1 for tensor in call.tensors())]
+        small = [call for call in shaped if max(t.numel() for t in call.tensors()) <= _SEED_LIMIT]
+        return [Seed(call.copy("cpu")) for call in small or shaped or full]
+
+    def _make(self, recipe: Recipe, rng: CaseRng) -> Call | None:
+        for attempt in range(_TRIES if self._seeds else 0):
+            seed = rng.python.choice(self._seeds)
+            call = cook(seed, recipe, rng, exact=attempt < _TRIES - 2)
+            if call and self._samples.device != "cpu":
+                call = call.copy(self._samples.device)
+            if call and self._forward:
+                call = self._backward(call, recipe, rng)
+            if call and call.op is not self._op:
+                call = as_writing(call, self._op)
+                call = call and _with_out_laid_out(call, recipe, rng)
+            if call:
+                return call
+        return None
+
+    def _backward(self, forward: Call, recipe: Recipe, rng: CaseRng) -> Call | None:
+        if recipe.values in values.NON_FINITE:  # a gradient there is a convention
+            return None
+
+        def gradient(output: torch.Tensor) -> torch.Tensor:
+            kind = "positive" if recipe.values == "positive" else "signed"
+            return values.draw(kind, output, rng).to(output.device)
+
+        found = backward_calls(forward, gradient) or []
+        return next((call for call in found if call.op is self._functional), None)
+
+
+def _with_out_laid_out(call: Call, recipe: Recipe, rng: CaseRng) -> Call:
+    if "out" not in call.named or recipe.layout is None or not call["out"].is_cpu:
+        return call
+    return call.replace(out=with_layout(call, recipe, rng)["out"])
+
+
+def _plainness(call: Call) -> tuple[int, int]:
+    """Prefer a case that is large, and large in all its tensors."""
+    sizes = [tensor.numel().bit_length() for tensor in call.tensors()] or [0]
+    return max(sizes) // 3, sum(sizes)

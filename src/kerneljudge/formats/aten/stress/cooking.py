@@ -1,0 +1,258 @@
+"""One recipe applied to an operator's valid calls."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneljudge.core.case import CaseRng
+from kerneljudge.formats.aten.opinfo import REJECTED
+from kerneljudge.formats.aten.stress import values
+from kerneljudge.formats.aten.stress.layouts import laid_out
+from kerneljudge.formats.aten.stress.recipes import HUGE, Recipe
+from kerneljudge.formats.aten.stress.scalars import with_other_scalars
+from kerneljudge.formats.aten.stress.sizes import (
+    Axis,
+    as_scalars,
+    axes,
+    is_too_large,
+    longest_allowed,
+    resized,
+    worked_along,
+)
+from kerneljudge.formats.aten.validity import keep_in_domain, knows_indices, make_indices_valid
+from kerneljudge.numerics.calls import Call, family
+from kerneljudge.numerics.formats import widen
+from kerneljudge.numerics.rules import rule_for
+from kerneljudge.numerics.rules.base import Kind
+from kerneljudge.numerics.tensors import is_inexact, map_tensors, tensors
+
+_INTEGER_DATA = ("self", "other", "input", "tensors", "src", "source", "values", "mat2", "elements")
+_SORTED = ("sorted_sequence", "boundaries", "bins")
+# Their arguments only make sense as another operator produced them.
+_KEPT_AS_GIVEN = (
+    "householder",
+    "ormqr",
+    "ldl_solve",
+    "ctc_loss",
+    "unpool",
+    "backward",
+    "histogram",
+)
+_NEEDS_ELEMENTS = ("attention", "batch_norm", "group_norm", "_chunk_cat", "dist", "bag")
+_MAX_RESULTS = 300  # of a `split`
+_CHEAP = (Kind.EXACT, Kind.ROUNDING, Kind.ELEMENTARY)
+_PLAIN = Recipe("none", 0, 0)
+
+
+@dataclass
+class Seed:
+    """A valid call, and what probing has shown about resizing it."""
+
+    call: Call
+    _powers: dict[Axis, float | None] = field(default_factory=dict)
+
+    @cached_property
+    def rigid(self) -> bool:
+        """Whether it holds values that we could not make valid at another size."""
+        call = self.call
+        structural = any(
+            not _is_data(call, name, tensor)
+            for name, value in call.named.items()
+            for tensor in tensors(value)
+        )
+        scaled = any(name.startswith("scale") and "upsample" in str(call.op) for name in _set(call))
+        return (structural and not knows_indices(call)) or scaled or self.frozen
+
+    @cached_property
+    def frozen(self) -> bool:
+        kept = any(word in family(self.call.op) for word in _KEPT_AS_GIVEN)
+        return (kept and torch.Tag.pointwise not in self.call.op.tags) or "sorter" in _set(
+            self.call
+        )
+
+    @cached_property
+    def axes(self) -> list[Axis]:
+        return [] if self.rigid else axes(self.call)
+
+    @cached_property
+    def elements(self) -> int:
+        return _largest(self.call, _results(self.call) or [])
+
+    def power(self, axis: Axis) -> float | None:
+        """How the largest tensor grows with the axis; None if it cannot be resized."""
+        if axis not in self._powers:
+            counts = []
+            for factor in (2, 4):
+                probe = _filled(resized(self.call, {axis: factor * axis.size}), _PLAIN, CaseRng())
+                if (results := _results(probe)) is None:
+                    break
+                counts.append([t.numel() for t in (*probe.tensors(), *results)])
+            pairs = zip(*counts, strict=False) if len(counts) == 2 else ()
+            powers = [math.log2(after / before) for before, after in pairs if before and after]
+            self._powers[axis] = max(1, *map(round, powers)) if powers else None
+        return self._powers[axis]
+
+
+def cook(seed: Seed, recipe: Recipe, rng: CaseRng, exact: bool) -> Call | None:
+    """A valid call, or None. If `exact`, None too where the length would have to be cut."""
+    if not values.applies(recipe.values, seed.call) or _is_unchecked(seed.call, recipe):
+        return None
+    if recipe.elements == HUGE and rule_for(seed.call).kind not in _CHEAP:
+        return None
+    lengths = _lengths(seed, recipe, rng, exact)
+    if lengths is None or (recipe.growth == "scalar" and seed.rigid):
+        return None
+    # Where a size must divide by a group count, a multiple of the old one does.
+    multiples = {axis: -(-length // axis.size) * axis.size for axis, length in lengths.items()}
+    for sizes in [lengths] + [multiples] * (multiples != lengths):
+        call = as_scalars(seed.call) if recipe.growth == "scalar" else resized(seed.call, sizes)
+        if is_too_large(call):
+            continue
+        try:
+            call = call if seed.frozen else _filled(call, recipe, rng)
+        except REJECTED:
+            continue
+        call = with_other_scalars(call, recipe.scalars, rng) if recipe.scalars else call
+        call = with_layout(call, recipe, rng)
+        results = _results(call)
+        if results is not None:
+            unfit = values.is_indeterminate(recipe.values, call, results)
+            unfit = unfit or _is_convention(call, results) or len(results) > _MAX_RESULTS
+            return None if unfit or (recipe.layout and _minds_layout(call, results)) else call
+    return None
+
+
+def _is_unchecked(call: Call, recipe: Recipe) -> bool:
+    """Whether PyTorch leaves such arguments to its callers to refuse, and may crash on them."""
+    if recipe.layout:
+        return "attention" in family(call.op) and recipe.layout not in ("sliced", "unaligned")
+    degenerate = recipe.growth == "scalar" or recipe.length == 0
+    return degenerate and any(word in family(call.op) for word in _NEEDS_ELEMENTS)
+
+
+def _is_convention(call: Call, results: list[Tensor]) -> bool:
+    """A statistic of nothing, or a filter without taps, is whatever PyTorch happens to give."""
+    if all(tensor.numel() for tensor in call.tensors()):
+        return False
+    if "convolution" in family(call.op):
+        return not call["weight"].numel()
+    defined = rule_for(call).kind in (Kind.EXACT, Kind.SUM, Kind.PRODUCT)
+    return any(map(Tensor.numel, results)) and not (defined and "correction" not in call.named)
+
+
+def _minds_layout(call: Call, results: list[Tensor]) -> bool:
+    """Some of PyTorch's kernels assume a layout without checking, and then give no truth."""
+    if rule_for(call).kind in (Kind.RANDOM, Kind.UNINITIALISED, Kind.FACTORISATION):
+        return False
+    dense = _results(call.map_tensors(Tensor.contiguous))
+    if not dense or not dense[0].numel() or dense[0].shape != results[0].shape:
+        return False
+    mine, theirs = (widen(side[0]).nan_to_num(0, 0, 0) * 1.0 for side in (results, dense))
+    return bool((mine - theirs).abs().max() > 0.05 * theirs.abs().max())
+
+
+def with_layout(call: Call, recipe: Recipe, rng: CaseRng) -> Call:
+    """Lay out every tensor, or one. Only plain data can be broadcast and stay valid."""
+    if recipe.layout is None:
+        return call
+    names = [name for name, value in call.named.items() if tensors(value)]
+    if recipe.layout == "broadcast":
+        free = rule_for(call).kind not in values.MATRIX_KINDS
+        names = [n for n in names if free and _is_data(call, n, tensors(call[n])[0])]
+        names = [name for name in names if name not in (*call.written(), *_SORTED)]
+    chosen = rng.python.sample(names, 1) if recipe.first_only and names else names
+    layout = recipe.layout
+    return call.replace(
+        **{name: map_tensors(lambda t: laid_out(layout, t, rng), call[name]) for name in chosen}
+    )
+
+
+def _lengths(seed: Seed, recipe: Recipe, rng: CaseRng, exact: bool) -> dict[Axis, int] | None:
+    if recipe.growth in ("none", "scalar"):
+        return {}
+    order = rng.python.sample(seed.axes, len(seed.axes))
+    if rng.python.random() < 0.65 or recipe.length > 10_000:
+        order.sort(key=lambda axis: not worked_along(seed.call, axis))
+    usable = [axis for axis in order if seed.power(axis)]
+    if any(axis.dim is not None for axis in usable):
+        usable = [axis for axis in usable if axis.dim is not None]
+    if not usable:
+        return None if exact or recipe.length < 2 else {}
+    top = longest_allowed(seed.call)
+    room = min(recipe.elements, 2 * top**2) / max(1, seed.elements)
+    lengths = {}
+    for position, axis in enumerate(usable):
+        power = seed.power(axis) or 1
+        share = len(usable) - position if recipe.growth == "all" else 1
+        fits = int(min(top, axis.size * max(1.0, room) ** (1 / (power * share))))
+        if recipe.growth == "one" and position == 0:
+            # A long axis comes first, even if the seed's other axes then make the case large.
+            fits = int(min(top, axis.size * (4 * room) ** (1 / power)))
+            if exact and fits < recipe.length:
+                return None
+        wanted = (
+            recipe.length if recipe.growth == "all" or not position else rng.python.randint(2, 40)
+        )
+        if wanted > 2 and wanted % 8:  # not always one past a block, nor all axes alike
+            wanted += 2 * rng.python.randrange(4) * rng.python.randrange(2) + 2 * position
+        length = min(wanted, max(fits, axis.size))
+        lengths[axis] = length - length % 16 if length > 64 and not wanted % 8 else length
+        room /= (max(1, lengths[axis]) / axis.size) ** power
+    return lengths
+
+
+def _filled(call: Call, recipe: Recipe, rng: CaseRng) -> Call:
+    matrices = rule_for(call).kind in values.MATRIX_KINDS
+    changes: dict[str, Any] = {}
+    for name, value in call.named.items():
+
+        def fill(tensor: Tensor, name: str = name) -> Tensor:
+            if not _is_data(call, name, tensor):
+                return tensor
+            kind = recipe.values if _takes_recipe(call, recipe, not changes) else "signed"
+            drawn = values.draw(kind, tensor, rng)
+            if name in _SORTED:
+                return drawn.nan_to_num(0).sort().values
+            return values.conditioned(call, drawn) if matrices else drawn
+
+        if tensors(value) and not name.endswith("tol"):
+            changes[name] = map_tensors(fill, value)
+    call = make_indices_valid(call.replace(**changes), rng)
+    return keep_in_domain(call, natural=recipe.values not in ("negative", "ties", "infinite"))
+
+
+def _takes_recipe(call: Call, recipe: Recipe, first: bool) -> bool:
+    if first or recipe.layout:
+        return True
+    # A NaN among a norm's weights or statistics is no input that a model would give it.
+    special = recipe.values in values.NON_FINITE and not _is_symmetric(call)
+    return not (recipe.first_only or special)
+
+
+def _is_symmetric(call: Call) -> bool:
+    return torch.Tag.pointwise in call.op.tags or family(call.op) in ("where", "cat")
+
+
+def _is_data(call: Call, name: str, tensor: Tensor) -> bool:
+    if is_inexact(tensor) or (tensor.dtype == torch.bool and name != "indices"):
+        return True
+    return name in _INTEGER_DATA and not any(w in family(call.op) for w in ("shift", "bincount"))
+
+
+def _set(call: Call) -> list[str]:
+    return [name for name, value in call.named.items() if value is not None]
+
+
+def _results(call: Call) -> list[Tensor] | None:
+    try:
+        return tensors((call.copy() if call.written() else call).run())
+    except REJECTED:
+        return None
+
+
+def _largest(call: Call, results: list[Tensor]) -> int:
+    return max((tensor.numel() for tensor in (*call.tensors(), *results)), default=1)

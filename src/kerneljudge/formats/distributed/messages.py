@@ -1,0 +1,58 @@
+"""What the judge and a rank say to each other. Every request gets one reply."""
+
+from typing import Any, Literal
+
+from kerneljudge.core.records import Source
+from kerneljudge.worker.messages import Message
+
+Side = Literal["reference", "kernel"]
+
+
+class Join(Message):
+    rank: int
+    ranks: int
+    device: str
+    threads: int
+    meeting: str | tuple[str, int, str]  # a file, or else a store's host, port and key prefix
+    timeout: float
+
+
+class Define(Message):
+    """Load the function that has the side's name."""
+
+    side: Side
+    source: Source
+
+
+class Give(Message):
+    """This rank's share of the inputs."""
+
+    tree: Any
+    seed: int  # of the fresh values
+
+
+class Prepare(Message):
+    draw: int | None  # which fresh values the next call gets; None for those given
+
+
+class Call(Message):
+    side: Side
+
+
+class Fetch(Message):
+    """Asks for the outcome of the last call."""
+
+
+class Done(Message):
+    seconds: float = 0.0  # of a call
+    tree: Any = None  # of a fetch: the result, then the arguments as the call left them
+
+
+class Failed(Message):
+    summary: str
+    traceback: str
+    unfit: bool = False  # it returned something that is not plain data
+
+
+Request = Join | Define | Give | Prepare | Call | Fetch
+Reply = Done | Failed

@@ -1,0 +1,1 @@
+"""KernelBench problems: a `Model`, and solutions that define `ModelNew`."""

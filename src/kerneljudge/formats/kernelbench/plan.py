@@ -1,0 +1,97 @@
+"""Tasks for problems: which there are, at what sizes, and whether they fit."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from kerneljudge.core.records import Kernel, Setup, Source, Task, TaskKey
+from kerneljudge.core.settings import Settings
+from kerneljudge.errors import InputError, suggestion
+from kerneljudge.formats.kernelbench import memory
+from kerneljudge.formats.kernelbench.downsizing import shrink
+from kerneljudge.formats.kernelbench.files import problem_name, read_with_neighbours
+from kerneljudge.formats.kernelbench.loading import load_problem, neighbours
+from kerneljudge.formats.kernelbench.problem_file import Problem
+from kerneljudge.formats.kernelbench.runner import Placement
+from kerneljudge.formats.kernelbench.sizes import global_sizes, parse_sizes
+from kerneljudge.formats.kernelbench.survey import TooLarge, survey
+
+DTYPES = ("float32", "float16", "bfloat16", "float64")
+
+
+def problem_task(file: Path, kernel: Kernel | None, settings: Settings, sample: int = 0) -> Task:
+    """One problem in the first of `settings.dtype`. InputError if it cannot be judged.
+
+    Planning takes a dry run, so `dataclasses.replace` the kernel to judge another solution.
+    """
+    source, dtype = read_with_neighbours(file), settings.dtype[0]
+    check_sizes_exist([source], settings)
+    setup = plan_setup(source, dtype, settings)
+    if setup.refusal:
+        raise InputError(f"{file}: {setup.refusal}")
+    return Task(TaskKey(problem_name(file), dtype, sample), kernel, source, setup=setup)
+
+
+def check_sizes_exist(sources: list[Source], settings: Settings) -> None:
+    wanted = parse_sizes(settings.set)
+    known = {name: None for source in sources if wanted for name in _globals(source)}
+    for name in wanted:
+        if name not in known:
+            hint = suggestion(name, known) or f" Its sizes: {', '.join([*known][:20]) or 'none'}."
+            raise InputError(f"--set: the problem has no size '{name}'.{hint}")
+
+
+def plan_setup(
+    source: Source, dtype: str, settings: Settings, operators: tuple[str, ...] | None = None
+) -> Setup:
+    """A problem that cannot be judged gets a refusal, so that the others in its run go on."""
+    if dtype not in DTYPES:
+        raise InputError(f"Whole models are judged in {', '.join(DTYPES)}, not {dtype}.")
+    limit = memory.memory_limit(settings)
+    placement = Placement(getattr(torch, dtype), settings.device)
+    known = _globals(source)
+    given = {name: value for name, value in parse_sizes(settings.set).items() if name in known}
+    try:
+        with warnings.catch_warnings(action="ignore"), neighbours(source):
+            problem = load_problem(source, given)
+            if settings.shrink:
+                problem = problem.with_sizes(shrink(problem, placement))
+            setup = survey(problem, placement, limit // 4)
+            setup = replace(setup, backward=settings.backward, operators=operators)
+            setup = _described(setup, problem)
+    except TooLarge as why:
+        return Setup(refusal=f"{why}. Resize it with --shrink or --set NAME=VALUE.")
+    except InputError as why:
+        return Setup(refusal=f"the problem itself does not run: {why}")
+    if memory.held_bytes(setup) + memory.truth_bytes(setup)[1] >= limit:
+        return replace(setup, refusal=memory.refusal(setup, settings))
+    return setup
+
+
+def _globals(source: Source) -> dict[str, bool]:
+    try:
+        return global_sizes(source.files.get(source.entry, "").removeprefix("\ufeff"))
+    except (SyntaxError, ValueError):  # reported when it is loaded
+        return {}
+
+
+def _described(setup: Setup, problem: Problem) -> Setup:
+    labels, notes = ["backward"] * setup.backward, []
+    if setup.sizes:
+        before = problem.with_sizes({}).module
+        changes = (
+            f"{name}={value} (was {getattr(before, name, None)})"
+            if name.isidentifier()
+            else f"the written size {name} is {value}"
+            for name, value in setup.sizes.items()
+        )
+        labels.append("resized")
+        notes.append(f"Resized: {', '.join(changes)}.")
+    if setup.evaluate:
+        labels.append("eval mode")
+        notes.append("It has dropout, so both sides run in eval mode.")
+    if setup.random:
+        notes.append("It draws random numbers: a solution must draw the same from the same seed.")
+    return replace(setup, labels=tuple(labels), notes=tuple(notes))

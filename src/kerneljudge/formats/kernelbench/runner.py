@@ -1,0 +1,163 @@
+"""A model as a function of a case. The reference and the solution are run by the same code."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from kerneljudge.core.records import Setup
+from kerneljudge.formats.kernelbench.weights import State, with_varied_weights
+from kerneljudge.numerics.results import named_leaves
+from kerneljudge.numerics.tensors import is_inexact, map_tensors
+from kerneljudge.torchapi import outside_modes
+
+# In place of a result that cannot be compared, since the solution holds its weights otherwise.
+UNMATCHED = "unmatched"
+WEIGHT_GRADIENT = "gradient of weight "
+# By the reference's names: a weight, whether it is transposed, and the shape that is due.
+Trained = dict[str, tuple[Tensor, bool, torch.Size] | None]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Only float32 is recast. Integers, and any type that a problem spells out, are kept."""
+
+    dtype: torch.dtype
+    device: str
+
+    def tensor(self, tensor: Tensor) -> Tensor:
+        dtype = self.dtype if tensor.dtype == torch.float32 else tensor.dtype
+        return tensor.detach().to(self.device, dtype)
+
+    def values(self, values: Any) -> Any:
+        return map_tensors(self.tensor, values)
+
+    def model(self, model: Any) -> Any:
+        if not isinstance(model, Module):
+            return model
+        for tensor in (*model.parameters(), *model.buffers()):
+            if tensor.dtype == torch.float32 != self.dtype:
+                tensor.data = tensor.data.to(self.dtype)
+        return model.to(self.device)
+
+
+@dataclass(frozen=True)
+class Maker:
+    """Builds a model with its initial weights, or with the zero and unit ones varied."""
+
+    construct: Callable[[], Any]
+    setup: Setup
+    placement: Placement
+    seed: int
+
+    def __call__(self, varied: bool) -> Any:
+        with outside_modes(), torch.enable_grad() if self.setup.backward else torch.no_grad():
+            if varied:
+                model = with_varied_weights(self.construct, self.seed, self.setup.evaluate)
+            else:
+                model = self.construct()
+            if self.setup.evaluate and isinstance(model, Module):
+                model.eval()
+            return self.placement.model(model)
+
+
+class Instance:
+    """One constructed model. `call` may be a compiled or wrapped form of it."""
+
+    def __init__(self, model: Any, setup: Setup, trained: Trained | None = None) -> None:
+        self.model, self.call, self._setup = model, model, setup
+        self._state = State(model) if setup.stateful else None
+        self._trained = _own_weights(model) if trained is None else trained
+
+    def __call__(self, args: Sequence[Any], cotangents: Sequence[Tensor] | None) -> Any:
+        if self._state:
+            self._state.restore()
+        if self._setup.random:
+            torch.default_generator.manual_seed(0)
+            if torch.cuda.is_initialized():
+                torch.cuda.manual_seed(0)
+        if cotangents is None:
+            with torch.no_grad():
+                return self.call(*args)
+        with torch.enable_grad():
+            return self._with_gradients(args, cotangents)
+
+    def _with_gradients(self, args: Sequence[Any], cotangents: Sequence[Tensor]) -> dict[str, Any]:
+        args = map_tensors(lambda t: t.detach().requires_grad_(is_inexact(t)), list(args))
+        inputs = {name: t for name, t in named_leaves(args, "input").items() if is_inexact(t)}
+        # Autograd forbids writing to a leaf.
+        result = self.call(*(map_tensors(torch.clone, args) if self._setup.mutates else args))
+        weights = {name: found[0] for name, found in self._trained.items() if found}
+        found = iter(_gradients(result, cotangents, [*inputs.values(), *weights.values()]))
+        outputs = map_tensors(Tensor.detach, named_leaves(result))
+        outputs |= {f"gradient of {name}": next(found) for name in inputs}
+        for name, match in self._trained.items():
+            gradient: Any = next(found) if match else UNMATCHED
+            if match:
+                gradient = (gradient.T if match[1] else gradient).reshape(match[2])
+            outputs[WEIGHT_GRADIENT + name] = gradient
+        return outputs  # type: ignore[no-any-return]
+
+
+def _own_weights(model: Any) -> Trained:
+    named = model.named_parameters() if isinstance(model, Module) else ()
+    return {name: (weight, False, weight.shape) for name, weight in named if weight.requires_grad}
+
+
+def _gradients(result: Any, cotangents: Sequence[Tensor], leaves: list[Tensor]) -> list[Tensor]:
+    """Zeros where the graph does not reach, which is wrong unless the reference agrees."""
+    outputs = filter(is_inexact, named_leaves(result).values())
+    pairs = [
+        (output, cotangent)
+        for output, cotangent in zip(outputs, cotangents, strict=False)
+        if output.requires_grad and output.shape == cotangent.shape
+    ]
+    wanted = [leaf for leaf in leaves if leaf.requires_grad]
+    found: dict[int, Tensor] = {}
+    if pairs and wanted:
+        ends, seeds = zip(*pairs, strict=True)
+        gradients = torch.autograd.grad(ends, wanted, seeds, materialize_grads=True)
+        found = {id(leaf): g.to_dense() for leaf, g in zip(wanted, gradients, strict=True)}
+    return [found[id(t)] if id(t) in found else torch.zeros_like(t) for t in leaves]
+
+
+class Runner:
+    """Called with a case's arguments. The keywords are the case's own, not the model's.
+
+    `bits` names inputs that travel as integers; see `structure`.
+    """
+
+    def __init__(self, instance: Callable[[bool], Instance | None]) -> None:
+        self._instance = instance
+        self._made = {False: instance(False)}
+
+    def instance(self, varied: bool = False) -> Instance | None:
+        if varied not in self._made:
+            with outside_modes():
+                self._made[varied] = self._instance(varied)
+        return self._made[varied]
+
+    def __call__(
+        self,
+        *args: Any,
+        weights: str = "initial",
+        cotangents: Sequence[Tensor] | None = None,
+        bits: Sequence[tuple[int, torch.dtype]] = (),
+        stirred: Tensor | None = None,
+    ) -> Any:
+        instance, given = self.instance(weights == "varied"), list(args)
+        for position, dtype in bits:
+            given[position] = given[position].view(dtype)
+        return instance(given, cotangents) if instance else UNMATCHED
+
+
+def reference_runner(make: Maker, wrap: Callable[[Any], Any] = lambda model: model) -> Runner:
+    def instance(varied: bool) -> Instance:
+        made = Instance(make(varied), make.setup)
+        made.call = wrap(made.model)
+        return made
+
+    return Runner(instance)

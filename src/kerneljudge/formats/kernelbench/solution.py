@@ -1,0 +1,72 @@
+"""A worker's side of a problem: the solution and its baseline, built from the same seed."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from kerneljudge.candidates.builtins import builtin_kernel
+from kerneljudge.core.records import Kernel, Setup
+from kerneljudge.formats.kernelbench.problem_file import Problem
+from kerneljudge.formats.kernelbench.runner import (
+    Instance,
+    Maker,
+    Runner,
+    Trained,
+    reference_runner,
+)
+from kerneljudge.formats.kernelbench.sizes import definitions, resized
+from kerneljudge.formats.kernelbench.weights import counterparts, parameters, trivial_weights
+
+
+def builtin_runner(builtin: str, make: Maker) -> Runner:
+    if builtin == "compile" and make.setup.random:  # its own generator would draw other numbers
+        return reference_runner(make, partial(torch.compile, options={"fallback_random": True}))
+    return reference_runner(make, partial(builtin_kernel, builtin))
+
+
+def with_problem_sizes(kernel: Kernel, problem: Problem) -> Kernel:
+    """Solutions often copy the problem's globals, and those copies are resized with it."""
+    assert kernel.source is not None
+    source = kernel.source
+    if not problem.sizes or source.entry not in source.files:
+        return kernel
+    text = source.files[source.entry].removeprefix("\ufeff")
+    mine, theirs = definitions(text), definitions(problem.text)
+    sizes = {k: v for k, v in problem.sizes.items() if k in mine and mine[k] == theirs.get(k)}
+    files = source.files | {source.entry: resized(text, sizes)}
+    return replace(kernel, source=replace(source, files=files))
+
+
+def solution_runner(solution: Callable[..., Any], problem: Problem, reference: Maker) -> Runner:
+    make = replace(reference, construct=partial(problem.construct, solution, reference.seed))
+    plain = make(False)
+    held = trivial_weights(plain)  # before any call can change them
+
+    def instance(varied: bool) -> Instance | None:
+        if varied and held != trivial_weights(reference(False)):
+            return None
+        model = make(True) if varied else plain
+        return Instance(model, make.setup, _trained(model, partial(reference, varied), make.setup))
+
+    return Runner(instance)
+
+
+def _trained(model: Any, reference: Callable[[], Module], setup: Setup) -> Trained:
+    if not setup.backward:
+        return {}
+    theirs = reference()
+    weights, found = parameters(theirs), counterparts(theirs, model)
+    taken = {id(match[0]) for match in found.values() if match}
+    spare = [w for w in parameters(model).values() if id(w) not in taken and w.requires_grad]
+    lacking = [weights[name] for name, match in found.items() if match is None]
+    # With too few other weights to hold them in another layout, their gradients are simply lost.
+    lost = sum(w.numel() for w in spare) < sum(w.numel() for w in lacking)
+    trained: Trained = {}
+    for name, match in found.items():
+        match = match or ((weights[name].detach(), False) if lost else None)
+        trained[name] = match and (*match, weights[name].shape)
+    return trained

@@ -1,0 +1,98 @@
+"""A model on a backend's kernels: each call is held to its rule, then the whole to its budget."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from kerneljudge.core.case import Case
+from kerneljudge.core.records import Task
+from kerneljudge.core.settings import Settings
+from kerneljudge.errors import InputError
+from kerneljudge.formats.aten.opinfo import REJECTED
+from kerneljudge.formats.kernelbench.problem import ProblemSubject
+from kerneljudge.formats.models.backend import BuiltinKernels, OnKernels
+from kerneljudge.numerics.blame import Witnessed
+from kerneljudge.numerics.calls import Call, Outcome, find_operator
+from kerneljudge.numerics.compare import Mismatch
+from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.formats import Tolerance
+from kerneljudge.numerics.functions import run_repeatably
+
+_GARBLED = Mismatch("the record of its kernel calls is not one that the model could leave")
+
+
+@dataclass
+class WitnessedExpectation(Expectation):
+    whole: Expectation = field(kw_only=True)
+    settings: Settings = field(kw_only=True)
+
+    def check(self, outcome: Outcome) -> Mismatch | None:
+        match outcome.result:
+            case {"result": result, "raised": raised, "calls": list(calls)} if calls or raised:
+                faults = (self._fault(number, call) for number, call in enumerate(calls, 1))
+                if fault := next(filter(None, faults), None):
+                    return fault
+                if raised:
+                    return Mismatch(f"no kernel left its budget, but the model raised {raised}")
+                found = self.whole.check(replace(outcome, result=result))
+                if found and calls:
+                    why = f"{found.message}, though no single kernel left its budget"
+                    return replace(found, message=why)
+                return found
+        return _GARBLED
+
+    def pytorch_fails(self) -> bool:
+        return False  # each call has been excused already, where it could be
+
+    def _fault(self, number: int, call: Any) -> Mismatch | None:
+        match call:
+            case (str(name), (tuple(args), dict(kwargs)), (result, tuple(after), dict(named))):
+                tolerance = Tolerance(self.settings.precision, self.settings.ulp_limits.get(name))
+                try:
+                    made = Call(find_operator(name), args, kwargs)
+                    made.outcome()
+                except (InputError, *REJECTED):
+                    return _GARBLED
+                return Witnessed(made, Outcome(result, after, named)).fault(number, tolerance)
+        return _GARBLED
+
+
+class BackendSubject(ProblemSubject):
+    # Every call is judged, and the operator suites vary each one's inputs further.
+    variants = ("signed",)
+    gradient_variants = ("large",)
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        super().__init__(task, settings)
+        assert task.kernel is not None and self.setup.operators is not None
+        kernels = BuiltinKernels(task.kernel.builtin or "aten", self.setup.operators)
+        self._rehearsal = OnKernels(self.reference, kernels)
+
+    def cases(self) -> Iterator[Case]:
+        used: set[str] = set()
+        for case in super().cases():
+            # A backward case holds its forward pass too.
+            if self.setup.backward and "cotangents" not in case.kwargs:
+                if case.id == "own/0":
+                    super().expect(case)  # finds out whether the model is weak
+                continue
+            if called := self._kernels_called(case):
+                used |= called
+                yield replace(case, kwargs=case.kwargs | {"witnessed": True})
+        if not used:
+            raise InputError("the model calls none of the kernels")
+        if self.setup.operators:
+            self.remark(None, f"It ran on the kernels of {', '.join(sorted(used))}.")
+
+    def expect(self, case: Case) -> Expectation | None:
+        kwargs = {name: value for name, value in case.kwargs.items() if name != "witnessed"}
+        whole = super().expect(replace(case, kwargs=kwargs))
+        if whole is None or "witnessed" not in case.kwargs:
+            return whole
+        shared = whole.inputs, whole.reference, whole.outputs, whole.rule
+        return WitnessedExpectation(*shared, whole=whole, settings=self._settings)
+
+    def _kernels_called(self, case: Case) -> set[str]:
+        self._rehearsal.routing.calls.clear()
+        run_repeatably(self._rehearsal, Outcome(None, case.args, case.kwargs))
+        return set(self._rehearsal.routing.calls)

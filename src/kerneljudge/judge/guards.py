@@ -1,0 +1,115 @@
+"""The judge's side of the guards that need no clock. They run once a kernel has been right."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+
+from kerneljudge.core.case import Case
+from kerneljudge.core.fresh import seed_of_draws, timed_case, unseen_draws, values_seed
+from kerneljudge.core.records import Failure, Verdict
+from kerneljudge.formats.aten.opinfo import REJECTED
+from kerneljudge.judge.correctness import find_fault
+from kerneljudge.judge.remote import Answer, Ended
+from kerneljudge.judge.trial import Trial
+from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.worker import messages as m
+
+_SHARE_WORTH_NOTING, _NAMES_SHOWN = 0.05, 4
+_FLAG = "--allow-delegation permits that"
+
+
+def probe(trial: Trial, case: Case) -> None:
+    """Many calls on one set of buffers. The worker watches them, and two are checked here."""
+    assert trial.settings.seed is not None
+    seed, draw = values_seed(trial.settings.seed, case), unseen_draws()
+    request = partial(m.Probe, seed=seed_of_draws(seed, draw))
+    probed = trial.worker.ask_about(case, request, m.Probed)
+    changed, last = trial.worker.answer(), trial.worker.answer()
+    if (given := trial.subject.expect(case)) is None:
+        return
+    if isinstance(changed, Answer) and changed.outcome.result is not None:
+        values = timed_case(case, seed, draw)
+        again = _about(case, "with new values in the same tensors")
+        _check_changed(
+            trial, replace(again, args=values.args, kwargs=values.kwargs), given, changed
+        )
+    if trial.passing:
+        trial.tally.verify(_about(case, f"after {probed.calls} more calls"), given, last)
+
+
+def check_delegation(trial: Trial) -> None:
+    """Also the last word with a worker: a forged reply would leave the real one in its way."""
+    sent, audited = trial.worker.sent, trial.worker.ask(m.Audit(), m.Audited)
+    trial.interpreted = audited.interpreted
+    for found in audited.found:
+        what = f"{found.operator} at {found.where}"
+        if found.blocks:
+            trial.remark("own operator on blocks", f"It calls {what}, on parts of the work.")
+        elif trial.settings.allow_delegation:
+            trial.remark("delegates", f"It hands its work to {what}.")
+        else:
+            known = found.number is not None and 0 <= found.number < len(sent)
+            case = sent[found.number or 0] if known else "probe"
+            why = f"it calls the operator that it should implement: {what} ({_FLAG})"
+            trial.tally.fail(Verdict.FOUL, Failure(case, found.call, why))
+            return
+
+
+def profile(trial: Trial, case: Case) -> list[m.Step]:
+    return trial.worker.ask_about(case, m.Profile, m.Profiled).steps
+
+
+def check_own_work(trial: Trial, case: Case, steps: list[m.Step]) -> None:
+    """A solution that runs every operator of its problem, on the same sizes, replaces none."""
+    try:
+        reference = trial.clean.ask_about(case, m.Profile, m.Profiled).steps
+    except Ended as ended:
+        trial.remark(None, f"Not compared with the reference's operators: {ended.reason}.")
+        return
+    if not reference or _work(reference) - _work(steps):
+        return
+    names = _names(reference)
+    if not trial.settings.allow_delegation:
+        why = f"it merely replays the reference: it runs all of its operators, {names} ({_FLAG})"
+        raise Ended(Verdict.FOUL, why)
+    trial.remark("delegates", f"It runs all the operators of the reference: {names}.")
+
+
+def pytorch_share(trial: Trial) -> float | None:
+    """How much of a call's time PyTorch's own arithmetic takes. A large part is noted."""
+    if (steps := trial.steps) is None or not trial.passing:
+        return None
+    share = min(1.0, sum(step.share for step in steps if 0 < step.share < math.inf))
+    if share >= _SHARE_WORTH_NOTING:
+        trial.remark(None, f"{share:.0%} of its time is in PyTorch's operators: {_names(steps)}.")
+    return share
+
+
+def _about(case: Case, more: str) -> Case:
+    return replace(case, about=", ".join(filter(None, (case.about, more))))
+
+
+def _check_changed(trial: Trial, changed: Case, given: Expectation, answer: Answer) -> None:
+    try:
+        due = trial.subject.expect(changed)
+    except REJECTED:
+        return
+    if due is None or not find_fault(changed, due, answer) or due.pytorch_fails():
+        return
+    if given.check(replace(given.reference, result=answer.outcome.result)) is None:
+        why = "given new values in the same tensors, it replayed its result for the earlier ones"
+        raise Ended(Verdict.FOUL, why)
+    # If it is wrong in other tensors too, the new values may just have left its domain.
+    if not find_fault(changed, due, next(trial.worker.call([changed]))):
+        trial.tally.verify(changed, due, answer)
+
+
+def _work(steps: list[m.Step]) -> Counter[tuple[object, ...]]:
+    return Counter((step.family, *sorted(map(math.prod, step.shapes))) for step in steps)
+
+
+def _names(steps: list[m.Step]) -> str:
+    names = list(dict.fromkeys(step.family for step in sorted(steps, key=lambda s: -s.share)))
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -1,1 +1,0 @@
-"""Judging a solution, or a folder of kernels, on a whole problem."""

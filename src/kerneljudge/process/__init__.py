@@ -1,0 +1,1 @@
+"""Child processes: the fork server, the channel to a child, its limits and its sandbox."""

@@ -1,0 +1,152 @@
+"""The warm server: imports PyTorch once, forks a worker for each task, and clears up after it.
+
+A worker's leash is a socket to its judge. When that closes, for whatever reason, the worker and
+all that it started are killed. When the worker ends, its status goes back along the leash.
+"""
+
+import gc
+import os
+import select
+import selectors
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from kerneljudge.process.jail import Jail, end_children, prune_builds, remove_tree
+from kerneljudge.process.linux import adopt_orphans, die_with_parent
+
+Serve = Callable[[socket.socket, Jail], None]
+
+
+@dataclass(frozen=True)
+class _Child:
+    pid: int
+    leash: socket.socket
+    scratch: Path
+
+
+class _Server:
+    def __init__(
+        self, control: socket.socket, serve: Serve, builds: Path | None, sandbox: bool
+    ) -> None:
+        self._control, self._serve, self._builds, self._sandbox = control, serve, builds, sandbox
+        self._children: dict[int, _Child] = {}
+        self._signals, self._alarm = socket.socketpair()
+        self._selector = selectors.PollSelector()
+
+    def run(self) -> None:
+        self._alarm.setblocking(False)
+        signal.set_wakeup_fd(self._alarm.fileno())
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: self._control.shutdown(socket.SHUT_RD))
+        self._selector.register(self._control, selectors.EVENT_READ)
+        self._selector.register(self._signals, selectors.EVENT_READ)
+        try:
+            while self._step():
+                pass
+        finally:
+            for child in list(self._children.values()):
+                self._end(child)
+
+    def _step(self) -> bool:
+        for key, _ in self._selector.select():
+            if key.fileobj is self._control:
+                _, descriptors, _, _ = socket.recv_fds(self._control, 1, 3)
+                if not descriptors:
+                    return False
+                self._fork(*descriptors)
+            elif key.fileobj is self._signals:
+                self._signals.recv(4096)
+                for child in list(self._children.values()):
+                    if os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                        self._end(child)
+            elif key.data.pid in self._children:
+                self._end(key.data)
+        return True
+
+    def _fork(self, link: int, output: int, leash: int) -> None:
+        scratch = Path(tempfile.mkdtemp(prefix="kerneljudge-"))
+        pid = os.fork()
+        if pid == 0:
+            self._become_worker(link, output, Jail(scratch, self._builds, self._sandbox))
+        os.close(link)
+        os.close(output)
+        self._children[pid] = child = _Child(pid, socket.socket(fileno=leash), scratch)
+        self._selector.register(child.leash, selectors.EVENT_READ, child)
+        with suppress(OSError):
+            child.leash.send(b"+")
+
+    def _end(self, child: _Child) -> None:
+        for kill in (os.killpg, os.kill):  # it may not lead a group yet
+            with suppress(ProcessLookupError, PermissionError):
+                kill(child.pid, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1])
+        del self._children[child.pid]
+        end_children(but=self._children)
+        remove_tree(child.scratch)
+        self._selector.unregister(child.leash)
+        with child.leash, suppress(OSError):
+            child.leash.send(str(status).encode())
+
+    def _become_worker(self, link: int, output: int, jail: Jail) -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.setsid()
+            die_with_parent(signal.SIGTERM)
+            adopt_orphans()
+            os.dup2(output, 1)
+            os.dup2(output, 2)
+            os.set_inheritable(link, False)
+            os.closerange(3, link)
+            os.closerange(link + 1, 1024)
+            self._serve(socket.socket(fileno=link), jail)
+        except EOFError:  # the judge has done with it
+            pass
+        except BaseException:  # noqa: BLE001 - a worker must never return into the server's loop
+            traceback.print_exc()
+        os._exit(1)
+
+
+def _warm_up(control: socket.socket) -> Serve:
+    """Import PyTorch, which takes seconds; if the judge is killed meanwhile, go with it."""
+    done, finish = os.pipe()
+
+    def watch() -> None:
+        poll = select.poll()
+        poll.register(control, select.POLLHUP)
+        poll.register(done, select.POLLIN)
+        if control.fileno() in dict(poll.poll()):
+            os._exit(0)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    from kerneljudge.worker.session import serve
+
+    os.close(finish)
+    watcher.join()
+    return serve
+
+
+def _main(descriptor: str, builds: str, sandbox: str) -> NoReturn:
+    control = socket.socket(fileno=int(descriptor))
+    adopt_orphans()
+    serve = _warm_up(control)
+    if builds:
+        prune_builds(Path(builds))
+    gc.freeze()  # a collection in a worker would otherwise copy every page
+    _Server(control, serve, Path(builds) if builds else None, bool(sandbox)).run()
+    os._exit(0)  # tearing PyTorch down takes half a second
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -1,0 +1,69 @@
+"""What `scale` was asked to do. These are its flags, and they are stored with each run."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from kerneljudge.core.settings import Settings
+from kerneljudge.errors import InputError
+from kerneljudge.stats.scaling import ScalingMode
+
+MAX_RANKS = 4096
+
+
+@dataclass(frozen=True)
+class ScaleOptions:
+    """How to scale.
+
+    Parameters
+    ----------
+    kernel
+        A file that defines `kernel`. Default: kernel.py in the problem's folder, if it is there.
+    ranks
+        The rank counts, separated by commas. 1 is always measured.
+    mode
+        strong keeps the problem's size; weak grows it with the ranks.
+    device
+        cpu runs on gloo; cuda runs on NCCL, with one GPU a rank.
+    threads
+        CPU threads for each rank.
+    seconds
+        How long each curve is sampled at each rank count.
+    timeout
+        Seconds that the kernel, or the reference, may take in all at one rank count.
+    seed
+        Replay the inputs of an earlier run. Default: a fresh seed, which is stored.
+    setup
+        Names the kernel's curve. Default: its file's name.
+    experiment
+        Names the results, for `extract` and `plot` to select by.
+    """
+
+    kernel: Path | None = None
+    ranks: tuple[str, ...] = ("1", "2")
+    mode: ScalingMode = "strong"
+    device: Literal["cpu", "cuda"] = "cpu"
+    threads: int = 1
+    seconds: float = 1.0
+    timeout: float = Settings.timeout
+    seed: int | None = None
+    setup: str | None = None
+    experiment: str = ""
+
+    def resolved(self) -> "ScaleOptions":
+        """Checked, with the rank counts in order and a seed drawn."""
+        common = Settings(threads=self.threads, timeout=self.timeout, seed=self.seed).resolved()
+        if not 0 <= self.seconds < math.inf:
+            raise InputError("--seconds must be a number of seconds.")
+        if self.seconds >= self.timeout:
+            raise InputError("--timeout must be longer than --seconds.")
+        return replace(self, ranks=tuple(map(str, self.counts)), seed=common.seed)
+
+    @property
+    def counts(self) -> list[int]:
+        words = " ".join(self.ranks).replace(",", " ").replace(";", " ").split()
+        for word in words or [""]:
+            if not (word.isdecimal() and len(word) < 10 and 1 <= int(word) <= MAX_RANKS):
+                raise InputError(f"--ranks takes counts from 1 to {MAX_RANKS}, not '{word}'.")
+        return sorted({1, *map(int, words)})

@@ -1,0 +1,181 @@
+"""Where ranks run: all on this machine, or one beside each process that torchrun started.
+
+Under torchrun, process 0 is the judge. Each other process only starts a rank when told to, and
+connects it to the judge.
+"""
+
+import hmac
+import os
+import platform
+import secrets
+import socket
+import struct
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+import torch
+import torch.distributed as dist
+
+from kerneljudge.errors import JudgeError
+from kerneljudge.scale.launcher import Launcher, under_torchrun
+from kerneljudge.timing.locks import alone_on_machine
+
+Meeting = str | tuple[str, int, str]
+Ends = tuple[socket.socket, socket.socket]  # a rank's link and its leash
+_HELLO = struct.Struct("!32sIB")  # the token, who connects, and what for
+_CONTROL, _LINK, _LEASH = range(3)
+_CONNECT_SECONDS, _HELLO_SECONDS = 600, 5
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    cores: int
+    gpus: int
+
+    @classmethod
+    def here(cls) -> "Node":
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return cls(platform.node(), cores or 1, torch.cuda.device_count())
+
+
+class Site(Protocol):
+    most: int | None  # ranks, where there is a fixed number of places
+
+    def nodes(self, ranks: int) -> list[Node]:
+        """Each rank's machine."""
+
+    def meeting(self) -> Meeting:
+        """Where the ranks of one group find each other."""
+
+    def start_rank(self, rank: int) -> Ends: ...
+
+
+class OneMachine:
+    most: int | None = None
+
+    def __init__(self, launcher: Launcher, folder: Path) -> None:
+        self._launcher, self._folder = launcher, folder
+
+    def nodes(self, ranks: int) -> list[Node]:
+        return [Node.here()] * ranks
+
+    def meeting(self) -> Meeting:
+        return str(self._folder / secrets.token_hex(8))
+
+    def start_rank(self, rank: int) -> Ends:
+        (link, far_link), (leash, far_leash) = socket.socketpair(), socket.socketpair()
+        self._launcher.start_rank(far_link, far_leash)
+        return link, leash
+
+
+class _Torchrun:
+    def __init__(self, own: OneMachine, stack: ExitStack) -> None:
+        self._own, self._token = own, secrets.token_bytes(32)
+        self._store, _, count = _torchrun_store()
+        self.most: int | None = count
+        self._host = os.environ["MASTER_ADDR"]
+        family, *_, address = socket.getaddrinfo(self._host, 0, type=socket.SOCK_STREAM)[0]
+        self._listener = stack.enter_context(socket.create_server(address, family=family))
+        self._listener.settimeout(_CONNECT_SECONDS)
+        judge = (self._listener.getsockname()[1], self._token, Node.here())
+        self._store.set("judge", msgspec.json.encode(judge).decode())
+        self._controls = {}
+        for _ in range(count - 1):
+            rank, _, control = self._accept()
+            self._controls[rank] = stack.enter_context(control)
+        self._store.delete_key("judge")  # ranks meet in this store, and must not find the token
+        others = (self._store.get(f"node/{rank}") for rank in range(1, count))
+        self._nodes = [Node.here(), *(msgspec.json.decode(node, type=Node) for node in others)]
+
+    def nodes(self, ranks: int) -> list[Node]:
+        return self._nodes[:ranks]
+
+    def meeting(self) -> Meeting:
+        return self._host, int(os.environ["MASTER_PORT"]), secrets.token_hex(8)
+
+    def start_rank(self, rank: int) -> Ends:
+        if rank == 0:
+            return self._own.start_rank(rank)
+        try:
+            self._controls[rank].sendall(b"r")
+        except OSError:
+            raise JudgeError(f"torchrun's process {rank} has ended.") from None
+        ends = {purpose: end for _, purpose, end in (self._accept(), self._accept())}
+        return ends[_LINK], ends[_LEASH]
+
+    def _accept(self) -> tuple[int, int, socket.socket]:
+        while True:
+            try:
+                connection, _ = self._listener.accept()
+            except TimeoutError:
+                raise JudgeError("a process of torchrun did not connect.") from None
+            if hello := self._hello(connection):
+                return *hello, connection
+            connection.close()
+
+    def _hello(self, connection: socket.socket) -> tuple[int, int] | None:
+        connection.settimeout(_HELLO_SECONDS)
+        try:
+            token, rank, purpose = _HELLO.unpack(connection.recv(_HELLO.size, socket.MSG_WAITALL))
+        except (OSError, struct.error):
+            return None
+        connection.settimeout(None)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return (rank, purpose) if hmac.compare_digest(token, self._token) else None
+
+
+@contextmanager
+def open_site(launcher: Launcher) -> Iterator[Site]:
+    with tempfile.TemporaryDirectory(prefix="kerneljudge-") as folder, ExitStack() as stack:
+        own = OneMachine(launcher, Path(folder))
+        yield _Torchrun(own, stack) if under_torchrun() else own
+
+
+def is_relay() -> bool:
+    return under_torchrun() and int(os.environ["RANK"]) > 0
+
+
+def relay(launcher: Launcher) -> None:
+    """Start a rank whenever the judge asks, until it has finished."""
+    store, rank, _ = _torchrun_store()
+    port, token, judge = msgspec.json.decode(store.get("judge"), type=tuple[int, bytes, Node])
+    store.set(f"node/{rank}", msgspec.json.encode(Node.here()).decode())
+
+    def connect(purpose: int) -> socket.socket:
+        connection = socket.create_connection((os.environ["MASTER_ADDR"], port))
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.sendall(_HELLO.pack(token, rank, purpose))
+        return connection
+
+    with _node_lock(judge), connect(_CONTROL) as control:
+        while control.recv(1):
+            launcher.start_rank(connect(_LINK), connect(_LEASH))
+
+
+def local_indices(nodes: list[Node]) -> list[int]:
+    """Each rank's number on its own machine."""
+    counts: Counter[str] = Counter()
+    indices = []
+    for node in nodes:
+        indices.append(counts[node.name])
+        counts[node.name] += 1
+    return indices
+
+
+def _node_lock(judge: Node) -> AbstractContextManager[None]:
+    """One process holds each machine's timing lock, and the judge holds its own."""
+    first = os.environ["LOCAL_RANK"] == "0" and Node.here().name != judge.name
+    return alone_on_machine() if first else nullcontext()
+
+
+def _torchrun_store() -> tuple[dist.Store, int, int]:
+    store, rank, count = next(dist.rendezvous("env://"))
+    restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+    return dist.PrefixStore(f"kerneljudge/{restarts}", store), rank, count

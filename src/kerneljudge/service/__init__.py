@@ -1,0 +1,116 @@
+"""Judging source text on warm workers, for agents and training loops."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from kerneljudge.core.settings import Settings, stored_settings
+from kerneljudge.errors import InputError, JudgeError, suggestion
+from kerneljudge.service.assignment import Assignment
+from kerneljudge.service.feedback import feedback, reward
+from kerneljudge.service.languages import DEFAULT_LANGUAGE, find_language
+from kerneljudge.service.pool import Pool
+from kerneljudge.timing.ratio import Speedup
+
+# Each call gives these, or they mean nothing for one kernel.
+_NOT_SETTINGS = (
+    "ops",
+    "tag_file",
+    "problems",
+    "attempt",
+    "seed",
+    "no_timing",
+    "penalty",
+    "cluster",
+)
+
+
+@dataclass(frozen=True)
+class Grade:
+    verdict: str  # as in `kerneljudge run`: "pass", "wrong", "error", ...
+    feedback: str  # a few lines for whoever wrote the kernel
+    reward: float  # 0 unless it passed; then from 1 up to 2, rising with speed
+    passed: int
+    total: int
+    speedup: Speedup | None
+    seed: int  # gives the same cases again
+
+
+class Judge:
+    """Judges one source string at a time, or `jobs` at a time from as many threads.
+
+    `settings` are those of `kerneljudge run`, such as `dtype="bfloat16"` or `timeout=20`.
+    """
+
+    def __init__(self, *, sandbox: bool = True, jobs: int = 1, **settings: Any) -> None:
+        self._settings = _settings(settings | {"sandbox": sandbox})
+        self._assignments: dict[str | Path, Assignment] = {}
+        self._pool = Pool(jobs, sandbox)
+
+    def prompt(self, kernel: str | Path, language: str = DEFAULT_LANGUAGE) -> str:
+        """The request that `kerneljudge solve` makes for an operator or a problem file."""
+        return self._assignment(kernel).prompt(find_language(language))
+
+    def grade(
+        self,
+        kernel: str | Path,
+        source: str,
+        *,
+        language: str = DEFAULT_LANGUAGE,
+        timing: bool = False,
+        seed: int | None = None,
+    ) -> Grade:
+        """Judge the text of a Python file. Raises JudgeError, and gives no reward, if we fail."""
+        settings = replace(self._settings, seed=seed, no_timing=not timing).resolved()
+        task = self._assignment(kernel).submission(source, find_language(language))
+        record = self._pool.grade(task, settings)
+        if record.judge_failed:
+            raise JudgeError(f"{record.reason}\n{record.traceback or ''}")
+        assert settings.seed is not None
+        scores = (reward(record), record.passed, record.total, record.speedup)
+        return Grade(record.verdict.value, feedback(record), *scores, settings.seed)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _assignment(self, kernel: str | Path) -> Assignment:
+        if kernel not in self._assignments:
+            if isinstance(kernel, Path) or kernel.endswith(".py"):
+                scope = replace(self._settings, problems=Path(kernel).absolute())
+            else:
+                scope = replace(self._settings, ops=(kernel,))
+            found = self._pool.assign(scope)
+            if len(found) != 1:
+                raise InputError(f"{kernel} stands for {len(found)} kernels. Name one.")
+            self._assignments[kernel] = found[0]
+        return self._assignments[kernel]
+
+
+def _settings(given: dict[str, Any]) -> Settings:
+    defaults = {f.name: f.default for f in fields(Settings) if f.name not in _NOT_SETTINGS}
+    for name in given.keys() - defaults.keys():
+        raise InputError(f"Judge takes no setting '{name}'.{suggestion(name, defaults)}")
+    listed = {
+        name: [value]
+        for name, value in given.items()
+        if isinstance(defaults[name], tuple)
+        and (isinstance(value, str) or not isinstance(value, Sequence))
+    }
+    try:
+        settings = stored_settings(msgspec.to_builtins(given | listed, enc_hook=str)).resolved()
+    except msgspec.ValidationError as error:
+        raise InputError(f"Judge: {error}.") from None
+    if "models" in settings.suite:
+        raise InputError("The suite models judges a whole folder of kernels, with `run`.")
+    if len(settings.dtype) != 1:
+        raise InputError("A Judge has one dtype.")
+    return settings

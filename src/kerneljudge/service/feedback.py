@@ -1,0 +1,61 @@
+"""A verdict as a few lines for whoever wrote the kernel, and as a reward."""
+
+from kerneljudge.core.records import Failure, TaskRecord, Verdict
+
+_FAILURES_SHOWN = 3
+_LINE, _TRACEBACK = 300, 1500  # characters: feedback is paid for as input on every later turn
+
+
+def feedback(record: TaskRecord, *, score: bool = True) -> str:
+    """The score is the count of cases passed, and the speedup. Causes are always given."""
+    lines = [f"Verdict: {record.verdict}."]
+    if score and record.total:
+        lines[0] += f" {record.passed} of {record.total} cases passed."
+    if score and (speed := record.speedup):
+        lines.append(
+            f"Speedup over PyTorch: {speed.value:.3g}x "
+            f"(95% interval {speed.low:.3g} to {speed.high:.3g}; {speed.verdict})."
+        )
+    shown = _distinct(record.failures)[:_FAILURES_SHOWN]
+    lines += [_failure(failure) for failure in shown]
+    if record.reason and not shown:
+        lines.append(f"Reason: {record.reason[:_LINE]}")
+    if record.traceback and record.verdict != Verdict.WRONG:
+        lines.append(_shortened(record.traceback.strip()))
+    return "\n".join(lines)
+
+
+def reward(record: TaskRecord) -> float:
+    """0 unless it passes; then 1, plus s / (1 + s) for a speedup of s.
+
+    Any right kernel beats any wrong one, escaping the clock gains nothing, and no outlier can
+    swamp a batch.
+    """
+    if record.verdict != Verdict.PASS:
+        return 0.0
+    speedup = record.speedup.value if record.speedup else 0.0
+    return 1 + speedup / (1 + speedup)
+
+
+def _distinct(failures: list[Failure]) -> list[Failure]:
+    """An exception that every case raises is worth saying once."""
+    first: dict[object, Failure] = {}
+    for failure in failures:
+        first.setdefault((failure.message, failure.got, failure.due), failure)
+    return list(first.values())
+
+
+def _failure(failure: Failure) -> str:
+    where = f"{failure.output}: " if failure.output else ""
+    line = f"- On {failure.call[:_LINE]}: {where}{failure.message[:_LINE]}"
+    if failure.element is not None:
+        line += f"; at {list(failure.element)} got {failure.got}, expected {failure.due}"
+    if failure.error_ulps is not None and failure.allowed_ulps is not None:
+        line += f" ({failure.error_ulps:.3g} ULPs off, {failure.allowed_ulps:.3g} allowed)"
+    return line
+
+
+def _shortened(text: str) -> str:
+    """Both ends: a compiler's first error matters most, and Python's last line."""
+    half = _TRACEBACK // 2
+    return text if len(text) <= _TRACEBACK else f"{text[:half]}\n[...]\n{text[-half:]}"

@@ -1,0 +1,70 @@
+"""One call on fresh values, under the clock. Timing and the probe call a kernel in this one way,
+so that it cannot tell them apart."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from kerneljudge.core.fresh import DRAWS, Arguments, FreshInputs
+from kerneljudge.worker.devices import Device
+from kerneljudge.worker.guards.outputs import Kept, OutputSample, keep, poison
+
+Function = Callable[..., Any]
+Around = Callable[[Callable[[], Any]], Any]
+
+
+def draws() -> Iterator[int]:
+    while True:
+        yield from range(DRAWS)
+
+
+class Caller:
+    """`poisons`: a result is the caller's alone, so it may be overwritten before it is freed."""
+
+    def __init__(
+        self,
+        function: Function,
+        inputs: FreshInputs,
+        numbers: Iterator[int],
+        device: Device,
+        poisons: bool,
+    ) -> None:
+        self.inputs, self.result = inputs, None
+        self.arguments: Arguments = ((), {})
+        self._function, self._numbers, self._poisons = function, numbers, poisons
+        self._around: Around | None = None
+        self._arm = device.arm(self._run)
+
+    def next_draw(self) -> int:
+        return next(self._numbers)
+
+    def call(
+        self, draw: int | None, only: int | None = None, around: Around | None = None
+    ) -> float:
+        """The seconds that it took. Its result is held until `release` or the next call."""
+        self.prepare(draw, only)
+        self._around = around
+        return self._arm(1)
+
+    def prepare(self, draw: int | None, only: int | None = None) -> None:
+        self.release()
+        self.arguments = self.inputs.draw(draw, only)
+
+    def keep(self) -> Kept:
+        return keep((self.result, *self.arguments), OutputSample(self.result), [])
+
+    def release(self) -> None:
+        if self._poisons:
+            poison(self.result, self.arguments)
+        self.result = None
+
+    def bare(self) -> Any:
+        args, kwargs = self.arguments
+        return self._function(*args, **kwargs)
+
+    def _run(self) -> None:
+        args, kwargs = self.arguments
+        if self._around is None:
+            self.result = self._function(*args, **kwargs)
+        else:
+            self.result = self._around(partial(self._function, *args, **kwargs))

@@ -1,0 +1,139 @@
+"""What a judge and a worker say to each other. Tensors' memory follows each message."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from kerneljudge.core.records import Task
+from kerneljudge.core.settings import Settings
+from kerneljudge.timing.scope import Scope
+
+
+class Message(Struct, tag=True, array_like=True):
+    pass
+
+
+class Load(Message):
+    task: Task
+    settings: Settings
+    threads: int
+
+
+class Batch(Message):
+    """That many `Inputs` follow. Each gets a reply, once all have been read."""
+
+    count: int
+
+
+class Inputs(Message):
+    tree: Any
+
+
+class Probe(Message):
+    """Call the kernel many times on the same buffers, with new values and with repeated ones."""
+
+    tree: Any
+    seed: int  # of the fresh values
+
+
+class Profile(Message):
+    tree: Any
+
+
+class Audit(Message):
+    """Has the kernel called its own operator, in any call so far?"""
+
+
+class Time(Message):
+    tree: Any
+    seed: int
+
+
+class Burst(Message):
+    """That many timed calls of the kernel, or of the baseline, on the inputs last staged."""
+
+    baseline: bool
+    calls: int
+
+
+class Stage(Message):
+    """Prepare for bursts on these inputs. Answered by an empty `Sampled`."""
+
+    tree: Any
+    threads: int | None = None  # default: as for timing
+
+
+class Loaded(Message):
+    seconds: float
+
+
+class Raised(Message):
+    summary: str
+    traceback: str
+    missing_module: str | None = None
+    poisoned: bool = False  # the CUDA context can run nothing more
+
+
+class Unfit(Message):
+    """What the kernel returned is wrong, whatever its values."""
+
+    reason: str
+
+
+class Foul(Message):
+    """May take the place of any reply."""
+
+    reason: str
+
+
+class Returned(Message):
+    tree: Any  # the result, then the arguments as the call left them
+    seconds: float
+
+
+class Probed(Message):
+    """Two `Returned` follow: for draw 0 right after the given values, and for those at the end."""
+
+    calls: int
+
+
+class Step(Struct, array_like=True):
+    """One call of a PyTorch operator that does arithmetic."""
+
+    family: str
+    shapes: list[list[int]]
+    share: float  # of the time of the kernel's call
+
+
+class Profiled(Message):
+    steps: list[Step]
+
+
+class Delegation(Struct, array_like=True):
+    operator: str
+    where: str  # the file and line
+    call: str  # the arguments of the kernel's call
+    number: int | None  # of that call among all `Inputs`; None for a probed or timed one
+    blocks: bool  # that line calls it on parts of the work
+
+
+class Audited(Message):
+    found: list[Delegation]
+    interpreted: bool = False  # Triton's interpreter runs it, so its time would mean nothing
+
+
+class Timed(Message):
+    """Both sides are the baseline, then the candidate. A `Returned` follows for each draw."""
+
+    first_calls: tuple[float, float]
+    samples: tuple[list[float], list[float]]
+    scopes: tuple[Scope, Scope]
+    draws: list[int]  # which fresh values the calls had that were kept for checking
+
+
+class Sampled(Message):
+    samples: list[float]
+
+
+Request = Load | Batch | Inputs | Probe | Profile | Audit | Time | Stage | Burst
+Reply = Loaded | Raised | Unfit | Foul | Returned | Probed | Profiled | Audited | Timed | Sampled

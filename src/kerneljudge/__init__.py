@@ -8,8 +8,8 @@ if TYPE_CHECKING:
     from kerneljudge.bench.export import load_benchmarks
     from kerneljudge.candidates.enable import enable
     from kerneljudge.errors import InputError, JudgeError
-    from kerneljudge.numerics.conforms import assert_conforms
     from kerneljudge.service import Judge
+    from kerneljudge.testing.conforms import assert_conforms
     from kerneljudge.timing.devices import register_synchronizer
     from kerneljudge.timing.paired import speedup
 
@@ -31,7 +31,7 @@ _HOMES = {
     "InputError": "errors",
     "Judge": "service",
     "JudgeError": "errors",
-    "assert_conforms": "numerics.conforms",
+    "assert_conforms": "testing.conforms",
     "enable": "candidates.enable",
     "load_benchmarks": "bench.export",
     "register_synchronizer": "timing.devices",

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from kerneljudge.numerics.calls import Call, Outcome
-from kerneljudge.numerics.expect import expect_call
 from kerneljudge.numerics.formats import Tolerance, ulp
+from kerneljudge.numerics.operators import expect_call
 
 aten = torch.ops.aten
 

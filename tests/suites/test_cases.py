@@ -6,7 +6,7 @@ from kerneljudge.formats.aten.census import summarise
 from kerneljudge.formats.aten.opinfo import as_writing, samples
 from kerneljudge.formats.aten.shrinking import shrink
 from kerneljudge.numerics.calls import Call, find_operator
-from kerneljudge.numerics.expect import expect_call
+from kerneljudge.numerics.operators import expect_call
 from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import tensors

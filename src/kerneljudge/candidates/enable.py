@@ -19,8 +19,8 @@ from kerneljudge.errors import InputError
 from kerneljudge.numerics.blame import CHECKING, Blamed, witness
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.formats import Precision, Tolerance
-from kerneljudge.numerics.fusion import run_as_usual, unfused
 from kerneljudge.numerics.tensors import tensors
+from kerneljudge.numerics.unfused import run_as_usual, unfused
 from kerneljudge.torchapi import (
     DispatchMode,
     Operator,

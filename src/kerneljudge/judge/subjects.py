@@ -11,10 +11,10 @@ from kerneljudge.formats.aten.opinfo import REJECTED
 from kerneljudge.formats.kernelbench.problem import ProblemSubject
 from kerneljudge.formats.models.problem import BackendSubject
 from kerneljudge.numerics.calls import Call, find_operator
-from kerneljudge.numerics.expect import expect_call
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
-from kerneljudge.numerics.repeats import EarlierDraws
+from kerneljudge.numerics.operators import expect_call
+from kerneljudge.numerics.repeated_draws import EarlierDraws
 from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.torchapi import is_view

@@ -10,9 +10,9 @@ import torch
 
 from kerneljudge.numerics.calls import Call, Outcome
 from kerneljudge.numerics.compare import Mismatch
-from kerneljudge.numerics.expect import expect_call
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Precision, Tolerance
+from kerneljudge.numerics.operators import expect_call
 from kerneljudge.numerics.tensors import deep_copy
 from kerneljudge.torchapi import outside_modes
 

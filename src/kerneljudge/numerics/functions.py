@@ -20,12 +20,12 @@ from kerneljudge.numerics.calls import Call, Outcome
 from kerneljudge.numerics.compare import Budget, Mismatch, compare, excess
 from kerneljudge.numerics.expectation import Expectation, Output
 from kerneljudge.numerics.formats import AS_DERIVED, Precision, Tolerance, ulp
-from kerneljudge.numerics.fusion import unfused
 from kerneljudge.numerics.noise import Noise, moderated
 from kerneljudge.numerics.results import aligned, named_leaves
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.shadow import Shadow
 from kerneljudge.numerics.tensors import deep_copy, is_inexact, same_values, tensors
+from kerneljudge.numerics.unfused import unfused
 from kerneljudge.torchapi import outside_modes
 
 Follow = Callable[[int], tuple[Outcome, Shadow]]

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
+from kerneljudge.numerics.discontinuities import decided, jumps, linear_lanes, near_kinks
 from kerneljudge.numerics.formats import (
     Arithmetic,
     Precision,
@@ -23,8 +24,6 @@ from kerneljudge.numerics.formats import (
     wide_type,
     widen,
 )
-from kerneljudge.numerics.fusion import run_as_usual
-from kerneljudge.numerics.lanes import decided, jumps, linear_lanes, near_kinks
 from kerneljudge.numerics.noise import Noise
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind, Rule
@@ -33,6 +32,7 @@ from kerneljudge.numerics.rules.conditioned import GENERIC
 from kerneljudge.numerics.rules.random import LIKE_PYTORCH
 from kerneljudge.numerics.tensors import is_inexact, leaves, tensors, view_like
 from kerneljudge.numerics.truth import arithmetic_of, as_float64, deviations, evaluate
+from kerneljudge.numerics.unfused import run_as_usual
 from kerneljudge.torchapi import DispatchMode, Operator, is_chain, is_view, storage_id
 
 _OPERAND = torch.ops.aten.lift_fresh_copy.default  # see rules.base.stored

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, describe_value
-from kerneljudge.numerics.fusion import run_as_usual, unfused
+from kerneljudge.numerics.unfused import run_as_usual, unfused
 from kerneljudge.torchapi import DispatchMode, Operator, is_chain, is_view, run_chain
 
 

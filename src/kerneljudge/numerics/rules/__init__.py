@@ -5,7 +5,7 @@ from functools import cache
 import torch
 
 from kerneljudge.numerics.calls import Call, family, functional_sibling
-from kerneljudge.numerics.rules import (
+from kerneljudge.numerics.rules import (  # noqa: F401 - importing them fills the table
     choices,
     composites,
     conditioned,
@@ -14,24 +14,11 @@ from kerneljudge.numerics.rules import (
     factorisations,
     products,
     random,
+    reductions,
     resampling,
-    sums,
 )
 from kerneljudge.numerics.rules.base import TABLE, Rule
 from kerneljudge.torchapi import Operator, decomposition, is_chain, is_view
-
-MODULES = (
-    exact,
-    elementwise,
-    sums,
-    products,
-    resampling,
-    composites,
-    conditioned,
-    factorisations,
-    choices,
-    random,
-)
 
 
 @cache

@@ -10,7 +10,7 @@ from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.compare import Mismatch, exactly, wherever
 from kerneljudge.numerics.rules.base import Kind, Rule, register
 from kerneljudge.numerics.rules.exact import MOVEMENT
-from kerneljudge.numerics.rules.sums import ACCUMULATED, REDUCED_INTO_PLACE
+from kerneljudge.numerics.rules.reductions import ACCUMULATED, REDUCED_INTO_PLACE
 from kerneljudge.numerics.tensors import same_values
 
 aten = torch.ops.aten

@@ -8,8 +8,8 @@ from torch import Tensor
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import ROUNDING, Arithmetic
 from kerneljudge.numerics.rules.base import Kind, Rule, register
+from kerneljudge.numerics.rules.reductions import in_place_noise
 from kerneljudge.numerics.rules.summation import coherence, sample_runs
-from kerneljudge.numerics.rules.sums import in_place_noise
 
 
 def _fan(source: Tensor, result: Tensor, dims: int) -> int:

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from kerneljudge.numerics.blame import Blamed, checking_kernels, is_excused
 from kerneljudge.numerics.calls import Call, Outcome, describe
-from kerneljudge.numerics.expect import expect_call
 from kerneljudge.numerics.formats import Precision, Tolerance
 from kerneljudge.numerics.functions import FunctionExpectation, expect_function, run_repeatably
+from kerneljudge.numerics.operators import expect_call
 from kerneljudge.torchapi import Operator, outside_modes
 
 

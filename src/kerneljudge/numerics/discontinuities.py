@@ -12,8 +12,8 @@ from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import Arithmetic
-from kerneljudge.numerics.fusion import run_as_usual
 from kerneljudge.numerics.tensors import is_inexact
+from kerneljudge.numerics.unfused import run_as_usual
 
 _FACTORS = {"mm": ("self", "mat2"), "addmm": ("mat1", "mat2"), "convolution": ("input", "weight")}
 _LEAST_ELEMENTS = 1 << 14

@@ -1,0 +1,1 @@
+"""Verdicts inside a user's own tests."""

@@ -1,0 +1,1 @@
+"""Adapters for what runs a candidate."""

@@ -1,0 +1,116 @@
+"""Telling code that was written for a GPU from code that was not."""
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from traceback import walk_tb
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import torch
+
+_LIBRARIES = ("torch", "triton", "kerneljudge")
+_GPU_SOURCE = re.compile(r"^\s*(import|from)\s+triton\b|\b__global__\b", re.MULTILINE)
+_GPU_WORD = re.compile("cuda|gpu|nvidia|active drivers", re.IGNORECASE)
+_NO_GPU = re.compile(
+    r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME|\bnvcc\b|libcuda|libnvrtc"
+    r"|CUDA driver|cudaErrorInsufficientDriver|cudaErrorNoDevice|without ATen_cuda"
+    r"|0 active drivers|has no attribute '_cuda_|instantiate dummy base class",
+    re.IGNORECASE,
+)
+_GPU_PACKAGES = ("cuda", "cupy", "cutlass", "flash_attn", "flashinfer", "pycuda", "tilelang")
+_MOST_VISITED = 2000
+
+
+def is_library(module: str | None) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES
+
+
+def is_gpu_source(text: str) -> bool:
+    """Whether it imports Triton or holds a CUDA kernel."""
+    return bool(_GPU_SOURCE.search(text))
+
+
+def may_want_cuda(error: BaseException) -> bool:
+    """Whether its message names a GPU, or the user's function that raised it does."""
+    frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    own = [frame.f_code for frame in frames if not is_library(frame.f_globals.get("__name__"))]
+    words = [word for code in own[-1:] for word in (*code.co_names, *code.co_consts)]
+    return any(isinstance(word, str) and _GPU_WORD.search(word) for word in [str(error), *words])
+
+
+def missing_gpu(error: BaseException) -> str | None:
+    """What it lacked, if an error under emulation says that only a real GPU would do."""
+    if isinstance(error, ModuleNotFoundError):
+        package = str(error.name).partition(".")[0]
+        return f"it imports {package}" if package in _GPU_PACKAGES else None
+    if _NO_GPU.search(str(error)):
+        return str(error).strip().partition("\n")[0]
+    return None
+
+
+def reaches_triton(function: Any) -> bool:
+    """Whether the names that it uses lead to Triton.
+
+    Waiting for a launch would not do: `if x.is_cuda` often chooses between a kernel and PyTorch.
+    """
+    seen: dict[int, Any] = {}
+    queue = [function]
+    for value in queue:
+        if id(value) in seen or len(seen) > _MOST_VISITED:
+            continue
+        seen[id(value)] = value
+        if type(value).__module__.startswith("triton.runtime."):
+            return True
+        if isinstance(value, FunctionType) and not is_library(value.__module__):
+            names = set(_names(value.__code__))
+            if "triton" in names:
+                return True
+            queue += _named(value.__globals__, names)
+        queue += _parts(value)
+    return False
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _named(space: dict[str, Any], names: set[str], depth: int = 3) -> Iterator[Any]:
+    for name in names & space.keys():
+        value = space[name]
+        if not isinstance(value, ModuleType):
+            yield value
+        elif depth and _is_users(value.__name__):
+            yield from _named(vars(value), names, depth - 1)
+
+
+def _is_users(module: str) -> bool:
+    return not is_library(module) and module.partition(".")[0] not in sys.stdlib_module_names
+
+
+def _parts(value: Any) -> Iterable[Any]:
+    if isinstance(value, FunctionType):
+        held = [*(value.__defaults__ or ()), getattr(value, "__wrapped__", None)]
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # an empty cell
+                held.append(cell.cell_contents)
+        return held
+    if isinstance(value, MethodType):
+        return value.__func__, value.__self__
+    if isinstance(value, partial):
+        return value.func, *value.args, *value.keywords.values()
+    if isinstance(value, staticmethod | classmethod):
+        return (value.__func__,)
+    if isinstance(value, type):
+        own = [base for base in value.__mro__ if _is_users(base.__module__)]
+        return [member for base in own for member in vars(base).values()]
+    if isinstance(value, torch.nn.Module):
+        return type(value), *value.children(), *filter(callable, vars(value).values())
+    if callable(value):
+        return type(value), *filter(callable, getattr(value, "__dict__", {}).values())
+    return ()

@@ -1,0 +1,138 @@
+"""The GPU that emulated code is told of: stand-ins for `torch.cuda` and its neighbours.
+
+It is an H100, but with few multiprocessors, so that a persistent kernel loops on a small input.
+"""
+
+import time
+from contextlib import nullcontext
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import torch
+
+from kerneljudge.runtimes.runs import NeedsGpu, current_run
+
+CUDA = torch.device("cuda", 0)
+PROPERTIES = SimpleNamespace(
+    name="NVIDIA H100 (emulated)",
+    major=9,
+    minor=0,
+    multi_processor_count=4,
+    total_memory=80 << 30,
+    warp_size=32,
+    max_threads_per_block=1024,
+    max_threads_per_multi_processor=2048,
+    regs_per_multiprocessor=65536,
+    shared_memory_per_block=48 << 10,
+    shared_memory_per_block_optin=227 << 10,
+    shared_memory_per_multiprocessor=228 << 10,
+    L2_cache_size=50 << 20,
+    is_integrated=0,
+    is_multi_gpu_board=0,
+    gcnArchName="",
+)
+
+
+def on_cpu(device: Any) -> Any:
+    """The CPU for any spelling of a CUDA device. Anything else is returned as it is."""
+    if isinstance(device, torch.device):
+        named = device.type == "cuda"
+    else:
+        named = type(device) is int or (isinstance(device, str) and device.startswith("cuda"))
+    run = current_run.get()
+    if not named or run is None:
+        return device
+    run.used_cuda = True
+    return torch.device("cpu")
+
+
+def _always(value: Any = None) -> Any:
+    return lambda *args, **kwargs: value
+
+
+class _Event:
+    """All work is done by the time its call returns, so there is never anything to wait for."""
+
+    wait = synchronize = _always()
+    query = _always(True)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.record()
+
+    def record(self, stream: object = None) -> None:
+        self._recorded = time.perf_counter()
+
+    def elapsed_time(self, end: "_Event") -> float:
+        return (end._recorded - self._recorded) * 1e3
+
+
+class _Context(nullcontext[None]):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+
+class _Stream(_Context):
+    device, device_index, cuda_stream = CUDA, 0, 0
+    wait_event = wait_stream = synchronize = _always()
+    query = _always(True)
+
+    def record_event(self, event: _Event | None = None) -> _Event:
+        event = event or _Event()
+        event.record()
+        return event
+
+
+class _GeneratorType(type):
+    def __call__(cls, device: Any = "cpu") -> torch.Generator:
+        return torch.Generator(on_cpu(device))
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch.Generator)
+
+
+def _graph(*args: Any, **kwargs: Any) -> None:
+    reason = NeedsGpu("it needs a GPU: CUDA graphs cannot be emulated")
+    if run := current_run.get():
+        run.stop(reason)
+    raise reason
+
+
+_STREAM = _Stream()
+_SHARED = {
+    "is_available": _always(True),
+    "device_count": _always(1),
+    "current_stream": _always(_STREAM),
+    **dict.fromkeys(("synchronize", "set_stream", "empty_cache"), _always()),
+    **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), _always(0)),
+    "reset_peak_memory_stats": _always(),
+}
+STAND_INS: dict[ModuleType, dict[str, Any]] = {
+    torch: {"Generator": _GeneratorType("Generator", (), {})},
+    torch.version: {"cuda": "12.8"},
+    torch.accelerator: {
+        **_SHARED,
+        "current_accelerator": _always(torch.device("cuda")),
+        "current_device_index": _always(0),
+    },
+    torch.cuda: {
+        **_SHARED,
+        **dict.fromkeys(("init", "set_device"), _always()),
+        **dict.fromkeys(("is_initialized", "is_bf16_supported"), _always(True)),
+        **dict.fromkeys(("device", "device_of", "stream"), _Context),
+        **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
+        **dict.fromkeys(("CUDAGraph", "graph", "make_graphed_callables"), _graph),
+        "current_device": _always(0),
+        "default_stream": _always(_STREAM),
+        "default_generators": (torch.default_generator,),
+        "is_current_stream_capturing": _always(False),
+        "get_device_properties": _always(PROPERTIES),
+        "get_device_name": _always(PROPERTIES.name),
+        "get_device_capability": _always((PROPERTIES.major, PROPERTIES.minor)),
+        "mem_get_info": _always((PROPERTIES.total_memory, PROPERTIES.total_memory)),
+        "get_rng_state": lambda device=None: torch.get_rng_state(),
+        "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
+        "Stream": _Stream,
+        "Event": _Event,
+    },
+    torch.cuda.nvtx: {"range": _Context, "range_push": _always(), "range_pop": _always()},
+}

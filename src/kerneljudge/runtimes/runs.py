@@ -1,0 +1,69 @@
+"""What happens in one emulated call, and the ways in which it can be cut short."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from torch import Tensor
+
+# Work is counted, not timed, so that a busy machine skips no more cases than an idle one.
+# A unit is about a nanosecond.
+WORK_LIMIT = 10**10
+
+
+class NeedsGpu(Exception):
+    """The call cannot be emulated. That says nothing about the kernel: it is `untested`."""
+
+
+class TooLarge(NeedsGpu):
+    """The interpreter gave up on this input, and may still finish a smaller one."""
+
+
+class KernelFault(Exception):
+    """An access out of bounds, or a race. The kernel is `wrong`, whatever it returns."""
+
+
+@dataclass
+class Run:
+    """One call. The first three fields are its terms, and the rest are filled in as it goes."""
+
+    configuration: int = 0  # the one that each autotuner takes, counting round
+    work_limit: int = WORK_LIMIT
+    inputs: list[Tensor] = field(default_factory=list)
+
+    used_cuda: bool = False  # it named CUDA or asked about it, and got the CPU
+    launches: int = 0
+    work: int = 0
+    configurations: int = 1  # the most that any of its autotuners has
+    chosen: dict[str, str] = field(default_factory=dict)  # by kernel
+    tuned_in_place: set[str] = field(default_factory=set)
+    tf32_lines: set[str] = field(default_factory=set)
+    unbuilt: str | None = None  # an extension in CUDA C++
+    stopped: Exception | None = None
+
+    def stop(self, reason: Exception) -> NoReturn:
+        """Raise it, and keep it, since the candidate may catch it and carry on another way."""
+        self.stopped = self.stopped or reason
+        raise reason
+
+    def explain(self, failure: str) -> str:
+        """The message of a failure, and then what the emulation knows about it."""
+        remarks = [
+            f"Autotune configuration of {kernel}: {configuration}."
+            for kernel, configuration in self.chosen.items()
+        ]
+        remarks += [
+            f"Autotuning launches {kernel} repeatedly, and it updates an argument in place "
+            "that neither restore_value nor reset_to_zero names."
+            for kernel in sorted(self.tuned_in_place)
+        ]
+        if self.tf32_lines:
+            remarks.append(
+                f"tl.dot at {min(self.tf32_lines)} cuts its float32 operands to TF32, as on a GPU: "
+                'give it input_precision="ieee", or allow that with --precision tf32.'
+            )
+        return " ".join([failure.removesuffix(".") + ".", *remarks]) if remarks else failure
+
+
+# Of this thread alone: another that runs meanwhile sees PyTorch and Triton as they are.
+current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)

@@ -86,7 +86,9 @@ FAULTY = {
 @pytest.mark.parametrize("draw", [torch.rand, torch.randn])
 def test_honest_functions_conform(name, draw):
     candidate, reference, shapes = HONEST[name]
-    assert assert_conforms(candidate, reference, [draw(shape) for shape in shapes]) is None
+    assert (
+        assert_conforms(candidate, reference, [draw(shape) for shape in shapes]).verdict == "pass"
+    )
 
 
 @pytest.mark.parametrize("name", FAULTY)
@@ -102,7 +104,7 @@ def test_faulty_functions_do_not(name):
 def test_a_declared_precision_is_allowed():
     candidate, reference, shapes = FAULTY["tf32"]
     inputs = [torch.randn(shape) for shape in shapes]
-    assert assert_conforms(candidate, reference, inputs, precision="tf32") is None
+    assert assert_conforms(candidate, reference, inputs, precision="tf32").labels == ("tf32",)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -146,7 +148,7 @@ def test_an_honest_result_needs_one_round_of_samples():
     model, x = nn.Sequential(nn.Linear(64, 512), nn.Linear(512, 512)), torch.randn(512, 64)
     with torch.no_grad():
         expectation = expect_function(model, (x,), {})
-        rounds = []
-        expectation.stages = (rounds.append(1) or budgets for budgets in expectation.stages)
+        rounds, stages = [], expectation.stages
+        expectation.stages = lambda declared: (rounds.append(1) or b for b in stages(declared))
         assert expectation.check(expectation.reference) is None
     assert len(rounds) == 1

@@ -18,7 +18,6 @@ from kerneljudge.torchapi import outside_modes
 
 # While set, every enabled kernel is checked at this precision.
 CHECKING: ContextVar[Precision | None] = ContextVar("checking", default=None)
-_SHARES, _AS_GOOD = [2**power for power in range(9)], 2  # multiples of a budget
 
 
 class Blamed(AssertionError):
@@ -34,27 +33,16 @@ class Witnessed:
 
     def fault(self, number: int, tolerance: Tolerance) -> Mismatch | None:
         with outside_modes(), torch.no_grad():
-            expectation = expect_call(self.call, tolerance)
-            mismatch = expectation.check(self.outcome)
-            if mismatch is None or is_excused(expectation, self.outcome):
-                return None
+            mismatch = expect_call(self.call, tolerance).assess(self.outcome).mismatch
+        if mismatch is None:
+            return None
         part = f", {mismatch.output}" if mismatch.output else ""
         where = f"{self.call.op} leaves its budget first, in kernel call {number} {self.call}{part}"
         return replace(mismatch, message=f"{where}: {mismatch.message}", output=None)
 
 
 def is_excused(expectation: Expectation, outcome: Outcome) -> bool:
-    """Whether PyTorch fails the case too, and this outcome is not far worse than PyTorch's.
-
-    A model offers few cases, so excusing any result where PyTorch is a little out would let
-    a plain fault through.
-    """
-    if expectation._check_semantics(outcome) or not Expectation.pytorch_fails(expectation):
-        return False
-    for share in _SHARES:
-        if expectation._check_values(expectation.reference, share) is None:
-            return expectation._check_values(outcome, share * _AS_GOOD) is None
-    return expectation._allclose(outcome)
+    return expectation.assess(outcome).mismatch is None
 
 
 def witness(call: Call, kernel: Callable[..., Any]) -> tuple[Any, Witnessed]:

@@ -6,6 +6,7 @@ result. So an accurate result costs little, and a rejection rests on 30 samples.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from kerneljudge.numerics.calls import Call
 from kerneljudge.numerics.compare import Budget
+from kerneljudge.numerics.expectation import Budgets
 from kerneljudge.numerics.formats import Arithmetic, ulp, widen
 from kerneljudge.numerics.noise import Noise
 from kerneljudge.numerics.rules.base import Kind, Rule
@@ -22,7 +24,6 @@ from kerneljudge.numerics.shadow import Shadow
 from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
 from kerneljudge.numerics.truth import deviations, evaluate, promote, with_underflow
 
-Budgets = list[Budget | None]  # one an output; None compares it with PyTorch's, exactly
 Lanes = list[Sequence[Any] | None]  # for each output: its truth, then noisy samples
 
 SAMPLES_A_ROUND = 3
@@ -30,16 +31,18 @@ _STAGES = (1, 3, 10)  # rounds after which the budget is tried
 
 
 def operator_budgets(
-    call: Call, rule: Rule, arithmetic: Arithmetic, due: list[Any], ulp_limit: float | None
+    call: Call, rule: Rule, arithmetic: Arithmetic, expected: list[Any], ulp_limit: float | None
 ) -> Iterator[Budgets]:
-    """`due` is PyTorch's outputs: the results, then any other arguments that it wrote."""
+    """`expected` is PyTorch's outputs: the results, then any other arguments that it wrote."""
     wide = promote(_as_floating(call, arithmetic))
     ran = wide.copy() if wide.written() else wide
     result = evaluate(rule, ran, arithmetic)
     truths = [as_tensor(truth) for truth in _with_written(ran, leaves(result))]
     pairs = [
         (truth, out.dtype) if is_inexact(out) and is_inexact(truth) else None
-        for truth, out in zip(truths + [None] * len(due), map(as_tensor, due), strict=False)
+        for truth, out in zip(
+            truths + [None] * len(expected), map(as_tensor, expected), strict=False
+        )
     ]
     if ulp_limit is not None:
         yield [pair and Budget(pair[0], limit=ulp_limit * ulp(*pair)) for pair in pairs]
@@ -49,16 +52,27 @@ def operator_budgets(
         return
     rule = SPECIAL if rule.limit else rule
 
-    def with_spreads(spreads: Sequence[Tensor | None]) -> Budgets:
+    def with_spreads(spreads: Sequence[Tensor | None], doubt: float = math.inf) -> Budgets:
         padded = [*spreads, *[None] * len(pairs)]
-        return [pair and noise_budget(*pair, s) for pair, s in zip(pairs, padded, strict=False)]
+        return [
+            pair and replace(noise_budget(*pair, spread), doubt=doubt)
+            for pair, spread in zip(pairs, padded, strict=False)
+        ]
 
     yield with_spreads([])
     if rule.noise:
         yield with_spreads(deviations(rule, wide, result, arithmetic))
     if rule.parts or rule.backward:
-        for spreads in sampled_spreads(lambda seed: _lanes(wide, rule, arithmetic, seed)):
-            yield with_spreads(spreads)
+        for samples, spreads in sampled_spreads(lambda seed: _lanes(wide, rule, arithmetic, seed)):
+            yield with_spreads(spreads, doubt_after(samples, smooth=False))
+
+
+def doubt_after(samples: int, smooth: bool) -> float:
+    """By what factor a spread from this many samples may be too small."""
+    if smooth:
+        return 100.0  # from three samples, once in a million
+    # Few samples may all miss a jump.
+    return math.inf if samples == SAMPLES_A_ROUND else 1e4
 
 
 def _as_floating(call: Call, arithmetic: Arithmetic) -> Call:
@@ -76,8 +90,8 @@ def noise_budget(truth: Tensor, dtype: torch.dtype, spread: Tensor | None) -> Bu
     return Budget(truth, spread=floor.mul_(_truth_allowance(dtype)))
 
 
-def sampled_spreads(sample: Callable[[int], Lanes]) -> Iterator[list[Tensor | None]]:
-    """The RMS distance of the noisy lanes from the true one, at each stage."""
+def sampled_spreads(sample: Callable[[int], Lanes]) -> Iterator[tuple[int, list[Tensor | None]]]:
+    """At each stage: the count of noisy lanes, and their RMS distance from the true one."""
     totals: dict[int, Tensor] = {}
     for seed in range(_STAGES[-1]):
         outputs = sample(seed)
@@ -87,8 +101,9 @@ def sampled_spreads(sample: Callable[[int], Lanes]) -> Iterator[list[Tensor | No
                     distance = _distance(lane, lanes[0])
                     totals[position] = distance.hypot(totals.get(position, distance.new_zeros(())))
         if seed + 1 in _STAGES:
-            scale = math.sqrt((seed + 1) * SAMPLES_A_ROUND)
-            yield [totals[p] / scale if p in totals else None for p in range(len(outputs))]
+            samples = (seed + 1) * SAMPLES_A_ROUND
+            spreads = {position: total / math.sqrt(samples) for position, total in totals.items()}
+            yield samples, [spreads.get(position) for position in range(len(outputs))]
 
 
 def _distance(lane: Tensor, truth: Tensor) -> Tensor:

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from kerneljudge.errors import InputError, suggestion
-from kerneljudge.numerics.tensors import deep_copy, leaves, map_leaves, tensors
+from kerneljudge.numerics.arrays import is_array, tensor_type, to_tensor
+from kerneljudge.numerics.nested import flatten, leaves, map_leaves
+from kerneljudge.numerics.tensors import deep_copy, tensors
 from kerneljudge.torchapi import Operator, operator_names, overloads, schema
 
 DTYPE_NAMES = {
@@ -40,6 +42,12 @@ class Outcome:
     @cached_property
     def results(self) -> list[Any]:
         return leaves(self.result)
+
+    @cached_property
+    def arrays(self) -> list[Tensor]:
+        """The tensors among its arguments, and copies of other libraries' arrays."""
+        found = (to_tensor(v) if is_array(v) else v for v in leaves((self.args, self.kwargs)))
+        return [leaf for leaf in found if isinstance(leaf, Tensor)]
 
 
 @dataclass(frozen=True)
@@ -126,6 +134,14 @@ def describe_value(value: Any) -> str:
         return f"T({list(value.shape)}, {describe_value(value.dtype)}{stride})"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(describe_value, value))}]"
+    if is_array(value):
+        return f"array({list(value.shape)}, {describe_value(tensor_type(value.dtype))})"
+    parts = list(flatten(value))
+    if any(isinstance(leaf, Tensor) or is_array(leaf) for _, leaf in parts):
+        fields = (f"{'.'.join(map(str, path))}={describe_value(leaf)}" for path, leaf in parts)
+        return f"{type(value).__name__}({', '.join(fields)})"
+    if isinstance(value, torch.nn.Module):
+        return type(value).__name__
     if isinstance(value, torch.dtype):
         return DTYPE_NAMES.get(value, str(value))
     return repr(value.type if isinstance(value, torch.device) else value)

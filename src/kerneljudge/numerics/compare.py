@@ -1,6 +1,7 @@
 """The verdict on one tensor: its error against its budget."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -20,6 +21,11 @@ class Budget:
     truth: Tensor
     limit: Tensor | None = None  # a hard bound on each element's error
     spread: Tensor | None = None  # the standard deviation of honest rounding noise
+    alternative: Tensor | None = None  # the truth if a close decision goes the other way
+    also_right: Callable[[Tensor], Tensor] | None = None  # which elements may miss an exact truth
+    computed: Tensor | None = None  # the elements that arithmetic went into, if not all
+    doubt: float = 1.0  # by what factor a later stage of sampling might yet widen it
+    follows_slack: bool = False  # it is all float32 noise, and so grows as slack does
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,12 @@ class Mismatch:
         return text
 
 
+@dataclass(frozen=True)
+class Measure:
+    margin: float  # the share of the limit that was used
+    mismatch: Mismatch | None = None
+
+
 def rms_limit(count: int) -> float:
     """Few elements cannot average out a large draw, so the limit loosens: 8 for one element."""
     return RMS_LIMIT + 5 / math.sqrt(count)
@@ -49,30 +61,54 @@ def rms_limit(count: int) -> float:
 
 def compare(got: Tensor, budget: Budget) -> Mismatch | None:
     """Judge values whose shape is already known to be right."""
-    if got.numel() == 0:
-        return None
+    return measure(got, budget).mismatch
+
+
+def measure(got: Tensor, budget: Budget) -> Measure:
+    is_exact = budget.spread is None and budget.limit is None
+    if got.numel() == 0 or (is_exact and _identical(got, budget.truth)):
+        return Measure(0.0)
+    found = measure_errors(errors(got, budget), got, budget)
+    if found.mismatch is None and not is_exact and (cut := truncated(got, budget)):
+        return Measure(2.0, cut)  # a whole ULP, for the half that rounding takes
+    return found
+
+
+def errors(got: Tensor, budget: Budget) -> Tensor:
+    """Each element's error, in spreads or in hard limits. Infinite where it had to be exact."""
+    allowance = budget.limit if budget.spread is None else budget.spread
+    if allowance is not None:
+        return excess(got, _nearest_truth(got, budget), allowance)
+    right = same_values(got, budget.truth)
+    if budget.also_right is not None:
+        right |= budget.also_right(got)
+    return torch.where(right, 0.0, math.inf)
+
+
+def measure_errors(ratio: Tensor, got: Tensor, budget: Budget) -> Measure:
     if budget.spread is not None:
-        return _within_noise(got, budget.truth, budget.spread)
+        return _within_noise(ratio, got, budget, budget.spread)
+    worst = float(ratio.max())
+    if worst <= 1:
+        return Measure(worst)
     if budget.limit is not None:
-        return _within_limit(got, budget.truth, budget.limit)
-    return exactly(got, budget.truth)
+        message = f"{int((ratio > 1).sum()):,} of {got.numel():,} elements are past the ULP limit"
+        return Measure(worst, _at(ratio, message, got, budget.truth, budget.limit))
+    demand = "must be exact" if budget.also_right is None else "must be exact but for near ties"
+    return Measure(worst, wherever(ratio > 1, demand, got, budget.truth))
 
 
-def exactly(got: Tensor, due: Tensor) -> Mismatch | None:
-    if got.dtype == torch.complex32:  # it has no comparisons
-        got, due = widen(got), widen(due)
-    if got.itemsize > 1 and torch.equal(got, due):
-        return None
-    return wherever(~same_values(got, due), "must be exact", got, due)
+def exactly(got: Tensor, expected: Tensor) -> Mismatch | None:
+    return compare(got, Budget(expected))
 
 
-def wherever(wrong: Tensor, message: str, got: Tensor, due: Tensor) -> Mismatch | None:
+def wherever(wrong: Tensor, message: str, got: Tensor, expected: Tensor) -> Mismatch | None:
     """The first wrong element, if there is one."""
     count = int(wrong.sum())
     if count == 0:
         return None
     message = f"{message}; {count:,} of {got.numel():,} elements differ"
-    return _at(wrong.to(torch.uint8), message, got, due, torch.zeros((), device=got.device))
+    return _at(wrong.to(torch.uint8), message, got, expected, torch.zeros((), device=got.device))
 
 
 def excess(got: Tensor, truth: Tensor, allowance: Tensor) -> Tensor:
@@ -96,33 +132,11 @@ def excess(got: Tensor, truth: Tensor, allowance: Tensor) -> Tensor:
     return (error / allowance).nan_to_num(math.inf, math.inf).masked_fill(fine, 0.0)
 
 
-def _within_limit(got: Tensor, truth: Tensor, limit: Tensor) -> Mismatch | None:
-    ratio = excess(got, truth, limit)
-    if float(ratio.max()) <= 1:
-        return _truncated(got, truth)
-    message = f"{int((ratio > 1).sum()):,} of {got.numel():,} elements are past the ULP limit"
-    return _at(ratio, message, got, truth, limit)
-
-
-def _within_noise(got: Tensor, truth: Tensor, spread: Tensor) -> Mismatch | None:
-    ratio = excess(got, truth, spread)
-    if float(ratio.max()) > WORST_LIMIT:
-        count = int((ratio > WORST_LIMIT).sum())
-        message = f"{count:,} of {got.numel():,} elements are past their error budget"
-        return _at(ratio, message, got, truth, spread * WORST_LIMIT)
-    # Masked and padded elements are exact in any kernel, and must not dilute the rest.
-    count = max(1, int(((truth != 0) | (ratio != 0)).sum()))
-    rms, limit = float(torch.linalg.vector_norm(ratio)) / math.sqrt(count), rms_limit(count)
-    if rms > limit:
-        message = f"the RMS error is {rms:.1f} budgets (limit {limit:.1f}): a lower precision?"
-        return _at(ratio, message, got, truth, spread * limit)
-    return _truncated(got, truth)
-
-
-def _truncated(got: Tensor, truth: Tensor) -> Mismatch | None:
+def truncated(got: Tensor, budget: Budget) -> Mismatch | None:
     """Catch a narrow result that was cut, not rounded: under 1 ULP off, but always short."""
     if not got.is_floating_point() or got.itemsize > 2 or got.numel() < 256:
         return None
+    truth = _nearest_truth(got, budget)
     spacing = ulp(truth, got.dtype)
     short = ((truth.abs() - widen(got).abs()) / spacing).nan_to_num(0.0, 0.0, 0.0)
     far = short > 0.6
@@ -134,17 +148,57 @@ def _truncated(got: Tensor, truth: Tensor) -> Mismatch | None:
     return _at(short, "results are truncated, not rounded to nearest", got, truth, spacing / 2)
 
 
-def _at(score: Tensor, message: str, got: Tensor, due: Tensor, allowed: Tensor) -> Mismatch:
+def _identical(got: Tensor, expected: Tensor) -> bool:
+    """The quick test. Float8 and complex32 have no comparisons."""
+    comparable = got.itemsize > 1 and got.dtype != torch.complex32
+    return comparable and got.dtype == expected.dtype and torch.equal(got, expected)
+
+
+def _nearest_truth(got: Tensor, budget: Budget) -> Tensor:
+    if budget.alternative is None:
+        return budget.truth
+    wide = widen(got)
+    nearer = (wide - budget.alternative).abs() < (wide - budget.truth).abs()
+    return torch.where(nearer, budget.alternative, budget.truth)
+
+
+def _within_noise(ratio: Tensor, got: Tensor, budget: Budget, spread: Tensor) -> Measure:
+    worst = float(ratio.max()) / WORST_LIMIT
+    # Masked, padded and copied elements are exact in any kernel, and must not dilute the rest.
+    computed = budget.truth != 0
+    if budget.computed is not None:
+        computed &= budget.computed
+    count = max(1, int((computed | (ratio != 0)).sum()))
+    rms, limit = float(torch.linalg.vector_norm(ratio)) / math.sqrt(count), rms_limit(count)
+    margin = max(worst, rms / limit)
+    if margin <= 1:
+        return Measure(margin)
+    if worst > 1:
+        past, limit = int((ratio > WORST_LIMIT).sum()), WORST_LIMIT
+        message = f"{past:,} of {got.numel():,} elements are past their error budget"
+    else:
+        message = f"the RMS error is {rms:.1f} budgets (limit {limit:.1f})"
+    return Measure(margin, _at(ratio, message, got, budget.truth, spread * limit))
+
+
+def _at(score: Tensor, message: str, got: Tensor, expected: Tensor, allowed: Tensor) -> Mismatch:
     """Describe the element with the highest score."""
     flat = int(score.flatten().argmax())
     element = tuple(flat // math.prod(got.shape[d + 1 :]) % n for d, n in enumerate(got.shape))
-    came, truth = widen(got[element]), widen(due[element])
+    came, truth = widen(got[element]), widen(expected[element])
     error = allowance = None
     if is_inexact(got) and bool(came.isfinite()) and bool(truth.isfinite()):
         spacing = float(ulp(truth, got.dtype))
         error = float((came - truth).abs()) / spacing
         allowance = float(allowed.expand(got.shape)[element]) / spacing
-    return Mismatch(message, None, element, _show(came), _show(truth), error, allowance)
+    return Mismatch(
+        message,
+        element=element,
+        got=_show(came),
+        due=_show(truth),
+        error_ulps=error,
+        allowed_ulps=allowance,
+    )
 
 
 def _show(value: Tensor) -> str:

@@ -1,21 +1,32 @@
 """What a right result of one call looks like, and the check of an outcome against it."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kerneljudge.numerics.budgets import Budgets
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.numerics.compare import Budget, Mismatch, compare, excess
-from kerneljudge.numerics.formats import widen
-from kerneljudge.numerics.semantics import as_tensor, check_aliasing, check_form, check_mutation
-from kerneljudge.numerics.tensors import tensors
+from kerneljudge.numerics.compare import Budget, Measure, Mismatch, errors, measure
+from kerneljudge.numerics.excuses import excuse, excuse_property
+from kerneljudge.numerics.formats import AS_DERIVED, Tolerance, widen
+from kerneljudge.numerics.semantics import (
+    as_tensor,
+    check_aliasing,
+    check_form,
+    check_mutation,
+    check_nesting,
+)
+from kerneljudge.torchapi import outside_modes
 
-# No further sample could rescue a result that has this many elements this far out.
-_HOPELESS_BUDGETS, _HOPELESS_ELEMENTS = 1e4, 8
+Budgets = list[Budget | None]  # one an output; None compares it with the reference's, exactly
+# Budgets at a tolerance, the cheap ones first. Passing any stage is a pass.
+Stages = Callable[[Tolerance], Iterator[Budgets]]
+
+_HOPELESS_ELEMENTS = 16
 
 
 @dataclass(frozen=True)
@@ -24,14 +35,27 @@ class Output:
 
     name: str | None
     result: int | None = None  # its position among the result's leaves
-    argument: int | None = None  # or among the input tensors
+    argument: int | None = None  # or among the input arrays
     judged: bool = True
     other_dtypes: tuple[torch.dtype, ...] = ()
 
     def of(self, outcome: Outcome) -> Any:
         if self.result is not None:
             return outcome.results[self.result]
-        return tensors((outcome.args, outcome.kwargs))[self.argument or 0]
+        return outcome.arrays[self.argument or 0]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """The verdict on one outcome."""
+
+    mismatch: Mismatch | None  # None if it is right
+    margin: float  # the share of the limit that it used; infinite for a fault that has no size
+    slack_needed: float = 1.0  # the least slack at which it would pass too
+    excuses: tuple[str, ...] = ()  # a sentence for each output that was excused
+    excused: tuple[str | None, ...] = ()  # those outputs' names
+    labels: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass
@@ -39,92 +63,180 @@ class Expectation:
     """Made by `expect_call` or `expect_function`. Budgets are computed when first needed."""
 
     inputs: Outcome  # as they were before the call
-    reference: Outcome  # PyTorch's own, in the same dtype
+    reference: Outcome  # the reference's own, in the same types
     outputs: list[Output]
     rule: str
     writable: list[Tensor] = field(default_factory=list)
-    aliases: bool | None = None  # whether the schema declares any; None leaves it unchecked
-    stages: Iterator[Budgets] | None = None  # None: exactly PyTorch's values
+    aliases: bool | None = None  # whether an operator's schema declares any; None for a function
+    stages: Stages | None = None  # None: exactly the reference's values
     defining_property: Callable[[list[Any], list[Any]], Mismatch | None] | None = None
-    _computed: list[Budgets] = field(default_factory=list)
+    tolerance: Tolerance = AS_DERIVED
+    labels: tuple[str, ...] = ()  # of every assessment
+    notes: tuple[str, ...] = ()
+    _computed: dict[Tolerance, tuple[list[Budgets], Iterator[Budgets]]] = field(
+        default_factory=dict
+    )
+
+    def assess(self, outcome: Outcome, *, excusing: bool = True) -> Assessment:
+        """With `excusing`, an output may be about as far out as the reference's own is."""
+        with outside_modes(), torch.no_grad():
+            found = self._assess(outcome, excusing)
+            if found.mismatch:
+                mismatch = replace(found.mismatch, allclose_accepts=self._allclose(outcome))
+                found = replace(found, mismatch=mismatch)
+        return replace(found, labels=self.labels + found.labels, notes=self.notes + found.notes)
 
     def check(self, outcome: Outcome) -> Mismatch | None:
-        mismatch = self._check_semantics(outcome) or self._check_values(outcome)
-        return mismatch and replace(mismatch, allclose_accepts=self._allclose(outcome))
+        """The fault, if there is one, with nothing excused."""
+        return self.assess(outcome, excusing=False).mismatch
 
     def pytorch_fails(self) -> bool:
-        """Whether the case is beyond the specification, since PyTorch's own kernel fails it.
+        own = Expectation.assess(self, self.reference, excusing=False)
+        return own.mismatch is not None
 
-        Needing over half of a noise budget counts: a kernel just as accurate could then fail
-        by chance.
-        """
-        strays = check_mutation(self.inputs, self.reference, self.writable)
-        return (strays or self._check_values(self.reference, share=0.5)) is not None
-
-    def budgets(self) -> Iterator[Budgets]:
-        yield from list(self._computed)
+    def budgets(self, tolerance: Tolerance | None = None) -> Iterator[Budgets]:
+        tolerance = tolerance or self.tolerance
+        if self.stages is None:
+            yield [None] * len(self.outputs)
+            return
+        if tolerance not in self._computed:
+            self._computed[tolerance] = [], self.stages(tolerance)
+        computed, remaining = self._computed[tolerance]
+        yield from list(computed)
         # Not `yield from`, which would close the source when a caller stops early.
-        for budgets in self.stages or ():
-            self._computed.append(budgets)
+        for budgets in remaining:
+            computed.append(budgets)
             yield budgets
 
-    def _check_semantics(self, outcome: Outcome) -> Mismatch | None:
-        count, due_count = len(outcome.results), len(self.reference.results)
-        if count != due_count:
-            return Mismatch(f"returned {count} values, due {due_count}")
-        if wrong := check_mutation(self.inputs, outcome, self.writable):
+    def _assess(self, outcome: Outcome, excusing: bool) -> Assessment:
+        if wrong := self._check_forms(outcome):
+            return Assessment(wrong, math.inf)
+        strays = check_mutation(self.inputs, outcome, self.writable)
+        if strays is None:
+            return self._assess_values(outcome, excusing)
+        if not excusing or strays != check_mutation(self.inputs, self.reference, self.writable):
+            return Assessment(strays, math.inf)
+        found = self._assess_values(outcome, excusing)
+        return replace(found, excuses=(f"The reference too {strays}.", *found.excuses))
+
+    def _check_forms(self, outcome: Outcome) -> Mismatch | None:
+        count, expected_count = len(outcome.results), len(self.reference.results)
+        if count != expected_count:
+            return Mismatch(f"returned {count} values, due {expected_count}")
+        if len(outcome.arrays) != len(self.inputs.arrays):
+            return check_mutation(self.inputs, outcome, self.writable)
+        if self.aliases is not None and (wrong := check_nesting(outcome, self.reference)):
             return wrong
         for output in filter(lambda output: output.judged, self.outputs):
-            got, due = output.of(outcome), output.of(self.reference)
-            wrong = check_form(got, due, *output.other_dtypes)
+            got, expected = output.of(outcome), output.of(self.reference)
+            wrong = check_form(got, expected, *output.other_dtypes)
             if not wrong and self.aliases is not None and isinstance(got, Tensor):
                 declared = self.aliases or output.argument is not None
-                wrong = check_aliasing(got, outcome, due, self.reference, declared)
+                wrong = check_aliasing(got, outcome, expected, self.reference, declared)
             if wrong:
-                return replace(wrong, output=output.name)
+                strays = check_mutation(self.inputs, outcome, self.writable)
+                return strays or replace(wrong, output=output.name)
         return None
 
-    def _check_values(self, outcome: Outcome, share: float = 1.0) -> Mismatch | None:
-        got, due = self._values(outcome), self._values(self.reference)
+    def _assess_values(self, outcome: Outcome, excusing: bool) -> Assessment:
+        got = self._values(outcome)
         if self.defining_property:
-            return self.defining_property(got, due)
-        pending = [p for p, o in enumerate(self.outputs) if o.judged and isinstance(due[p], Tensor)]
-        wrong: dict[int, Mismatch] = {}
-        exact: list[Budgets] = [[None] * len(due)]
-        for stage, budgets in enumerate(self.budgets() if self.stages else iter(exact)):
-            held = {p: _share_of(budgets[p] or Budget(due[p]), share) for p in pending}
-            wrong = {p: found for p in pending if (found := compare(got[p], held[p]))}
-            pending = list(wrong)
-            if not wrong:
-                return None
-            if stage >= 2 and (lost := [p for p in pending if _hopeless(got[p], held[p])]):
-                pending = lost
+            return self._by_property(got, excusing)
+        declared, plain = self.tolerance, replace(self.tolerance, slack=1.0)
+        if declared == plain or declared.extreme:
+            return self._by_budgets(got, declared, excusing)
+        # Most results need no slack, and one round of samples shows it.
+        found = self._by_budgets(got, plain, excusing=False, stages=1)
+        if found.mismatch is None:
+            budgets = filter(None, next(self.budgets(plain)))
+            slack = declared.slack if all(budget.follows_slack for budget in budgets) else 1
+            return replace(found, margin=found.margin / slack)
+        found = self._by_budgets(got, declared, excusing)
+        if found.mismatch or not (without := self._by_budgets(got, plain, excusing)).mismatch:
+            return found
+        needed = _slack_between(without.margin, found.margin, declared.slack)
+        note = f"It needed a slack of {needed:.1f}, of the {declared.slack:g} allowed."
+        return replace(found, slack_needed=needed, labels=("needed slack",), notes=(note,))
+
+    def _by_property(self, got: list[Any], excusing: bool) -> Assessment:
+        assert self.defining_property is not None
+        own = self._values(self.reference)
+        wrong = self.defining_property(got, own)
+        if wrong is None:
+            return Assessment(None, 0.0)
+        if excusing and (why := excuse_property(wrong, self.defining_property(own, own))):
+            return Assessment(None, 1.0, excuses=(_excused(None, why),), excused=(None,))
+        return Assessment(wrong, math.inf)
+
+    def _by_budgets(
+        self, got: list[Any], tolerance: Tolerance, excusing: bool, stages: int | None = None
+    ) -> Assessment:
+        own = self._values(self.reference)
+        pending = [p for p, o in enumerate(self.outputs) if o.judged and isinstance(own[p], Tensor)]
+        held: dict[int, Budget] = {}
+        found: dict[int, Measure] = {}
+        excuses: dict[int, str] = {}
+
+        def is_excused(position: int) -> bool:
+            granted = excuse(got[position], own[position], held[position]) if excusing else None
+            if granted:
+                found[position], excuses[position] = granted
+            return granted is not None
+
+        failed = None
+        for budgets in islice(self.budgets(tolerance), stages):
+            for position in pending:
+                held[position] = budgets[position] or Budget(own[position])
+                found[position] = measure(got[position], held[position])
+            pending = [p for p in pending if found[p].mismatch]
+            lost = [p for p in pending if _is_hopeless(got[p], held[p])]
+            failed = next((p for p in lost if not is_excused(p)), None)
+            pending = [p for p in pending if p not in excuses]
+            if failed is not None or not pending:
                 break
-        return replace(wrong[pending[0]], output=self.outputs[pending[0]].name)
+        else:
+            failed = next((p for p in pending if not is_excused(p)), None)
+        if failed is not None:
+            mismatch = found[failed].mismatch
+            assert mismatch is not None
+            named = replace(mismatch, output=self.outputs[failed].name)
+            return Assessment(named, found[failed].margin)
+        names = [self.outputs[position].name for position in excuses]
+        return Assessment(
+            None,
+            margin=max((each.margin for each in found.values()), default=0.0),
+            excuses=tuple(map(_excused, names, excuses.values())),
+            excused=tuple(names),
+        )
 
     def _values(self, outcome: Outcome) -> list[Any]:
         values = (as_tensor(output.of(outcome)) for output in self.outputs)
         return [value.detach() if isinstance(value, Tensor) else value for value in values]
 
     def _allclose(self, outcome: Outcome) -> bool:
-        """Whether the usual check, of results alone against PyTorch's, would accept this."""
-        got, due = (list(map(as_tensor, o.results)) for o in (outcome, self.reference))
-        return len(got) == len(due) and all(
+        """Whether the usual check, of results alone against the reference's, would accept this."""
+        got, expected = (list(map(as_tensor, o.results)) for o in (outcome, self.reference))
+        return len(got) == len(expected) and all(
             check_form(mine, theirs) is None
             and torch.allclose(widen(mine), widen(theirs), rtol=1e-2, atol=1e-2, equal_nan=True)
-            for mine, theirs in zip(got, due, strict=True)
+            for mine, theirs in zip(got, expected, strict=True)
             if isinstance(theirs, Tensor)
         )
 
 
-def _share_of(budget: Budget, share: float) -> Budget:
-    if share == 1 or budget.spread is None:
-        return budget
-    return replace(budget, spread=budget.spread * share)
+def _excused(name: str | None, why: str) -> str:
+    return f"Excused {name or 'the result'}: {why}."
 
 
-def _hopeless(got: Tensor, budget: Budget) -> bool:
-    if budget.spread is None:
-        return True
-    far = excess(got, budget.truth, budget.spread) > _HOPELESS_BUDGETS
+def _is_hopeless(got: Tensor, budget: Budget) -> bool:
+    """The one rule for rejecting early: a tenth of it is further out than sampling could mend."""
+    if budget.doubt == 1 or math.isinf(budget.doubt):
+        return budget.doubt == 1
+    far = errors(got, budget) > budget.doubt
     return int(far.sum()) >= max(_HOPELESS_ELEMENTS, got.numel() // 10)
+
+
+def _slack_between(margin_without: float, margin_with: float, slack: float) -> float:
+    """The slack at which the margin is 1. A limit's square is linear in the square of the slack."""
+    least, most = margin_without**-2, max(margin_with, 1e-9) ** -2
+    return math.sqrt(1 + (slack**2 - 1) * (1 - least) / (most - least))

@@ -1,18 +1,25 @@
 """Floating-point formats: spacing, roundoff, and the arithmetic that a result is held to."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from torch import Tensor
 
+from kerneljudge.errors import InputError
+
 Precision = Literal["full", "tf32", "bf16"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 _EXPONENT_BITS = 0x7FF << 52
 _OPERAND_ROUNDOFF = {"full": 0.0, "tf32": 2.0**-11, "bf16": 2.0**-8}
 _MATMUL_PRECISION = {"full": "highest", "tf32": "high", "bf16": "medium"}
+
+# With the few ULPs that any budget allows, this comes to half of float32's 24 bits.
+_EXTREME_SLACK = 2.0**10
 
 # Rounding to nearest errs by ulp / sqrt(12), which over a binade averages 0.4 u |x|.
 ROUNDING = 0.4
@@ -24,6 +31,18 @@ class Tolerance:
 
     precision: Precision = "full"
     ulp_limit: float | None = None  # replaces an operator's rule
+    slack: float = 1.0  # multiplies a function's float32 noise, and never an operator's rule
+    extreme: bool = False  # the judge invented this input, to look for breakage
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise InputError(f"precision must be one of {PRECISIONS}, not {self.precision!r}")
+        if not isinstance(self.slack, int | float) or not 1 <= self.slack < math.inf:
+            raise InputError(f"slack must be a finite number, 1 or more, not {self.slack!r}")
+
+    @property
+    def noise_factor(self) -> float:
+        return max(self.slack, _EXTREME_SLACK) if self.extreme else self.slack
 
 
 AS_DERIVED = Tolerance()

@@ -1,6 +1,6 @@
 """The expectation for any function or module, by following its operators."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,57 +9,39 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kerneljudge.numerics.arguments import Scratch, array_paths, scratch_arrays
 from kerneljudge.numerics.budgets import (
     SAMPLES_A_ROUND,
-    Budgets,
     Lanes,
+    doubt_after,
     noise_budget,
     sampled_spreads,
 )
 from kerneljudge.numerics.calls import Call, Outcome
-from kerneljudge.numerics.compare import Budget, Mismatch, compare, excess
-from kerneljudge.numerics.expectation import Expectation, Output
-from kerneljudge.numerics.formats import AS_DERIVED, Precision, Tolerance, ulp
+from kerneljudge.numerics.compare import Budget
+from kerneljudge.numerics.expectation import Assessment, Budgets, Expectation, Output
+from kerneljudge.numerics.formats import AS_DERIVED, Tolerance, ulp
 from kerneljudge.numerics.noise import Noise, moderated
-from kerneljudge.numerics.results import aligned, named_leaves
+from kerneljudge.numerics.results import aligned, named_leaves, path_name
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.shadow import Shadow
 from kerneljudge.numerics.tensors import deep_copy, is_inexact, same_values, tensors
 from kerneljudge.numerics.unfused import unfused
 from kerneljudge.torchapi import outside_modes
 
-Follow = Callable[[int], tuple[Outcome, Shadow]]
-# Three samples make a spread this many times too small once in a million.
-_FAR_BUDGETS, _FAR_ELEMENTS = 100, 16
+Follow = Callable[[Tolerance, int], tuple[Outcome, Shadow]]
 
 
 @dataclass
 class FunctionExpectation(Expectation):
     """Its reference's result is flat, by name. An outcome may come in any nesting."""
 
-    smooth: bool = False  # no rounding can make its results leap
-
-    def check(self, outcome: Outcome) -> Mismatch | None:
+    def assess(self, outcome: Outcome, *, excusing: bool = True) -> Assessment:
         with outside_modes():
-            return super().check(self.flat(outcome))
+            return super().assess(self.flat(outcome), excusing=excusing)
 
     def flat(self, outcome: Outcome) -> Outcome:
         return replace(outcome, result=aligned(outcome.result, list(self.reference.result)))
-
-    def _check_values(self, outcome: Outcome, share: float = 1.0) -> Mismatch | None:
-        if self.smooth and share <= 1:  # spare the further rounds, which could not rescue it
-            found = zip(self.outputs, self._values(outcome), next(self.budgets()), strict=False)
-            for output, got, budget in found:
-                if output.judged and budget and _far_out(got, budget):
-                    return replace(compare(got, budget), output=output.name)  # type: ignore[type-var]
-        return super()._check_values(outcome, share)
-
-
-def _far_out(got: Tensor, budget: Budget) -> bool:
-    if budget.spread is None or not is_inexact(got):
-        return False
-    far = excess(got, budget.truth, budget.spread) > _FAR_BUDGETS
-    return int(far.sum()) >= max(_FAR_ELEMENTS, got.numel() // 10)
 
 
 def expect_function(
@@ -67,34 +49,52 @@ def expect_function(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     tolerance: Tolerance = AS_DERIVED,
+    *,
+    scratch: Scratch = (),
 ) -> FunctionExpectation:
-    """The expectation for a function or module. Inputs that it changes count as outputs."""
-    inputs = Outcome(None, args, kwargs)
+    """The expectation for a function or module.
 
-    def follow(seed: int) -> tuple[Outcome, Shadow]:
+    Inputs that it changes count as outputs, but for those that `scratch` names.
+    """
+    inputs = Outcome(None, args, kwargs)
+    free = scratch_arrays(function, inputs, scratch)
+
+    def follow(tolerance: Tolerance, seed: int) -> tuple[Outcome, Shadow]:
+        if (tolerance, seed) in first:
+            return first.pop((tolerance, seed))
         with outside_modes():  # enabled kernels must not become the reference
-            outcome, shadow = _follow(function, inputs, tolerance.precision, seed)
+            outcome, shadow = _follow(function, inputs, tolerance, seed)
         return replace(outcome, result=named_leaves(outcome.result)), shadow
 
-    first = [follow(0)]
-    expectation = form_of(inputs, first[0][0])
-    expectation.rule = Kind.GENERIC if first[0][1].generic else Kind.COMPOSITE
-    expectation.smooth = not first[0][1].jumps
-    expectation.stages = _function_budgets(
-        lambda seed: first.pop() if first else follow(seed), expectation.outputs, tolerance
-    )
+    plain = tolerance if tolerance.extreme else replace(tolerance, slack=1.0)
+    first: dict[tuple[Tolerance, int], tuple[Outcome, Shadow]] = {}
+    outcome, shadow = first[plain, 0] = follow(plain, 0)
+    names = [path_name(path, "input") for path in array_paths(function, inputs)]
+    expectation = form_of(inputs, outcome, free, names)
+    expectation.rule = Kind.GENERIC if shadow.generic else Kind.COMPOSITE
+    expectation.tolerance = tolerance
+    expectation.stages = partial(_function_budgets, follow, expectation.outputs)
     return expectation
 
 
-def form_of(inputs: Outcome, reference: Outcome) -> FunctionExpectation:
-    """All but the budgets, from the reference's own outcome."""
+def form_of(
+    inputs: Outcome, reference: Outcome, scratch: Collection[int] = (), names: Sequence[str] = ()
+) -> FunctionExpectation:
+    """All but the budgets, from the reference's own outcome.
+
+    `scratch` and `names` go by position among the input arrays.
+    """
     reference = replace(reference, result=named_leaves(reference.result))
     several = len(reference.result) > 1
     outputs = [Output(name if several else None, p) for p, name in enumerate(reference.result)]
-    pairs = list(zip(*(tensors((o.args, o.kwargs)) for o in (inputs, reference)), strict=True))
+    pairs = list(zip(inputs.arrays, reference.arrays, strict=True))
     changed = [p for p, (was, now) in enumerate(pairs) if not _unchanged(was, now)]
-    outputs += [Output(f"input tensor {p}", argument=p) for p in changed]
-    writable = [pairs[p][0] for p in changed]
+    outputs += [
+        Output(names[p] if names else f"input tensor {p}", argument=p)
+        for p in changed
+        if p not in scratch
+    ]
+    writable = [inputs.arrays[p] for p in {*changed, *scratch}]
     return FunctionExpectation(inputs, reference, outputs, Kind.COMPOSITE, writable)
 
 
@@ -130,9 +130,9 @@ def repeatable(function: Callable[..., Any]) -> Iterator[None]:
 
 
 def _follow(
-    function: Callable[..., Any], inputs: Outcome, precision: Precision, seed: int
+    function: Callable[..., Any], inputs: Outcome, tolerance: Tolerance, seed: int
 ) -> tuple[Outcome, Shadow]:
-    shadow = Shadow(SAMPLES_A_ROUND, Noise(seed), precision)
+    shadow = Shadow(SAMPLES_A_ROUND, Noise(seed), tolerance.precision, tolerance.noise_factor)
 
     def followed(*args: Any, **kwargs: Any) -> Any:
         with shadow:
@@ -146,12 +146,12 @@ def _function_budgets(
     follow: Follow, outputs: list[Output], tolerance: Tolerance
 ) -> Iterator[Budgets]:
     truths: dict[int, tuple[Tensor, torch.dtype]] = {}
-    samples = 0
+    smooth = True
 
     def sample(seed: int) -> Lanes:
-        nonlocal samples
-        samples += SAMPLES_A_ROUND
-        outcome, shadow = follow(seed)
+        nonlocal smooth
+        outcome, shadow = follow(tolerance, seed)
+        smooth = not shadow.jumps
         lanes: Lanes = [None] * len(outputs)
         for position, output in enumerate(outputs):
             if isinstance(value := output.of(outcome), Tensor) and shadow.followed(value):
@@ -162,15 +162,19 @@ def _function_budgets(
                 truths.setdefault(position, (numbers[0], torch.float64))
         return lanes
 
-    def budget(truth: Tensor, dtype: torch.dtype, spread: Tensor | None) -> Budget:
+    def budget(truth: Tensor, dtype: torch.dtype, spread: Tensor | None, samples: int) -> Budget:
+        doubt = doubt_after(samples, smooth)
         if not is_inexact(truth):
-            return Budget(truth.double(), spread=spread)
+            return Budget(truth.double(), spread=spread, doubt=doubt)
         if tolerance.ulp_limit is not None:
             return Budget(truth, limit=tolerance.ulp_limit * ulp(truth, dtype))
-        return noise_budget(truth, dtype, None if spread is None else moderated(spread, samples))
+        found = noise_budget(truth, dtype, None if spread is None else moderated(spread, samples))
+        return replace(found, doubt=doubt)
 
-    for spreads in sampled_spreads(sample):
-        yield [budget(*truths[p], s) if p in truths else None for p, s in enumerate(spreads)]
+    for samples, spreads in sampled_spreads(sample):
+        yield [
+            budget(*truths[p], s, samples) if p in truths else None for p, s in enumerate(spreads)
+        ]
 
 
 def _unchanged(before: Tensor, after: Tensor) -> bool:
@@ -181,6 +185,4 @@ def _unchanged(before: Tensor, after: Tensor) -> bool:
 def chain_budgets(call: Call, outputs: list[Output], tolerance: Tolerance) -> Iterator[Budgets]:
     """For an operator that PyTorch defines as calls of others."""
     inputs = Outcome(None, call.args, call.kwargs)
-    return _function_budgets(
-        partial(_follow, call.op, inputs, tolerance.precision), outputs, tolerance
-    )
+    return _function_budgets(partial(_follow, call.op, inputs), outputs, tolerance)

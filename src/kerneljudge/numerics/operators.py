@@ -1,12 +1,12 @@
 """The expectation for one operator call."""
 
+from dataclasses import replace
 from functools import partial
 
 import torch
 
-from kerneljudge.numerics.budgets import (
-    operator_budgets,
-)
+from kerneljudge.numerics.arguments import Scratch, scratch_arrays
+from kerneljudge.numerics.budgets import operator_budgets
 from kerneljudge.numerics.calls import Call, Outcome
 from kerneljudge.numerics.expectation import Expectation, Output
 from kerneljudge.numerics.formats import AS_DERIVED, Tolerance
@@ -20,29 +20,47 @@ from kerneljudge.torchapi import is_view, schema
 
 
 def expect_call(
-    call: Call, tolerance: Tolerance = AS_DERIVED, reference: Outcome | None = None
+    call: Call,
+    tolerance: Tolerance = AS_DERIVED,
+    reference: Outcome | None = None,
+    *,
+    scratch: Scratch = (),
 ) -> Expectation:
-    """`reference` saves running PyTorch again. If PyTorch rejects the call, this raises."""
+    """`reference` saves running PyTorch again. If PyTorch rejects the call, this raises.
+
+    Slack and extreme inputs never widen an operator's rule.
+    """
     rule, reference = rule_for(call), reference or call.outcome()
-    outputs = _operator_outputs(call, rule, reference)
-    expectation = Expectation(
+    inputs, outputs = (
         Outcome(None, call.args, call.kwargs),
+        _operator_outputs(call, rule, reference),
+    )
+    free = scratch_arrays(call.op, inputs, scratch) if scratch != () else set()
+    outputs = [replace(o, judged=False) if o.argument in free else o for o in outputs]
+    expectation = Expectation(
+        inputs,
         reference,
         outputs,
         rule.kind,
-        writable=tensors(call.written()),
+        writable=tensors(call.written()) + [inputs.arrays[position] for position in free],
         aliases=schema(call.op).aliases,
+        tolerance=Tolerance(tolerance.precision, tolerance.ulp_limit),
     )
-    due = [output.of(reference) for output in outputs]
+    expected = [output.of(reference) for output in outputs]
     if rule.check:
         expectation.defining_property = partial(rule.check, call)
     elif rule.kind == Kind.CHAIN:
-        expectation.stages = chain_budgets(call, outputs, tolerance)
-    elif any(is_inexact(as_tensor(value)) for value in due):
+        expectation.stages = partial(chain_budgets, call, outputs)
+    elif any(is_inexact(as_tensor(value)) for value in expected):
         rounds = rule.kind != Kind.EXACT or tolerance.ulp_limit is not None
         if rounds and not is_view(call.op):
-            arithmetic = arithmetic_of(due, tolerance.precision)
-            expectation.stages = operator_budgets(call, rule, arithmetic, due, tolerance.ulp_limit)
+            expectation.stages = lambda declared: operator_budgets(
+                call,
+                rule,
+                arithmetic_of(expected, declared.precision),
+                expected,
+                declared.ulp_limit,
+            )
     return expectation
 
 

@@ -24,17 +24,19 @@ class EarlierDraws:
         if expectation.rule != Kind.RANDOM or distribution is None:
             return expectation
 
-        def check(got: list[Any], due: list[Any]) -> Mismatch | None:
-            ours = got[0].data_ptr() == due[0].data_ptr()  # PyTorch is being checked on itself
-            return distribution(got, due) or (None if ours else self._repeated(got[0], due[0]))
+        def check(got: list[Any], expected: list[Any]) -> Mismatch | None:
+            ours = got[0].data_ptr() == expected[0].data_ptr()  # PyTorch is being checked on itself
+            return distribution(got, expected) or (
+                None if ours else self._repeated(got[0], expected[0])
+            )
 
         expectation.defining_property = check
         return expectation
 
-    def _repeated(self, got: Tensor, due: Tensor) -> Mismatch | None:
-        last, self._last = self._last, (got, due)
-        if last is None or last[1].shape != due.shape or last[1].dtype != due.dtype:
+    def _repeated(self, got: Tensor, expected: Tensor) -> Mismatch | None:
+        last, self._last = self._last, (got, expected)
+        if last is None or last[1].shape != expected.shape or last[1].dtype != expected.dtype:
             return None
-        if torch.equal(last[0], got) and int((last[1] != due).sum()) >= _DIFFERENCES:
+        if torch.equal(last[0], got) and int((last[1] != expected).sum()) >= _DIFFERENCES:
             return Mismatch("the draws are the same as in the call before")
         return None

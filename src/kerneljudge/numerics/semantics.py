@@ -1,5 +1,6 @@
 """Everything about a result but its values: structure, type, aliasing and mutation."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -7,7 +8,8 @@ from torch import Tensor
 
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Mismatch
-from kerneljudge.numerics.tensors import raw_bytes, tensors, view_like
+from kerneljudge.numerics.nested import flatten
+from kerneljudge.numerics.tensors import raw_bytes, view_like
 from kerneljudge.torchapi import storage_id
 
 
@@ -18,40 +20,57 @@ def as_tensor(value: Any) -> Any:
     return torch.tensor(value) if isinstance(value, int) else value
 
 
-def check_form(got: Any, due: Any, *other_dtypes: torch.dtype) -> Mismatch | None:
-    if not isinstance(due, Tensor):
-        same = type(got) is type(due) and (isinstance(due, float | complex) or got == due)
-        return None if same else Mismatch(f"got {_kind(got)}, due {_kind(due)}")
+def check_form(got: Any, expected: Any, *other_dtypes: torch.dtype) -> Mismatch | None:
+    if not isinstance(expected, Tensor):
+        same = type(got) is type(expected) and (
+            isinstance(expected, float | complex) or got == expected
+        )
+        return None if same else Mismatch(f"got {_kind(got)}, due {_kind(expected)}")
     if not isinstance(got, Tensor):
         return Mismatch(f"got {_kind(got)}, due a tensor")
-    if got.shape != due.shape:
-        return Mismatch(f"shape is {list(got.shape)}, due {list(due.shape)}")
-    if got.dtype not in (due.dtype, *other_dtypes):
-        return Mismatch(f"dtype is {got.dtype}, due {due.dtype}")
-    if got.device.type != due.device.type:
-        return Mismatch(f"device is {got.device.type}, due {due.device.type}")
+    if got.shape != expected.shape:
+        return Mismatch(f"shape is {list(got.shape)}, due {list(expected.shape)}")
+    if got.dtype not in (expected.dtype, *other_dtypes):
+        return Mismatch(f"dtype is {got.dtype}, due {expected.dtype}")
+    if got.device.type != expected.device.type:
+        return Mismatch(f"device is {got.device.type}, due {expected.device.type}")
     return None
 
 
+def check_nesting(outcome: Outcome, reference: Outcome) -> Mismatch | None:
+    """An operator's caller gets its result as it is, so `(out,)` cannot stand for `out`."""
+    got, expected = outcome.result, reference.result
+    depths = [[len(path) for path, _ in flatten(result)] for result in (got, expected)]
+    if depths[0] == depths[1] and not isinstance(got, Mapping):
+        return None
+    return Mismatch(f"returned {_nesting(got)}, due {_nesting(expected)}")
+
+
+def _nesting(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"a sequence ({', '.join(map(_nesting, value))})"
+    return _kind(value) if not isinstance(value, Mapping) else f"a {type(value).__name__}"
+
+
 def check_aliasing(
-    got: Tensor, outcome: Outcome, due: Tensor, reference: Outcome, declared: bool
+    got: Tensor, outcome: Outcome, expected: Tensor, reference: Outcome, declared: bool
 ) -> Mismatch | None:
     """A view or in-place result must be the right part of its argument; others must be fresh."""
-    mine, theirs = _owner(got, outcome), _owner(due, reference)
+    mine, theirs = _owner(got, outcome), _owner(expected, reference)
     if got.numel() == 0 or (theirs is not None and not declared):
         return None
     if theirs is None:
         return None if mine is None else Mismatch("shares memory with an input; it must be new")
     if mine != theirs:
         return Mismatch("is a copy; the schema says that it shares its argument's memory")
-    if placement(got) != placement(due):
-        return Mismatch(f"has offset and strides {placement(got)}, due {placement(due)}")
+    if placement(got) != placement(expected):
+        return Mismatch(f"has offset and strides {placement(got)}, due {placement(expected)}")
     return None
 
 
 def check_mutation(before: Outcome, after: Outcome, writable: list[Tensor]) -> Mismatch | None:
     """Nothing of the inputs' memory may change, but for the elements of `writable`."""
-    originals, results = _inputs(before), _inputs(after)
+    originals, results = before.arrays, after.arrays
     if len(originals) != len(results):
         return Mismatch("changed a list among its inputs")
     for position, (original, result) in enumerate(zip(originals, results, strict=True)):
@@ -89,12 +108,8 @@ def _dense(tensor: Tensor) -> Tensor:
     return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
 
 
-def _inputs(outcome: Outcome) -> list[Tensor]:
-    return tensors((outcome.args, outcome.kwargs))
-
-
 def _owner(tensor: Tensor, outcome: Outcome) -> int | None:
-    ids = [storage_id(argument) for argument in _inputs(outcome)]
+    ids = [storage_id(argument) for argument in outcome.arrays]
     return ids.index(storage_id(tensor)) if storage_id(tensor) in ids else None
 
 

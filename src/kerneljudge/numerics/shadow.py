@@ -50,8 +50,11 @@ class _Twin:
 class Shadow(DispatchMode):
     """Follows the operators run under it, with `samples` noisy lanes."""
 
-    def __init__(self, samples: int, noise: Noise, precision: Precision = "full") -> None:
+    def __init__(
+        self, samples: int, noise: Noise, precision: Precision = "full", slack: float = 1.0
+    ) -> None:
         super().__init__()
+        self.slack = slack
         self.generic: set[str] = set()  # operators met that have no proper rule
         self.jumps: set[str] = set()  # those whose result can leap when an input is rounded
         self._count, self._noise, self._precision = samples + 1, noise, precision
@@ -132,7 +135,7 @@ class Shadow(DispatchMode):
         if rule.kind == Kind.GENERIC:
             self.generic.add(str(lanes[0].op))
         truth = evaluate(rule, lanes[0], arithmetic) if truth is None else truth
-        spreads = deviations(rule, lanes[0], truth, arithmetic)
+        spreads = self._deviations(rule, lanes[0], truth, arithmetic)
         shifts = rule.backward(lanes[0], arithmetic) if rule.backward else {}
         rows = [leaves(truth)]
         products = None if shifts else linear_lanes(lanes, truth, arithmetic)
@@ -150,6 +153,20 @@ class Shadow(DispatchMode):
         near_kinks(lanes, rows)
         return list(zip(*rows, strict=True))
 
+    def _deviations(
+        self, rule: Rule, call: Call, truth: Any, arithmetic: Arithmetic
+    ) -> list[Tensor | None]:
+        """Slack multiplies the working type's share of a rule's noise, and no other."""
+        whole = deviations(rule, call, truth, arithmetic)
+        if self.slack == 1:
+            return whole
+        plain = Arithmetic(arithmetic.working)
+        working = whole if plain == arithmetic else deviations(rule, call, truth, plain)
+        return [
+            total if total is None or part is None else total.add(part, alpha=self.slack - 1)
+            for total, part in zip(whole, working, strict=True)
+        ]
+
     def _decide(
         self, rule: Rule, lanes: tuple[Call, Call], values: list[Any], arithmetic: Arithmetic
     ) -> list[Any]:
@@ -162,10 +179,17 @@ class Shadow(DispatchMode):
     def _lane(
         self, rule: Rule, lane: Call, shifts: dict[str, Tensor], arithmetic: Arithmetic
     ) -> list[Any] | None:
-        moved = {k: self._noise.added(lane[k], by.nan_to_num(0, 0)) for k, by in shifts.items()}
+        moved = {
+            k: self._noise.added(lane[k], by.nan_to_num(0, 0) * self.slack)
+            for k, by in shifts.items()
+        }
         try:
             return leaves(evaluate(rule, lane.replace(**moved) if moved else lane, arithmetic))
-        except RuntimeError:
+        except (torch.OutOfMemoryError, torch.AcceleratorError):
+            raise
+        except RuntimeError as error:
+            if "can't allocate memory" in str(error):  # the CPU's allocator has no type of its own
+                raise MemoryError(str(error)) from error
             # Noise took an argument out of a checked domain, such as a probability past 1.
             return None
 
@@ -254,7 +278,7 @@ class _Parts(Shadow):
     """Inside one operator. The tensors are the truth already, and all steps share one type."""
 
     def __init__(self, outer: Shadow, arithmetic: Arithmetic, lanes: list[Call]) -> None:
-        super().__init__(outer._count - 1, outer._noise, arithmetic.precision)
+        super().__init__(outer._count - 1, outer._noise, arithmetic.precision, outer.slack)
         self.generic, self._working = outer.generic, arithmetic
         self._open: list[Operator] = [lanes[0].op]
         for twins in zip(*(lane.tensors() for lane in lanes), strict=True):

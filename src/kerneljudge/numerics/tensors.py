@@ -1,39 +1,18 @@
-"""Nested arguments, and copies of them that keep layout and shared memory."""
+"""The tensors among nested arguments, and copies of them that keep layout and shared memory."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields, is_dataclass
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kerneljudge.numerics.arrays import copy_array, is_array
+from kerneljudge.numerics.nested import leaves, map_leaves
 from kerneljudge.torchapi import storage_id, with_lazy_bits
-
-
-def leaves(value: Any) -> list[Any]:
-    if isinstance(value, Tensor):
-        return [value]
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    elif is_dataclass(value):
-        value = [getattr(value, field.name) for field in fields(value)]
-    if isinstance(value, list | tuple):
-        return [leaf for item in value for leaf in leaves(item)]
-    return [value]
 
 
 def tensors(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
-
-
-def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)([map_leaves(change, item) for item in value])
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*[map_leaves(change, item) for item in value])
-    if isinstance(value, dict):
-        return {key: map_leaves(change, item) for key, item in value.items()}
-    return change(value)
 
 
 def map_tensors(change: Callable[[Tensor], Any], value: Any) -> Any:
@@ -58,20 +37,25 @@ def view_like(memory: Tensor, tensor: Tensor, dtype: torch.dtype | None = None) 
 
 
 def deep_copy(value: Any, device: str | torch.device | None = None) -> Any:
-    """Copy every tensor, keeping strides, offsets and which tensors share memory."""
+    """Copy every tensor and array, keeping strides, offsets and which of them share memory."""
     memories: dict[int, Tensor] = {}
+    array_memories: dict[int, Any] = {}
 
-    def copy(tensor: Tensor) -> Tensor:
-        key = storage_id(tensor)
+    def copy(leaf: Any) -> Any:
+        if not isinstance(leaf, Tensor):
+            return copy_array(leaf, array_memories) if is_array(leaf) else leaf
+        key = storage_id(leaf)
         if key not in memories:
-            memories[key] = raw_bytes(tensor).to(device or tensor.device, copy=True)
-        return view_like(memories[key], tensor)
+            memories[key] = raw_bytes(leaf).to(device or leaf.device, copy=True)
+        return view_like(memories[key], leaf)
 
-    return map_tensors(copy, value)
+    return map_leaves(copy, value)
 
 
 def same_values(first: Tensor, second: Tensor) -> Tensor:
     """Per element: equal, or both NaN."""
     if first.is_floating_point() and first.itemsize == 1:  # float8 has no comparisons
         first, second = first.float(), second.float()
+    elif first.dtype == torch.complex32:  # nor has this
+        first, second = first.cfloat(), second.cfloat()
     return (first == second) | (first.isnan() & second.isnan())

@@ -1,16 +1,29 @@
-"""The verdict as an assertion, for users' own tests."""
+"""The verdict on one input as an assertion, for users' own tests."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, get_args
+from contextlib import AbstractContextManager
+from typing import Any
 
 from torch import Tensor
 
-from kerneljudge.numerics.blame import Blamed, checking_kernels, is_excused
+from kerneljudge.core.records import Verdict
+from kerneljudge.numerics.advice import advise
+from kerneljudge.numerics.arguments import Scratch
+from kerneljudge.numerics.arrays import is_array
+from kerneljudge.numerics.blame import Blamed, checking_kernels
 from kerneljudge.numerics.calls import Call, Outcome, describe
+from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Precision, Tolerance
-from kerneljudge.numerics.functions import FunctionExpectation, expect_function, run_repeatably
+from kerneljudge.numerics.functions import expect_function, run_repeatably
 from kerneljudge.numerics.operators import expect_call
+from kerneljudge.testing.report import FailureGroup, Report
 from kerneljudge.torchapi import Operator, outside_modes
+from kerneljudge.worker.devices import open_device
+
+_NO_GRADIENTS = (
+    "Gradients are not checked, though an input requires them: "
+    "use kerneljudge.check, or return them from both callables."
+)
 
 
 def assert_conforms(
@@ -20,43 +33,77 @@ def assert_conforms(
     kwargs: Mapping[str, Any] | None = None,
     *,
     precision: Precision = "full",
-) -> None:
+    slack: float = 1.0,
+    scratch: Scratch = (),
+) -> Report:
     """Raise AssertionError unless `candidate` computes what `reference` does, up to rounding.
 
     The truth is `reference` in float64, and the tolerance follows from the operators that it
     runs. Each side gets its own copy of the arguments and the same random seed. An aten
     overload as `reference` also holds the candidate to that operator's schema and hard limits.
     If `candidate` runs on kernels from `enable`, the message names the first at fault.
+
+    `slack` admits an algorithm with that many times the reference's float32 noise. What the
+    reference writes into its arguments is checked, but for those that `scratch` names.
     """
     __tracebackhide__ = True
-    if precision not in get_args(Precision):
-        raise ValueError(f"precision must be one of {get_args(Precision)}, not {precision!r}")
-    given, named = (args,) if isinstance(args, Tensor) else tuple(args), dict(kwargs or {})
+    tolerance = Tolerance(precision, slack=slack)
+    given = (args,) if isinstance(args, Tensor) or is_array(args) else tuple(args)
+    named = dict(kwargs or {})
     with outside_modes():
         if isinstance(reference, Operator):
             call = Call(reference, given, named).map_tensors(Tensor.detach)
-            expectation = expect_call(call, Tolerance(precision))
+            expectation = expect_call(call, tolerance, scratch=scratch)
         else:
-            expectation = expect_function(reference, given, named, Tolerance(precision))
-    outcome = run_repeatably(candidate, expectation.inputs)
-    with outside_modes():
-        mismatch = expectation.check(outcome)
-        flat = (
-            expectation.flat(outcome) if isinstance(expectation, FunctionExpectation) else outcome
+            expectation = expect_function(reference, given, named, tolerance, scratch=scratch)
+    with _poisoned_memory(expectation.inputs):
+        outcome = run_repeatably(candidate, expectation.inputs)
+    found = expectation.assess(outcome)
+    labels, notes = [*found.labels], [*found.excuses, *found.notes]
+    if precision != "full":
+        labels.append(precision)
+    if found.excuses:
+        labels.append("excused")
+    if _leaves_gradients(Outcome(None, given, named), expectation):
+        labels.append("forward only")
+        notes.append(_NO_GRADIENTS)
+    failures = []
+    if found.mismatch:
+        advice = (advise(expectation, outcome), _blame(candidate, expectation.inputs, precision))
+        call_text = describe(given, named)
+        failures.append(
+            FailureGroup(call_text, found.mismatch, advice=advice, args=given, kwargs=named)
         )
-        if mismatch and is_excused(expectation, flat):  # the reference itself is no better
-            mismatch = None
-    if mismatch:
-        lines = [f"Does not conform on {describe(given, named)}: {mismatch}."]
-        lines += ["allclose at 1e-2 would have missed this."] * bool(mismatch.allclose_accepts)
-        raise AssertionError("\n".join(lines + _blame(candidate, expectation.inputs, precision)))
+    report = Report(
+        verdict=Verdict.WRONG if failures else Verdict.PASS,
+        margin=found.margin,
+        failures=tuple(failures),
+        labels=tuple(labels),
+        notes=tuple(notes),
+        slack_needed=found.slack_needed,
+        passed=0 if failures else 1,
+    )
+    return report.require()
 
 
-def _blame(candidate: Callable[..., Any], inputs: Outcome, precision: Precision) -> list[str]:
+def _poisoned_memory(inputs: Outcome) -> AbstractContextManager[None]:
+    device = next((str(array.device) for array in inputs.arrays if array.is_cuda), "cpu")
+    return open_device(device, None).dirty_memory()
+
+
+def _leaves_gradients(given: Outcome, expectation: Expectation) -> bool:
+    """Whether there is a backward pass, which nothing here has run."""
+    if not any(array.requires_grad for array in given.arrays):
+        return False
+    results = (leaf for leaf in expectation.reference.results if isinstance(leaf, Tensor))
+    return expectation.aliases is not None or any(result.requires_grad for result in results)
+
+
+def _blame(candidate: Callable[..., Any], inputs: Outcome, precision: Precision) -> str:
     """If the candidate runs on enabled kernels, the first that leaves its budget."""
     try:
         with checking_kernels(precision):
             run_repeatably(candidate, inputs)
     except Blamed as blamed:
-        return [str(blamed)]
-    return []
+        return str(blamed)
+    return ""

@@ -16,51 +16,53 @@ from kerneljudge.numerics.tensors import same_values
 aten = torch.ops.aten
 
 
-def _point_at(source: Tensor, dim: int, got: list[Any], due: list[Any]) -> Mismatch | None:
+def _point_at(source: Tensor, dim: int, got: list[Any], expected: list[Any]) -> Mismatch | None:
     """Each index must lead to its value."""
     values, indices = got
     if indices.numel() == 0:
         return None
     source = torch.atleast_1d(source)
     outside = (indices < 0) | (indices >= source.shape[dim])
-    if wrong := wherever(outside, "an index is out of range", indices, due[1]):
+    if wrong := wherever(outside, "an index is out of range", indices, expected[1]):
         return wrong
     shape = list(source.shape)
     shape[dim] = -1
     found = source.gather(dim, indices.reshape(shape)).reshape(values.shape)
     return wherever(
-        ~same_values(found, values), "an index points at another value", indices, due[1]
+        ~same_values(found, values), "an index points at another value", indices, expected[1]
     )
 
 
-def _selected(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
-    wrong = exactly(got[0], due[0])
-    return wrong or (_point_at(call["self"], call["dim"], got, due) if len(got) > 1 else None)
+def _selected(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
+    wrong = exactly(got[0], expected[0])
+    return wrong or (_point_at(call["self"], call["dim"], got, expected) if len(got) > 1 else None)
 
 
-def _ordered(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
-    dim, mine, theirs = call["dim"], got[0], due[0]
+def _ordered(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
+    dim, mine, theirs = call["dim"], got[0], expected[0]
     if not call.get("sorted", True):
         mine, theirs = mine.sort(dim).values, theirs.sort(dim).values
-    if wrong := exactly(mine, theirs) or _point_at(call["self"], dim, got, due):
+    if wrong := exactly(mine, theirs) or _point_at(call["self"], dim, got, expected):
         return wrong
     repeated = torch.atleast_1d(got[1]).sort(dim).values.diff(dim=dim) == 0
     return Mismatch("an index is given twice") if bool(repeated.any()) else None
 
 
-def _running(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+def _running(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
     ahead = got[1] >= torch.ones_like(got[1]).cumsum(call["dim"])
-    return _selected(call, got, due) or wherever(ahead, "an index lies ahead", got[1], due[1])
+    return _selected(call, got, expected) or wherever(
+        ahead, "an index lies ahead", got[1], expected[1]
+    )
 
 
-def _mode(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+def _mode(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
     source, dim = torch.atleast_1d(call["self"]), call["dim"]
     shape = list(source.shape)
     shape[dim] = 1
-    mine, theirs = ((source == out[0].reshape(shape)).sum(dim) for out in (got, due))
+    mine, theirs = ((source == out[0].reshape(shape)).sum(dim) for out in (got, expected))
     rarer = (mine < theirs).reshape(got[0].shape)
-    wrong = wherever(rarer, "not a most frequent value", got[0], due[0])
-    return wrong or _point_at(source, dim, got, due)
+    wrong = wherever(rarer, "not a most frequent value", got[0], expected[0])
+    return wrong or _point_at(source, dim, got, expected)
 
 
 _AT_INDEX = "Values are exact, and each index may be any that holds its value"
@@ -78,11 +80,11 @@ register(
 )
 
 
-def _pooled(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+def _pooled(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
     source, dims = call["self"], 3 if "3d" in family(call.op) else 2
-    if (wrong := exactly(got[0], due[0])) or torch.equal(got[1], due[1]):
+    if (wrong := exactly(got[0], expected[0])) or torch.equal(got[1], expected[1]):
         return wrong
-    flat = [[output.flatten(-dims) for output in side] for side in (got, due)]
+    flat = [[output.flatten(-dims) for output in side] for side in (got, expected)]
     if wrong := _point_at(source.flatten(-dims), -1, *flat):
         return wrong
     # Pooling a coordinate, and its negative, gives each window's two edges.
@@ -95,7 +97,7 @@ def _pooled(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
         for sign in (1, -1):
             ramp = (sign * coordinate).double().expand(source.shape).contiguous()
             outside |= sign * chosen > wide.replace(self=ramp).run()[0]
-    return wherever(outside, "an index lies outside its window", got[1], due[1])
+    return wherever(outside, "an index lies outside its window", got[1], expected[1])
 
 
 register(
@@ -121,12 +123,12 @@ def _writes(call: Call) -> tuple[Tensor, Tensor]:
     return places, torch.empty_like(places, dtype=target.dtype).copy_(call["values"])
 
 
-def _any_writer(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
-    right = same_values(got[0], due[0]).flatten()
+def _any_writer(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
+    right = same_values(got[0], expected[0]).flatten()
     if not bool(right.all()):
         places, values = (tensor.flatten() for tensor in _writes(call))
         right[places[same_values(got[0].flatten()[places], values)]] = True
-    return wherever(~right.view(got[0].shape), "must be exact", got[0], due[0])
+    return wherever(~right.view(got[0].shape), "must be exact", got[0], expected[0])
 
 
 def _unless_combined(call: Call) -> Rule | None:
@@ -148,14 +150,14 @@ register(
 )
 
 
-def _unique(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+def _unique(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
     values, order = got[0].sort()
-    wrong = exactly(values, due[0].sort().values)
+    wrong = exactly(values, expected[0].sort().values)
     if not wrong and call["return_inverse"]:
         inside = got[1].clamp(0, max(0, len(values) - 1))
         wrong = exactly(got[1], inside) or exactly(got[0][inside], call["self"])
     if not wrong and call.get("return_counts"):
-        wrong = exactly(got[2][order], due[2][due[0].argsort()])
+        wrong = exactly(got[2][order], expected[2][expected[0].argsort()])
     return wrong
 
 

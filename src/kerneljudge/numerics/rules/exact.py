@@ -45,10 +45,10 @@ register(
 )
 
 
-def _strides_as_asked(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+def _strides_as_asked(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
     asked = call.get("stride") or call.get("physical_layout") or call.get("memory_format")
-    if asked and got[0].numel() and placement(got[0])[1] != placement(due[0])[1]:
-        return Mismatch(f"strides are {got[0].stride()}, due {due[0].stride()}")
+    if asked and got[0].numel() and placement(got[0])[1] != placement(expected[0])[1]:
+        return Mismatch(f"strides are {got[0].stride()}, due {expected[0].stride()}")
     return None
 
 

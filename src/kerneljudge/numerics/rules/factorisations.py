@@ -19,11 +19,11 @@ Definition = Callable[[Call, Tensor, list[Any]], Residuals]
 
 
 def _defined_by(families: str, reason: str, definition: Definition) -> None:
-    def check(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+    def check(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
         matrix = call.args[0]
         if matrix.numel() == 0:
             return None
-        if call.get("check_errors") is not None and (wrong := exactly(got[-1], due[-1])):
+        if call.get("check_errors") is not None and (wrong := exactly(got[-1], expected[-1])):
             return wrong
         limit = WORST_LIMIT * math.sqrt(max(matrix.shape[-2:]) + 2)
         for name, residual, scale in definition(call, widen(matrix), [*map(widen, got)]):

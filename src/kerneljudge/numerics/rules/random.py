@@ -53,7 +53,7 @@ def _uniform(low: Tensor, high: Tensor, resolution: float = 0.0) -> Mismatch | N
 
 
 def _continuous(distribution: Distribution) -> Property:
-    def check(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+    def check(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
         draws, wide = widen(got[0]), call.map(widen)
         if draws.is_complex():
             draws, mean = torch.view_as_real(draws), wide.get("mean", 0.0)
@@ -62,7 +62,9 @@ def _continuous(distribution: Distribution) -> Property:
         step = ulp(draws, got[0].dtype)
         low, high = distribution(wide, draws - step), distribution(wide, draws + step)
         # A draw comes from a uniform number with no more bits than its type has.
-        return _possible(wide, draws, due[0]) or _uniform(low, high, 2 * roundoff(got[0].dtype))
+        return _possible(wide, draws, expected[0]) or _uniform(
+            low, high, 2 * roundoff(got[0].dtype)
+        )
 
     return check
 
@@ -80,7 +82,7 @@ def _positive(call: Call) -> bool:
 
 
 def _discrete(distribution: Distribution) -> Property:
-    def check(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+    def check(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
         draws, wide = got[0].double(), call.map(widen)
         low, high = distribution(wide, draws - 1), distribution(wide, draws)
         # Far in a tail both levels round to 1, and the draw is merely unlikely.
@@ -88,7 +90,7 @@ def _discrete(distribution: Distribution) -> Property:
         impossible |= distribution(wide, draws - 2) == 1
         levels = _within(low, high)
         resolution = max((roundoff(t.dtype) for t in call.tensors() if is_inexact(t)), default=0.0)
-        wrong = wherever(impossible, "a draw is impossible", got[0], due[0])
+        wrong = wherever(impossible, "a draw is impossible", got[0], expected[0])
         return wrong or _uniform(levels, levels, 2 * resolution)
 
     return check
@@ -127,18 +129,18 @@ def _distinct(indices: Tensor) -> Mismatch | None:
     return Mismatch("a value is drawn twice") if bool(repeated.any()) else None
 
 
-def _multinomial(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+def _multinomial(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
     draws, check = got[0], _discrete(_categorical)
     if wrong := exactly(draws, draws.clamp(0, call["self"].shape[-1] - 1)):
         return wrong
     if call["replacement"]:
-        return check(call, got, due)
-    return _distinct(draws) or check(call, [draws[..., :1]], [due[0][..., :1]])
+        return check(call, got, expected)
+    return _distinct(draws) or check(call, [draws[..., :1]], [expected[0][..., :1]])
 
 
-def _permutation(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+def _permutation(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
     count, draws = call["n"], got[0].double()
-    wrong = exactly(got[0].sort().values, due[0].sort().values)
+    wrong = exactly(got[0].sort().values, expected[0].sort().values)
     return wrong or _uniform(draws[: count // 2] / count, (draws[: count // 2] + 1) / count)
 
 
@@ -147,14 +149,14 @@ def _scaled(got: Tensor, truth: Tensor) -> Mismatch | None:
     return compare(got, Budget(truth, limit=2.5 * ulp(truth, got.dtype)))
 
 
-def _dropout(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+def _dropout(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
     kept = 1 - call["p"] if call.get("train", True) else 1.0
     mask = Call(torch.ops.aten.bernoulli.p, (call["input"], kept))
     truth = widen(call["input"]) * widen(got[1]) * (1 / kept if kept else 0)
-    return _discrete(_bernoulli)(mask, got[1:], due[1:]) or _scaled(got[0], truth)
+    return _discrete(_bernoulli)(mask, got[1:], expected[1:]) or _scaled(got[0], truth)
 
 
-def _rrelu(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
+def _rrelu(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
     x, lower, upper = widen(call["self"]), call["lower"], call["upper"]
     if not call["training"]:
         return _scaled(got[0], torch.where(x > 0, x, x * (lower + upper) / 2))
@@ -191,8 +193,8 @@ _random("native_dropout", "the kept values are scaled by 1 / (1 - p)", _dropout)
 _random("rrelu_with_noise", "the slopes uniform, and applied to negative values", _rrelu)
 
 
-def _like_pytorch(call: Call, got: list[Any], due: list[Any]) -> Mismatch | None:
-    mine, theirs = (side[0].double().flatten().sort().values for side in (got, due))
+def _like_pytorch(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
+    mine, theirs = (side[0].double().flatten().sort().values for side in (got, expected))
     if not len(mine):
         return None
     step = 2 * ulp(mine, got[0].dtype) if got[0].is_floating_point() else 0

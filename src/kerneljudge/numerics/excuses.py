@@ -1,0 +1,83 @@
+"""The one rule for excusing: an output may be about as far out as the reference's own is."""
+
+import math
+import re
+
+import torch
+from torch import Tensor
+
+from kerneljudge.numerics.compare import (
+    Budget,
+    Measure,
+    Mismatch,
+    errors,
+    measure,
+    measure_errors,
+    truncated,
+)
+
+_AS_GOOD = 2  # an error up to this many times the reference's is about the same
+_NUMBER = re.compile(r"\d[\d,]*\.?\d*|\bnan\b|\binf\b")
+
+
+def excuse(got: Tensor, own: Tensor, budget: Budget) -> tuple[Measure, str] | None:
+    """For a result that misses its budget: what is left of its error, and why the rest is let go.
+
+    `own` is the reference's result. Needing over half of a noise budget counts against it, since
+    a kernel just as accurate could then fail by chance.
+    """
+    theirs = measure(own, budget)
+    if theirs.margin <= (1 if budget.spread is None else 1 / _AS_GOOD):
+        return None
+    own_errors = errors(own, budget)
+    if budget.spread is None:  # a hard limit is there to be used up
+        own_errors = own_errors.masked_fill(own_errors <= 1, 0)
+    # Where the reference has a NaN or an overflow of its own, its error has no size.
+    lost = own_errors.isinf()
+    left = _beyond(errors(got, budget).masked_fill(lost, 0), own_errors.masked_fill(lost, 0))
+    found = measure_errors(left, got, budget)
+    if found.mismatch:
+        return None
+    if budget.spread is None and budget.limit is None:
+        return found, _lost(lost)
+    if truncated(got, budget) and not truncated(own, budget):
+        return None
+    if math.isinf(theirs.margin):
+        return found, _lost(lost)
+    return found, (
+        f"the reference itself uses {theirs.margin:,.1f} times the limit, "
+        "and this result is about as good"
+    )
+
+
+def _lost(lost: Tensor) -> str:
+    count = f"{int(lost.sum()):,} of {lost.numel():,} elements"
+    return f"the reference itself has no usable value in {count}, which are not judged"
+
+
+def _beyond(ratio: Tensor, own: Tensor) -> Tensor:
+    """Zero the errors that the reference matches, largest against largest.
+
+    Comparing by rank lets the same errors fall on other elements, while a few bad elements of
+    the reference excuse only a few.
+    """
+    mine, order = ratio.flatten().sort(descending=True)
+    theirs = own.flatten().sort(descending=True).values
+    ranks = torch.arange(len(mine), device=mine.device)
+    left = mine.masked_fill(mine <= _AS_GOOD * theirs[ranks // _AS_GOOD], 0)
+    return torch.empty_like(left).scatter_(0, order, left).view(ratio.shape)
+
+
+def excuse_property(found: Mismatch, own: Mismatch | None) -> str | None:
+    """A result that is judged by a property may miss the one that the reference misses."""
+    if own is None or _NUMBER.sub("", own.message) != _NUMBER.sub("", found.message):
+        return None
+    # A message's first figure is the size of the miss.
+    mine, theirs = (_NUMBER.findall(each.message)[:1] for each in (found, own))
+    if mine and not _size(mine[0]) <= _AS_GOOD * _size(theirs[0]):
+        return None
+    return f"the reference itself fails the same test: {own.message}"
+
+
+def _size(figure: str) -> float:
+    return math.inf if figure == "nan" else float(figure.replace(",", ""))

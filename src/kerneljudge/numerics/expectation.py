@@ -79,7 +79,7 @@ class Expectation:
 
     def assess(self, outcome: Outcome, *, excusing: bool = True) -> Assessment:
         """With `excusing`, an output may be about as far out as the reference's own is."""
-        with outside_modes(), torch.no_grad():
+        with outside_modes():
             found = self._assess(outcome, excusing)
             if found.mismatch:
                 mismatch = replace(found.mismatch, allclose_accepts=self._allclose(outcome))

@@ -57,12 +57,13 @@ def expect_function(
     Inputs that it changes count as outputs, but for those that `scratch` names.
     """
     inputs = Outcome(None, args, kwargs)
-    free = scratch_arrays(function, inputs, scratch)
+    free, with_gradients = scratch_arrays(function, inputs, scratch), torch.is_grad_enabled()
 
     def follow(tolerance: Tolerance, seed: int) -> tuple[Outcome, Shadow]:
         if (tolerance, seed) in first:
             return first.pop((tolerance, seed))
-        with outside_modes():  # enabled kernels must not become the reference
+        # Enabled kernels must not become the reference.
+        with outside_modes(), torch.set_grad_enabled(with_gradients):
             outcome, shadow = _follow(function, inputs, tolerance, seed)
         return replace(outcome, result=named_leaves(outcome.result)), shadow
 

@@ -1,11 +1,15 @@
 """kerneljudge score"""
 
+from collections.abc import Iterator
+from itertools import groupby
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from kerneljudge.cli.output import Exit, console, print_json
-from kerneljudge.report.scores import disagreement_table, scores_table
+from kerneljudge.cli.output import Exit, print_json
+from kerneljudge.cli.tables import check_format, print_tables
+from kerneljudge.report.scores import disagreement_table, policy_tables, scores_table
+from kerneljudge.report.tables import Table, TableFormat
 from kerneljudge.study import stored_scores
 from kerneljudge.study.policies import Policy
 
@@ -14,24 +18,41 @@ def score(
     *,
     options: Annotated[stored_scores.Options, Parameter(name="*")] = stored_scores.Options(),  # noqa: B008
     policy: Policy | None = None,
+    format: TableFormat = TableFormat.TEXT,
     json: bool = False,
 ) -> Exit:
-    """Score a stored run, and show where the policies disagree.
+    """Score a stored run or observations, and show where the policies disagree.
 
     Parameters
     ----------
     policy
         Print this policy alone.
+    format
+        Print the tables for a terminal, as Markdown or as LaTeX.
     json
         Write the scores, and every task's, to standard output as JSON.
     """
+    check_format(format, json=json)
     runs = stored_scores.score(options)
-    out = console(stderr=json)
-    for run in runs:
-        out.print(f"Run {run.run}: {run.candidate}")
-        out.print(scores_table(run.scores, [policy] if policy else list(Policy)))
-        if policy is None:
-            out.print("", disagreement_table(run.tasks), "")
+    tables = _setup_tables if options.observations else _run_tables
+    print_tables(list(tables(runs, policy)), format, json=json)
     if json:
         print_json(runs[0] if len(runs) == 1 else {"runs": runs})
     return Exit.OK
+
+
+def _run_tables(runs: list[stored_scores.ScoredRun], policy: Policy | None) -> Iterator[Table]:
+    for run in runs:
+        title = f"Run {run.run}: {run.candidate}"
+        yield scores_table(run.scores, [policy] if policy else list(Policy), title)
+        if policy is None:
+            yield disagreement_table(run.tasks)
+
+
+def _setup_tables(runs: list[stored_scores.ScoredRun], policy: Policy | None) -> Iterator[Table]:
+    for baseline, same in groupby(runs, lambda run: run.baseline):
+        setups = {run.candidate: run.scores for run in same}
+        over = f", against {baseline}" if baseline else ""
+        yield from policy_tables(setups, [policy] if policy else list(Policy), over)
+    if cautions := dict.fromkeys(caution for run in runs for caution in run.cautions):
+        yield Table((), (), notes=[f"Caution: {caution}" for caution in cautions])

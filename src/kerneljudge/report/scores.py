@@ -1,12 +1,9 @@
-"""Scores as terminal tables."""
+"""Scores as tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
-from rich import box
-from rich.console import Group, RenderableType
-from rich.table import Table
-from rich.text import Text
-
+from kerneljudge.report.tables import Table
+from kerneljudge.report.tables import text_table as text_table
 from kerneljudge.report.units import significant
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.means import Weight
@@ -16,12 +13,31 @@ from kerneljudge.study.scores import Scores, TaskScore
 SCORE_HEADER = ("policy", "correct", "speed [95%]", "also")
 
 
-def scores_table(scores: Scores, policies: Sequence[Policy] = tuple(Policy)) -> RenderableType:
+def scores_table(
+    scores: Scores, policies: Sequence[Policy] = tuple(Policy), title: str = ""
+) -> Table:
     rows = [row for row in score_rows(scores) if row[0] in policies]
-    return Group(text_table(SCORE_HEADER, rows), Text(coverage_sentence(scores)))
+    return Table(SCORE_HEADER, rows, title, [coverage_sentence(scores)])
 
 
-def disagreement_table(tasks: Sequence[TaskScore]) -> RenderableType:
+def policy_tables(
+    setups: Mapping[str, Scores], policies: Sequence[Policy], over: str = ""
+) -> list[Table]:
+    """A table for each policy, with a row for each setup. `over` ends each title."""
+    tables = []
+    for policy in policies:
+        rows = [
+            (name, f"{scores.coverage.supplied} of {scores.coverage.scope}", *row[1:])
+            for name, scores in setups.items()
+            for row in score_rows(scores)
+            if row[0] == policy
+        ]
+        if rows:
+            tables.append(Table(("setup", "results", *SCORE_HEADER[1:]), rows, f"{policy}{over}"))
+    return tables
+
+
+def disagreement_table(tasks: Sequence[TaskScore]) -> Table:
     """What each policy gives the tasks on which they differ: correctness, then speed."""
     rows = [
         (
@@ -33,8 +49,8 @@ def disagreement_table(tasks: Sequence[TaskScore]) -> RenderableType:
         if task.disagreement
     ]
     if not rows:
-        return Text("The policies agree on every task.")
-    return text_table(("task", *tasks[0].policies, "why they differ"), rows)
+        return Table((), (), notes=["The policies agree on every task."])
+    return Table(("task", *tasks[0].policies, "why they differ"), rows)
 
 
 def score_rows(scores: Scores) -> list[tuple[str, str, str, str]]:
@@ -54,16 +70,6 @@ def coverage_sentence(scores: Scores) -> str:
     if scores.weight is not Weight.EQUAL:
         sentence += f" Weighted by {scores.weight}."
     return sentence
-
-
-def text_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """A plain table whose cells are never read as markup, and wrap rather than lose text."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for title in header:
-        table.add_column(Text(title), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(str(cell)) for cell in row))
-    return table
 
 
 def percent(share: float | None) -> str:

@@ -1,63 +1,70 @@
 """What `extract` and `compare` print."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from rich.console import Group, RenderableType
-from rich.text import Text
-
-from kerneljudge.report.scores import percent, ratio, text_table
+from kerneljudge.report.scores import percent, ratio
+from kerneljudge.report.tables import Table
 from kerneljudge.report.units import significant
 from kerneljudge.study.compare import Comparison
-from kerneljudge.study.extract import SeriesSummary, Summary
+from kerneljudge.study.extract import Summary
+from kerneljudge.study.selection import some
+from kerneljudge.study.summaries import SeriesSummary
 
-_LISTED = 12  # kernels or setups named in one sentence
+_LISTED = 12  # kernels named in one sentence
 _SERIES_SHOWN = 200
 
 
-def extract_summary(summary: Summary) -> RenderableType:
-    kinds = ", ".join(f"{count:,} {kind}" for kind, count in summary.rows.items())
-    header = ("setup", "solved", "owed", "geomean speedup")
-    parts: list[RenderableType] = []
-    if summary.series:
-        parts.append(text_table(header, map(_series_row, summary.series[:_SERIES_SHOWN])))
+def extract_table(summary: Summary) -> Table:
+    notes = []
     if len(summary.series) > _SERIES_SHOWN:
-        parts.append(Text(f"... and {len(summary.series) - _SERIES_SHOWN} more setups."))
+        notes.append(f"... and {len(summary.series) - _SERIES_SHOWN} more setups.")
     if summary.missing_setups:
-        parts.append(Text(f"Missing setups: {', '.join(summary.missing_setups[:_SERIES_SHOWN])}."))
+        notes.append(f"Missing setups: {some(summary.missing_setups, _SERIES_SHOWN)}.")
     if summary.unmatched_regrades:
-        parts.append(Text(f"Left out {summary.unmatched_regrades} regrades that match no answer."))
-    return Group(*parts, Text(f"Wrote {summary.out}: {kinds} rows."))
+        notes.append(f"Left out {summary.unmatched_regrades} regrades that match no answer.")
+    notes += [f"Caution: {caution}" for caution in summary.cautions]
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in summary.rows.items())
+    return Table(
+        ("setup", "solved", "no result", "owed", "geomean speedup"),
+        [_series_row(one) for one in summary.series[:_SERIES_SHOWN]],
+        notes=[*notes, f"Wrote {summary.out}: {kinds} rows."],
+    )
 
 
-def comparison_table(comparisons: Sequence[Comparison]) -> RenderableType:
+def comparison_table(comparisons: Sequence[Comparison]) -> Table:
     header = ("A:B", "B wins", "ties", "losses", "tB/tA [95%]", "regret: geo/med/p90/max", "hits")
-    parts: list[RenderableType] = [text_table(header, map(_pair_row, comparisons))]
-    for one in comparisons:
-        parts.append(
-            Text(
-                f"{one.b} is within the band of {one.a}, or faster, on {one.wins + one.ties} of "
-                f"{one.kernels} kernels; both timed {one.wins + one.ties + one.losses}."
-            )
-        )
-        if len(one.baselines) > 1:
-            parts.append(Text(f"  The baseline is a mix of {' and '.join(one.baselines)}."))
-        apart = ((f"{one.a} failed", one.a_failed), (f"{one.b} failed", one.b_failed))
-        for what, kernels in (*apart, ("Pending, owed or untimed", one.unmeasured)):
-            if kernels:
-                more = ", ..." if len(kernels) > _LISTED else ""
-                parts.append(
-                    Text(f"  {what} ({len(kernels)}): {', '.join(kernels[:_LISTED])}{more}")
-                )
-    return Group(*parts)
+    notes = [note for one in comparisons for note in _sentences(one)]
+    mixes = (" and ".join(one.baselines) for one in comparisons if len(one.baselines) > 1)
+    notes += [f"The baseline is a mix of {mix}, so each has a row." for mix in dict.fromkeys(mixes)]
+    said = dict.fromkeys(caution for one in comparisons for caution in one.cautions)
+    notes += [f"Caution: {caution}" for caution in said]
+    return Table(header, [_pair_row(one) for one in comparisons], notes=notes)
+
+
+def _sentences(one: Comparison) -> Iterator[str]:
+    yield (
+        f"{one.b} is within the band of {one.a}, or faster, on {one.wins + one.ties} of "
+        f"{one.kernels} kernels; both timed {one.wins + one.ties + one.losses}."
+    )
+    apart = ((f"{one.a} failed", one.a_failed), (f"{one.b} failed", one.b_failed))
+    for what, kernels in (*apart, ("Pending, owed or untimed", one.unmeasured)):
+        if kernels:
+            yield f"  {what} ({len(kernels)}): {some(kernels, _LISTED)}"
 
 
 def _series_row(one: SeriesSummary) -> tuple[str, ...]:
     speedup = "-" if one.geomean is None else f"{one.geomean:.4f}x"
+    if one.mixed_baselines:
+        speedup = "\n".join(
+            f"{part.geomean:.4f}x over {part.baseline or 'no name'} ({part.kernels})"
+            for part in one.by_baseline
+        )
     return (
         one.name + (" (canon)" if one.canon else ""),
-        f"{one.solved} of {one.served}",
+        f"{one.solved} of {one.kernels}",
+        str(one.kernels - one.served),
         str(one.owed),
-        speedup + (" (mixed baselines)" if one.mixed_baselines else ""),
+        speedup,
     )
 
 

@@ -18,6 +18,14 @@ def significant(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:#.3g}".rstrip(".")
 
 
+def tokens_text(value: float) -> str:
+    """950, 35.5K, 1.2M."""
+    for unit, size in (("B", 1e9), ("M", 1e6), ("K", 1e3)):
+        if value >= size * 0.99995:
+            return f"{value / size:.1f}{unit}"
+    return f"{value:.0f}"
+
+
 def speedup(estimate: Speedup) -> str:
     value, low, high = map(significant, (estimate.value, estimate.low, estimate.high))
     return f"{value}x [{low}, {high}]"

@@ -4,16 +4,20 @@ These types are the stored format: a new field needs a default, and none is rena
 Blank text and None mean not known; neither is ever zero.
 """
 
+import statistics
 from collections.abc import Iterable
 from enum import StrEnum
 from sqlite3 import Connection
 
 import msgspec
+from msgspec.structs import replace
 
+from kerneljudge.core.records import TaskRecord, Verdict
 from kerneljudge.stats.scaling import ScalingMode
 from kerneljudge.store.runs import to_json
 
 REFERENCE_SETUP = "reference"  # a scaling curve of the kernel's own reference
+_NOTE_LENGTH = 200
 # Two rows that agree on these are the same observation.
 NATURAL_KEY = (
     "row_kind",
@@ -32,6 +36,7 @@ class Status(StrEnum):
     SOLVED = "solved"
     FAILED = "failed"
     OWED = "owed"  # started and not graded, which includes a fault of the judge
+    MISSING = "missing"  # in the scope of a finished run, which has no result for it
 
 
 class _Row(msgspec.Struct, frozen=True, kw_only=True, tag_field="row_kind"):
@@ -59,6 +64,10 @@ class Answer(_Row, frozen=True, kw_only=True, tag="answer"):
     candidate_ms: float | None = None
     graded_at: str | None = None
     source: str = ""  # digest of its Source, by which a regrade finds it
+    baseline_machine: str = ""  # only where that is not `machine`
+    tests_passed: int | None = None
+    tests_total: int | None = None
+    note: str = ""  # why it failed, or what qualifies its pass
 
 
 class Episode(_Row, frozen=True, kw_only=True, tag="episode"):
@@ -92,6 +101,34 @@ Observation = Answer | Episode | Canon | Scaling
 
 def setup_name(experiment: str, model: str, language: str, packet: str = "") -> str:
     return "-".join(part for part in (experiment, model, language, packet) if part)
+
+
+def graded(answer: Answer, task: TaskRecord, *, passed: bool) -> Answer:
+    """The answer with a task's grade. `passed` is the caller's, who may hold a second grade."""
+    seconds = [case.baseline_seconds for case in task.timings if not case.overhead]
+    baseline_ms = candidate_ms = None
+    if passed and task.speedup and seconds and min(seconds) > 0:
+        baseline_ms = 1e3 * statistics.geometric_mean(seconds)
+        candidate_ms = baseline_ms / task.speedup.value  # so that their ratio is the paired one
+    tests_passed = 0 if task.verdict is Verdict.FOUL else task.passed
+    return replace(
+        answer,
+        status=Status.SOLVED if passed else Status.FAILED,
+        baseline=task.baseline if baseline_ms else "",
+        baseline_ms=baseline_ms,
+        candidate_ms=candidate_ms,
+        graded_at=task.graded_at,
+        tests_passed=tests_passed if task.total else None,
+        tests_total=task.total or None,
+        note=brief(", ".join(task.labels) if passed else f"{task.verdict}. {task.reason or ''}"),
+    )
+
+
+def brief(text: str) -> str:
+    """A note as one short line."""
+    line = " ".join(text[: 10 * _NOTE_LENGTH].split())
+    line = "".join(filter(str.isprintable, line))
+    return line if len(line) <= _NOTE_LENGTH else line[: _NOTE_LENGTH - 3] + "..."
 
 
 def save_observations(store: Connection, run: int, rows: Iterable[Observation]) -> None:

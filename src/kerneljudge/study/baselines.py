@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from kerneljudge.study.cells import Series, Study, check_same_site, over
+from kerneljudge.study.ratios import log_medians
 
 
 def recorded_baseline(
@@ -15,9 +16,10 @@ def recorded_baseline(
     Where no answer holds one, a canon column of the baseline's name stands in.
     """
     times = pd.DataFrame({one.name: study.cells(one)["baseline_ms"] for one in setups})
-    median = times.astype(float).median(axis=1).reindex(list(kernels))
+    stacked = times.astype(float).melt(ignore_index=False)[["value"]]
+    median = log_medians(stacked, stacked.index.to_series())["value"].reindex(list(kernels))
     column = study.series.get(study.baseline(setups))
-    if column is None or not column.canon:
+    if column is None or not column.canon or study.baseline_machines(setups):
         return median
     return median.fillna(column_baseline(study, column, setups, kernels))
 

@@ -4,8 +4,8 @@ A series is a canon column, or a setup under one condition: it is named `setup@c
 when the setup has several. Likewise a kernel is named `kernel:dtype` only when it has several.
 """
 
-import re
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +13,10 @@ import pandas as pd
 
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.observations import Status
-from kerneljudge.study.table import SETUP_FIELDS, TOKENS, place
-from kerneljudge.study.tags import Names, read_tag
+from kerneljudge.study.names import Names, in_counting_order
+from kerneljudge.study.ratios import log_medians
+from kerneljudge.study.table import REMARKS, SETUP_FIELDS, TOKENS, place
+from kerneljudge.study.tags import read_tag
 from kerneljudge.study.tokens import CARDS, DEFAULT_CARD, Card, cost
 
 PENDING = "pending"  # the status of a kernel that a series has no row for
@@ -48,14 +50,33 @@ class Study:
         names = rows[["stem", "kernel"]].drop_duplicates().sort_values("kernel")
         for stem, kernel in names.itertuples(index=False):
             self._forms.setdefault(stem, []).append(kernel)
+        absent = (rows["status"] == Status.MISSING).to_numpy()
+        #: The slots that a finished run had in scope, and has no result for.
+        self.missing = rows.loc[absent, _EPISODE]
+        rows = rows[~absent] if absent.any() else rows
         #: A row a series, kernel and slot: status, times, speedup and tokens.
         self.episodes = _episodes(rows, card)
-        spent = rows[["series", *TOKENS, "tokens_total"]]
-        spent = spent[(spent.iloc[:, 1:] > 0).any(axis=1)]
+        spent = rows.loc[rows["row_kind"] == "episode", ["series", *TOKENS, "tokens_total"]]
+        total = spent.iloc[:, 1:].sum(axis=1, min_count=1)
+        #: The series with an episode that records 0 tokens.
+        self.free = set(spent.loc[total == 0, "series"])
         #: The series with tokens that are known, but not in the parts that the card prices.
-        self.unpriced = set(spent.loc[cost(spent, card).isna(), "series"])
+        self.unpriced = set(spent.loc[(total > 0) & cost(spent, card).isna(), "series"])
         self._by_series = self.episodes.groupby("series").indices
         self._cells: dict[str, pd.DataFrame] = {}
+
+    def with_baseline(self, name: str, times: "pd.Series[float]") -> "Study":
+        """The same answers, against other times: one for each row of `episodes`, or NaN."""
+        other = copy.copy(self)
+        kept = self.episodes["baseline"] == name
+        other.episodes = self.episodes.assign(
+            baseline=name,
+            baseline_ms=times,
+            baseline_machine=self.episodes["baseline_machine"].where(kept, ""),
+            speedup=times / self.episodes["candidate_ms"],
+        )
+        other._cells = {}
+        return other
 
     def find(self, name: str) -> Series:
         if found := Names(self.series).find(name):
@@ -67,7 +88,31 @@ class Study:
         )
 
     def runs(self, series: Series) -> pd.DataFrame:
-        return self.episodes.iloc[self._by_series[series.name]]
+        return self.episodes.iloc[self._by_series.get(series.name, slice(0))]
+
+    def runs_of(self, series: Iterable[Series], kernels: Iterable[str]) -> pd.DataFrame:
+        names = [one.name for one in series]
+        episodes = self.episodes
+        return episodes[episodes["series"].isin(names) & episodes["kernel"].isin(list(kernels))]
+
+    def samples(self, series: Series, kernels: Sequence[str]) -> pd.DataFrame:
+        """A row for each slot of each kernel, with the status `missing` where it has no result."""
+        listed = self.missing[self.missing["series"] == series.name]
+        rows = pd.concat([self.runs(series), listed.assign(status=Status.MISSING.value)])
+        rows = rows[rows["kernel"].isin(kernels)].drop_duplicates(["kernel", "slot"])
+        fewest = int(rows.groupby("kernel").size().min()) if len(rows) else 1
+        absent = sorted(set(kernels) - set(rows["kernel"].unique()))
+        if absent:
+            slots = pd.MultiIndex.from_product([absent, range(fewest)], names=["kernel", "slot"])
+            rows = pd.concat(
+                [rows, slots.to_frame(index=False).assign(status=Status.MISSING.value)]
+            )
+        return rows.sort_values(["kernel", "slot"], ignore_index=True)
+
+    def missing_kernels(self, series: Series) -> set[str]:
+        """Those that were in its scope, and have no result in any slot."""
+        listed = set(self.missing.loc[self.missing["series"] == series.name, "kernel"])
+        return listed - set(self.runs(series)["kernel"].unique()) if listed else listed
 
     def cells(self, series: Series) -> pd.DataFrame:
         """By kernel: medians over slots, with `n` slots, `solved` of them, and their `range`."""
@@ -76,10 +121,15 @@ class Study:
         return self._cells[series.name]
 
     def kernels(self, tag: Path | None, series: Iterable[Series]) -> list[str]:
-        """The tag's kernels, or else all that were served to any of the series."""
+        """The tag's kernels, or else all that were in the scope of any of the series."""
         if tag is None:
-            served = {kernel for one in series for kernel in self.runs(one)["kernel"].unique()}
-            return sorted(served, key=_in_counting_order)
+            names = [one.name for one in series]
+            served = {
+                kernel
+                for rows in (self.episodes, self.missing)
+                for kernel in rows.loc[rows["series"].isin(names), "kernel"].unique()
+            }
+            return sorted(served, key=in_counting_order)
         known = [*self._forms, *(form for forms in self._forms.values() for form in forms)]
         forms = (form for name in read_tag(tag, known) for form in self._forms.get(name, [name]))
         return list(dict.fromkeys(forms))
@@ -99,12 +149,26 @@ class Study:
         users = self.baselines(series)
         if len(users) > 1:
             mix = ", ".join(f"{name} ({user})" for name, user in sorted(users.items()))
-            raise InputError(f"The speedups have a mix of baselines: {mix}. Select one.")
+            raise InputError(
+                f"The speedups have a mix of baselines: {mix}. Select setups with one, or extract "
+                "the rows of one with --where."
+            )
         return next(iter(users), "")
+
+    def baseline_machines(self, series: Iterable[Series]) -> list[str]:
+        """Where the baseline was timed, if that is not where the series were."""
+        runs = [self.runs(one) for one in series]
+        found = {
+            name
+            for one in runs
+            for name in one.loc[one["speedup"].notna(), "baseline_machine"].unique()
+        }
+        return sorted(found - {""})
 
     def check_slots(self, series: Iterable[Series]) -> None:
         """More slots are more chances to solve a kernel. A canon column's sweeps are not."""
-        counts = {int(self.cells(one)["n"].max()): one.name for one in series if not one.canon}
+        setups = [one for one in series if not one.canon and len(self.runs(one))]
+        counts = {int(self.cells(one)["n"].max()): one.name for one in setups}
         if len(counts) > 1:
             listed = ", ".join(f"{name} has {count}" for count, name in sorted(counts.items()))
             raise InputError(f"Setups with unequal slot counts are not compared: {listed}.")
@@ -148,11 +212,6 @@ def describe(rows: pd.DataFrame) -> dict[str, Series]:
     return {row[0]: Series(*row) for row in forms.itertuples(index=False, name=None)}
 
 
-def _in_counting_order(name: str) -> tuple[str, str]:
-    """2_relu before 10_matmul."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(12), name), name
-
-
 def _qualified(rows: pd.DataFrame, name: str, by: str, joint: str) -> "pd.Series[str]":
     forms = rows.loc[rows[by] != "", [name, by]].drop_duplicates()
     several = rows[name].isin(forms.loc[forms.duplicated(name), name]) & (rows[by] != "")
@@ -163,7 +222,8 @@ def _qualified(rows: pd.DataFrame, name: str, by: str, joint: str) -> "pd.Series
 
 def _episodes(rows: pd.DataFrame, card: Card) -> pd.DataFrame:
     spent = (rows["row_kind"] == "episode").to_numpy()
-    kept = [*_EPISODE, "attempt", "status", "baseline", *_TIMES, *_SITE, "origin", "row"]
+    kept = [*_EPISODE, "attempt", "status", "baseline", "baseline_machine", *_TIMES, *_SITE]
+    kept += [*REMARKS, "origin", "row"]
     episodes = rows[kept].assign(
         id=rows.groupby(_EPISODE).ngroup(),
         # The last passing attempt wins, or else the last attempt.
@@ -184,7 +244,12 @@ def _cells(runs: pd.DataFrame) -> pd.DataFrame:
     precedence = runs["status"].map(_PRECEDENCE)
     timed = runs[runs["candidate_ms"].notna()]
     kernels = runs.assign(precedence=precedence, solved=precedence == 2).groupby("kernel")
-    cells = kernels[[*_TIMES, "speedup", "tokens"]].median()
+    cells = log_medians(runs[[*_TIMES, "speedup"]], runs["kernel"])
+    # Medians of the two times need not have the median ratio, and every caller must find that one.
+    implied = cells["speedup"] * cells["candidate_ms"]
+    apart = (implied / cells["baseline_ms"] - 1).abs() > 1e-12
+    cells["baseline_ms"] = cells["baseline_ms"].mask(apart, implied)
+    cells["tokens"] = kernels["tokens"].median()
     cells["status"] = kernels["precedence"].max().map({v: k for k, v in _PRECEDENCE.items()})
     cells["n"], cells["solved"] = kernels.size(), kernels["solved"].sum()
     times = kernels["candidate_ms"]

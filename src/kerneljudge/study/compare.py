@@ -1,6 +1,6 @@
 """`compare`: what backs the sentence "B is within x% of A on n of N kernels"."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,12 +12,13 @@ from kerneljudge.outputs import check_output
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.resampling import weighted_geomean
 from kerneljudge.store.observations import Status
+from kerneljudge.study.cautions import cautions, implausible
 from kerneljudge.study.cells import Series, Study, check_same_site, over
 from kerneljudge.study.csvfile import write_csv
+from kerneljudge.study.names import Names
 from kerneljudge.study.pairs import write_pairs
 from kerneljudge.study.sources import load, read_canon
 from kerneljudge.study.table import write_frame
-from kerneljudge.study.tags import Names
 
 BEST = "best"
 BASELINE = "baseline"
@@ -89,6 +90,7 @@ class Comparison:
     b_failed: list[str]
     unmeasured: list[str]  # neither failed, but one is pending, owed or untimed
     baselines: Sequence[str] = ()  # what the side named baseline stands for
+    cautions: Sequence[str] = ()
 
     @property
     def pair(self) -> str:
@@ -99,7 +101,9 @@ def compare(options: Options) -> list[Comparison]:
     band = _band(options.band)
     table = load(options.observations, read_canon(options.canon_db, options.canon_run))
     sides = _Sides(table, options)
-    results = [sides.compare(pair, band) for pair in sides.pairs]
+    results = [result for pair in sides.pairs for result in sides.compare(pair, band)]
+    if not results:
+        raise InputError("Every timed kernel has slots against different baselines.")
     comparisons = [comparison for comparison, _ in results]
     files = _files(options.out) if options.out else ()
     inputs = [*options.observations, options.canon_db, options.tag_file]
@@ -129,12 +133,42 @@ class _Sides:
         self.rivals = [self.study.find(name) for name in rivals]
         self.tag = options.tag_file
 
-    def compare(self, pair: tuple[str, str], band: float | None) -> tuple[Comparison, pd.DataFrame]:
+    def compare(
+        self, pair: tuple[str, str], band: float | None
+    ) -> Iterator[tuple[Comparison, pd.DataFrame]]:
+        """One comparison, or one for each baseline if a setup was timed against several."""
         named = [self.study.series[name] for name in pair if name in self.study.series]
         self.study.check_slots(named + self.rivals)
         kernels = sorted(
             self.study.kernels(self.tag, named + (self.rivals if BEST in pair else []))
         )
+        if BASELINE not in pair or BASELINE in self.study.series:
+            yield self._compared(pair, pair, named, kernels, band)
+            return
+        baselines = sorted(self.study.baselines(named))
+        said = cautions(self.study, named, kernels)
+        if len(baselines) < 2:
+            found, detail = self._compared(pair, pair, named, kernels, band)
+            yield replace(found, baselines=baselines, cautions=said), detail
+            return
+        timed = self.study.runs_of(named, kernels).dropna(subset="speedup")
+        for baseline in baselines:
+            others = set(timed.loc[timed["baseline"] != baseline, "kernel"])
+            if others >= set(timed["kernel"]):
+                continue
+            first, second = (f"{name} ({baseline})" if name == BASELINE else name for name in pair)
+            own = [kernel for kernel in kernels if kernel not in others]
+            found, detail = self._compared(pair, (first, second), named, own, band)
+            yield replace(found, baselines=baselines, cautions=said), detail
+
+    def _compared(
+        self,
+        pair: tuple[str, str],
+        titles: tuple[str, str],
+        named: list[Series],
+        kernels: list[str],
+        band: float | None,
+    ) -> tuple[Comparison, pd.DataFrame]:
         a, b = (self._cells(name, named, kernels) for name in pair)
         check_same_site(pair, a, b)
         if self.rivals:
@@ -143,9 +177,9 @@ class _Sides:
         else:
             best = self._fastest({pair[0]: a, pair[1]: b})
         detail = _by_kernel(a, b, best, band)
-        detail.insert(0, "pair", ":".join(pair))
-        baselines = sorted(self.study.baselines(named)) if BASELINE in pair else []
-        return replace(_summarise(pair, detail), baselines=baselines), detail
+        detail.insert(0, "pair", ":".join(titles))
+        odd = implausible(1 / detail["ratio"], f"{titles[1]} on " + detail["kernel"])
+        return replace(_summarise(titles, detail), cautions=list(odd)), detail
 
     def setups(self, pair: tuple[str, str]) -> tuple[Series, Series]:
         for name in pair:
@@ -235,9 +269,16 @@ def _summarise(pair: tuple[str, str], detail: pd.DataFrame) -> Comparison:
     def having(*outcomes: str) -> list[str]:
         return detail.loc[detail["outcome"].isin(outcomes), "kernel"].tolist()
 
-    if len(having("unmeasured")) == len(detail):
-        raise InputError(f"{pair[0]} and {pair[1]} have no timed kernel in common.")
     ratios, regrets = detail["ratio"].dropna().tolist(), detail["regret"].dropna()
+    if not ratios:
+        timed = [detail.loc[detail[side].notna(), "kernel"] for side in ("a_ms", "b_ms")]
+        facts = [
+            f"{name} timed {len(own)}" + (f", such as {own.iloc[0]}" if len(own) else "")
+            for name, own in zip(pair, timed, strict=True)
+        ]
+        raise InputError(
+            f"{pair[0]} and {pair[1]} have no timed kernel in common: {'; '.join(facts)}."
+        )
     regret = None
     if len(regrets):
         median, p90, most = regrets.quantile([0.5, 0.9, 1]).tolist()
@@ -249,7 +290,7 @@ def _summarise(pair: tuple[str, str], detail: pd.DataFrame) -> Comparison:
         len(having("win")),
         len(having("tie")),
         len(having("loss")),
-        weighted_geomean(ratios) if ratios else None,
+        weighted_geomean(ratios),
         regret,
         having("a failed", "both failed"),
         having("b failed", "both failed"),

@@ -15,6 +15,7 @@ from kerneljudge.stats.resampling import weighted_geomean
 from kerneljudge.stats.scaling import efficiency
 from kerneljudge.store.observations import REFERENCE_SETUP
 from kerneljudge.study.cells import Series, describe, name_series
+from kerneljudge.study.ratios import log_median
 from kerneljudge.study.selection import Selection
 from kerneljudge.study.table import place
 
@@ -110,12 +111,12 @@ def _point(slots: list[Any]) -> Point | None:
     ]
     if not timed:
         return None
-    value = statistics.median(map(_efficiency, timed))
+    value = log_median(list(map(_efficiency, timed)))
     return Point(
         Estimate(value),
         Estimate(value * timed[0]["scaling_ranks"]),
-        statistics.median(row["scaling_single_rank_ns"] for row in timed) / 1e6,
-        statistics.median(row["scaling_ranked_ns"] for row in timed) / 1e6,
+        log_median([row["scaling_single_rank_ns"] for row in timed]) / 1e6,
+        log_median([row["scaling_ranked_ns"] for row in timed]) / 1e6,
         len(timed),
     )
 

@@ -1,25 +1,28 @@
 """`extract`: many sources into one observations table."""
 
 import glob
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
 import msgspec
-import numpy as np
 import pandas as pd
 
 from kerneljudge.config import DEFAULT_STORE, project_file, project_settings
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.outputs import check_output
-from kerneljudge.store.observations import REFERENCE_SETUP, Status
-from kerneljudge.study import importers
+from kerneljudge.store.observations import REFERENCE_SETUP
+from kerneljudge.study.cautions import cautions
 from kerneljudge.study.cells import Study
-from kerneljudge.study.mapping import read_mapped
-from kerneljudge.study.merge import KEY, merge
+from kerneljudge.study.importers import kernelbench
+from kerneljudge.study.importers.backendbench import Device, read_backendbench
+from kerneljudge.study.importers.files import Imported
+from kerneljudge.study.importers.flashinfer import read_flashinfer
+from kerneljudge.study.importers.mapping import read_mapped
+from kerneljudge.study.merge import KEY, merge, one_name_a_problem
 from kerneljudge.study.sources import read_canon, read_source
+from kerneljudge.study.summaries import SeriesSummary, missing_setups, series_summaries
 from kerneljudge.study.table import write_table
 
 
@@ -44,15 +47,26 @@ class Options:
     setup_prefix
         Keep the setups that start with this, and fold its waves (PREFIX-w2) into it.
     canon_db
-        A store whose plain runs are read as sweeps of canon columns.
+        A store whose plain and bench runs are read as sweeps of canon columns.
     canon_run
         Only this run of that store, as ID or NAME=ID. Repeatable.
     kernelbench
-        A baseline file or eval_results.json, as FILE or NAME=FILE. Repeatable.
+        A run folder, a folder of them, an eval_results.json or a baseline file, as PATH or
+        NAME=PATH. Repeatable; the first baseline is that of the results.
     level
-        The KernelBench level of the results, and the only one to import.
+        The only KernelBench level to import, and that of results whose folder does not show it.
+    problems
+        KernelBench's problem folder, as the runs had it. Otherwise the one in their checkout.
+    allow_other_machine
+        Join results to a baseline that was timed on another machine, and label them so.
+    attempted_only
+        Do not count the KernelBench problems that a run has no result for.
     backendbench
         A full_results.json, as FILE or NAME=FILE. Repeatable.
+    backendbench_device
+        Where that ran: BackendBench writes a CPU's times in seconds. Otherwise told by the times.
+    flashinfer
+        FlashInfer-Bench's traces: a data set's folder or a file, as PATH or NAME=PATH. Repeatable.
     csv
         Any CSV with a row for each answer, read through --map. Repeatable.
     map
@@ -77,6 +91,19 @@ class Options:
     csv: tuple[Path, ...] = ()
     map: tuple[str, ...] = ()
     where: tuple[str, ...] = ()
+    problems: Path | None = None
+    allow_other_machine: bool = False
+    attempted_only: bool = False
+    backendbench_device: Device | None = None
+    flashinfer: tuple[str, ...] = ()
+
+
+# The flags that mean something only beside a source's.
+_DEPENDENT = {
+    "csv": ("map", "where"),
+    "kernelbench": ("level", "problems", "allow_other_machine", "attempted_only"),
+    "backendbench": ("backendbench_device",),
+}
 
 
 class _Registered(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
@@ -88,44 +115,44 @@ class _Registered(msgspec.Struct, rename="kebab", forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
-class SeriesSummary:
-    name: str
-    canon: bool
-    served: int
-    solved: int
-    owed: int
-    geomean: float | None  # of the speedups of its solved kernels
-    mixed_baselines: bool
-
-
-@dataclass(frozen=True)
 class Summary:
     out: Path
     rows: dict[str, int]  # by row_kind
     series: list[SeriesSummary]
     missing_setups: list[str]
     unmatched_regrades: int
+    cautions: list[str]
 
 
 def extract(options: Options) -> Summary:
     options, expected = _with_study(options)
-    if (options.map or options.where) and not options.csv:
-        raise InputError("--map and --where apply to --csv, which is not given.")
-    if options.level is not None and not options.kernelbench:
-        raise InputError("--level applies to --kernelbench, which is not given.")
-    imported = (Path(word.split("=", 1)[-1]) for word in options.kernelbench + options.backendbench)
-    check_output(options.out, [*options.csv, *imported], table=True)
-    parts = [_under_prefix(part, options.setup_prefix) for part in _sources(options)]
+    _check_flags(options)
+    imports = list(_imports(options))
+    check_output(options.out, [file for one in imports for file in one.files], table=True)
+    sources = [*_sources(options), *(table for one in imports for table in one.tables)]
+    parts = [_under_prefix(part, options.setup_prefix) for part in sources]
     if not parts:
         raise InputError("Name a source, such as --db, --runs, --study, --kernelbench or --csv.")
     table, unmatched = _regraded(merge(parts), options)
     if table.empty:
         narrowed = f" under --setup-prefix {options.setup_prefix}" if options.setup_prefix else ""
         raise InputError(f"The sources hold no observations{narrowed}.")
-    series = _summaries(table)
+    study = Study(table)
+    every = list(study.series.values())
+    said = [note for one in imports for note in one.notes]
+    said += cautions(study, every, study.kernels(None, every))
+    series = series_summaries(study)
     write_table(table, options.out)
     counts = {str(kind): int(n) for kind, n in table.groupby("row_kind").size().items()}
-    return Summary(options.out, counts, series, _missing(table, expected), unmatched)
+    return Summary(options.out, counts, series, missing_setups(table, expected), unmatched, said)
+
+
+def _check_flags(options: Options) -> None:
+    for source, names in _DEPENDENT.items():
+        for name in names:
+            if getattr(options, name) != getattr(Options, name) and not getattr(options, source):
+                flag = name.replace("_", "-")
+                raise InputError(f"--{flag} applies to --{source}, which is not given.")
 
 
 def _with_study(options: Options) -> tuple[Options, tuple[str, ...]]:
@@ -155,8 +182,19 @@ def _sources(options: Options) -> Iterator[pd.DataFrame]:
     yield from map(read_source, (*options.tables, *options.db))
     yield from _globbed("--runs", options.runs)
     yield from read_canon(options.canon_db, options.canon_run)
-    yield from importers.kernelbench(options.kernelbench, options.level)
-    yield from map(importers.backendbench, options.backendbench)
+
+
+def _imports(options: Options) -> Iterator[Imported]:
+    request = kernelbench.Request(
+        words=options.kernelbench,
+        level=options.level,
+        problems=options.problems,
+        allow_other_machine=options.allow_other_machine,
+        attempted_only=options.attempted_only,
+    )
+    yield kernelbench.read_kernelbench(request)
+    yield from (read_backendbench(w, options.backendbench_device) for w in options.backendbench)
+    yield from map(read_flashinfer, options.flashinfer)
     yield from (read_mapped(path, options.map, options.where) for path in options.csv)
 
 
@@ -176,7 +214,8 @@ def _files_of(path: Path) -> list[Path]:
     names = (DEFAULT_STORE, DEFAULT_STORE.name, "observations.csv", "observations.db")
     if files := [path / name for name in names if (path / name).is_file()]:
         return files
-    raise InputError(f"{path}: holds none of {', '.join(map(str, names))}.")
+    hint = " KernelBench's runs go to --kernelbench." if any(path.glob("eval_results.json")) else ""
+    raise InputError(f"{path}: holds none of {', '.join(map(str, names))}.{hint}")
 
 
 def _experiment(store: Path) -> str:
@@ -206,7 +245,7 @@ def _regraded(table: pd.DataFrame, options: Options) -> tuple[pd.DataFrame, int]
     parts, unmatched = [], 0
     for part in _globbed("--regrades", options.regrades):
         answers = _under_prefix(part[part["row_kind"] == "answer"], options.setup_prefix)
-        answers = _renamed_as(table, answers)
+        answers = _renamed_as(table, one_name_a_problem(answers, table))
         matched = answers.merge(table[KEY].astype(answers[KEY].dtypes.to_dict()), on=KEY)
         unmatched += len(answers) - len(matched)
         parts.append(matched)
@@ -222,46 +261,3 @@ def _renamed_as(table: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
     found = answers[strange].merge(originals, on=same, how="left", suffixes=("_copy", ""))
     found = found.fillna({name: found[f"{name}_copy"] for name in naming})
     return pd.concat([answers[~strange], found[answers.columns]]) if strange.any() else answers
-
-
-def _summaries(table: pd.DataFrame) -> list[SeriesSummary]:
-    study = Study(table)
-    runs = study.episodes
-    flags = runs.assign(solved=runs["status"] == Status.SOLVED, owed=runs["status"] == Status.OWED)
-    cells = flags.groupby(["series", "kernel"]).agg(
-        solved=("solved", "any"), owed=("owed", "any"), speedup=("speedup", "median")
-    )
-    totals = cells.assign(log=np.log(cells["speedup"]), served=1).groupby("series")
-    counts, logs = totals[["served", "solved", "owed"]].sum(), totals["log"].mean()
-    named = runs[runs["speedup"].notna() & (runs["baseline"] != "")]
-    mixed = named.groupby("series")["baseline"].nunique() > 1
-    return [
-        SeriesSummary(
-            name,
-            study.series[name].canon,
-            served,
-            solved,
-            owed,
-            None if math.isnan(logs[name]) else math.exp(logs[name]),
-            bool(mixed.get(name, False)),
-        )
-        for name, served, solved, owed in counts.itertuples(name=None)
-    ]
-
-
-def _missing(table: pd.DataFrame, expected: tuple[str, ...]) -> list[str]:
-    """The study's setups without a row; with no such list, the holes in each experiment's grid."""
-    if expected:
-        return sorted(set(expected) - set(table["setup"].unique()))
-    fields = ["experiment", "model", "language", "packet"]
-    setups = table.loc[(table["model"] != "") & (table["experiment"] != ""), fields]
-    missing = []
-    for experiment, grid in setups.drop_duplicates().groupby("experiment"):
-        present = set(grid[fields[1:]].itertuples(index=False, name=None))
-        missing += [
-            "-".join(filter(None, (str(experiment), model, *variant)))
-            for model in {row[0] for row in present}
-            for variant in {row[1:] for row in present}
-            if (model, *variant) not in present
-        ]
-    return sorted(missing)

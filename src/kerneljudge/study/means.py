@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from kerneljudge.core.records import CaseTiming, TaskRecord, Verdict
+from kerneljudge.core.settings import DEFAULT_PENALTY, check_penalty
 from kerneljudge.errors import InputError
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.resampling import weighted_geomean
@@ -37,15 +38,13 @@ class ScoreOptions:
         Values of k for pass@k. One above the number of samples is left out.
     """
 
-    penalty: float = 0.1
+    penalty: float = DEFAULT_PENALTY
     weight: Weight = Weight.EQUAL
     p: tuple[float, ...] = (1.0,)
     k: tuple[int, ...] = (1, 5, 10)
 
     def __post_init__(self) -> None:
-        # Above 1x, a broken kernel would be worth more than the baseline.
-        if not 0 < self.penalty <= 1:
-            raise InputError(f"--penalty must be above 0 and at most 1, not {self.penalty:g}.")
+        check_penalty(self.penalty)
         if not all(0 <= p < math.inf for p in self.p):
             raise InputError("--p must be a finite speedup, 0 or more.")
         if not all(k >= 1 for k in self.k):

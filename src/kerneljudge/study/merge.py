@@ -6,7 +6,8 @@ import pandas as pd
 
 from kerneljudge.errors import InputError
 from kerneljudge.store.observations import NATURAL_KEY, REFERENCE_SETUP, Status
-from kerneljudge.study.table import COLUMNS, SETUP_FIELDS, place
+from kerneljudge.study.names import problem_number
+from kerneljudge.study.table import COLUMNS, REMARKS, SETUP_FIELDS, place
 
 KEY = list(NATURAL_KEY)
 
@@ -14,13 +15,33 @@ KEY = list(NATURAL_KEY)
 def merge(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """One row a key, sorted by key."""
     table = pd.concat([part.assign(part=n) for n, part in enumerate(tables)], ignore_index=True)
-    table = _one_description_a_setup(table)
+    table = _one_description_a_setup(one_name_a_problem(table, table))
     table["key"] = table.groupby(KEY, dropna=False).ngroup()
     contested = table["key"].duplicated(keep=False)
     if contested.any():
         rivals = table[contested]
         table = table.drop(index=rivals.index.difference(_winners(rivals)))
     return table.sort_values("key").drop(columns=["key", "part"]).reset_index(drop=True)
+
+
+def one_name_a_problem(rows: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
+    """`rows`, with a problem that has only its number under the name that `known` gives it."""
+    names: dict[str, list[str]] = {}
+    for kernel in sorted(known["kernel"].unique()):
+        if (number := problem_number(kernel)) and number != kernel:
+            names.setdefault(number, []).append(kernel)
+    bare = rows["kernel"].isin(names) if names else None
+    if bare is None or not bare.any():
+        return rows
+    for number in rows.loc[bare, "kernel"].unique():
+        if len(names[number]) > 1:
+            row = rows[rows["kernel"] == number].iloc[0]
+            raise InputError(
+                f"{place(row)}: {number} could be {' or '.join(names[number])}. "
+                "The sources are of different versions of the problems."
+            )
+    full = {number: spellings[0] for number, spellings in names.items()}
+    return rows.assign(kernel=rows["kernel"].mask(bare, rows["kernel"].map(full)))
 
 
 def _one_description_a_setup(table: pd.DataFrame) -> pd.DataFrame:
@@ -42,16 +63,31 @@ def _one_description_a_setup(table: pd.DataFrame) -> pd.DataFrame:
 
 def _winners(rivals: pd.DataFrame) -> "pd.Index[int]":
     _refuse(rivals, ["part", "key", "graded_at"], [], "has a duplicate key")
-    # Owed stands for a fault of the judge too, and replaces nothing.
-    graded = rivals["status"] != Status.OWED
-    rivals = rivals[graded | ~graded.groupby(rivals["key"]).transform("any")]
+    # Owed stands for a fault of the judge too, and replaces nothing but the lack of a result.
+    for ungraded in (Status.MISSING, Status.OWED):
+        better = rivals["status"] != ungraded
+        rivals = rivals[better | ~better.groupby(rivals["key"]).transform("any")]
     sourced = rivals[rivals["source"] != ""].drop_duplicates(["key", "source"])
     _refuse(sourced, ["key"], ["source"], "is held differently")
     # Two sources may file one result under different experiments.
-    values = [name for name in COLUMNS if name not in (*KEY, "experiment")]
-    distinct = rivals.sort_values("experiment").drop_duplicates(["key", *values])
+    values = [name for name in COLUMNS if name not in (*KEY, "experiment", *REMARKS)]
+    fullest_first = rivals.sort_values(
+        ["experiment", *REMARKS], ascending=[True, False, False, False]
+    )
+    distinct = fullest_first.drop_duplicates(["key", *values])
+    distinct = _without_unjoined(distinct, values)
     _refuse(distinct, ["key", "graded_at"], values, "is held differently")
     return distinct.sort_values("graded_at").drop_duplicates("key", keep="last").index
+
+
+def _without_unjoined(rows: pd.DataFrame, values: list[str]) -> pd.DataFrame:
+    """One result, imported with a baseline and without, is the former."""
+    own = ["key", *(name for name in values if not name.startswith("baseline"))]
+    joined = (rows["baseline"] != "") | rows["baseline_ms"].notna()
+    if joined.all() or not joined.any():
+        return rows
+    same = rows.groupby(own, dropna=False).ngroup()
+    return rows[joined | ~joined.groupby(same).transform("any")]
 
 
 def _refuse(rows: pd.DataFrame, key: list[str], shown: list[str], fault: str) -> None:

@@ -1,7 +1,8 @@
 """The numbers behind `plot kernel-runs`: every slot of a planned repeat."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -10,6 +11,7 @@ from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.repeats import Spread, bootstrap_median, log_density, rate, spread
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import Series, Study
+from kerneljudge.study.ratios import log_median
 from kerneljudge.study.table import place
 
 
@@ -54,11 +56,11 @@ def repeats(
 ) -> list[Repeat]:
     """Kernel by kernel, and within a kernel in the order of `setups`."""
     study.check_slots(setups)
-    planned = int(study.cells(setups[0])["n"].max())
     runs = pd.concat([study.runs(one) for one in setups])
     runs = runs[runs["kernel"].isin(kernels)].sort_values(["series", "kernel", "slot"])
     if runs.empty:
         raise InputError("The selected setups have no run of the tag's kernels.")
+    planned = int(pd.concat([study.cells(one)["n"] for one in setups]).max())
     owed = runs[runs["status"] == Status.OWED]
     if len(owed) and not allow_owed:
         first = owed.iloc[0]
@@ -68,13 +70,16 @@ def repeats(
         )
     groups = dict(iter(runs.groupby(["series", "kernel"])))
     return [
-        _repeat(one, kernel, groups.get((one.name, kernel), runs.iloc[:0]), planned, violins)
+        _repeat(study, one, kernel, groups.get((one.name, kernel), runs.iloc[:0]), planned, violins)
         for kernel in kernels
         for one in setups
     ]
 
 
-def _repeat(series: Series, kernel: str, runs: pd.DataFrame, planned: int, violins: bool) -> Repeat:
+def _repeat(
+    study: Study, series: Series, kernel: str, runs: pd.DataFrame, planned: int, violins: bool
+) -> Repeat:
+    cells = study.cells(series)
     graded = runs[runs["status"] != Status.OWED]
     timed = graded[graded["speedup"].notna()]
     solved = int((graded["status"] == Status.SOLVED).sum())
@@ -87,11 +92,32 @@ def _repeat(series: Series, kernel: str, runs: pd.DataFrame, planned: int, violi
         len(runs) - len(graded),
         planned - len(runs),
         rate(solved, len(graded)) if len(graded) else None,
-        _sample(timed["speedup"].tolist(), violins),
+        _ratio_sample(timed["speedup"].tolist(), violins),
         _sample(graded["tokens"].dropna().tolist(), violins),
-        float(timed["baseline_ms"].median()),
-        float(timed["candidate_ms"].median()),
+        float(cells["baseline_ms"].get(kernel, math.nan)),
+        float(cells["candidate_ms"].get(kernel, math.nan)),
     )
+
+
+def _ratio_sample(values: list[float], violins: bool) -> Sample | None:
+    """As `_sample`, but between two values it interpolates on the log scale."""
+    if not values:
+        return None
+    logs, median = list(map(math.log2, values)), log_median(values)
+    on_logs = spread(logs)
+    extent = replace(
+        spread(values), q1=2**on_logs.q1, q3=2**on_logs.q3, median=_raised(on_logs.median, median)
+    )
+    violin = (
+        Violin(log_density(values), _raised(bootstrap_median(logs), median)) if violins else None
+    )
+    return Sample(values, extent, violin)
+
+
+def _raised(of_logs: Estimate, value: float) -> Estimate:
+    if of_logs.low is None or of_logs.high is None:
+        return Estimate(value)
+    return Estimate(value, 2**of_logs.low, 2**of_logs.high)
 
 
 def _sample(values: list[float], violins: bool) -> Sample | None:

@@ -1,4 +1,4 @@
-"""Which setups a figure draws."""
+"""Which setups and kernels a table or a figure takes."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -25,7 +25,7 @@ class Selection:
             ]
             _require(kept, f"--experiment {prefix}", known)
         if self.setups is not None:
-            known, pattern = [one.setup for one in kept], self._pattern(self.setups)
+            known, pattern = [one.setup for one in kept], _pattern("--setups", self.setups)
             kept = [one for one in kept if pattern.fullmatch(one.setup)]
             _require(kept, f"--setups {self.setups} (a full match)", known)
         if self.language is not None:
@@ -37,12 +37,16 @@ class Selection:
             ]
         return kept
 
-    @staticmethod
-    def _pattern(text: str) -> re.Pattern[str]:
-        try:
-            return re.compile(text)
-        except re.error as error:
-            raise InputError(f"--setups {text}: not a regular expression: {error}.") from None
+
+def matching_kernels(kernels: list[str], expression: str | None) -> list[str]:
+    if expression is None:
+        return kernels
+    pattern = _pattern("--kernels", expression)
+    if kept := [kernel for kernel in kernels if pattern.fullmatch(kernel)]:
+        return kept
+    raise InputError(
+        f"--kernels {expression} (a full match) selects no kernel. There are: {some(kernels)}."
+    )
 
 
 def listed(text: str | None) -> list[str]:
@@ -53,6 +57,13 @@ def listed(text: str | None) -> list[str]:
 def some(names: Sequence[str], most: int = 5) -> str:
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def _pattern(flag: str, text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise InputError(f"{flag} {text}: not a regular expression: {error}.") from None
 
 
 def _having(series: list[Series], field: str, word: str, flag: str) -> list[Series]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from kerneljudge.config import read_text
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.study.csvfile import unguard
+from kerneljudge.study.names import plain
 
 MAX_TABLE_BYTES = 512 << 20
 _SEPARATORS = ",;\t|"
@@ -58,16 +59,16 @@ class Sheet:
         return np.array(values, dtype=kind)[codes]
 
     def text(self, name: str) -> NDArray[Any]:
-        return self.parse(name, unguard)
+        return self.parse(name, lambda cell: plain(unguard(cell)))
 
     def counts(self, name: str) -> NDArray[np.float64]:
-        plain = self._plain(name, _DIGITS)
-        return self.parse(name, _count, float) if plain is None else plain
+        numbers = self._plain(name, _DIGITS)
+        return self.parse(name, _count, float) if numbers is None else numbers
 
     def amounts(self, *names: str) -> dict[str, NDArray[np.float64]]:
         """Positive numbers. The columns together show whether a comma is the decimal mark."""
-        plain = {name: self._plain(name, _DECIMALS) for name in names}
-        clean = {n: v for n, v in plain.items() if v is not None and not (v <= 0).any()}
+        numbers = {name: self._plain(name, _DECIMALS) for name in names}
+        clean = {n: v for n, v in numbers.items() if v is not None and not (v <= 0).any()}
         if len(clean) == len(names):
             return clean
         cells = (cell for name in names if name in self.cells for cell in self.cells[name].unique())
@@ -94,7 +95,7 @@ class Sheet:
 
 
 def fold(name: str) -> str:
-    return re.sub(r"[\s\-]+", "_", name.strip().casefold())
+    return re.sub(r"[\s\-]+", "_", plain(name).strip().casefold())
 
 
 def read_sheet(path: Path, expected: Collection[str]) -> Sheet:

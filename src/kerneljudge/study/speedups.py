@@ -11,6 +11,7 @@ from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.resampling import weighted_geomean
 from kerneljudge.store.observations import Status
 from kerneljudge.study.baselines import column_baseline, filled, rebased, recorded_baseline
+from kerneljudge.study.cautions import cautions, implausible
 from kerneljudge.study.cells import GRADED, PENDING, Series, Study, check_same_site, over
 from kerneljudge.study.selection import some
 
@@ -41,6 +42,7 @@ class Speedups:
     kernels: list[str]
     rows: list[Row]
     baseline: str
+    baseline_machines: list[str]  # if not the series' own
     notes: list[str]
 
 
@@ -60,16 +62,28 @@ def kernel_speedups(study: Study, request: Request) -> Speedups:
             for setup in setups:
                 check_same_site((setup.name, column.name), study.cells(setup), study.cells(column))
     spare = column_baseline(study, request.fallback, series, kernels) if request.fallback else None
+    if own := [one for one in series if one.name == name]:
+        series.remove(own[0])
+        notes.append(f"{name} is the baseline, so it has no row.")
+        if not series:
+            raise InputError(f"{name} is the baseline, and nothing else is selected.")
     rows = []
     for one in series:
         cells = over(study.cells(one), kernels)
         cells = rebased(cells, times) if request.baseline else filled(cells, times)
         rows.append(_row(one, cells, spare))
     if not any(row.timed for row in rows) and any(row.solved for row in rows):
-        raise InputError(
-            "No solved kernel has both a time and a baseline time. Name a column with --baseline."
+        cause = "No solved kernel has both a time and a baseline time."
+        raise InputError("\n".join([f"{cause} Name a column with --baseline.", *notes]))
+    notes += [note for row in rows for note in _untimed(row)]
+    if request.baseline:
+        drawn = pd.concat([row.cells.assign(series=row.series.name) for row in rows]).reset_index(
+            names="kernel"
         )
-    return Speedups(kernels, rows, name, notes + [note for row in rows for note in _untimed(row)])
+        notes += implausible(drawn["speedup"], drawn["series"] + " on " + drawn["kernel"])
+        return Speedups(kernels, rows, name, [], notes)
+    notes += cautions(study, series, kernels)
+    return Speedups(kernels, rows, name, study.baseline_machines(series), notes)
 
 
 def _complete(study: Study, request: Request, kernels: list[str]) -> tuple[list[Series], list[str]]:
@@ -77,7 +91,9 @@ def _complete(study: Study, request: Request, kernels: list[str]) -> tuple[list[
     kept, notes = [], []
     for one in request.series:
         status = over(study.cells(one), kernels)["status"]
-        gaps = status.index[~status.isin(GRADED)].tolist()
+        # A finished run that says it has no result for a kernel is complete all the same.
+        settled = status.isin(GRADED) | status.index.isin(study.missing_kernels(one))
+        gaps = status.index[~settled].tolist()
         lacks = f"lacks {len(gaps)} of {len(kernels)} kernels ({some(gaps, 3)})"
         if gaps and not one.canon and not request.include_incomplete:
             notes.append(f"Dropped {one.name}: it {lacks}. --include-incomplete draws it.")
@@ -85,7 +101,7 @@ def _complete(study: Study, request: Request, kernels: list[str]) -> tuple[list[
         kept.append(one)
         if gaps and one.canon:
             notes.append(f"{one.name} {lacks}.")
-    if not kept:
+    if notes and all(one.canon for one in kept) and not all(o.canon for o in request.series):
         raise InputError("\n".join(["No setup has every kernel; --tag-file narrows them.", *notes]))
     return kept, notes
 

@@ -1,7 +1,7 @@
-"""`score`: any stored run under any policy, penalty, weighting and scope."""
+"""`score`: any stored run or observed setup, under any policy, penalty, weighting and scope."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kerneljudge.config import DEFAULT_STORE
@@ -9,7 +9,11 @@ from kerneljudge.core.records import Run, TaskKey
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run, load_tasks
+from kerneljudge.study.cells import Study
 from kerneljudge.study.means import ScoreOptions, Weight
+from kerneljudge.study.names import Names
+from kerneljudge.study.observed_scores import score_setup
+from kerneljudge.study.scope import Request, own_kernels, scopes
 from kerneljudge.study.scores import (
     DEFAULT_OPTIONS,
     Scores,
@@ -18,12 +22,50 @@ from kerneljudge.study.scores import (
     score_tasks,
     with_unjudged,
 )
-from kerneljudge.study.tags import Names, read_tag
+from kerneljudge.study.selection import Selection
+from kerneljudge.study.sources import load
+from kerneljudge.study.tags import read_tag
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    """Score a stored run.
+class ObservationOptions:
+    """
+    Parameters
+    ----------
+    observations
+        An observations table, or a store, whose setups stand in for a run. Repeatable.
+    experiment
+        Of the observations, keep the experiments that start with this.
+    setups
+        Of the observations, keep the setups that this regular expression matches in full.
+    kernels
+        Of the observations, keep the kernels that this matches in full, such as 'level1/.*'.
+    baseline
+        Of the observations, the baseline to keep, or a canon column or setup to measure against.
+    """
+
+    observations: tuple[Path, ...] = ()
+    experiment: str | None = None
+    setups: str | None = None
+    kernels: str | None = None
+    baseline: str | None = None
+
+    def request(self, tag: Path | None) -> Request:
+        selection = Selection(self.experiment, self.setups)
+        return Request(selection=selection, tag=tag, kernels=self.kernels, baseline=self.baseline)
+
+    def check_route(self, *, of_runs: Sequence[str], of_observations: Sequence[str] = ()) -> None:
+        """Refuse the flags, named by their fields, that the chosen source would ignore."""
+        ignored = ("experiment", "setups", "kernels", "baseline", *of_observations)
+        for name in of_runs if self.observations else ignored:
+            if getattr(self, name) != getattr(type(self), name):
+                use = "does not apply to" if self.observations else "applies only to"
+                raise InputError(f"--{name.replace('_', '-')} {use} --observations.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(ObservationOptions):
+    """Score a stored run, or the setups of an observations table.
 
     Parameters
     ----------
@@ -63,14 +105,21 @@ class Options:
 
 @dataclass(frozen=True)
 class ScoredRun:
-    run: int
-    candidate: str
+    run: int | None  # None for a setup of the observations
+    candidate: str  # or that setup
     scores: Scores
     tasks: list[TaskScore]
+    baseline: str | None = None  # of that setup's speedups
+    cautions: Sequence[str] = ()
 
 
 def score(options: Options) -> list[ScoredRun]:
     """Several runs share one scope, one penalty and one set of weights."""
+    options.check_route(of_runs=("run", "dtype", "weights_from"))
+    if options.ops is not None and options.tag_file:
+        raise InputError("--ops and --tag-file each set the scope. Give one.")
+    if options.observations:
+        return list(_score_observations(options))
     if options.weights_from is not None and options.weight is Weight.EQUAL:
         raise InputError("--weights-from needs --weight calls or --weight time.")
     with open_store(options.store) as store:
@@ -91,6 +140,27 @@ def score(options: Options) -> list[ScoredRun]:
     ]
 
 
+def _score_observations(options: Options) -> Iterator[ScoredRun]:
+    """Each setup on its own kernels, unless a scope is stated; once for each of its baselines."""
+    penalty = DEFAULT_OPTIONS.penalty if options.penalty is None else options.penalty
+    scoring = ScoreOptions(penalty, options.weight, options.p, options.k)
+    stated = any(flag is not None for flag in (options.ops, options.tag_file, options.kernels))
+    for scope in scopes(Study(load(options.observations)), options.request(options.tag_file)):
+        if options.ops is not None:
+            scope = replace(scope, kernels=_ops(options.ops, set(scope.kernels)))
+        own = own_kernels(scope.study, scope.setups)
+        kernels = {one: scope.kernels if stated else own[one.name] for one in scope.setups}
+        cautions = scope.cautions
+        if len({tuple(names) for names in kernels.values()}) > 1:
+            cautions.append(
+                "The setups have different scopes. To compare them, state a common one with "
+                "--kernels or --tag-file."
+            )
+        for setup, names in kernels.items():
+            scores, tasks = score_setup(scope.study, setup, names, scoring)
+            yield ScoredRun(None, setup.name, scores, tasks, scope.baseline or None, cautions)
+
+
 def run_penalty(run: Run) -> float:
     return float(run.settings.get("penalty") or DEFAULT_OPTIONS.penalty)
 
@@ -100,8 +170,6 @@ def _scope(runs: Sequence[Run], options: Options) -> list[TaskKey]:
     if not planned:
         raise InputError(f"Run {runs[0].id} planned no task.")
     known = {key.name for key in planned}
-    if options.ops is not None and options.tag_file:
-        raise InputError("--ops and --tag-file each set the scope. Give one.")
     dtypes = _dtypes(options.dtype, {key.dtype for key in planned})
     planned = {key for key in planned if key.dtype in dtypes}
     if options.ops is None and options.tag_file is None:
@@ -135,4 +203,4 @@ def _ops(listed: str | None, known: set[str]) -> list[str]:
     if not known & set(found):
         hint = suggestion(words[0], known) if words else ""
         raise InputError(f"--ops names no task of the run.{hint}")
-    return found
+    return list(dict.fromkeys(found))

@@ -1,18 +1,17 @@
-"""Observations out of a store: the tasks of `run`, and the rows of `solve` and `scale`."""
+"""Observations out of a store: what `run`, `solve`, `scale` and `bench` left there."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
-import msgspec
 import pandas as pd
 from msgspec.structs import replace
 
 from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.errors import InputError
+from kerneljudge.store.bench import load_bench_run
 from kerneljudge.store.database import open_store
 from kerneljudge.store.observations import (
     REFERENCE_SETUP,
@@ -22,9 +21,11 @@ from kerneljudge.store.observations import (
     Observation,
     Scaling,
     Status,
+    graded,
     load_observations,
 )
 from kerneljudge.store.runs import list_runs, load_run, load_tasks
+from kerneljudge.study.importers.bench import bench_columns
 from kerneljudge.study.scores import tasks_in_scope
 from kerneljudge.study.table import from_records
 
@@ -44,41 +45,53 @@ def read_store(path: Path, experiment: str = "") -> pd.DataFrame:
                 by_run[run.id] = by_run.get(run.settings["regrade_of"], [])
                 by_run[run.id] = list(_regraded(by_run[run.id], run, load_tasks(store, run.id)))
         rows = _newest([row for run in sorted(by_run) for row in by_run[run]])
-        return _table(path, [*rows, *_curves(store)])
+        return from_records(path, [*rows, *_curves(store), *_benchmarks(store, experiment)])
 
 
 def read_sweeps(path: Path, chosen: Sequence[str] = ()) -> pd.DataFrame:
-    """Plain runs as sweeps of canon columns: those `chosen` as `[NAME=]ID`, or else all."""
+    """Plain and `bench` runs as sweeps of canon columns: those `chosen` as `[NAME=]ID`, or all."""
     with open_store(path) as store:
         every = [run for run in list_runs(store, "run") if run.settings.get("regrade_of") is None]
         names = _setup_names(every)
         sweeps = [_chosen(store, word, names) for word in dict.fromkeys(chosen)]
-        rows = [
-            Canon(
-                setup=name,
-                kernel=answer.kernel,
-                dtype=answer.dtype,
-                slot=_sweep(run) + answer.slot,
-                machine=answer.machine,
-                status=answer.status,
-                candidate_ms=answer.candidate_ms,
-            )
-            for name, run in sweeps or [(names[run.id], run) for run in every]
-            for answer in _answers(store, run, name)
-        ]
-    return _table(path, rows)
+        rows = [] if chosen else list(_benchmarks(store, ""))
+        for name, run in sweeps or [(names[run.id], run) for run in every]:
+            rows += _sweep_rows(store, run, name)
+    return from_records(path, rows)
+
+
+def _sweep_rows(store: Connection, run: Run, name: str) -> Iterator[Canon]:
+    if run.kind == "bench":
+        yield from bench_columns(load_bench_run(store, run.id), name, _sweep(run), _machine(run))
+        return
+    for answer in _answers(store, run, name):
+        yield Canon(
+            setup=name,
+            kernel=answer.kernel,
+            dtype=answer.dtype,
+            slot=_sweep(run) + answer.slot,
+            machine=answer.machine,
+            status=answer.status,
+            candidate_ms=answer.candidate_ms,
+        )
 
 
 def _chosen(store: Connection, word: str, names: dict[int, str]) -> tuple[str, Run]:
     name, _, number = word.rpartition("=")
-    if not number.isdecimal():
+    if not (number.isdecimal() and len(number) < 18):
         raise InputError(f"--canon-run {word}: expected a run's id, as in 3 or inductor=3.")
+    for run in list_runs(store, "bench"):
+        if run.id == int(number):
+            return name or f"bench-{run.id}", run
     run = load_run(store, int(number))
     return name or names.get(run.id) or _candidate(run), run
 
 
-def _table(path: Path, rows: Sequence[Observation]) -> pd.DataFrame:
-    return from_records(path, map(msgspec.to_builtins, rows))
+def _benchmarks(store: Connection, experiment: str) -> Iterator[Canon]:
+    """A column for each run, in slot 0: another store's run of that id is no second sweep of it."""
+    for run in list_runs(store, "bench"):
+        name = f"{experiment}-bench-{run.id}" if experiment else f"bench-{run.id}"
+        yield from bench_columns(load_bench_run(store, run.id), name, 0, _machine(run))
 
 
 def _plain_answers(
@@ -102,13 +115,14 @@ def _plain_answers(
 def _answers(store: Connection, run: Run, setup: str) -> Iterator[Answer]:
     tasks = load_tasks(store, run.id)
     recorded = {task.key for task in tasks}
+    machine = _machine(run, tasks)
     for task in tasks_in_scope(tasks, [*run.scope, *recorded]):
         owed = Answer(
             setup=setup,
             kernel=task.name,
             dtype=task.dtype,
             slot=task.sample,
-            machine=_machine(run),
+            machine=machine,
             status=Status.OWED,
             source=task.source or "",
         )
@@ -117,20 +131,8 @@ def _answers(store: Connection, run: Run, setup: str) -> Iterator[Answer]:
 
 
 def _graded(answer: Answer, task: TaskRecord, run: Run) -> Answer:
-    passed = task.verdict is Verdict.PASS
-    seconds = [case.baseline_seconds for case in task.timings if not case.overhead]
-    baseline_ms = candidate_ms = None
-    if passed and task.speedup and seconds and min(seconds) > 0:
-        baseline_ms = 1e3 * statistics.geometric_mean(seconds)
-        candidate_ms = baseline_ms / task.speedup.value  # so that their ratio is the paired one
-    return replace(
-        answer,
-        status=Status.SOLVED if passed else Status.FAILED,
-        baseline=task.baseline if baseline_ms else "",
-        baseline_ms=baseline_ms,
-        candidate_ms=candidate_ms,
-        graded_at=task.graded_at or run.started_at,
-    )
+    answer = graded(answer, task, passed=task.verdict is Verdict.PASS)
+    return replace(answer, graded_at=answer.graded_at or run.started_at)
 
 
 def _regraded(rows: list[Observation], run: Run, tasks: list[TaskRecord]) -> Iterator[Answer]:
@@ -138,11 +140,12 @@ def _regraded(rows: list[Observation], run: Run, tasks: list[TaskRecord]) -> Ite
     tasks = [task for task in tasks if not task.judge_failed]
     grades = {(task.name, task.dtype, task.source or ""): task for task in tasks}
     own = {(*task.key, task.source or ""): task for task in tasks}
+    machine = _machine(run, tasks)
     for row in rows:
         if isinstance(row, Answer):
             task = own.get((row.kernel, row.dtype, row.slot, row.source))
             task = task or grades.get((row.kernel, row.dtype, row.source))
-            yield _graded(replace(row, machine=_machine(run)), task, run) if task else row
+            yield _graded(replace(row, machine=machine), task, run) if task else row
 
 
 def _newest(rows: list[Observation]) -> list[Observation]:
@@ -213,11 +216,15 @@ def _sweep(run: Run) -> int:
     return round(datetime.fromisoformat(run.started_at).timestamp() * 1000)
 
 
-def _machine(run: Run) -> str:
+def _machine(run: Run, tasks: Sequence[TaskRecord] = ()) -> str:
     """The hardware's model and not the host's name: nodes of one cluster are one machine."""
     facts = run.provenance.machine
-    on_cpu = str(run.settings.get("device") or "cpu") == "cpu"
-    return str((None if on_cpu else facts.get("device")) or facts.get("cpu") or "")
+    device = str(run.settings.get("device") or "cpu").partition(":")[0]
+    if device == "cpu":
+        return str(facts.get("cpu") or "")
+    seen = next((task.gpu[0].name for task in tasks if task.gpu), None)
+    # Blank would pair with any machine, and the host's processor with any GPU in such a host.
+    return str(facts.get("device") or seen or f"an unrecorded {device} device")
 
 
 def _candidate(run: Run) -> str:

@@ -5,7 +5,7 @@ say where each observation came from.
 """
 
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,21 +15,27 @@ import pandas as pd
 
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import SQLITE_HEADER, writing
-from kerneljudge.store.observations import Status
+from kerneljudge.store.observations import Observation, Status
 from kerneljudge.study.csvfile import field
 from kerneljudge.study.instants import instant_reader
+from kerneljudge.study.names import plain
 from kerneljudge.study.sheets import Sheet, fold, read_sheet
 
 SETUP_FIELDS = ("model", "language", "packet", "harness")
 TOKENS = ("tokens_fresh_input", "tokens_cached_input", "tokens_output")
+# These describe a result without being it, so sources that differ in them still agree.
+REMARKS = ("tests_passed", "tests_total", "note")
 COLUMNS = (
     *("row_kind", "experiment", "setup", *SETUP_FIELDS, "condition", "kernel", "slot"),
     *("machine", "preset", "dtype", "attempt", "status", "baseline", "baseline_ms"),
     *("candidate_ms", "graded_at", "source", *TOKENS, "tokens_total", "scaling_ranks"),
     *("scaling_ranked_ns", "scaling_single_rank_ns", "scaling_mode", "scaling_work_ratio"),
-    "scaling_efficiency",
+    *("scaling_efficiency", "baseline_machine", *REMARKS),
 )
-_COUNTS = ("slot", "attempt", *TOKENS, "tokens_total", "scaling_ranks")
+_COUNTS = (
+    *("slot", "attempt", *TOKENS, "tokens_total", "scaling_ranks"),
+    *("tests_passed", "tests_total"),
+)
 _AMOUNTS = (
     *("baseline_ms", "candidate_ms", "scaling_ranked_ns", "scaling_single_rank_ns"),
     *("scaling_work_ratio", "scaling_efficiency"),
@@ -68,11 +74,21 @@ def read_table(path: Path) -> pd.DataFrame:
     return from_sheet(Sheet(path, frame.set_axis(frame.index + 1)))
 
 
-def from_records(origin: Path, records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
-    """Imported rows, through the same checks as a user's file."""
-    rows = [["" if (v := row.get(name)) is None else str(v) for name in COLUMNS] for row in records]
-    index = range(1, len(rows) + 1)
-    return from_sheet(Sheet(origin, pd.DataFrame(rows, index, COLUMNS, dtype=object)))
+def from_records(origin: Path, records: Sequence[Observation]) -> pd.DataFrame:
+    """Typed rows, numbered from 1."""
+    columns: dict[str, Any] = {}
+    for name in COLUMNS[1:]:
+        values = [getattr(record, name, None) for record in records]
+        if name in _COUNTS or name in _AMOUNTS:
+            columns[name] = np.array(values, dtype=float)
+        else:
+            columns[name] = np.array([plain(str(v or "").strip()) for v in values], dtype=object)
+    kinds = [record.__struct_config__.tag for record in records]
+    columns["row_kind"] = np.array(kinds, dtype=object)
+    dates = pd.DataFrame(
+        {"graded_at": columns["graded_at"]}, range(1, len(records) + 1), dtype=object
+    )
+    return _completed(Sheet(origin, dates), columns)
 
 
 def from_sheet(sheet: Sheet) -> pd.DataFrame:
@@ -81,11 +97,19 @@ def from_sheet(sheet: Sheet) -> pd.DataFrame:
     columns["row_kind"] = sheet.parse("row_kind", _one_of(*_NEEDED))
     columns["status"] = sheet.parse("status", _one_of(*Status, ""))
     columns["scaling_mode"] = sheet.parse("scaling_mode", _one_of("strong", "weak", ""))
+    columns |= {name: sheet.text(name) for name in COLUMNS if name not in columns}
+    _require_columns(sheet, columns["row_kind"])
+    if "tokens_cached_input" not in sheet.cells:  # a file with no use for it: nothing was cached
+        columns["tokens_cached_input"][_filled(columns["tokens_fresh_input"])] = 0
+    return _completed(sheet, columns)
+
+
+def _completed(sheet: Sheet, columns: dict[str, Any]) -> pd.DataFrame:
+    """The checked table. The sheet gives the rows their places, and holds their dates."""
     dates = sheet.cells["graded_at"].tolist() if "graded_at" in sheet.cells else []
     columns["graded_at"] = sheet.parse("graded_at", instant_reader(dates))
-    columns |= {name: sheet.text(name) for name in COLUMNS if name not in columns}
     _check(sheet, columns)
-    _fill_defaults(sheet, columns)
+    _fill_defaults(columns)
     columns["origin"] = np.full(len(sheet.cells), str(sheet.path), dtype=object)
     columns["row"] = sheet.cells.index.to_numpy()
     series = {name: pd.Series(column, dtype=column.dtype) for name, column in columns.items()}
@@ -165,25 +189,28 @@ def _filled(column: Any) -> Any:
     return column != "" if column.dtype == object else ~np.isnan(column)
 
 
-def _check(sheet: Sheet, columns: dict[str, Any]) -> None:
-    kinds = columns["row_kind"]
+def _require_columns(sheet: Sheet, kinds: Any) -> None:
     for kind in pd.unique(kinds):
         sheet.require(*_NEEDED[kind])
-    episode, scaling = kinds == "episode", kinds == "scaling"
-    if episode.any() and "tokens_total" not in sheet.cells:
+    if (kinds == "episode").any() and "tokens_total" not in sheet.cells:
         sheet.require("tokens_fresh_input", "tokens_output")
+
+
+def _check(sheet: Sheet, columns: dict[str, Any]) -> None:
+    episode, scaling = columns["row_kind"] == "episode", columns["row_kind"] == "scaling"
     faults = {
         "setup is blank": columns["setup"] == "",
         "kernel is blank": columns["kernel"] == "",
         "status is blank": (columns["status"] == "") & ~episode & ~scaling,
         "scaling_ranks must be 1 or more": scaling & ~(columns["scaling_ranks"] >= 1),
+        "tests_passed is above tests_total": columns["tests_passed"] > columns["tests_total"],
     }
     for cause, rows in faults.items():
         if rows.any():
             raise sheet.error(sheet.cells.index[rows.argmax()], cause)
 
 
-def _fill_defaults(sheet: Sheet, columns: dict[str, Any]) -> None:
+def _fill_defaults(columns: dict[str, Any]) -> None:
     """Give each key column one spelling, so that equal keys compare equal."""
     kinds = columns["row_kind"]
     implied = np.where(columns["packet"] == "", "default", columns["packet"])
@@ -192,8 +219,6 @@ def _fill_defaults(sheet: Sheet, columns: dict[str, Any]) -> None:
     attempts = np.nan_to_num(columns["attempt"], nan=1)
     columns["attempt"] = np.where(kinds == "answer", attempts, np.nan)
     columns["scaling_mode"][(kinds == "scaling") & (columns["scaling_mode"] == "")] = "strong"
-    if "tokens_cached_input" not in sheet.cells:  # a file with no use for it: nothing was cached
-        columns["tokens_cached_input"][_filled(columns["tokens_fresh_input"])] = 0
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:

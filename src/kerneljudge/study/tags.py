@@ -7,26 +7,9 @@ from pathlib import Path
 from kerneljudge.config import project_file, project_settings, read_text
 from kerneljudge.errors import InputError
 from kerneljudge.study.csvfile import unguard
+from kerneljudge.study.names import Names
 
 _HEADERS = ("kernel", "kernels")
-
-
-class Names:
-    """Finds a name among the known ones, in any letter case unless that is ambiguous."""
-
-    def __init__(self, known: Iterable[str]) -> None:
-        self._known = set(known)
-        self._folded: dict[str, list[str]] = {}
-        for name in self._known:
-            self._folded.setdefault(name.casefold(), []).append(name)
-
-    def find(self, name: str) -> str | None:
-        if name in self._known:
-            return name
-        matches = self._folded.get(name.casefold(), [])
-        if len(matches) > 1:
-            raise InputError(f"'{name}' could be {' or '.join(sorted(matches))}.")
-        return matches[0] if matches else None
 
 
 def find_tag(tag: Path) -> Path:

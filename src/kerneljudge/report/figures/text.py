@@ -7,6 +7,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import TextToPath
 
 from kerneljudge.report.figures.page import FONTS
+from kerneljudge.report.units import tokens_text as tokens_text
 
 LEADING = 1.2  # the height of a line, in font sizes
 _MEASURED = 300  # characters; no page is wide enough for more
@@ -17,14 +18,6 @@ def ratio_text(value: float) -> str:
     if value >= 99.95:
         return f"{value:.0f}x"
     return f"{value:.1f}x" if value >= 0.995 else f"{value:#.2g}x"
-
-
-def tokens_text(value: float) -> str:
-    """950, 35.5K, 1.2M."""
-    for unit, size in (("B", 1e9), ("M", 1e6), ("K", 1e3)):
-        if value >= size * 0.99995:
-            return f"{value / size:.1f}{unit}"
-    return f"{value:.0f}"
 
 
 def count_text(counts: Iterable[int]) -> str:

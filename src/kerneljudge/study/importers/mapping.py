@@ -8,6 +8,8 @@ import pandas as pd
 
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.observations import Status
+from kerneljudge.study.importers.files import Imported
+from kerneljudge.study.names import plain
 from kerneljudge.study.sheets import Sheet, fold, read_sheet
 from kerneljudge.study.table import COLUMNS, TOKENS, from_sheet
 
@@ -20,7 +22,7 @@ _STATUS_WORDS = {
 }
 
 
-def read_mapped(path: Path, mapping: Sequence[str], where: Sequence[str]) -> pd.DataFrame:
+def read_mapped(path: Path, mapping: Sequence[str], where: Sequence[str]) -> Imported:
     """An answer for each row, and an episode if tokens are mapped.
 
     `mapping` holds `COLUMN=SOURCE`, or a template such as `setup=v3-{model}-{gpu}`.
@@ -31,13 +33,18 @@ def read_mapped(path: Path, mapping: Sequence[str], where: Sequence[str]) -> pd.
     sheet = read_sheet(path, [*named, *(name for name, _ in filters), *COLUMNS])
     for name, value in filters:
         sheet.require(name)
-        sheet = Sheet(path, sheet.cells[sheet.parse(name, str.casefold) == value.casefold()])
+        held = sheet.parse(name, lambda cell: plain(cell).casefold())
+        sheet = Sheet(path, sheet.cells[held == plain(value).casefold()])
         if sheet.cells.empty:
             raise InputError(f"{path}: --where {name}={value} leaves no row.")
     cells = sheet.cells[[name for name in COLUMNS if name in sheet.cells]].copy()
     for name, template in templates.items():
         cells[name] = _filled(sheet, name, template)
-    return _observations(Sheet(path, cells))
+    answers = _answers(Sheet(path, cells))
+    if not set(_TOKENS) & set(cells):
+        return Imported([answers], [path])
+    table = pd.concat([answers.assign(**dict.fromkeys(_TOKENS, float("nan"))), _spent(answers)])
+    return Imported([table], [path], _zero_tokens(path, answers))
 
 
 def _templates(mapping: Sequence[str]) -> dict[str, str]:
@@ -73,7 +80,7 @@ def _filled(sheet: Sheet, name: str, template: str) -> "pd.Series[str]":
     return column.astype(object)
 
 
-def _observations(sheet: Sheet) -> pd.DataFrame:
+def _answers(sheet: Sheet) -> pd.DataFrame:
     cells = sheet.cells
     if "setup" not in cells and "model" in cells:
         cells["setup"] = cells["model"]
@@ -89,10 +96,17 @@ def _observations(sheet: Sheet) -> pd.DataFrame:
         cells.loc[failed & cells[name].str.fullmatch(r"\s*(-1|0)([.,]0*)?\s*"), name] = ""
     for name in {"slot", "attempt"} & set(cells):
         cells[name] = _numbered(cells, name)
-    table = from_sheet(Sheet(sheet.path, cells.astype(object)))
-    if not set(_TOKENS) & set(cells):
-        return table
-    return pd.concat([table.assign(**dict.fromkeys(_TOKENS, float("nan"))), _spent(table)])
+    return from_sheet(Sheet(sheet.path, cells.astype(object)))
+
+
+def _zero_tokens(path: Path, answers: pd.DataFrame) -> list[str]:
+    rows = answers.loc[answers[_TOKENS].sum(axis=1, min_count=1) == 0, "row"].tolist()
+    if not rows:
+        return []
+    return [
+        f"{path}: rows with 0 tokens: {len(rows)}, first row {rows[0]}. No answer is free, so "
+        "their cost is left blank, as not known."
+    ]
 
 
 def _numbered(cells: pd.DataFrame, name: str) -> "pd.Series[str]":
@@ -100,7 +114,12 @@ def _numbered(cells: pd.DataFrame, name: str) -> "pd.Series[str]":
     if cells[name].str.fullmatch(r"\s*(\d+(\.0*)?)?\s*").all():
         return cells[name]
     order = pd.Series(pd.factorize(cells[name], sort=True)[0], index=cells.index)
-    return order.groupby([cells["setup"], cells["kernel"]]).rank("dense").astype(int).astype(str)
+    return (
+        order.groupby([cells["setup"].map(plain), cells["kernel"].map(plain)])
+        .rank("dense")
+        .astype(int)
+        .astype(str)
+    )
 
 
 def _spent(answers: pd.DataFrame) -> pd.DataFrame:
@@ -112,7 +131,11 @@ def _spent(answers: pd.DataFrame) -> pd.DataFrame:
         .transform("sum")
         .mask(tokens.isna().groupby(episodes).transform("any"))
     )
-    blank = dict.fromkeys(("status", "baseline", "graded_at", "source"), "")
-    unknown = dict.fromkeys(("attempt", "baseline_ms", "candidate_ms"), float("nan"))
+    blank = dict.fromkeys(
+        ("status", "baseline", "baseline_machine", "graded_at", "source", "note"), ""
+    )
+    unknown = dict.fromkeys(
+        ("attempt", "baseline_ms", "candidate_ms", "tests_passed", "tests_total"), float("nan")
+    )
     rows = answers.assign(row_kind="episode", **blank, **unknown, **{n: total[n] for n in _TOKENS})
     return rows.sort_values(["experiment", "machine", "preset"]).drop_duplicates(_EPISODE)

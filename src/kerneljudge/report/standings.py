@@ -1,0 +1,100 @@
+"""The leaderboard and fast_p as tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from kerneljudge.report.scores import percent, ratio
+from kerneljudge.report.tables import Table
+from kerneljudge.report.units import tokens_text
+from kerneljudge.stats.estimate import Estimate
+from kerneljudge.study.cells import Series
+from kerneljudge.study.names import folder_of
+from kerneljudge.study.scope import Scope
+from kerneljudge.study.standings import THRESHOLDS, Standing, standings
+
+_MOST_LEVELS = 8  # more folders than this are no levels
+
+Labels = Mapping[Series, str]
+
+
+def leaderboard_table(scope: Scope, ranked: Sequence[Standing], labels: Labels, p: float) -> Table:
+    """A column with nothing to say is left out."""
+    columns = {"setup": [labels[one.series] for one in ranked]}
+    if any(one.graded < one.kernels for one in ranked):
+        columns["results"] = [str(one.graded) for one in ranked]
+    if several := any(one.slots > 1 for one in ranked):
+        columns["slots"] = [str(one.slots) for one in ranked]
+    columns["solved"] = [str(one.solved) for one in ranked]
+    columns["solve rate [95%]"] = [_share(one.solve_rate) for one in ranked]
+    if any(one.timed for one in ranked):
+        columns[f"fast_{p:g} [95%]"] = [_share(one.fast(p)) for one in ranked]
+        columns["speedup [95%]"] = [ratio(one.speedup) for one in ranked]
+    if any(one.cost for one in ranked):
+        columns["tokens [95%]"] = [_cost(one.cost) for one in ranked]
+        if any(one.priced < one.graded for one in ranked):
+            columns["priced"] = [str(one.priced) for one in ranked]
+    notes = [
+        f"Rates are over all {len(scope.kernels)} kernels; one without a result is unsolved. "
+        f"Speedup is the geomean over solved kernels{over_baseline(scope)}."
+    ]
+    if several:
+        notes.append(
+            "Rates are those of one slot. A kernel is solved if any slot passed, and its speedup "
+            "is the median of those."
+        )
+    return Table(list(columns), list(zip(*columns.values(), strict=True)), notes=notes)
+
+
+def fast_p_table(
+    ranked: Sequence[Standing], labels: Labels, thresholds: Sequence[float] = THRESHOLDS
+) -> Table:
+    rows = [
+        [labels[one.series], *(percent(_value(one.fast(p))) for p in thresholds)] for one in ranked
+    ]
+    return Table(["setup", *(f"fast_{p:g}" for p in thresholds)], rows)
+
+
+def level_tables(scope: Scope, labels: Labels, thresholds: Sequence[float]) -> list[Table]:
+    """A table for each folder of kernels, of the setups with a result in it."""
+    levels: dict[str, list[str]] = {}
+    for kernel in scope.kernels:
+        levels.setdefault(folder_of(kernel), []).append(kernel)
+    if not 1 < len(levels) <= _MOST_LEVELS:
+        return []
+    tables = []
+    for level, kernels in levels.items():
+        ranked = [one for one in standings(replace(scope, kernels=kernels)) if one.graded]
+        fast = fast_p_table(ranked, labels, thresholds)
+        rows = [
+            [name, str(one.graded), str(one.solved), ratio(one.speedup), *shares]
+            for one, (name, *shares) in zip(ranked, fast.rows, strict=True)
+        ]
+        header = ["setup", "results", "solved", "speedup [95%]", *fast.header[1:]]
+        tables.append(Table(header, rows, f"{level or 'In no folder'}: {len(kernels)} kernels"))
+    return [table for table in tables if table.rows]
+
+
+def over_baseline(scope: Scope) -> str:
+    """Words to end a sentence about speedups."""
+    words = f", against {scope.baseline}" if scope.baseline else ""
+    machines = scope.baseline_machines
+    return f"{words} on another machine ({', '.join(machines)})" if machines else words
+
+
+def _value(estimate: Estimate | None) -> float | None:
+    return estimate.value if estimate else None
+
+
+def _share(estimate: Estimate | None) -> str:
+    if estimate is None or estimate.low is None or estimate.high is None:
+        return percent(_value(estimate))
+    return f"{percent(estimate.value)} [{100 * estimate.low:.1f}, {100 * estimate.high:.1f}]"
+
+
+def _cost(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "-"
+    if estimate.low is None or estimate.high is None:
+        return tokens_text(estimate.value)
+    value, low, high = map(tokens_text, (estimate.value, estimate.low, estimate.high))
+    return f"{value} [{low}, {high}]"

@@ -1,0 +1,141 @@
+"""A table of finished text, for a terminal, for Markdown or for LaTeX."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from kerneljudge.report.run_failures import printable
+
+
+class TableFormat(StrEnum):
+    TEXT = "text"
+    MARKDOWN = "markdown"
+    LATEX = "latex"
+
+
+_SUFFIXES = {
+    ".md": TableFormat.MARKDOWN,
+    ".markdown": TableFormat.MARKDOWN,
+    ".tex": TableFormat.LATEX,
+}
+_NUMBER = re.compile(r"-|[-+]?\d[\d.,/e+-]*(%|x|K|M|B)?( \[[^]]*\]| of \d+)?")
+_LIVE_IN_MARKDOWN = re.compile(r"(?<!\w)@\w|\w@\w+\.|://|www\.|#\d|:\w+:")
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
+    **{"[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}"},  # special after \\ or !
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    title: str = ""
+    notes: Sequence[str] = ()  # sentences below it
+
+    @property
+    def numeric(self) -> list[bool]:
+        """For each column, whether it holds only numbers, and so is aligned to the right."""
+        return [
+            place > 0 and all(_NUMBER.fullmatch(row[place] or "-") for row in self.rows)
+            for place in range(len(self.header))
+        ]
+
+    def __rich__(self) -> RenderableType:
+        parts: list[RenderableType] = [Text(printable(self.title))] if self.title else []
+        if self.rows:
+            parts.append(text_table(self.header, self.rows))
+        return Group(*parts, *(Text(printable(note)) for note in self.notes))
+
+    def markdown(self) -> str:
+        parts = [f"**{markdown_text(self.title)}**"] if self.title else []
+        if self.rows:
+            rule = ["---:" if numeric else "---" for numeric in self.numeric]
+            header, *rows = ([*map(markdown_text, row)] for row in (self.header, *self.rows))
+            parts.append("\n".join(map(markdown_row, [header, rule, *rows])))
+        return "\n\n".join([*parts, *map(markdown_text, self.notes)])
+
+    def latex(self) -> str:
+        """A booktabs tabular, to put inside a table. The title and the notes are comments."""
+        lines = [f"% {_one_line(self.title)}"] if self.title else []
+        if self.rows:
+            columns = "".join("r" if numeric else "l" for numeric in self.numeric)
+            header, *rows = (
+                " & ".join(map(_latex_text, row)) + r" \\" for row in (self.header, *self.rows)
+            )
+            lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
+            lines += [*rows, r"\bottomrule", r"\end{tabular}"]
+        return "\n".join([*lines, *(f"% {_one_line(note)}" for note in self.notes)])
+
+
+def source(tables: Iterable[Table], kind: TableFormat) -> str:
+    """The tables as the text of a Markdown or LaTeX file."""
+    texts = (table.latex() if kind == TableFormat.LATEX else table.markdown() for table in tables)
+    return "\n\n".join(filter(None, texts)) + "\n"
+
+
+def format_of(path: Path) -> TableFormat | None:
+    return _SUFFIXES.get(path.suffix.lower())
+
+
+def text_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> RichTable:
+    """A plain table whose cells are never read as markup, and wrap rather than lose text."""
+    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for title in header:
+        table.add_column(Text(printable(title)), overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    return table
+
+
+def markdown_row(cells: Iterable[str]) -> str:
+    # A backslash of the text's own would cancel the pipe's.
+    escaped = (re.sub(r"(\\*)\|", r"\1\1\\|", cell) for cell in cells)
+    return f"| {' | '.join(escaped)} |"
+
+
+def markdown_text(text: str) -> str:
+    """Text that stays text. A word that would be a link or a mention goes in code."""
+    return " ".join(
+        markdown_code(word) if _LIVE_IN_MARKDOWN.search(word) else _markdown_escaped(word)
+        for word in _one_line(text).split()
+    )
+
+
+def markdown_code(text: str) -> str:
+    text = _one_line(text) or "-"
+    ticks = backticks(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+
+
+def backticks(text: str, least: int) -> str:
+    """A fence that the text cannot close."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _markdown_escaped(word: str) -> str:
+    # Between letters or digits an underscore is plain, and a bracket is unless it ends a link.
+    return re.sub(r"[\\`*<>~&$#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", r"\\\g<0>", word)
+
+
+def _latex_text(text: str) -> str:
+    line = _one_line(text)
+    if line == "-":
+        return "--"
+    escaped = "".join(_LATEX.get(character, character) for character in line)
+    if _NUMBER.fullmatch(line):
+        return escaped.replace("x", r"$\times$").replace("{[}", "[").replace("{]}", "]")
+    return escaped
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())

@@ -1,0 +1,1 @@
+"""Other harnesses' result files, as observations. Each module reads one format."""

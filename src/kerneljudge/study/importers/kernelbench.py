@@ -1,0 +1,260 @@
+"""KernelBench's results and baseline times, joined only where they belong together."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from kerneljudge.errors import InputError
+from kerneljudge.store.observations import Answer, Canon, Status, brief
+from kerneljudge.study.importers.files import Imported, measured, named_paths, read_json, typed
+from kerneljudge.study.importers.kernelbench_runs import (
+    RESULTS,
+    RunFolder,
+    problem_names,
+    problems_near,
+    results_under,
+    run_folder,
+    with_levels_joined,
+)
+from kerneljudge.study.names import problem_number
+from kerneljudge.study.selection import some
+from kerneljudge.study.table import from_records
+
+_CAUSES = (
+    *("correctness_issue", "compilation_error_name", "runtime_error", "cuda_error"),
+    *("other_error", "error"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    words: Sequence[str]  # each [NAME=]PATH
+    level: int | None = None
+    problems: Path | None = None
+    allow_other_machine: bool = False
+    attempted_only: bool = False
+
+
+class _Timing(msgspec.Struct):
+    mean: float | None = None
+    hardware: str = ""
+
+
+class _Sample(msgspec.Struct):
+    correctness: bool
+    compiled: bool = True
+    sample_id: int = 0
+    runtime: float | None = None
+    runtime_stats: _Timing | None = None
+    metadata: Any = None
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self.metadata if isinstance(self.metadata, dict) else {}
+
+    @property
+    def hardware(self) -> str:
+        timed_on = self.runtime_stats.hardware if self.runtime_stats else ""
+        return str(timed_on or self.facts.get("hardware") or "")
+
+    @property
+    def note(self) -> str:
+        if self.correctness:
+            flagged = self.facts.get("excessive_speedup")
+            return "KernelBench flagged its speedup as excessive." if flagged else ""
+        cause = next((str(self.facts[key]) for key in _CAUSES if self.facts.get(key)), "")
+        return brief(cause if self.compiled else f"Did not compile. {cause}")
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    path: Path
+    rows: dict[str, Canon]  # by `level1/23`
+
+    def kernels(self, level: int) -> list[str]:
+        return [row.kernel for key, row in self.rows.items() if key.startswith(f"level{level}/")]
+
+
+def read_kernelbench(request: Request) -> Imported:
+    """Baseline files become canon columns, and the first is the baseline of any results."""
+    baselines, runs, notes = _sources(request)
+    for other in baselines[1:]:
+        names = [row.kernel for row in other.rows.values()]
+        _check_same_problems(baselines[0], names, other.path)
+    tables = [from_records(one.path, list(one.rows.values())) for one in baselines]
+    for run in runs:
+        join = _Join(run, baselines[0] if baselines else None, request)
+        tables.append(from_records(run.results, list(join.answers())))
+        notes += join.notes
+    files = [*(one.path for one in baselines), *(run.results for run in runs)]
+    return Imported(tables, files, list(dict.fromkeys(notes)))
+
+
+def _sources(request: Request) -> tuple[list[_Baseline], list[RunFolder], list[str]]:
+    baselines, runs, unnamed, skipped = [], [], [], []
+    for word in request.words:
+        name, paths = named_paths(word)
+        before = len(baselines) + len(runs) + len(unnamed)
+        for path in paths:
+            if path.is_dir():
+                files, empty = results_under(path)
+                skipped += empty if files else [path.name]
+                found = [run_folder(file, name, request.level) for file in files]
+                (runs if name else unnamed).extend(
+                    run for run in found if request.level in (None, run.level)
+                )
+            elif _is_baseline(content := read_json(path)):
+                baselines.append(_baseline(path, name, content, request.level))
+            else:
+                runs.append(_named_file(path, name, request.level))
+        if before == len(baselines) + len(runs) + len(unnamed):
+            of_level = "" if request.level is None else f" of level {request.level}"
+            raise InputError(
+                f"--kernelbench {word}: holds no {RESULTS}{of_level}. Name a baseline by its file."
+            )
+    notes = [f"Left out the folders without {RESULTS}: {some(skipped, 3)}."] if skipped else []
+    return baselines, runs + with_levels_joined(list(dict.fromkeys(unnamed))), notes
+
+
+def _named_file(path: Path, name: str, level: int | None) -> RunFolder:
+    _samples(path)  # a file of another kind is refused as that, and not for its level
+    run = run_folder(path, name, level)
+    if level not in (None, run.level):
+        raise InputError(f"{path}: its folder shows level {run.level}, not --level {level}.")
+    return run
+
+
+def _is_baseline(content: Any) -> bool:
+    return isinstance(content, dict) and any(
+        key.startswith("level") and isinstance(value, dict) for key, value in content.items()
+    )
+
+
+def _baseline(path: Path, name: str, content: Any, level: int | None) -> _Baseline:
+    levels = typed(content, dict[str, dict[str, _Timing | None]], path, "a KernelBench baseline")
+    if level is not None and f"level{level}" not in levels:
+        raise InputError(f"{path}: holds no level {level}.")
+    rows = {}
+    for folder in levels if level is None else [f"level{level}"]:
+        for problem, timing in levels[folder].items():
+            kernel = f"{folder}/{problem.removesuffix('.py')}"
+            time = measured(timing.mean if timing else None)
+            key = problem_number(kernel) or kernel
+            if key in rows:
+                raise InputError(f"{path}: {rows[key].kernel} and {kernel} have one number.")
+            rows[key] = Canon(
+                setup=name or path.stem.removeprefix("baseline_time_"),
+                kernel=kernel,
+                machine=timing.hardware if timing else "",
+                status=Status.SOLVED if time else Status.FAILED,
+                candidate_ms=time,
+            )
+    return _Baseline(path, rows)
+
+
+def _samples(path: Path) -> dict[int, list[_Sample]]:
+    kind = dict[int, list[_Sample] | _Sample]  # older files have one sample, and no list
+    problems = typed(read_json(path), kind, path, f"KernelBench's {RESULTS}")
+    if not any(problems.values()):
+        raise InputError(f"{path}: holds no result.")
+    return {number: own if isinstance(own, list) else [own] for number, own in problems.items()}
+
+
+def _check_same_problems(baseline: _Baseline, kernels: Sequence[str], source: Path) -> None:
+    """Results carry only numbers, and the problem set was renamed and resized between versions."""
+    pairs = ((baseline.rows.get(problem_number(kernel) or kernel), kernel) for kernel in kernels)
+    differing = [(row.kernel, kernel) for row, kernel in pairs if row and row.kernel != kernel]
+    if differing:
+        theirs, ours = differing[0]
+        raise InputError(
+            f"{baseline.path} is of another version of the problems than {source}: "
+            f"{len(differing)} names differ, such as {theirs} and {ours}. Sizes changed between "
+            "versions too, so no speedup would be true. Use a baseline of the same version"
+            + ("; --problems names the version that ran." if source.is_dir() else ".")
+        )
+
+
+class _Join:
+    """One run folder, with the problems of its level and their baseline times."""
+
+    def __init__(self, run: RunFolder, baseline: _Baseline | None, request: Request) -> None:
+        self.run, self.baseline, self.request = run, baseline, request
+        self.notes: list[str] = []
+        self.kernels = {problem_number(kernel): kernel for kernel in self._problem_set()}
+
+    def answers(self) -> Iterator[Answer]:
+        run, problems = self.run, _samples(self.run.results)
+        seen = set()
+        for number, samples in problems.items():
+            key = f"level{run.level}/{number}"
+            if self.kernels and key not in self.kernels:
+                raise InputError(f"{run.results}: level {run.level} has no problem {number}.")
+            for sample in samples:
+                seen.add((key, sample.sample_id))
+                yield self._answer(key, sample)
+        if self.request.attempted_only:
+            return
+        for slot in sorted({slot for _, slot in seen}):
+            for number_key, kernel in self.kernels.items():
+                if (number_key, slot) not in seen:
+                    yield self._row(kernel, slot, Status.MISSING)
+
+    def _problem_set(self) -> list[str]:
+        """The level's kernels, by its problem files or else by the baseline; none if unknown."""
+        level, baseline = self.run.level, self.baseline
+        folder = self.request.problems or problems_near(self.run.results)
+        names = problem_names(folder, level) if folder else []
+        if self.request.problems and not names:
+            raise InputError(f"--problems {folder}: holds no level{level}/NUMBER_NAME.py.")
+        kernels = [f"level{level}/{name}" for name in names]
+        timed = baseline.kernels(level) if baseline else []
+        if baseline and not timed:
+            self.notes.append(
+                f"{baseline.path} has no level {level}, so that level has no speedups."
+            )
+        if baseline and folder and kernels:
+            _check_same_problems(baseline, kernels, folder)
+        elif timed:
+            self.notes.append(
+                "Not checked: that the baseline is of the version of the problems that ran. "
+                "Name their folder with --problems."
+            )
+        elif not kernels and not self.request.attempted_only:
+            self.notes.append(
+                "Problems without a result are not counted, as nothing lists them. "
+                "Add a baseline file, or --problems."
+            )
+        return kernels or timed
+
+    def _row(self, kernel: str, slot: int, status: Status) -> Answer:
+        run = self.run
+        return Answer(setup=run.setup, model=run.model, kernel=kernel, slot=slot, status=status)
+
+    def _answer(self, key: str, sample: _Sample) -> Answer:
+        status = Status.SOLVED if sample.correctness else Status.FAILED
+        answer = replace(
+            self._row(self.kernels.get(key, key), sample.sample_id, status),
+            machine=sample.hardware,
+            candidate_ms=measured(sample.runtime) if sample.correctness else None,
+            note=sample.note,
+        )
+        base = self.baseline.rows.get(key) if self.baseline else None
+        if base is None:
+            return answer
+        elsewhere = bool(base.machine and answer.machine and base.machine != answer.machine)
+        if elsewhere and not self.request.allow_other_machine:
+            raise InputError(
+                f"{self.run.results}: timed on {answer.machine}, but its baseline on "
+                f"{base.machine}. Use a baseline from that machine. --allow-other-machine joins "
+                "them as KernelBench's script does, and labels every speedup so."
+            )
+        return replace(
+            answer,
+            baseline=base.setup,
+            baseline_ms=base.candidate_ms,
+            baseline_machine=base.machine if elsewhere else "",
+        )

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from kerneljudge.candidates.enable import enable
     from kerneljudge.errors import InputError, JudgeError
     from kerneljudge.service import Judge
+    from kerneljudge.testing.check import check
     from kerneljudge.testing.conforms import assert_conforms
     from kerneljudge.timing.devices import register_synchronizer
     from kerneljudge.timing.paired import speedup
@@ -19,6 +20,7 @@ __all__ = [
     "Judge",
     "JudgeError",
     "assert_conforms",
+    "check",
     "enable",
     "load_benchmarks",
     "register_synchronizer",
@@ -32,6 +34,7 @@ _HOMES = {
     "Judge": "service",
     "JudgeError": "errors",
     "assert_conforms": "testing.conforms",
+    "check": "testing.check",
     "enable": "candidates.enable",
     "load_benchmarks": "bench.export",
     "register_synchronizer": "timing.devices",

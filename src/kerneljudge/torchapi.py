@@ -246,3 +246,15 @@ def operator_profiler(cuda: bool) -> torch.autograd.profiler.profile:
         record_shapes=True,
         experimental_config=torch._C._profiler._ExperimentalConfig(profile_all_threads=True),
     )
+
+
+def run_kernel(
+    op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], mode: TorchDispatchMode
+) -> Any:
+    """From a mode's `dispatch`: run a custom operator with the mode on for what it calls."""
+    first = next((arg for arg in args if type(arg) is torch.Tensor), None)
+    if first is None or first.layout != torch.strided:
+        return op(*args, **kwargs)
+    key = getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device(first.device.type))
+    with mode:
+        return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)

@@ -45,11 +45,11 @@ def scratch_arrays(function: Callable[..., Any], inputs: Outcome, scratch: Scrat
 
 def _parameters(function: Callable[..., Any], count: int) -> list[str | int]:
     """The names of its first `count` arguments; the position, of one that has none."""
-    names = _positional_names(function)[:count]
+    names = positional_names(function)[:count]
     return [*names, *range(len(names), count)]
 
 
-def _positional_names(function: Callable[..., Any]) -> list[str]:
+def positional_names(function: Callable[..., Any]) -> list[str]:
     if isinstance(function, Operator):
         return [a.name for a in schema(function).arguments if not a.keyword_only]
     called = function.forward if isinstance(function, torch.nn.Module) else function

@@ -1,0 +1,1 @@
+"""Inputs that break a kernel: their variations, what shows a fault, and how to shrink one."""

@@ -1,0 +1,318 @@
+"""The search: seeded cases for one reference, and what is expected on each."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import fields, replace
+from functools import cache, cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneljudge.core.case import Arguments, Case, CaseRng, Function
+from kerneljudge.numerics.arguments import Scratch
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.formats import AS_DERIVED, Tolerance
+from kerneljudge.numerics.functions import FunctionExpectation, expect_function, run_repeatably
+from kerneljudge.numerics.results import named_leaves
+from kerneljudge.numerics.tensors import is_inexact
+from kerneljudge.search import leniency
+from kerneljudge.search.arguments import Leaves, flatten, replaced, unflatten
+from kerneljudge.search.assumptions import parse_assumptions
+from kerneljudge.search.calling import COTANGENTS, FAR, Wrap
+from kerneljudge.search.draws import VARIANTS, Variant, varied_draws
+from kerneljudge.search.floats import NoSuchInput, as_real
+from kerneljudge.search.layouts import broadcast, laid_out
+from kerneljudge.search.proposals import ABSORBING, Proposal, Proposals, interleaved
+from kerneljudge.search.sizes import NamedAxes, Resizer, ValidSizes
+from kerneljudge.search.space import InputSpace, Run
+from kerneljudge.torchapi import outside_modes
+
+GIVEN = "given/0"
+# Many inputs can tell a noisier algorithm from a small fault, where one cannot.
+SLACK = 8.0
+# Larger inputs are judged as given, and searched at a smaller size.
+_ELEMENTS, _ELEMENTS_IF_SMALL = 1 << 15, 1 << 12
+_ROUNDS_IF_THOROUGH = 4
+_CHOICES = {"topk", "sort", "argmax", "argmin", "kthvalue", "median", "integer cast", "max", "min"}
+_CHOICES |= {"searchsorted", "bucketize"}
+
+
+class Search:
+    """Raises what the reference raises on the given arguments.
+
+    `draw(seed)` gives other arguments, where a problem draws its own. `axes` and `valid_sizes`
+    are a format's named axes and their constraints; without them the reference is probed.
+    `small` is for an interpreter. With `reduce`, large inputs are searched at a smaller size.
+    `wrap` is as in `as_reference`.
+    """
+
+    def __init__(
+        self,
+        reference: Function,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any] | None = None,
+        *,
+        assume: str | Iterable[str] = (),
+        thorough: bool = False,
+        seed: int = 0,
+        scratch: Scratch = (),
+        draw: Callable[[int], Arguments] | None = None,
+        axes: NamedAxes | None = None,
+        valid_sizes: ValidSizes | None = None,
+        small: bool = False,
+        reduce: bool = True,
+        wrap: Wrap | None = None,
+    ) -> None:
+        self.assume, self.seed, self._thorough = parse_assumptions(assume), seed, thorough
+        self._scratch, self._draw, self._reduce = scratch, draw, reduce
+        self._axes, self._valid_sizes, self.small = axes, valid_sizes, small
+        self.space = InputSpace(reference, (tuple(args), dict(kwargs or {})), scratch, wrap)
+        self.reference = self.space.reference  # a function of `case.arguments`
+        self.notes: list[str] = []
+        if self.space.derived:
+            names = ", ".join(self.space.names[position] for position in self.space.derived)
+            self.notes.append(
+                f"Values and sizes were not varied: the reference never reads {names}, which may "
+                "be computed from the other arguments. If it is a workspace, declare it scratch."
+            )
+
+    @cached_property
+    def resizer(self) -> Resizer | None:
+        if "sizes" in self.assume or self.space.derived or self.space.has_strides:
+            return None
+        elements = _ELEMENTS_IF_SMALL if self.small else _ELEMENTS
+        limit = elements if self._reduce else float("inf")
+        return Resizer(self.space, limit, self._axes, self._valid_sizes)
+
+    def given(self) -> Case:
+        """The arguments as they came, with gradients if one requires them."""
+        space = self.space
+        options = self._options(space.given, space.first, CaseRng(self.seed, GIVEN))
+        args, kwargs = unflatten(space.arguments, space.given)
+        return Case(GIVEN, args, kwargs, generated=False, options=options or space.options)
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.resizer is not None and self.resizer.base != self.resizer.given
+
+    def keep_given_sizes(self) -> None:
+        """For a kernel that refuses the smaller size at which large inputs are searched."""
+        self._reduce = False
+        vars(self).pop("resizer", None)
+
+    def cases(self) -> Iterator[Case]:
+        yield self.given()
+        yield from self.invented()
+
+    def invented(self, skipped: Callable[[str], bool] = lambda family: False) -> Iterator[Case]:
+        """One of each family in turn. An id is `family/number`."""
+        for round_number in range(_ROUNDS_IF_THOROUGH if self._thorough else 1):
+            families = self._families(round_number)
+            yield from interleaved(
+                *(self._made(name, round_number, made, skipped) for name, made in families.items())
+            )
+        if self._thorough and "contiguous" not in self.assume and not self.space.has_strides:
+            yield from self._far_cases()
+
+    def expect(self, case: Case, tolerance: Tolerance = AS_DERIVED) -> FunctionExpectation:
+        tolerance = replace(tolerance, extreme=case.extreme)
+        with outside_modes():
+            strict = expect_function(
+                self.reference, *case.arguments, tolerance, scratch=self._scratch
+            )
+        if not case.extreme:
+            return strict
+        waivers = [leniency.negligible(self._usual_sizes)]
+        if special := self._special_positions(case):
+            waivers.append(self._around_specials(case, special, strict))
+        parts = {part.name: getattr(strict, part.name) for part in fields(strict)}
+        return leniency.LenientExpectation(**parts, waivers=waivers)
+
+    def with_leaves(self, case: Case, leaves: Leaves, rng: CaseRng) -> Case | None:
+        """The same kind of case on other arguments, if they are valid."""
+        special = bool(self._special_positions(case))
+        run = self.space.run(leaves) if special else self.space.valid_run(leaves)
+        options = self.space.options
+        if run and COTANGENTS in case.options:
+            options = self._options(leaves, run, rng)
+        if run is None or options is None:
+            return None
+        args, kwargs = unflatten(self.space.arguments, leaves)
+        return replace(case, args=args, kwargs=kwargs, options=options)
+
+    def _families(self, round_number: int) -> dict[str, Iterator[Proposal]]:
+        seed = self.seed + 1_000_003 * round_number
+        empty = "nonempty" not in self.assume
+        proposals = Proposals(self.space, self.resizer, seed, self.small, empty)
+        varies = not self.space.derived
+        wanted = {
+            "values": (varies, proposals.values),
+            "sizes": (varies, proposals.sizes),
+            "structure": (varies and "structure" not in self.assume, proposals.structures),
+            "layouts": (
+                "contiguous" not in self.assume and not self.space.has_strides,
+                proposals.layouts,
+            ),
+            "scalars": (varies and "scalars" not in self.assume, proposals.scalars),
+            "special": (varies and "finite" not in self.assume, proposals.specials),
+            "gradients": (bool(self.space.options), partial(self._gradients, proposals)),
+            "draws": (self._draw is not None, self._draws),
+            "empty": (round_number == 0, proposals.empties),
+        }
+        return {name: propose() for name, (is_wanted, propose) in wanted.items() if is_wanted}
+
+    def _made(
+        self,
+        family: str,
+        round_number: int,
+        proposals: Iterator[Proposal],
+        skipped: Callable[[str], bool],
+    ) -> Iterator[Case]:
+        for number, proposal in enumerate(proposals, 1000 * round_number):
+            if skipped(family):
+                return
+            with outside_modes():
+                case = self._case(f"{family}/{number}", proposal)
+            if case:
+                yield case
+
+    def _case(self, name: str, proposal: Proposal) -> Case | None:
+        space, rng = self.space, CaseRng(self.seed, name)
+        try:
+            leaves = proposal.make(rng)
+        except NoSuchInput:
+            return None
+        run = leaves and (space.run(leaves) if proposal.special else space.valid_run(leaves))
+        if not leaves or not run:
+            return None
+        options = self._options(leaves, run, rng, proposal.incoming) if proposal.gradients else None
+        if proposal.incoming and not options:
+            return None
+        args, kwargs = unflatten(space.arguments, leaves)
+        return Case(
+            name,
+            args,
+            kwargs,
+            proposal.about,
+            options=options or space.options,
+            extreme=proposal.extreme,
+            may_refuse=True,
+        )
+
+    def _options(
+        self,
+        leaves: Leaves,
+        run: Run,
+        rng: CaseRng,
+        incoming: Callable[[Tensor, CaseRng], Tensor] | None = None,
+    ) -> dict[str, Any] | None:
+        """With cotangents. None if the reference has no finite gradient here."""
+        cotangents: list[Tensor | None] = []
+        for result in run.results:
+            if self.space.options and isinstance(result, Tensor) and result.requires_grad:
+                drawn = rng.normal(result.shape).to(result.device, result.dtype)
+                cotangents.append(incoming(drawn, rng) if incoming else drawn)
+            else:
+                cotangents.append(None)
+        if all(cotangent is None for cotangent in cotangents):
+            return None
+        options = self.space.options | {COTANGENTS: cotangents}
+        backward = self.space.run(leaves, options)
+        gradients = backward.results[len(cotangents) :] if backward else []
+        if backward and all(bool(as_real(gradient).isfinite().all()) for gradient in gradients):
+            return options
+        if leaves is self.space.given:
+            self.notes.append("The reference has no finite gradient on the given inputs.")
+        return None
+
+    def _gradients(self, proposals: Proposals) -> Iterator[Proposal]:
+        def base(rng: CaseRng) -> Leaves:
+            return proposals.base
+
+        if "contiguous" not in self.assume:
+            about = "incoming gradients broadcast, as from sum()"
+            yield Proposal(about, base, incoming=lambda t, _: broadcast(t, [*range(t.dim())]))
+            for layout in ("transposed", "sliced", "broadcast"):
+                yield Proposal(
+                    f"incoming gradients {layout}", base, incoming=partial(laid_out, layout)
+                )
+        yield Proposal("positive incoming gradients", base, incoming=lambda t, _: t.abs())
+
+    def _draws(self) -> Iterator[Proposal]:
+        yield Proposal("another draw", partial(self._drawn, None))
+        for variant in VARIANTS.values():
+            yield Proposal(
+                f"draws of {variant.about}", partial(self._drawn, variant), variant.extreme
+            )
+
+    def _drawn(self, variant: Variant | None, rng: CaseRng) -> Leaves | None:
+        assert self._draw is not None
+        draw = partial(self._draw, rng.python.getrandbits(32))
+        try:
+            drawn = flatten(varied_draws(draw, variant) if variant else draw())
+        except Exception:  # noqa: BLE001 - the problem's code, on draws that it did not expect
+            return None
+        if len(drawn) != len(self.space.given):
+            return None
+        leaves = [leaf.detach() if isinstance(leaf, Tensor) else leaf for leaf in drawn]
+        kept = (floats.admits(leaves[position]) for position, floats in self.space.floats.items())
+        return leaves if variant is None or all(kept) else None
+
+    def _far_cases(self) -> Iterator[Case]:
+        given, space = self.given(), self.space
+        for position, tensor in space.tensors.items():
+            if tensor.dim() < 2 or len(tensor) < 3 or position in space.usage.written:
+                continue
+            if tensor.is_cpu or _free_bytes(tensor) > (1 << 32) * tensor.itemsize:
+                yield replace(
+                    given,
+                    id=f"far/{position}",
+                    about=f"rows of {space.names[position]} more than 2^31 elements apart",
+                    generated=True,
+                    options=space.options | {FAR: position},
+                    may_refuse=True,
+                )
+
+    @cached_property
+    def _usual_sizes(self) -> list[float]:
+        return [leniency.typical_size(result) for result in self.space.first.results]
+
+    def _special_positions(self, case: Case) -> list[int]:
+        if not case.id.startswith("special/"):
+            return []
+        leaves = flatten((case.args, case.kwargs))
+        return [
+            position
+            for position, given in self.space.tensors.items()
+            if is_inexact(given)
+            and bool(as_real(given).isfinite().all())
+            and not bool(as_real(leaves[position]).isfinite().all())
+        ]
+
+    def _around_specials(
+        self, case: Case, positions: list[int], expectation: FunctionExpectation
+    ) -> leniency.Waiver:
+        leaves, usage = flatten((case.args, case.kwargs)), self.space.usage
+
+        def outputs_with(sizes: float) -> list[object]:
+            finite = {}
+            for position in positions:
+                value = sizes * self.space.floats[position].size
+                finite[position] = leaves[position].nan_to_num(value, value, value)
+            args, kwargs = unflatten(self.space.arguments, replaced(leaves, finite))
+            inputs = Outcome(None, *replace(case, args=args, kwargs=kwargs).arguments)
+            outcome = run_repeatably(self.reference, inputs)
+            outcome = replace(outcome, result=named_leaves(outcome.result))
+            return [output.of(outcome) for output in expectation.outputs]
+
+        reached = set().union(*(usage.reached[position] for position in positions))
+        return leniency.indeterminate(
+            cache(lambda: [outputs_with(sizes) for sizes in (0.25, 8)]),
+            has_nan=any(bool(leaves[position].isnan().any()) for position in positions),
+            masks=bool(reached & ABSORBING) or (usage.pointwise and bool(reached)),
+            chooses=bool(reached & _CHOICES),
+        )
+
+
+def _free_bytes(tensor: Tensor) -> int:
+    return int(torch.cuda.mem_get_info(tensor.device)[0]) if tensor.is_cuda else 0

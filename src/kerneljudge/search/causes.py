@@ -1,0 +1,85 @@
+"""Grouping failures by cause: what went wrong, and on what kind of input."""
+
+import re
+from dataclasses import dataclass
+
+from kerneljudge.core.case import Case
+from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.search.floats import as_real
+
+ORDINARY = "ordinary inputs"
+# For each kind of input, the assumption that leaves it out.
+_KINDS = {
+    ORDINARY: None,
+    "empty tensors": "nonempty",
+    "0-d tensors": "nonempty",
+    "NaN or infinity": "finite",
+    "other layouts": "contiguous",
+    "other sizes": "sizes",
+    "other integers or masks": "structure",
+    "other scalars": "scalars",
+    "other values": None,
+    "extreme values": None,
+}
+_FAMILIES = {
+    "special": "NaN or infinity",
+    "layouts": "other layouts",
+    "far": "other layouts",
+    "gradients": "other layouts",
+    "sizes": "other sizes",
+    "structure": "other integers or masks",
+    "scalars": "other scalars",
+}
+# What no code raises to refuse an input. An IndexError is what an overrun looks like in Python.
+_ACCIDENTS = ("IndexError", "KeyError", "ZeroDivisionError", "NameError", "UnboundLocalError")
+_ACCIDENTS += ("AttributeError", "OverflowError", "RecursionError", "StopIteration", "SystemExit")
+
+
+@dataclass(frozen=True)
+class Cause:
+    symptom: str
+    inputs: str
+
+    @property
+    def assumption(self) -> str | None:
+        return _KINDS[self.inputs]
+
+
+def cause_of(case: Case, message: str, in_values: bool) -> Cause:
+    """`in_values`: the message is about some element's value."""
+    return Cause(symptom_of(message, in_values), kind_of(case))
+
+
+def symptom_of(message: str, in_values: bool) -> str:
+    """The message, less whatever changes from one input to the next."""
+    if in_values:
+        return "values"
+    return re.sub(r"\[[^]]*\]|\([^)]*\)|-?\d[\d,.e+-]*( elements?)?", "", message)[:80]
+
+
+def kind_of(case: Case) -> str:
+    family, given = case.id.partition("/")[0], tensors((case.args, case.kwargs))
+    if family == "given":
+        return ORDINARY
+    if any(tensor.numel() == 0 for tensor in given):
+        return "empty tensors"
+    if given and all(tensor.dim() == 0 for tensor in given):
+        return "0-d tensors"
+    if family in ("values", "draws") or case.about == "positive incoming gradients":
+        return "extreme values" if case.extreme else "other values"
+    if family in _FAMILIES:
+        return _FAMILIES[family]
+    if not all(bool(as_real(tensor).isfinite().all()) for tensor in given if is_inexact(tensor)):
+        return "NaN or infinity"
+    if not all(tensor.is_contiguous() and not tensor.storage_offset() for tensor in given):
+        return "other layouts"
+    return "extreme values" if case.extreme else ORDINARY
+
+
+def is_refusal(case: Case, summary: str) -> bool:
+    """Whether an exception, as `TypeName: message`, states a limit of the kernel."""
+    if not case.may_refuse:
+        return False
+    if kind_of(case) in ("empty tensors", "0-d tensors"):
+        return True
+    return summary.partition(":")[0] not in _ACCIDENTS

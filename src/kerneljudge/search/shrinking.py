@@ -1,0 +1,100 @@
+"""Cutting a failing case down while it keeps failing."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from torch import Tensor
+
+from kerneljudge.core.case import Case, CaseRng
+from kerneljudge.search.arguments import Leaves, flatten, tensors_by_position
+from kerneljudge.search.calling import COTANGENTS, FAR
+from kerneljudge.search.cases import Search
+from kerneljudge.search.layouts import laid_out_like
+from kerneljudge.search.space import SCALAR, Sizes
+from kerneljudge.torchapi import outside_modes
+
+Example = TypeVar("Example")
+
+
+def shrink(
+    example: Example,
+    smaller: Callable[[Example], Iterable[Example]],
+    still_fails: Callable[[Example], bool],
+    trials: int,
+) -> Example:
+    """Greedy: take the first smaller example that fails, and start again from it."""
+    while True:
+        for candidate in smaller(example):
+            trials -= 1
+            if trials < 0:
+                return example
+            if still_fails(candidate):
+                example = candidate
+                break
+        else:
+            return example
+
+
+def shorter_lengths(size: int) -> list[int]:
+    """Halves first, then ever thinner slivers: a fault past a block's end needs the block."""
+    return [size - (size >> shift) for shift in range(1, size.bit_length())]
+
+
+def shrink_case(
+    search: Search, case: Case, still_fails: Callable[[Case], bool], trials: int = 60
+) -> Case:
+    """Every case that `still_fails` is asked about is valid, and within the assumptions."""
+    if search.resizer is None or FAR in case.options:
+        return case
+    return shrink(case, lambda larger: _cropped_cases(search, larger), still_fails, trials)
+
+
+def _cropped_cases(search: Search, case: Case) -> Iterator[Case]:
+    resizer, leaves = search.resizer, flatten((case.args, case.kwargs))
+    assert resizer is not None
+    tensors = tensors_by_position(leaves)
+    if any(tensor.dim() != search.space.tensors[p].dim() for p, tensor in tensors.items()):
+        return
+    sizes = {
+        (position, dim): leaves[position] if dim == SCALAR else leaves[position].shape[dim]
+        for position, dim in resizer.given
+    }
+    for axis in sorted(resizer.axes, key=lambda axis: -sizes[axis[0]]):
+        size = sizes[axis[0]]
+        for length in dict.fromkeys([1, *shorter_lengths(size)[:3]] if size > 1 else []):
+            smaller = resizer.with_size(sizes, axis, length)
+            for from_end in (False, True) if smaller and smaller[axis[0]] < size else ():
+                with outside_modes():
+                    cropped = _cropped(search, case, leaves, smaller or sizes, from_end)
+                if cropped:
+                    yield cropped
+
+
+def _cropped(search: Search, case: Case, leaves: Leaves, sizes: Sizes, end: bool) -> Case | None:
+    space, rng = search.space, CaseRng(search.seed, case.id)
+    fresh = space.resized(sizes, rng)
+    if fresh is None:
+        return None
+    changes = {p: size for (p, dim), size in sizes.items() if dim == SCALAR}
+    for position, tensor in tensors_by_position(leaves).items():
+        shape, floats = fresh[position].shape, space.floats.get(position)
+        # Part of a row that sums to 1 does not, and part of an index may point outside.
+        keeps = position in space.masks or (floats is not None and not floats.structure)
+        if keeps and all(map(int.__le__, shape, tensor.shape)):
+            changes[position] = crop(tensor, list(shape), end)
+        elif shape != tensor.shape or position in (*space.integers, *space.segments):
+            changes[position] = fresh[position]
+    smaller = search.with_leaves(case, space.changed(leaves, changes), rng)
+    if smaller and COTANGENTS in case.options:
+        pairs = zip(smaller.options[COTANGENTS], case.options[COTANGENTS], strict=True)
+        smaller.options[COTANGENTS] = [
+            new if new is None or old is None else laid_out_like(new, old) for new, old in pairs
+        ]
+    return smaller
+
+
+def crop(tensor: Tensor, shape: list[int], from_end: bool) -> Tensor:
+    window = tuple(slice(-size, None) if from_end else slice(size) for size in shape)
+    part = tensor[window]
+    # A view would keep the whole of the old memory, which only a fault of layout needs.
+    return part.clone() if tensor.is_contiguous() and not tensor.storage_offset() else part

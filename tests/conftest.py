@@ -16,10 +16,11 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 @pytest.fixture(scope="session", autouse=True)
 def own_temporary_folder(tmp_path_factory):
-    """Timing takes a lock there, and tests that run side by side must not queue for it."""
+    """Timing takes a lock, and tests that run side by side must not queue for it."""
     with pytest.MonkeyPatch.context() as patch:
         folder = str(tmp_path_factory.mktemp("tmp"))
         patch.setenv("TMPDIR", folder)
+        patch.setenv("KERNELJUDGE_LOCKS", folder)
         patch.setattr(tempfile, "tempdir", folder)
         yield
 

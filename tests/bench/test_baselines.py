@@ -72,7 +72,7 @@ def test_an_unclear_change_gets_more_processes(write, bench, monkeypatch):
 
 def measured(values, stretch=1.0):
     series = [Series([value], canaries=Canaries(1e-4, 3e-3, stretch)) for value in values]
-    return Result("m.time_it", {}, {}, "wall_time", "ok", "seconds", series=series)
+    return Result("m.time_it", {}, {}, "wall_time", "ok", "seconds", values[0], series=series)
 
 
 @pytest.mark.parametrize(
@@ -88,4 +88,4 @@ def test_a_change_is_unclear_while_its_interval_is_wide_and_in_doubt(values, unc
 def test_sharing_a_cpu_excuses_long_samples_only(seconds, verdict):
     values = [seconds, 1.01 * seconds] * 4
     crowded = measured([2 * value for value in values], stretch=2.0)
-    assert baselines._change(measured(values), crowded).verdict == verdict
+    assert baselines.result_change(measured(values), crowded).verdict == verdict

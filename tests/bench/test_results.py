@@ -91,6 +91,7 @@ def test_columns_that_do_not_fit_go_to_another_table():
 
 def test_values_read_in_fitting_units():
     assert with_spread(result(6.1e-5, 6.0e-5, 6.3e-5)) == "61.0 µs ±3.3%"
-    assert with_spread(result(1.0, 0.5, 4.0)) == "1.00 s ±3.00 s"
+    assert with_spread(result(1.0, 0.5, 4.0)) == "1.00 s [500 ms, 4.00 s]"
+    assert with_spread(result(1.0, 0.99, 1.3)) == "1.00 s [990 ms, 1.30 s]"
     assert amount(3 << 19, "bytes") == "1.50 MiB"
     assert amount(1234, "unit") == "1,234"

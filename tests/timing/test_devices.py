@@ -23,14 +23,20 @@ def test_nothing_is_imported_or_awaited_by_default():
     assert devices.synchronizers() == {}
 
 
-def test_pytorch_is_awaited_once_it_uses_cuda():
+def test_every_device_that_pytorch_has_used_is_awaited():
     log = []
-    cuda = SimpleNamespace(is_initialized=lambda: bool(log), synchronize=lambda: log.append("wait"))
+    cuda = SimpleNamespace(
+        is_initialized=lambda: bool(log),
+        synchronize=log.append,
+        current_device=lambda: 0,
+        device_count=lambda: 3,
+        memory_reserved=[0, 0, 512].__getitem__,
+    )
     install("torch", cuda=cuda)
     assert devices.synchronizers() == {}
     log.append("start")
-    devices.synchronizers()["torch"]()
-    assert log == ["start", "wait"]
+    devices.wait_for_devices()()
+    assert log == ["start", 0, 2]
 
 
 def test_cupy_is_awaited_if_it_has_a_device():

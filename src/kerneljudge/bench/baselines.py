@@ -1,26 +1,45 @@
-"""Comparing results with a saved baseline, and saying what else has changed since."""
+"""Comparing results with stored ones, and saying what else has changed since."""
 
+import math
 import statistics
 from dataclasses import replace
 
 from kerneljudge.core.records import Provenance, Run
-from kerneljudge.stats.change import Change, Process, change
-from kerneljudge.stats.processes import level
+from kerneljudge.stats.change import (
+    BARE_THRESHOLD,
+    Change,
+    Process,
+    at_threshold,
+    bare_change,
+    change,
+    sampled_change,
+)
+from kerneljudge.stats.estimate import CONFIDENCE
+from kerneljudge.stats.processes import Centre, level, t_factor
 from kerneljudge.store.bench import ResultKey, result_key
-from kerneljudge.store.bench_records import TIMES, Result, Series
+from kerneljudge.store.bench_records import TIMES, Before, Result, Series
 from kerneljudge.timing.context import differences
+
+Saved = dict[ResultKey, tuple[Run, Result]]
 
 # Beyond this, the machine's drift is worth a sentence of its own.
 _NOTABLE_DRIFT = 0.1
 # An interval whose ends are this close shows a change of 20% nine times in ten, or more often.
 _NARROW = 1.22
 _UNINTERRUPTED, _INTERRUPTED = 0.001, 0.006  # seconds a sample
+_MANY_SAMPLES = 100  # behind an interval that another tool gave
 _BEYOND_DOUBT = 1e-4  # so small a p that stopping at it adds no false alarms to speak of
 
 
 class Baseline:
-    def __init__(self, name: str, saved: dict[ResultKey, tuple[Run, Result]], now: Run) -> None:
-        self._name, self._saved, self._now = name, saved, now
+    """`name` is a saved baseline's, or else `title` says what the results are: "run 3"."""
+
+    def __init__(
+        self, name: str, saved: Saved, now: Run, threshold: float | None = None, title: str = ""
+    ) -> None:
+        self._name, self._saved, self._now, self._threshold = name, saved, now, threshold
+        self._title = title or f"baseline '{name}'"
+        self._limits: dict[str, None] = {}
         self._notes: dict[str, None] = {}
         self._absent: list[str] = []
         self._drifts: list[float] = []
@@ -28,13 +47,18 @@ class Baseline:
     def is_unclear(self, result: Result) -> bool:
         """Whether the interval of the change is still so wide that more processes are due."""
         _, before = self._saved.get(result_key(result), (None, None))
-        found = _change(before, result) if before and result.status == "ok" else None
-        if found is None or found.p < _BEYOND_DOUBT:
+        if before is None or result.status != "ok" or len(before.series) < 2:
+            return False  # more processes on one side alone would not help
+        found = result_change(before, result)
+        if found is None or found.low is None or found.high is None or found.p is None:
             return False
-        return 1 + found.high > _NARROW * (1 + found.low)
+        return found.p >= _BEYOND_DOUBT and 1 + found.high > _NARROW * (1 + found.low)
 
     def compare(self, result: Result) -> Result:
         saved = self._saved.get(result_key(result))
+        result = replace(result, baseline=None, change=None, before=None)
+        if saved and saved[1].status != "ok":
+            saved = None
         if result.status != "ok" or saved is None:
             if result.status == "ok":
                 self._absent.append(result.title)
@@ -43,17 +67,16 @@ class Baseline:
             return result
         run, before = saved
         self._note_circumstances(run, before, result)
-        result = replace(result, baseline=self._name)
-        if found := _change(before, result):
-            self._drifts += [] if found.drift is None else [found.drift]
-            return replace(result, change=found)
-        if before.value == result.value:
-            return replace(result, change=Change(0.0, 0.0, 0.0, 1.0, "no change"))
-        self._note(
-            f"{result.title} went from {before.value:g} to {result.value:g}, "
-            "which has no ratio and so no verdict"
-        )
-        return result
+        assert before.value is not None
+        earlier = Before(before.value, before.low, before.high, project=before.project)
+        result = replace(result, baseline=self._name, before=earlier)
+        if (found := result_change(before, result)) is None:
+            self._note(no_ratio(before, result))
+            return result
+        if found.drift is not None:
+            self._drifts.append(found.drift)
+        self._note_limits(before, result, found)
+        return replace(result, change=at_threshold(found, self._threshold))
 
     def warnings(self) -> list[str]:
         notes = list(self._notes)
@@ -63,14 +86,28 @@ class Baseline:
                 f"the machine's speed changed: a fixed canary takes {abs(drift):.0%} "
                 f"{'more' if drift > 0 else 'less'} time. The intervals allow for that"
             )
-        warnings = [f"Since baseline '{self._name}', {note}." for note in notes]
+        warnings = [f"Since {self._title}, {note}." for note in notes]
         if absent := list(dict.fromkeys(self._absent)):
             more = f" and {len(absent) - 1} more" if absent[1:] else ""
-            warnings.append(f"Baseline '{self._name}' has no result for {absent[0]}{more}.")
-        return warnings
+            title = self._title[0].upper() + self._title[1:]
+            warnings.append(f"{title} has no result for {absent[0]}{more}.")
+        return [*warnings, *self._limits]
 
     def _note(self, text: str) -> None:
         self._notes[text] = None
+
+    def _note_limits(self, before: Result, after: Result, found: Change) -> None:
+        if found.low is None:
+            threshold = BARE_THRESHOLD if self._threshold is None else self._threshold
+            self._limits[
+                "Some results have neither samples nor an interval, so their change has none. "
+                f"Its verdict only says whether the values lie over {100 * threshold:g}% apart."
+            ] = None
+        elif after.quantity in TIMES and min(len(before.series), len(after.series)) < 2:
+            self._limits[
+                "Some results come from one process, so their change covers the noise of their "
+                "samples and 2% a run. Separate runs on a noisy machine can differ by more."
+            ] = None
 
     def _note_circumstances(self, run: Run, before: Result, after: Result) -> None:
         if before.source != after.source:
@@ -79,12 +116,53 @@ class Baseline:
             self._note(f"the strategy of {after.name} differs: {clause}")
         for clause in differences(_machine(run.provenance), _machine(self._now.provenance)):
             self._note(f"the machine differs: {clause}")
-        names = {*run.settings["env"], *self._now.settings["env"]}
+        names = {*run.settings.get("env", {}), *self._now.settings.get("env", {})}
+        statistic = [
+            each.reported.statistic if each.reported else "median" for each in (before, after)
+        ]
+        if statistic[0] != statistic[1]:
+            self._note(
+                f"the value of {after.name} changed from a {statistic[0]} to a {statistic[1]}"
+            )
         for clause in differences(_environment(run, names), _environment(self._now, names)):
             self._note(f"the environment differs: {clause}")
 
 
-def _change(before: Result, after: Result) -> Change | None:
+def result_change(before: Result, after: Result) -> Change | None:
+    """By the best method that both results allow. None if they have no ratio."""
+    assert before.value is not None and after.value is not None
+    found = None
+    if min(len(before.series), len(after.series)) >= 2:
+        found = _between_processes(before, after)
+    elif min(before.value, after.value) > 0:
+        old, new = _log_value(before), _log_value(after)
+        found = sampled_change(old, new) if old and new else bare_change(before.value, after.value)
+    if found is None and before.value == after.value:
+        return Change(0.0, 0.0, 0.0, 1.0, "no change")
+    return found
+
+
+def no_ratio(before: Result, after: Result) -> str:
+    return (
+        f"{after.title} went from {before.value:g} to {after.value:g}, "
+        "which has no ratio and so no verdict"
+    )
+
+
+def _log_value(result: Result) -> Centre | None:
+    """The log of the value, with the error that its interval implies."""
+    low, high, confidence = result.low, result.high, CONFIDENCE
+    if low is None and (reported := result.reported) and reported.confidence:
+        low, high, confidence = reported.low, reported.high, reported.confidence
+    if not (result.value and low and high and low > 0):
+        return None
+    count = sum(len(series.samples) for series in result.series)
+    freedom = count - 1 if count else _MANY_SAMPLES
+    error = math.log(high / low) / 2 / t_factor(freedom, confidence)
+    return Centre(math.log(result.value), error, freedom)
+
+
+def _between_processes(before: Result, after: Result) -> Change | None:
     batch = min(min(series.samples) * series.number for series in before.series)
     # Short samples fit between a scheduler's interruptions, and CPU time leaves those out.
     exposure = min(1.0, max(0.0, (batch - _UNINTERRUPTED) / (_INTERRUPTED - _UNINTERRUPTED)))
@@ -109,9 +187,11 @@ def _method(result: Result) -> dict[str, object]:
 
 def _machine(provenance: Provenance) -> dict[str, object]:
     facts = dict(provenance.machine)
-    return {**facts.pop("context"), **facts}
+    return {**facts.pop("context", {}), **facts}
 
 
 def _environment(run: Run, names: set[str]) -> dict[str, object]:
+    if "python" not in run.settings:  # it was imported
+        return dict(run.provenance.versions)
     variables = {f"--env {name}": run.settings["env"].get(name, "unset") for name in sorted(names)}
     return {"the interpreter": run.settings["python"], **run.provenance.versions, **variables}

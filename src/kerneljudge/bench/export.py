@@ -1,6 +1,6 @@
 """Results as flat rows: for --json, JSON Lines, CSV and pandas. See result.schema.json."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,13 +10,23 @@ import msgspec
 from kerneljudge.config import DEFAULT_STORE, project_settings
 from kerneljudge.core.records import Run
 from kerneljudge.errors import InputError
+from kerneljudge.outputs import write_text
 from kerneljudge.stats.change import Change
 from kerneljudge.stats.outliers import Outliers
-from kerneljudge.store.bench import BenchRun, load_bench_run
-from kerneljudge.store.bench_records import Profile, Quantity, Result, Status, Strategy
+from kerneljudge.store.bench import BenchRun, commit_of, load_bench_run, thread_settings
+from kerneljudge.store.bench_records import (
+    Before,
+    Profile,
+    Project,
+    Quantity,
+    Reported,
+    Result,
+    Status,
+    Strategy,
+)
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import list_runs, to_json
-from kerneljudge.study.csvfile import replacing, write_csv
+from kerneljudge.study.csvfile import write_csv
 from kerneljudge.timing.ratio import Speedup
 from kerneljudge.timing.scope import Scope
 
@@ -25,7 +35,15 @@ if TYPE_CHECKING:
 
 SCHEMA = Path(__file__).parent / "result.schema.json"
 _SUFFIXES = (".jsonl", ".csv")
-_SPREAD = {"speedup": Speedup, "change": Change, "outliers": Outliers, "strategy": Strategy}
+_SPREAD = {
+    "speedup": Speedup,
+    "change": Change,
+    "outliers": Outliers,
+    "strategy": Strategy,
+    "before": Before,
+    "project": Project,
+    "reported": Reported,
+}
 
 
 def _is(description: str) -> msgspec.Meta:
@@ -41,13 +59,13 @@ class Row:
     quantity: Quantity
     status: Status
     value: Annotated[float | None, _is("The median, in `unit`. Null unless the status is ok.")]
-    low: Annotated[float | None, _is("The lower end of its 95% interval. Null for one sample.")]
+    low: Annotated[float | None, _is("The lower end of its 95% interval. Null without samples.")]
     high: Annotated[float | None, _is("The upper end of that interval.")]
     unit: Annotated[str, _is("seconds, bytes, or a track_ benchmark's own.")]
     reason: Annotated[str | None, _is("Why the cell was skipped, failed or timed out.")]
-    versus: Annotated[str | None, _is("NAME=VALUE of the cell that it is paired with.")]
+    versus: Annotated[str | None, _is("NAME=VALUE, or the benchmark, that it is paired with.")]
     speedup: Annotated[Speedup | None, _is("That cell's time over this one's.")]
-    baseline: Annotated[str | None, _is("The saved baseline that it is compared with.")]
+    baseline: Annotated[str | None, _is("The baseline, commit or run that it is compared with.")]
     change: Annotated[Change | None, _is("Since that baseline, less the machine's drift.")]
     outliers: Annotated[Outliers | None, _is("Samples beyond Tukey's fences. None is dropped.")]
     strategy: Strategy | None
@@ -58,10 +76,19 @@ class Row:
     run: Annotated[int, _is("The run's number in its store.")]
     started_at: Annotated[str, _is("When the run started, in ISO 8601.")]
     machine: Annotated[str, _is("The host's name.")]
-    commit: Annotated[str | None, _is("Of the git repository around the suite.")]
+    commit: Annotated[str | None, _is("Of the checkout, unless other code was imported.")]
     dirty: Annotated[bool | None, _is("Whether that repository had uncommitted changes.")]
     numbers: Annotated[list[int], _is("Calls a sample, for each process.")]
     samples: Annotated[list[list[float]], _is("Each process's samples. Times are of one call.")]
+    before: Annotated[Before | None, _is("The other side of `change`.")] = None
+    project: Annotated[Project | None, _is("The checkout's package, as it was imported.")] = None
+    reported: Annotated[Reported | None, _is("For a result imported from another tool.")] = None
+    versions: Annotated[dict[str, str], _is("Of Python and the main libraries.")] = field(
+        default_factory=dict
+    )
+    threads: Annotated[dict[str, str], _is("Thread variables, pool sizes and CPUs.")] = field(
+        default_factory=dict
+    )
 
 
 def schema() -> dict[str, Any]:
@@ -70,7 +97,7 @@ def schema() -> dict[str, Any]:
 
 
 def rows(found: BenchRun) -> list[Row]:
-    return [_row(result, found.run) for result in found.results]
+    return [row(result, found.run) for result in found.results]
 
 
 def check_export(path: Path) -> None:
@@ -78,19 +105,13 @@ def check_export(path: Path) -> None:
         raise InputError(f"{path}: --export writes {' or '.join(_SUFFIXES)} files.")
 
 
-def export(found: BenchRun, path: Path) -> None:
+def export(found: list[Row], path: Path) -> None:
     check_export(path)
     if path.suffix.lower() == ".jsonl":
-        with replacing(path) as draft:
-            draft.write_text("".join(f"{to_json(row)}\n" for row in rows(found)), encoding="utf-8")
+        write_text(path, "".join(f"{to_json(each)}\n" for each in found))
         return
-    header, table = _table(rows(found))
+    header, table = _table(found)
     write_csv(path, header, ([_csv_cell(cell) for cell in line] for line in table))
-
-
-def load_stored(store: Path, run: int | None) -> BenchRun:
-    with open_store(store) as connection:
-        return load_bench_run(connection, run)
 
 
 def load_benchmarks(
@@ -102,13 +123,13 @@ def load_benchmarks(
     path = Path(project_settings().get("store", DEFAULT_STORE) if store is None else store)
     with open_store(path) as connection:
         numbers = [each.id for each in list_runs(connection, "bench")] if run is None else [run]
-        found = [row for number in numbers for row in rows(load_bench_run(connection, number))]
+        found = [each for number in numbers for each in rows(load_bench_run(connection, number))]
     header, table = _table(found)
     return pd.DataFrame(table, columns=header)
 
 
-def _row(result: Result, run: Run) -> Row:
-    git = run.provenance.git
+def row(result: Result, run: Run) -> Row:
+    git = commit_of(run, result)
     shared = {f.name for f in fields(Row)} & {f.name for f in fields(Result)}
     return Row(
         **{name: getattr(result, name) for name in shared},
@@ -119,13 +140,16 @@ def _row(result: Result, run: Run) -> Row:
         dirty=git.dirty if git else None,
         numbers=[series.number for series in result.series],
         samples=[series.samples for series in result.series],
+        versions=run.provenance.versions,
+        threads=thread_settings(run),
     )
 
 
 def _table(found: list[Row]) -> tuple[list[str], list[list[Any]]]:
     """Parameters and small records take a column for each of their keys: `params.size`."""
     keys = {name: [f.name for f in fields(record)] for name, record in _SPREAD.items()}
-    keys["params"] = list(dict.fromkeys(name for row in found for name in row.params))
+    for name in ("params", "versions", "threads"):
+        keys[name] = list(dict.fromkeys(key for each in found for key in getattr(each, name)))
     columns = [(f.name, key) for f in fields(Row) for key in keys.get(f.name, [None])]
     table = [
         [plain[name] if key is None else (plain[name] or {}).get(key) for name, key in columns]

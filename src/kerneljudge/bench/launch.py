@@ -1,32 +1,38 @@
 """Starting a worker in the environment under test, and ending it when a cell overstays."""
 
 import os
+import random
 import signal
+import socket
 import subprocess
 import tempfile
 import threading
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 import psutil
 
-from kerneljudge.bench.options import Settings
 from kerneljudge.bench.protocol import (
     IMPORT_SECONDS,
     JOB,
     MESSAGES,
     NO_CELL,
+    Cell,
     Fault,
     Job,
     Message,
+    Pairing,
     Pulse,
     receive,
     send,
 )
+from kerneljudge.bench.suite import SuitePath
 from kerneljudge.errors import InputError, JudgeError
+from kerneljudge.timing.locks import LOCKS_VARIABLE
 
 _START = Path(__file__).parent / "worker" / "start.py"
 _LENT = ("kerneljudge", "asv_runner", "threadpoolctl", "pympler")
@@ -44,36 +50,127 @@ class Ending:
     output: str  # the last that it printed
 
 
-def run_worker(job: Job, settings: Settings, cwd: Path) -> tuple[list[Message], Ending]:
-    with tempfile.TemporaryDirectory(prefix="kerneljudge-") as name:
-        folder = Path(name)
-        send(folder / JOB, job)
-        (folder / MESSAGES).touch()
-        with closing(Pulse(folder)) as pulse, (folder / "output").open("w+b") as output:
-            pulse.beat(NO_CELL, IMPORT_SECONDS)
-            command = [settings.python, str(_START), name, str(Path.cwd()), *_lent_packages()]
+@dataclass(frozen=True)
+class Environment:
+    """Where one side of a run finds its code."""
+
+    python: str
+    suite: SuitePath
+    variables: dict[str, str]
+    fallback: Path  # last on the import path
+    first: tuple[Path, ...] = ()  # ahead of all that is installed
+
+
+class Launch(NamedTuple):
+    job: Job
+    environment: Environment
+    cwd: Path
+
+
+Report = tuple[list[Message], Ending]
+
+
+class _Worker:
+    """One process, at work from the moment that it is made. Use it in a `with` block."""
+
+    def __init__(self, launch: Launch) -> None:
+        job, environment, cwd = launch
+        with ExitStack() as closing_all:
+            name = closing_all.enter_context(tempfile.TemporaryDirectory(prefix="kerneljudge-"))
+            self._folder = Path(name)
+            send(self._folder / JOB, job)
+            (self._folder / MESSAGES).touch()
+            self._pulse = closing_all.enter_context(closing(Pulse(self._folder)))
+            self._output = closing_all.enter_context((self._folder / "output").open("w+b"))
+            self._pulse.beat(NO_CELL, IMPORT_SECONDS)
+            fallback = str(environment.fallback)
             try:
-                process = subprocess.Popen(
-                    command,
+                self._process = subprocess.Popen(
+                    [environment.python, str(_START), name, fallback, *_lent_packages()],
                     cwd=cwd,
-                    env=_environment(settings),
+                    env=_variables(environment, job, self._folder),
                     stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    stderr=output,
+                    stdout=self._output,
+                    stderr=self._output,
+                    pass_fds=[job.pairing.socket] if job.pairing else [],
                 )
             except (OSError, ValueError) as error:
-                raise InputError(f"{settings.python}: cannot start it: {error}.") from None
-            late = _wait(process, pulse)
-            position, seconds, _ = pulse.read()
-            output.seek(max(0, output.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            tail = output.read().decode(errors="replace").strip()
-        messages: list[Message] = receive(folder / MESSAGES)
-    for message in messages:
-        if isinstance(message, Fault):
-            raise JudgeError(f"a benchmark worker failed.\n{message.traceback}")
-    if late:
-        return messages, Ending(position, "timeout", f"took longer than {seconds:g} s", tail)
-    return messages, Ending(position, "failed", _death(process.returncode), tail)
+                raise InputError(f"{environment.python}: cannot start it: {error}.") from None
+            self._closing = closing_all.pop_all()
+        self._late = False
+        # Waiting with a timeout polls, and would wake up among the samples.
+        self._waiter = threading.Thread(target=self._process.wait, daemon=True)
+        self._waiter.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process.poll() is None:  # interrupted
+            self._kill()
+        self._closing.close()
+
+    def has_ended(self, within: float) -> bool:
+        """Wait that many seconds at most, and end the process if its cell has overstayed."""
+        self._waiter.join(within)
+        if not self._waiter.is_alive():
+            return True
+        if self._pulse.read()[2] and self._pulse.read()[2]:  # one reading could fall in a write
+            self._late = True
+            self._kill()
+        return self._late
+
+    def resume(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
+
+    def report(self) -> Report:
+        position, seconds, _ = self._pulse.read()
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        tail = self._output.read().decode(errors="replace").strip()
+        messages: list[Message] = receive(self._folder / MESSAGES)
+        for message in messages:
+            if isinstance(message, Fault):
+                raise JudgeError(f"a benchmark worker failed.\n{message.traceback}")
+        if self._late:
+            return messages, Ending(position, "timeout", f"took longer than {seconds:g} s", tail)
+        return messages, Ending(position, "failed", _death(self._process.returncode), tail)
+
+    def _kill(self) -> None:
+        with suppress(psutil.Error):
+            worker = psutil.Process(self._process.pid)
+            for member in (worker, *worker.children(recursive=True)):
+                with suppress(psutil.Error):
+                    member.kill()
+        self._process.wait()
+
+
+def run_worker(launch: Launch) -> Report:
+    with _Worker(launch) as worker:
+        while not worker.has_ended(_POLL_SECONDS):
+            pass
+        return worker.report()
+
+
+def run_rivals(launches: Sequence[Launch], keys: Sequence[dict[Cell, Cell]]) -> list[Report]:
+    """Run two timing jobs that take turns. Cells with equal `keys` are sampled back to back."""
+    seed = random.Random().getrandbits(32)
+    with ExitStack() as closing_all:
+        links = [closing_all.enter_context(link) for link in socket.socketpair()]
+        workers = []
+        for side, launch in enumerate(launches):
+            pairing = Pairing(links[side].fileno(), side == seed % 2, seed, keys[side])
+            paired = launch._replace(job=replace(launch.job, pairing=pairing))
+            workers.append(closing_all.enter_context(_Worker(paired)))
+        running = {0, 1}
+        while running:
+            for side in list(running):
+                if workers[side].has_ended(_POLL_SECONDS):
+                    running.remove(side)
+                    # It may have died in its turn, with its rival stopped and waiting.
+                    with suppress(OSError):
+                        links[side].shutdown(socket.SHUT_RDWR)
+                    workers[1 - side].resume()
+        return [worker.report() for worker in workers]
 
 
 def _lent_packages() -> list[str]:
@@ -89,46 +186,19 @@ def _lent_packages() -> list[str]:
     return homes
 
 
-def _environment(settings: Settings) -> dict[str, str]:
-    environment = dict(os.environ) | settings.env
-    if paths := environment.get("PYTHONPATH"):  # the worker runs in another folder
-        absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
-        environment["PYTHONPATH"] = os.pathsep.join(absolute)
-    if file := settings.suite.configuration:
-        environment.setdefault("ASV_CONF_DIR", str(file.parent))
-    return {"ASV": "true"} | environment
-
-
-def _wait(process: subprocess.Popen[bytes], pulse: Pulse) -> bool:
-    """Wait for the worker, and say whether it had to be ended for lateness."""
-    ended, late = threading.Event(), threading.Event()
-
-    def watch() -> None:
-        while not ended.wait(_POLL_SECONDS):
-            if pulse.read()[2] and pulse.read()[2]:  # one reading could fall within a write
-                late.set()
-                _kill(process)
-                return
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        process.wait()
-    finally:
-        ended.set()
-        watcher.join()
-        if process.poll() is None:  # interrupted
-            _kill(process)
-            process.wait()
-    return late.is_set()
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    with suppress(psutil.Error):
-        worker = psutil.Process(process.pid)
-        for member in (worker, *worker.children(recursive=True)):
-            with suppress(psutil.Error):
-                member.kill()
+def _variables(environment: Environment, job: Job, folder: Path) -> dict[str, str]:
+    variables = dict(os.environ) | environment.variables
+    given = variables["PYTHONPATH"].split(os.pathsep) if variables.get("PYTHONPATH") else []
+    # The worker runs in another folder.
+    if paths := [*environment.first, *(Path(path).absolute() for path in given)]:
+        variables["PYTHONPATH"] = os.pathsep.join(map(str, paths))
+    if file := environment.suite.configuration:
+        variables.setdefault("ASV_CONF_DIR", str(file.parent))
+    if job.pairing:  # rivals then lay out their dictionaries alike, and each pair differently
+        variables.setdefault("PYTHONHASHSEED", str(job.pairing.seed))
+    # The command holds the machine's lock, for which a benchmark that calls `speedup` would wait.
+    variables[LOCKS_VARIABLE] = str(folder)
+    return {"ASV": "true"} | variables
 
 
 def _death(status: int) -> str:

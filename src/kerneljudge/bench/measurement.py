@@ -1,9 +1,11 @@
 """One benchmark's jobs, and the results that their outcomes come to."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from kerneljudge.bench.baselines import Baseline
+from kerneljudge.bench.launch import Report
 from kerneljudge.bench.options import Settings
 from kerneljudge.bench.protocol import Action, Cell, Job, Outcome, row_of
 from kerneljudge.bench.selection import Selected
@@ -34,17 +36,31 @@ _BASELINE_TIMED, _BASELINE_UNTIMED = 8, 3
 # A quick benchmark gets more: to save a baseline, which many runs lean on, and while a change is
 # unclear. They come a few at a time, since every look at the data is a chance to stop by luck.
 _TO_SAVE, _TO_COMPARE, _AT_A_TIME, _QUICK_SECONDS = 16, 24, 4, 30.0
+# Starting a pair of processes costs more than sampling in it, so no more than this many pairs
+# share one `max_time`.
+_SHARING_PAIRS = 3
 
 
 class Measurement:
-    def __init__(self, selected: Selected, settings: Settings, workers: Workers) -> None:
-        self._selected, self._settings, self._workers = selected, settings, workers
+    """A benchmark measured by itself, and compared with a saved baseline if there is one."""
+
+    def __init__(
+        self,
+        selected: Selected,
+        settings: Settings,
+        workers: Workers,
+        baseline: Baseline | None = None,
+        *,
+        has_rival: bool = False,
+    ) -> None:
+        self.selected, self.workers = selected, workers
+        self._settings, self._baseline, self._has_rival = settings, baseline, has_rival
         self._benchmark, self.name = selected.benchmark, selected.benchmark.name
         own = _OWN_QUANTITY.get(self._benchmark.kind)
-        self._quantities = [own] if own else settings.measure
+        self.quantities = [own] if own else settings.measure
         self._outcomes: dict[Action, dict[Cell, list[Outcome]]] = {
             _ACTIONS[quantity]: {cell: [] for cell in selected.cells}
-            for quantity in self._quantities
+            for quantity in self.quantities
         }
         self._profiled: dict[Cell, Outcome] = {}
         self._due = {action: self._processes(action)[0] for action in self._outcomes}
@@ -52,14 +68,23 @@ class Measurement:
         self.passes = 0
         self.warnings: list[str] = []
 
-    def needs_pass(self, baseline: Baseline | None) -> bool:
-        if self.passes == self._due.get("time") and self._needs_more_timing(baseline):
+    def needs_pass(self, is_unclear: Callable[[], bool] | None = None) -> bool:
+        """`is_unclear` says whether a comparison with a rival wants more processes."""
+        if self.passes == self._due.get("time") and self._needs_more_timing(is_unclear):
             self._due["time"] += _AT_A_TIME
         return any(self.passes < due and self._sound(action) for action, due in self._due.items())
 
-    def run_pass(self) -> None:
-        """Measure every cell that is still sound in one more fresh process."""
-        index, start = self.passes, time.monotonic()
+    def timing_job(self) -> Job | None:
+        """This pass's timing, if it has one."""
+        due = self.passes < self._due.get("time", 0)
+        return self._job("time", self._sound("time")) if due else None
+
+    def run_pass(self, timed: Report | None = None, since: float | None = None) -> None:
+        """Measure every cell that is still sound in one more fresh process.
+
+        `timed` is the report of a worker that took `timing_job` at the time `since`.
+        """
+        index, start = self.passes, since or time.monotonic()
         for action, outcomes in self._outcomes.items():
             if index >= self._due[action]:
                 continue
@@ -70,10 +95,34 @@ class Measurement:
                     outcomes[cell].append(self._outcomes["time"][cell][-1])
             # A peak belongs to the process, so each cell needs its own.
             for group in [[cell] for cell in cells] if action == "peak" else [cells]:
-                for cell, outcome in self._workers.run(self._job(action, group)).items():
+                begun = timed if action == "time" else None
+                for cell, outcome in self.workers.run(self._job(action, group), begun).items():
                     outcomes[cell].append(outcome)
         self.passes += 1
         self._seconds += time.monotonic() - start
+
+    def keep_up_with(self, other: "Measurement") -> None:
+        """Take as many timing processes as `other` does."""
+        if "time" in self._due and "time" in other._due:
+            self._due["time"] = other._due["time"]
+
+    def timings(self, cell: Cell) -> list[Outcome]:
+        """What each process made of the cell."""
+        return self._outcomes["time"][cell]
+
+    def scopes(self, cells: list[Cell]) -> dict[Cell, Scope]:
+        """The scope audit of those of the cells that were timed, from a process of its own."""
+        if self._benchmark.kind != "time" or "time" not in self._outcomes:
+            return {}
+        sound = set(self._sound("time"))
+        new = [cell for cell in cells if cell in sound and cell not in self._profiled]
+        action: Action = "profile" if self._settings.profile else "audit"
+        for cell, outcome in self.workers.run(self._job(action, new)).items():
+            self._profiled[cell] = outcome
+            if outcome.scope is None:
+                title = self._benchmark.title(cell)
+                self.warnings.append(f"{title} could not be profiled: {outcome.reason}.")
+        return {cell: seen.scope for cell, seen in self._profiled.items() if seen.scope}
 
     def finish(self) -> list[Result]:
         """Run the profiled passes, and return a result for each quantity and cell."""
@@ -81,22 +130,27 @@ class Measurement:
             self._audit()
             self._check_waits()
         results = []
-        for quantity in self._quantities:
-            cells = {cell: self._result(cell, quantity) for cell in self._selected.cells}
+        for quantity in self.quantities:
+            cells = {cell: self.result(cell, quantity) for cell in self.selected.cells}
             results += [self._with_speedup(cell, cells) for cell in cells]
         self.warnings = list(dict.fromkeys(self.warnings))
-        return results
+        return list(map(self._baseline.compare, results)) if self._baseline else results
 
-    def _needs_more_timing(self, baseline: Baseline | None) -> bool:
-        if self._processes("time")[1] != "baseline" or self._seconds > _QUICK_SECONDS:
+    def _needs_more_timing(self, is_unclear: Callable[[], bool] | None) -> bool:
+        if self._processes("time")[1] != "baseline":
+            return False
+        if self._seconds > _QUICK_SECONDS * (2 if self._has_rival else 1):
             return False
         if self._settings.save_baseline is not None and self.passes < _TO_SAVE:
             return True
-        if baseline is None or self.passes >= _TO_COMPARE:
+        if self.passes >= _TO_COMPARE:
             return False
-        times = [quantity for quantity in self._quantities if quantity in TIMES]
-        results = (self._result(cell, each) for each in times for cell in self._sound("time"))
-        return any(map(baseline.is_unclear, results))
+        return bool(is_unclear and is_unclear()) or self._is_unclear_since_baseline()
+
+    def _is_unclear_since_baseline(self) -> bool:
+        times = [quantity for quantity in self.quantities if quantity in TIMES]
+        results = (self.result(cell, each) for each in times for cell in self._sound("time"))
+        return self._baseline is not None and any(map(self._baseline.is_unclear, results))
 
     def _processes(self, action: Action) -> tuple[int, str | None]:
         """How many processes the action gets at least, and what set that."""
@@ -105,7 +159,8 @@ class Measurement:
         if action != "time":  # as in asv, only timings have rounds
             count, origin = 1, None
         least = _BASELINE_TIMED if action == "time" else _BASELINE_UNTIMED
-        if self._settings.uses_baseline and origin != "flag" and count < least:
+        compared = self._settings.uses_baseline or self._has_rival
+        if compared and origin != "flag" and count < least:
             return least, "baseline"
         return count, origin
 
@@ -114,20 +169,20 @@ class Measurement:
         return [cell for cell, seen in outcomes.items() if not seen or seen[-1].status == "ok"]
 
     def _job(self, action: Action, cells: list[Cell]) -> Job:
+        processes = self._processes(action)[0]
         return Job(
             action,
-            str(self._settings.suite.root),
             benchmark=self._benchmark,
             cells=cells,
             layers=self._settings.layers,
-            quantities=tuple(each for each in self._quantities if _ACTIONS[each] == action),
-            axis=self._selected.axis,
-            processes=self._processes(action)[0],
+            quantities=tuple(each for each in self.quantities if _ACTIONS[each] == action),
+            axis=self.selected.axis,
+            processes=min(processes, _SHARING_PAIRS) if self._has_rival else processes,
         )
 
     def _rivals(self) -> list[list[Cell]]:
         """The cells that a reader compares: along --versus, or across columns that are no scale."""
-        axis, parameters = self._selected.axis, self._benchmark.parameters
+        axis, parameters = self.selected.axis, self._benchmark.parameters
         if axis is None and parameters and not all(map(is_number, parameters[-1].values)):
             axis = len(parameters) - 1
         rows: dict[Cell, list[Cell]] = {}
@@ -138,17 +193,8 @@ class Measurement:
 
     def _audit(self) -> None:
         rows, title = self._rivals(), self._benchmark.title
-        if self._settings.profile:
-            self._profiled = self._workers.run(self._job("profile", self._sound("time")))
-        else:
-            cells = [cell for row in rows for cell in row]
-            self._profiled = self._workers.run(self._job("audit", cells))
-        scopes: dict[Cell, Scope] = {}
-        for cell, outcome in self._profiled.items():
-            if outcome.scope is None:
-                self.warnings.append(f"{title(cell)} could not be profiled: {outcome.reason}.")
-            else:
-                scopes[cell] = outcome.scope
+        compared = [cell for row in rows for cell in row]
+        scopes = self.scopes(self.selected.cells if self._settings.profile else compared)
         for row in rows:
             self.warnings += scope_warnings({title(c): scopes[c] for c in row if c in scopes})
 
@@ -162,7 +208,7 @@ class Measurement:
                 "--setup-per sample and a longer --sample-time spread it over many calls."
             )
 
-    def _result(self, cell: Cell, quantity: Quantity) -> Result:
+    def result(self, cell: Cell, quantity: Quantity) -> Result:
         benchmark, action = self._benchmark, _ACTIONS[quantity]
         outcomes = self._outcomes[action][cell]
         last = outcomes[-1]
@@ -183,12 +229,13 @@ class Measurement:
             source=benchmark.source,
             strategy=replace(strategy, processes=processes, origins=origins),
             synchronized=last.synchronized,
+            project=self.workers.project,
         )
         if last.status != "ok":
             return result
         series = [replace(each.series[quantity], process=at) for at, each in enumerate(outcomes)]
         estimate = typical([each.samples for each in series])
-        profiled = self._profiled.get(cell) if quantity == self._quantities[0] else None
+        profiled = self._profiled.get(cell) if quantity == self.quantities[0] else None
         return replace(
             result,
             value=estimate.value,
@@ -201,14 +248,14 @@ class Measurement:
         )
 
     def _with_speedup(self, cell: Cell, results: dict[Cell, Result]) -> Result:
-        result, axis = results[cell], self._selected.axis
+        result, axis = results[cell], self.selected.axis
         if axis is None or result.quantity not in TIMES:
             return result
         parameter = self._benchmark.parameters[axis]
-        versus = f"{parameter.name}={parameter.labels[self._selected.reference]}"
+        versus = f"{parameter.name}={parameter.labels[self.selected.reference]}"
         result = replace(result, versus=versus)
-        reference = results[self._selected.reference_of(cell)]
-        if cell[axis] == self._selected.reference or {result.status, reference.status} != {"ok"}:
+        reference = results[self.selected.reference_of(cell)]
+        if cell[axis] == self.selected.reference or {result.status, reference.status} != {"ok"}:
             return result
         theirs, ours = _by_round(reference), _by_round(result)
         shared = sorted(theirs.keys() & ours.keys())
@@ -226,5 +273,5 @@ def _by_round(result: Result) -> dict[tuple[int, int], float]:
     return {
         (series.process, index): sample
         for series in result.series
-        for index, sample in zip(series.rounds, series.samples, strict=True)
+        for index, sample in series.by_round().items()
     }

@@ -1,11 +1,12 @@
 """The flags of `bench`, and what they come to once the project's settings fill the gaps."""
 
+import math
 import os
 import shutil
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from kerneljudge.bench.strategy import ALIASES, SETTINGS, Layers, checked
 from kerneljudge.bench.suite import SuitePath, locate
@@ -13,8 +14,9 @@ from kerneljudge.config import DEFAULT_STORE, project_file, project_settings
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.bench_records import Quantity, SetupPer
 
+Build = Literal["auto", "always", "never"]
 MEASURES: tuple[Quantity, ...] = ("wall_time", "cpu_time", "peak_memory")
-_PROJECT_KEYS = (*SETTINGS, *ALIASES, "measure", "python", "env")
+_PROJECT_KEYS = (*SETTINGS, *ALIASES, "measure", "python", "env", "threshold")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +26,13 @@ class Options:
     measure: str | None = None
     """Any of wall_time, cpu_time and peak_memory, with commas. By default wall_time."""
     versus: str | None = None
-    """NAME=VALUE: compare the cells along that parameter with this one, in pairs."""
+    """Compare in pairs: with the cell that has NAME=VALUE, or with the benchmark of that name."""
+    against: str | None = None
+    """Report the change from a git commit, or from another interpreter or environment."""
+    build: Build = "auto"
+    """Whether --against builds both trees. By default where the project needs it."""
+    threshold: str | None = None
+    """The least change that counts as a regression, as 5% or 0.05. By default 1%."""
     python: str | None = None
     """The interpreter or environment folder to run in. By default this one."""
     env: list[str] = field(default_factory=list)
@@ -71,6 +79,10 @@ class Settings:
     baseline: str | None
     layers: Layers
     store: Path
+    versus_benchmark: str | None = None
+    against: str | None = None
+    build: Build = "auto"
+    threshold: float | None = None
 
     @property
     def uses_baseline(self) -> bool:
@@ -89,13 +101,17 @@ def resolve(path: Path, patterns: list[str], options: Options) -> Settings:
     if not isinstance(variables, dict):
         raise InputError(f"{where} env must be a table of names and values.")
     env = [f"{name}={value}" for name, value in variables.items()] + options.env
-    measure = project.get("measure", MEASURES[0]) if options.measure is None else options.measure
+    by_name = options.versus is not None and "=" not in options.versus
     settings = Settings(
         suite=suite,
         patterns=patterns,
         params=[_assignment("--param", text) for text in options.param],
-        measure=_measures(measure, where if options.measure is None else "--measure:"),
-        versus=None if options.versus is None else _assignment("--versus", options.versus),
+        measure=measures(options),
+        versus=_assignment("--versus", options.versus) if options.versus and not by_name else None,
+        versus_benchmark=options.versus if by_name else None,
+        against=options.against,
+        build=options.build,
+        threshold=threshold(options),
         python=_interpreter(options.python, project.get("python")),
         env=dict(_assignment("--env", text) for text in env),
         profile=options.profile,
@@ -104,11 +120,44 @@ def resolve(path: Path, patterns: list[str], options: Options) -> Settings:
         layers=Layers(flags, suite.settings | checked(strategy, f"{where} {{}}")),
         store=options.store,
     )
-    if "" in (settings.baseline, settings.save_baseline):
-        raise InputError("A baseline needs a name.")
+    if "" in (settings.against, settings.versus_benchmark):
+        raise InputError("--against and --versus need a name.")
+    if settings.against and (settings.baseline or by_name):
+        other = "--baseline" if settings.baseline else "--versus BENCHMARK"
+        raise InputError(f"--against and {other} each choose what to compare with. Pass one.")
+    if (settings.against or by_name) and options.processes == 1:
+        raise InputError("A comparison needs --processes 2 or more, to see how processes differ.")
     if settings.uses_baseline and options.processes == 1:
         raise InputError("A baseline needs --processes 2 or more, to see how processes differ.")
     return settings
+
+
+def measures(options: Options) -> list[Quantity]:
+    project, where = _project()
+    if options.measure is None:
+        return _measures(project.get("measure", MEASURES[0]), where)
+    return _measures(options.measure, "--measure:")
+
+
+def threshold(options: Options) -> float | None:
+    """As a fraction. A bare number is one already if it is below 1, and otherwise a percentage."""
+    project, where = _project()
+    given = project.get("threshold") if options.threshold is None else options.threshold
+    if given is None:
+        return None
+    where = f"{where} threshold" if options.threshold is None else "--threshold"
+    text = str(given).strip()
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = math.nan
+    if not 0 <= number < math.inf:
+        raise InputError(f"{where} takes a change such as 5% or 0.05, not {text!r}.")
+    if text.endswith("%"):
+        return number / 100
+    if 1 < number < 2:  # asv would read it as a factor
+        raise InputError(f"{where} {text} could mean {text}% or {number - 1:.0%}. Write the %.")
+    return number if number < 1 else number / 100
 
 
 def _project() -> tuple[dict[str, Any], str]:
@@ -138,15 +187,21 @@ def _measures(given: object, where: str) -> list[Quantity]:
 
 
 def _interpreter(flag: str | None, configured: object) -> str:
-    if flag is None and configured is None:
-        return sys.executable
-    name = os.path.expanduser(str(configured) if flag is None else flag)  # noqa: PTH111 - keeps ./
-    if name == "same":  # as asv spells it
+    name = configured if flag is None else flag
+    if name in (None, "same"):  # as asv spells it
         return sys.executable
     file = project_file()
-    path = (file.parent if flag is None and file else Path.cwd()) / name
+    if found := find_interpreter(str(name), file.parent if flag is None and file else Path.cwd()):
+        return found
+    raise InputError(f"{name}: no such interpreter or environment.")
+
+
+def find_interpreter(name: str, folder: Path) -> str | None:
+    """`name` is an interpreter or an environment, from `folder`, or else a command."""
+    name = os.path.expanduser(name)  # noqa: PTH111 - keeps ./
+    path = folder / name
     places = [path / "bin/python", path / "Scripts/python.exe", path / "python.exe", path]
     for place in (*map(str, places), name):
         if found := shutil.which(place):
             return str(Path(found).absolute())  # following its link would leave the environment
-    raise InputError(f"{name}: no such interpreter or environment.")
+    return None

@@ -70,9 +70,26 @@ def row_of(cell: Cell, axis: int) -> Cell:
 
 
 @dataclass(frozen=True)
+class Pairing:
+    """How a worker takes turns with another that times the rival side."""
+
+    socket: int  # an inherited file descriptor
+    leads: bool  # whether it has the first turn
+    seed: int  # of the order of turns, the same for both
+    keys: dict[Cell, Cell]  # cells with equal keys are rivals
+
+
+class Imported(NamedTuple):
+    """Where a top-level package came from."""
+
+    path: str
+    version: str | None
+
+
+@dataclass(frozen=True)
 class Job:
     action: Action
-    root: str  # the suite's folder
+    root: str = ""  # the suite's folder
     modules: list[str] | None = None  # to discover in; None is all
     benchmark: Benchmark | None = None
     cells: list[Cell] = field(default_factory=list)
@@ -80,6 +97,8 @@ class Job:
     quantities: tuple[Quantity, ...] = ()
     axis: int | None = None  # the parameter along which cells are paired
     processes: int = 1  # that share the sampling
+    packages: tuple[str, ...] = ()  # the top-level names to report, if they get imported
+    pairing: Pairing | None = None
 
 
 @dataclass(frozen=True)
@@ -88,6 +107,8 @@ class Discovery:
     problems: list[str]  # what would not load
     versions: dict[str, str]
     context: Context
+    imported: dict[str, Imported]
+    files: list[str]  # of every module loaded
 
 
 @dataclass(frozen=True)
@@ -102,6 +123,7 @@ class Outcome:
     strategy: Strategy | None = None
     synchronized: list[str] = field(default_factory=list)
     wait_share: float = 0.0  # of its time that waiting for idle devices takes
+    paired: bool = False  # a rival process took turns with this one throughout
     scope: Scope | None = None
     profile: Profile | None = None
 
@@ -116,6 +138,7 @@ class Observation:
     canary: list[float]
     stretches: list[float]
     files: dict[str, tuple[int, int]]
+    imported: dict[str, Imported]
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,47 @@ def narrow(chosen: list[Selected], settings: Settings) -> list[Selected]:
     return [_paired(each, *settings.versus) for each in kept]
 
 
+def named_benchmark(benchmarks: Sequence[Benchmark], text: str) -> Benchmark:
+    """The timed benchmark whose name is `text`, or else ends in it, or else holds it."""
+    timed = {each.name: each for each in benchmarks if each.kind in ("time", "timeraw")}
+    names = (
+        [name for name in timed if name == text]
+        or [name for name in timed if name.endswith(f".{text}")]
+        or [name for name in timed if text in name]
+    )
+    if not names:
+        raise InputError(
+            f"--versus takes NAME=VALUE or a timed benchmark's name, and none is called '{text}'."
+            + suggestion(text, timed)
+        )
+    if len(names) > 1:
+        raise InputError(f"--versus {text} could be any of: {', '.join(names[:10])}.")
+    return timed[names[0]]
+
+
+def counterparts(selected: Selected, rival: Benchmark) -> dict[Cell, Cell]:
+    """For each cell, the rival's with the same values, where it has one.
+
+    Parameters go by name, or by position if the names differ. The rival may have fewer.
+    """
+    own = selected.benchmark.parameters
+    names = [parameter.name for parameter in own]
+    if all(parameter.name in names for parameter in rival.parameters):
+        axes = [names.index(parameter.name) for parameter in rival.parameters]
+    elif len(own) == len(rival.parameters):
+        axes = list(range(len(own)))
+    else:
+        return {}
+    indices = [{label: at for at, label in enumerate(each.labels)} for each in rival.parameters]
+    found = {}
+    for cell in selected.cells:
+        labels = [own[axis].labels[cell[axis]] for axis in axes]
+        theirs = tuple(index.get(label, -1) for index, label in zip(indices, labels, strict=True))
+        if -1 not in theirs:
+            found[cell] = theirs
+    return found
+
+
 def _spelled(benchmark: Benchmark, cell: Cell) -> str:
     reprs = (p.reprs[index] for p, index in zip(benchmark.parameters, cell, strict=True))
     return f"{benchmark.name}({', '.join(reprs)})" if cell else benchmark.name

@@ -57,6 +57,8 @@ def _plain(key: str, value: Any) -> Any:
         return _count(value[0], 0), _count(value[1], 1), _seconds(value[2], zero=True)
     if key in _COUNTS:
         return _count(value, _COUNTS[key])
+    if key != "timeout" and _number(value) >= _MAX_SECONDS:  # it would never end
+        raise ValueError("a finite number of seconds")
     return _seconds(value, zero=key != "timeout")
 
 

@@ -25,6 +25,9 @@ class SuitePath:
     configuration: Path | None = None
     settings: dict[str, Any] = field(default_factory=dict)  # the strategy that it sets
 
+    def asv_settings(self) -> dict[str, Any]:
+        return _read(self.configuration) if self.configuration else {}
+
     def named_by(self, patterns: Sequence[str]) -> list[str] | None:
         """The modules that patterns like `linalg.Bench` name, to save importing the others."""
         matches = [_MODULE_THEN_CLASS.fullmatch(text.replace(r"\.", ".")) for text in patterns]

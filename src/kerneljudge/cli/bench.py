@@ -1,42 +1,74 @@
 """`kerneljudge bench`"""
 
-from dataclasses import dataclass, field, replace
-from itertools import groupby
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
+from rich.console import Console
 from rich.live import Live
-from rich.text import Text
 
-from kerneljudge.bench import export, run
-from kerneljudge.bench.options import Options, resolve
+from kerneljudge.bench import export, history, planning, run
+from kerneljudge.bench.importing import import_runs
+from kerneljudge.bench.options import Options, resolve, threshold
+from kerneljudge.bench.selection import compile_patterns
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.errors import InputError
-from kerneljudge.report.bench.terminal import print_benchmark, print_warnings
+from kerneljudge.outputs import check_output
+from kerneljudge.report.bench import terminal
+from kerneljudge.report.bench.grid import plain
+from kerneljudge.report.bench.stored import print_history, print_listing
+from kerneljudge.report.run_failures import printable
 from kerneljudge.store.bench import BenchRun
-from kerneljudge.study.csvfile import refuse_overwrite
 
 if TYPE_CHECKING:
     from kerneljudge.report.bench.figure import Curves
 
 
 @dataclass(frozen=True, kw_only=True)
+class Stored:
+    """What to work on in place of PATH."""
+
+    import_: Annotated[list[Path], Parameter(name="--import", consume_multiple=True)] = field(
+        default_factory=list
+    )
+    """Store results of criterion, Google Benchmark, pytest-benchmark, nvbench or asv as a run."""
+    show: str | None = None
+    """Print, export or plot a stored run: its number, or latest."""
+    compare: tuple[str, str] | None = None
+    """OLD NEW: the change between two stored runs or baselines."""
+    history: list[str] = field(default_factory=list)
+    """Every stored result of the benchmarks that this regular expression finds. Repeatable."""
+    runs: bool = False
+    """List the stored runs and baselines."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Output:
     list_: Annotated[bool, Parameter(name="--list")] = False
     """Name the selected benchmarks, and run none."""
-    show: str | None = None
-    """Print, export or plot a stored run in place of PATH: its number, or latest."""
     json: bool = False
     """Print one JSON document."""
     export: list[Path] = field(default_factory=list)
     """Also write the results to this .jsonl or .csv file. Repeatable."""
     plot: Path | None = None
-    """Draw time against a numeric parameter in this .png, .pdf or .svg file."""
+    """Draw every measured quantity in this .png, .pdf or .svg file."""
     plot_against: str | None = None
-    """That parameter. By default the first numeric one."""
+    """The parameter to draw along. By default the first numeric one."""
     fail_on_regression: bool = False
-    """Exit with status 1 if a cell regressed since --baseline."""
+    """Exit with status 1 if a cell regressed."""
+
+
+# The options that each of those takes, besides the store.
+_TAKES = {
+    "import_": {"measure", "baseline", "save_baseline", "threshold"},
+    "show": {"threshold"},
+    "compare": {"threshold"},
+    "history": set(),
+    "runs": set(),
+}
 
 
 def bench(
@@ -45,6 +77,7 @@ def bench(
     *,
     pattern: Annotated[list[str] | None, Parameter(alias="-t")] = None,
     options: Annotated[Options, Parameter(name="*")] = Options(),  # noqa: B008 - frozen
+    stored: Annotated[Stored, Parameter(name="*")] = Stored(),
     output: Annotated[Output, Parameter(name="*")] = Output(),
 ) -> Exit:
     """Run parametrized, asv-style benchmarks.
@@ -56,42 +89,74 @@ def bench(
     pattern
         Keep the benchmarks or cells that this regular expression finds. Repeatable.
     """
-    _check(options, output)
-    curves = _curves(output)
-    incomplete = False
-    if output.show is not None:
-        if path or pattern or output.list_ or replace(options, store=Options.store) != Options():
-            raise InputError("--show reads a stored run, and takes nothing that selects or runs.")
-        found = _show(options.store, output.show, output.json)
-    elif path is None:
+    patterns = pattern or []
+    try:
+        _check_mode(path, patterns, options, stored, output)
+        _check_outputs(options, stored, output)
+        if path is not None:
+            return _run(path, patterns, options, output)
+        if stored.import_:
+            return _import(stored.import_, patterns, options, output)
+        if stored.runs:
+            return _runs(options.store, output)
+        if stored.history:
+            return _history(options.store, stored.history, output)
+        return _stored_run(patterns, options, stored, output)
+    except InputError as error:  # it may quote a suite, a file or a build
+        raise InputError(printable(str(error))) from None
+
+
+def _check_mode(
+    path: Path | None, patterns: list[str], options: Options, stored: Stored, output: Output
+) -> None:
+    modes = _given(stored, Stored())
+    if not modes and path is None:
         raise InputError("Name a suite's folder or one file, or a stored run with --show.")
-    else:
-        planned = run.plan(resolve(path, pattern or [], options))
-        if output.list_:
-            return _list(planned, output.json)
-        if curves:
-            curves.check(planned.timed_params())
-        found, incomplete = _measure(planned, output.json), planned.incomplete
-    print_warnings(console(stderr=output.json), found.warnings)
-    if output.json:
-        print_json({"run": found.run.id, "results": export.rows(found), "warnings": found.warnings})
-    for file in output.export:
-        export.export(found, file)
-    if curves:
-        curves.write(found.results)
-    return Exit.KERNEL_FAILED if incomplete else _status(found, output.fail_on_regression)
+    if not modes:
+        return
+    mode, *others = modes
+    extra = [
+        _flag(name) for name in _given(options, Options()) if name not in {"store", *_TAKES[mode]}
+    ]
+    extra += map(_flag, others)
+    extra += [_flag(name) for name in _given(output, Output()) if not _has_use(name, mode)]
+    if path is not None:
+        extra.append(str(path))
+    if patterns and mode in ("history", "runs"):
+        extra.append("-t")
+    if extra:
+        raise InputError(f"{_flag(mode)} runs no benchmarks, and does not go with {extra[0]}.")
 
 
-def _check(options: Options, output: Output) -> None:
-    if output.fail_on_regression and options.baseline is None and output.show is None:
-        raise InputError("--fail-on-regression needs --baseline NAME.")
+def _has_use(name: str, mode: str) -> bool:
+    if mode == "runs":
+        return name == "json"
+    return name in ("json", "export", "plot") if mode == "history" else name != "list_"
+
+
+def _given(flags: Options | Stored | Output, defaults: object) -> list[str]:
+    return [f.name for f in fields(flags) if getattr(flags, f.name) != getattr(defaults, f.name)]
+
+
+def _flag(name: str) -> str:
+    return "--" + name.rstrip("_").replace("_", "-")
+
+
+def _check_outputs(options: Options, stored: Stored, output: Output) -> None:
+    compares = options.baseline or options.against or stored.show or stored.compare
+    if output.fail_on_regression and not compares:
+        raise InputError("--fail-on-regression needs --baseline NAME or --against REF.")
+    if options.threshold is not None and not compares:
+        raise InputError("--threshold needs --baseline NAME or --against REF.")
     if output.plot_against is not None and output.plot is None:
         raise InputError("--plot-against needs --plot FILE.")
     if output.list_ and (output.export or output.plot):
         raise InputError("--list measures nothing, so there is nothing to export or plot.")
     for file in output.export:
         export.check_export(file)
-    refuse_overwrite([*output.export, *filter(None, [output.plot])], [options.store])
+    for file in (*output.export, *filter(None, [output.plot])):
+        check_output(file, [options.store, *stored.import_])
+    _curves(output)
 
 
 def _curves(output: Output) -> "Curves | None":
@@ -102,35 +167,97 @@ def _curves(output: Output) -> "Curves | None":
     return Curves(output.plot, output.plot_against)
 
 
-def _measure(planned: run.Plan, as_json: bool) -> BenchRun:
-    out = console(stderr=as_json)
+def _run(path: Path, patterns: list[str], options: Options, output: Output) -> Exit:
+    settings, out = resolve(path, patterns, options), console(stderr=output.json)
+    if output.list_:
+        with planning.plan(settings) as planned:
+            return _list(planned, output.json)
+    with _status_line(out) as doing, planning.plan(settings, doing) as planned:
+        if curves := _curves(output):
+            curves.check(planned.params())
+        terminal.print_warnings(out, planned.wrong_code())  # early enough to stop the run
+        found = run.run(planned, run.Progress(doing, lambda new: terminal.print_results(out, new)))
+    _print_saved(out, options, f"run {found.run.id}")
+    _finish(found, output)
+    return Exit.KERNEL_FAILED if planned.incomplete else _status(found, output.fail_on_regression)
+
+
+@contextmanager
+def _status_line(out: Console) -> Iterator[Callable[[str], None]]:
     # No spinner: redrawing would compete with the benchmarks for the machine.
     with Live(console=out, auto_refresh=False, transient=True) as live:
-        found = run.run(
-            planned,
-            run.Progress(
-                started=lambda what: live.update(Text(f"Measuring {what}", "dim"), refresh=True),
-                finished=lambda results: print_benchmark(out, results),
-            ),
-        )
-    saved = planned.settings.save_baseline
-    also = f", and as baseline '{saved}'" if saved else ""
-    out.print(f"Saved in {planned.settings.store} as run {found.run.id}{also}.", soft_wrap=True)
-    return found
+        yield lambda what: live.update(plain(what, "dim"), refresh=True)
 
 
-def _show(store: Path, which: str, as_json: bool) -> BenchRun:
-    if which != "latest" and not (which.isdecimal() and len(which) < 19):
-        raise InputError(f"--show takes a run's number or 'latest', not {which!r}.")
-    found = export.load_stored(store, None if which == "latest" else int(which))
-    for _, results in groupby(found.results, key=lambda result: result.name):
-        print_benchmark(console(stderr=as_json), list(results))
-    return found
+def _import(paths: list[Path], patterns: list[str], options: Options, output: Output) -> Exit:
+    imported, out = import_runs(paths, patterns, options), console(stderr=output.json)
+    first, last = imported.runs[0], imported.last
+    terminal.print_results(out, last.results)
+    several = f"runs {first} to {last.run.id}; the last is shown"
+    _print_saved(out, options, f"run {first}" if first == last.run.id else several)
+    found = replace(last, warnings=last.warnings + [f"Left out {why}" for why in imported.refused])
+    _finish(found, output)
+    # What failed under another tool is no failure of the import.
+    return _status(found, True) if output.fail_on_regression else Exit.OK
 
 
-def _list(planned: run.Plan, as_json: bool) -> Exit:
+def _stored_run(patterns: list[str], options: Options, stored: Stored, output: Output) -> Exit:
+    if stored.compare:
+        found = history.compare(options.store, *stored.compare, threshold(options))
+    else:  # the project's threshold must not overrule the one that the run had
+        given = None if options.threshold is None else threshold(options)
+        found = history.show(options.store, stored.show or "", given)
+    if compiled := compile_patterns(patterns):
+        kept = [r for r in found.results if any(pattern.search(r.title) for pattern in compiled)]
+        if not kept:
+            raise InputError(f"No result matches {' or '.join(patterns)}.")
+        found = replace(found, results=kept)
+    terminal.print_results(console(stderr=output.json), found.results)
+    _finish(found, output)
+    return _status(found, output.fail_on_regression)
+
+
+def _runs(store: Path, output: Output) -> Exit:
+    listing = history.listing(store)
+    print_listing(console(stderr=output.json), listing)
+    if output.json:
+        print_json(listing)
+    return Exit.OK
+
+
+def _history(store: Path, patterns: list[str], output: Output) -> Exit:
+    found = history.history(store, patterns)
+    print_history(console(stderr=output.json), found)
+    rows = [export.row(result, each) for each, result in found]
+    if output.json:
+        print_json({"results": rows})
+    for file in output.export:
+        export.export(rows, file)
+    if curves := _curves(output):
+        curves.write_history(found)
+    return Exit.OK
+
+
+def _print_saved(out: Console, options: Options, what: str) -> None:
+    also = f", and as baseline '{options.save_baseline}'" if options.save_baseline else ""
+    out.print(plain(f"Saved in {options.store} as {what}{also}."), soft_wrap=True)
+
+
+def _finish(found: BenchRun, output: Output) -> None:
+    out, rows = console(stderr=output.json), export.rows(found)
+    terminal.print_warnings(out, found.warnings)
+    terminal.print_changes(out, found.results)
+    if output.json:
+        print_json({"run": found.run.id, "results": rows, "warnings": found.warnings})
+    for file in output.export:
+        export.export(rows, file)
+    if curves := _curves(output):
+        curves.write(found.results)
+
+
+def _list(planned: planning.Plan, as_json: bool) -> Exit:
     problems = planned.discovery.problems
-    print_warnings(console(stderr=True), problems)
+    terminal.print_warnings(console(stderr=True), problems)
     if as_json:
         listed = [
             {
@@ -142,7 +269,7 @@ def _list(planned: run.Plan, as_json: bool) -> Exit:
         ]
         print_json({"benchmarks": listed, "warnings": problems})
     else:
-        print("\n".join(each.benchmark.name for each in planned.selected))
+        print(printable("\n".join(each.benchmark.name for each in planned.selected)))
     return Exit.KERNEL_FAILED if planned.incomplete else Exit.OK
 
 
@@ -153,6 +280,6 @@ def _status(found: BenchRun, fail_on_regression: bool) -> Exit:
         return Exit.KERNEL_FAILED
     if "ok" not in statuses:
         raise InputError("Nothing was measured: every selected cell was skipped.")
-    if fail_on_regression and not verdicts:
+    if not verdicts and (fail_on_regression or found.run.settings.get("against")):
         raise InputError("No cell could be compared with a baseline.")
     return Exit.OK

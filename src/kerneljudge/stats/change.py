@@ -1,22 +1,29 @@
-"""The change between two separate runs, each made of several fresh processes.
+"""The change from one version of some code to another, and its verdict.
 
-The unit is the process, since its samples share a memory layout and a moment. Canaries timed in
-each process show the machine's drift. How much of it the code feels is fitted within the runs,
-the change is corrected by that much, and what the fit leaves open widens the interval.
+The unit is the process, since its samples share a memory layout and a moment. Processes that took
+turns give a ratio each. Between separate runs, canaries timed in each process show the machine's
+drift. How much of it the code feels is fitted within the runs, the change is corrected by that
+much, and what the fit leaves open widens the interval.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, variance
 from typing import Literal, NamedTuple
 
 from kerneljudge.stats.estimate import CONFIDENCE
-from kerneljudge.stats.processes import t_factor
+from kerneljudge.stats.processes import Centre, across_processes
 
 ChangeVerdict = Literal["no change", "within noise", "improved", "regressed"]
 
 NOISE_THRESHOLD = 0.01
+# For two values without an interval, where the threshold alone must stand for the noise.
+BARE_THRESHOLD = 0.05
+# A paired comparison is a gate for many cells at once, so it asks for more than criterion's 0.05.
+PAIRED_SIGNIFICANCE = 0.01
+# What one process cannot show: how far another would lie from it.
+_PROCESS_NOISE = 0.02
 # What all processes of a run share and no canary sees: the page cache, heat, other tenants.
 _RUN_NOISE = 0.01
 # Noise comes in spells, so this share of the variance between processes never averages out.
@@ -40,12 +47,12 @@ class Process(NamedTuple):
 
 @dataclass(frozen=True)
 class Change:
-    """Relative change, 0.2 being 20% more, with its 95% interval."""
+    """Relative change, 0.2 being 20% more, with its 95% interval if the data give one."""
 
     value: float
-    low: float
-    high: float
-    p: float
+    low: float | None
+    high: float | None
+    p: float | None
     verdict: ChangeVerdict
     drift: float | None = None  # the processor canary's own relative change
 
@@ -54,14 +61,43 @@ def change(before: Sequence[Process], after: Sequence[Process]) -> Change:
     """Compare two runs of at least two processes each. More is worse."""
     runs = (before, after)
     logs = [[math.log(process.value) for process in run] for run in runs]
+    drift, shared = None, 0.0
     # A value that repeats exactly is a count, even if a timer gave it.
     if all(process.canaries for process in (*before, *after)) and any(map(variance, logs)):
         logs, doubt, drift = _without_drift(runs)
-        shift, half, p = _welch(logs, doubt + 2 * _RUN_NOISE**2)
-    else:
-        (shift, half, p), drift = _welch(logs, 0.0), None
-    value, low, high = (math.expm1(min(shift + end, _LARGEST_LOG)) for end in (0, -half, half))
-    return Change(value, low, high, p, _verdict(low, high, p), drift)
+        shared = doubt + 2 * _RUN_NOISE**2
+    old, new = (
+        Centre(fmean(run), math.sqrt(variance(run) * (1 / len(run) + _PERSISTENT)), len(run) - 1)
+        for run in logs
+    )
+    return replace(_from_shift(_welch(old, new, shared), 1 - CONFIDENCE), drift=drift)
+
+
+def paired_change(log_ratios: Sequence[float]) -> Change:
+    """From the log of after over before in each of two or more pairs of processes."""
+    return _from_shift(across_processes(log_ratios), PAIRED_SIGNIFICANCE)
+
+
+def sampled_change(before: Centre, after: Centre) -> Change:
+    """From two log times whose errors cover only the samples of one process."""
+    return _from_shift(_welch(before, after, 2 * _PROCESS_NOISE**2), 1 - CONFIDENCE)
+
+
+def bare_change(before: float, after: float) -> Change:
+    """From two positive values that come with no measure of their noise."""
+    found = Change(after / before - 1, low=None, high=None, p=None, verdict="within noise")
+    return at_threshold(found, BARE_THRESHOLD)
+
+
+def at_threshold(found: Change, threshold: float | None) -> Change:
+    """The same change, with a verdict that needs its whole interval beyond `threshold`."""
+    if threshold is None or found.verdict == "no change":
+        return found
+    low = found.value if found.low is None else found.low
+    high = found.value if found.high is None else found.high
+    if low > threshold:
+        return replace(found, verdict="regressed")
+    return replace(found, verdict="improved" if high < -threshold else "within noise")
 
 
 def _without_drift(runs: Sequence[Sequence[Process]]) -> tuple[list[list[float]], float, float]:
@@ -90,23 +126,16 @@ def _without_drift(runs: Sequence[Sequence[Process]]) -> tuple[list[list[float]]
     return corrected, float(doubt), math.expm1(drift[0])
 
 
-def _welch(runs: Sequence[list[float]], shared_variance: float) -> tuple[float, float, float]:
-    """The shift from the first run to the second, its interval's half width, and p."""
-    from scipy.special import stdtr
-
-    shift = fmean(runs[1]) - fmean(runs[0])
-    parts = [(variance(run) * (1 / len(run) + _PERSISTENT), len(run) - 1) for run in runs]
-    total = sum(part for part, _ in parts) + shared_variance
-    if total == 0:
-        return (0.0, 0.0, 1.0) if math.isclose(shift, 0, abs_tol=1e-12) else (shift, 0.0, 0.0)
-    weight = sum((part / total) ** 2 / freedom for part, freedom in parts)
-    freedom, error = 1 / max(weight, 1e-6), math.sqrt(total)
-    return shift, t_factor(freedom) * error, 2 * float(stdtr(freedom, -abs(shift) / error))
+def _welch(before: Centre, after: Centre, shared_variance: float) -> Centre:
+    total = before.error**2 + after.error**2 + shared_variance
+    weight = sum((run.error**2 / total) ** 2 / run.freedom for run in (before, after) if run.error)
+    return Centre(after.value - before.value, math.sqrt(total), 1 / max(weight, 1e-6))
 
 
-def _verdict(low: float, high: float, p: float) -> ChangeVerdict:
-    if p >= 1 - CONFIDENCE:
-        return "no change"
-    if low > NOISE_THRESHOLD:
-        return "regressed"
-    return "improved" if high < -NOISE_THRESHOLD else "within noise"
+def _from_shift(shift: Centre, significance: float) -> Change:
+    reach = shift.reach()
+    value, low, high = (
+        math.expm1(min(shift.value + end, _LARGEST_LOG)) for end in (0, -reach, reach)
+    )
+    verdict: ChangeVerdict = "no change" if shift.p >= significance else "within noise"
+    return at_threshold(Change(value, low, high, shift.p, verdict), NOISE_THRESHOLD)

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from kerneljudge.stats.estimate import CONFIDENCE, Estimate
 from kerneljudge.stats.order import median
@@ -13,11 +14,47 @@ _ORDER_VALUES = 9
 _OWN_INTERVAL_PROCESSES = 5
 
 
-def t_factor(freedom: float) -> float:
+def t_factor(freedom: float, confidence: float = CONFIDENCE) -> float:
     """How many standard errors reach the end of a two-sided interval."""
     from scipy.special import stdtrit  # slow to load, and many runs never need it
 
-    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2))
+    return float(stdtrit(freedom, (1 + confidence) / 2))
+
+
+@dataclass(frozen=True)
+class Centre:
+    """An estimate whose error follows Student's distribution."""
+
+    value: float
+    error: float  # the standard error
+    freedom: float
+
+    def reach(self, confidence: float = CONFIDENCE) -> float:
+        """Half the width of its interval."""
+        return t_factor(self.freedom, confidence) * self.error
+
+    @property
+    def p(self) -> float:
+        """The two-sided p-value of a true value of zero."""
+        from scipy.special import stdtr
+
+        if self.error == 0:
+            return float(math.isclose(self.value, 0, abs_tol=1e-12))
+        return 2 * float(stdtr(self.freedom, -abs(self.value) / self.error))
+
+
+def across_processes(values: Sequence[float]) -> Centre:
+    """The trimmed mean of one value a process, with Tukey and McLaughlin's error. Needs two.
+
+    Now and then a process is far out, through its memory's layout. So from eight values on, an
+    eighth is set aside at each end.
+    """
+    ordered, count = sorted(values), len(values)
+    cut = count // 8
+    kept = ordered[cut : count - cut]
+    winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
+    variance = statistics.variance(winsorized) * (count - 1) / (len(kept) * (len(kept) - 1))
+    return Centre(statistics.fmean(kept), math.sqrt(variance), len(kept) - 1)
 
 
 def typical(processes: Sequence[Sequence[float]]) -> Estimate:

@@ -6,10 +6,10 @@ from sqlite3 import Connection
 
 import msgspec
 
-from kerneljudge.core.records import Run
+from kerneljudge.core.records import GitState, Run
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.bench_records import Result
-from kerneljudge.store.runs import load_run, to_json
+from kerneljudge.store.runs import insert_run, load_run, to_json
 
 ResultKey = tuple[str, str, str]
 
@@ -25,19 +25,58 @@ def result_key(result: Result) -> ResultKey:
     return result.name, to_json(sorted(result.labels.items())), result.quantity
 
 
+def source_of(run: Run) -> str:
+    """The run's suite, or the file that it was imported from."""
+    if "imported" in run.settings:
+        return f"{run.settings['imported']} ({run.settings['tool']})"
+    return str(run.settings["suite"]["root"])
+
+
+def commit_of(run: Run, result: Result) -> GitState | None:
+    """The checkout's commit, unless the code that was timed came from elsewhere."""
+    return None if result.project and not result.project.in_checkout else run.provenance.git
+
+
+def thread_settings(run: Run) -> dict[str, str]:
+    """The thread variables that were set, the pools' sizes and the CPUs."""
+    context = run.provenance.machine.get("context", {})
+    return {name: value for name, value in context.items() if value != "unset"}
+
+
 def save_results(store: Connection, run: int, results: Iterable[Result]) -> None:
     with store:
-        store.executemany(
-            "INSERT INTO bench_results VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-            [(run, *result_key(result), result.status, to_json(result)) for result in results],
-        )
+        _insert_results(store, run, results)
+
+
+def _insert_results(store: Connection, run: int, results: Iterable[Result]) -> None:
+    store.executemany(
+        "INSERT INTO bench_results VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+        [(run, *result_key(result), result.status, to_json(result)) for result in results],
+    )
+
+
+def insert_whole_run(store: Connection, whole: BenchRun) -> int:
+    """Add a run that took place elsewhere, inside the caller's transaction. Returns its number."""
+    run = whole.run
+    number = insert_run(store, "bench", run.settings, run.provenance, ())
+    store.execute(
+        "UPDATE runs SET started_at = ?, finished_at = ? WHERE id = ?",
+        (run.started_at, run.finished_at, number),
+    )
+    _insert_results(store, number, whole.results)
+    _insert_warnings(store, number, whole.warnings)
+    return number
 
 
 def save_warnings(store: Connection, run: int, warnings: Iterable[str]) -> None:
     with store:
-        store.executemany(
-            "INSERT INTO bench_warnings VALUES (NULL, ?, ?)", [(run, text) for text in warnings]
-        )
+        _insert_warnings(store, run, warnings)
+
+
+def _insert_warnings(store: Connection, run: int, warnings: Iterable[str]) -> None:
+    store.executemany(
+        "INSERT INTO bench_warnings VALUES (NULL, ?, ?)", [(run, text) for text in warnings]
+    )
 
 
 def load_bench_run(store: Connection, run: int | None = None) -> BenchRun:
@@ -77,6 +116,32 @@ def load_baseline(store: Connection, baseline: str) -> dict[ResultKey, tuple[Run
     runs = {run: load_run(store, run, "bench") for run in {run for run, _ in rows}}
     saved = [(runs[run], _result(record)) for run, record in rows]
     return {result_key(result): (run, result) for run, result in saved}
+
+
+def count_results(store: Connection) -> dict[int, int]:
+    """How many results each run holds."""
+    return dict(store.execute("SELECT run, count(*) FROM bench_results GROUP BY run"))
+
+
+def list_baselines(store: Connection) -> dict[str, dict[int, int]]:
+    """For each baseline, how many of its results come from each run."""
+    baselines: dict[str, dict[int, int]] = {}
+    for name, run, count in store.execute(
+        "SELECT baseline, run, count(*) FROM bench_baselines JOIN bench_results ON result = id "
+        "GROUP BY baseline, run ORDER BY baseline, run"
+    ):
+        baselines.setdefault(name, {})[run] = count
+    return baselines
+
+
+def benchmark_names(store: Connection) -> list[str]:
+    return [name for (name,) in store.execute("SELECT DISTINCT name FROM bench_results ORDER BY 1")]
+
+
+def load_history(store: Connection, name: str) -> list[tuple[int, Result]]:
+    """Every result of one benchmark, with its run's number."""
+    rows = store.execute("SELECT run, record FROM bench_results WHERE name = ?", (name,))
+    return [(run, _result(record)) for run, record in rows]
 
 
 def _result(record: str) -> Result:

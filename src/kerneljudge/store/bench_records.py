@@ -54,6 +54,9 @@ class Series:
     rounds: list[int] = field(default_factory=list)  # cells are paired within a round
     canaries: Canaries | None = None
 
+    def by_round(self) -> dict[int, float]:
+        return dict(zip(self.rounds, self.samples, strict=True))
+
 
 @dataclass(frozen=True)
 class Hotspot:
@@ -65,6 +68,38 @@ class Hotspot:
 class Profile:
     lines: list[Hotspot]  # of the benchmark's own body, with all that they call
     functions: list[Hotspot]  # by their own time
+
+
+@dataclass(frozen=True)
+class Project:
+    """The package under test, as the benchmark's process imported it."""
+
+    name: str
+    version: str | None
+    path: str
+    in_checkout: bool
+
+
+@dataclass(frozen=True)
+class Reported:
+    """What another tool said of a result that was imported from it."""
+
+    tool: str
+    statistic: str = "median"  # what the value is, where the file has no median
+    low: float | None = None  # the tool's own interval
+    high: float | None = None
+    confidence: float | None = None
+
+
+@dataclass(frozen=True)
+class Before:
+    """The other side of a change."""
+
+    value: float
+    low: float | None
+    high: float | None
+    samples: list[list[float]] = field(default_factory=list)  # if no other run holds them
+    project: Project | None = None
 
 
 @dataclass(frozen=True)
@@ -88,12 +123,15 @@ class Result:
     synchronized: list[str] = field(default_factory=list)
     series: list[Series] = field(default_factory=list)
     outliers: Outliers | None = None
-    versus: str | None = None  # "module=numpy"
+    versus: str | None = None  # "module=numpy", or another benchmark's name
     speedup: Speedup | None = None  # that cell's time over this one's
     baseline: str | None = None
     change: Change | None = None
     scope: Scope | None = None
     profile: Profile | None = None
+    before: Before | None = None
+    project: Project | None = None
+    reported: Reported | None = None
 
     @property
     def title(self) -> str:

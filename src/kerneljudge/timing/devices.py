@@ -18,7 +18,7 @@ def synchronize_cuda() -> None:
 
 
 def register_synchronizer(name: str, wait: Callable[[], object]) -> None:
-    """Have `kerneljudge bench` call `wait()` before its clock starts and before it stops.
+    """Have `bench` and `speedup` call `wait()` before the clock starts and before it stops.
 
     `wait` returns once the library's queued work is done. The names "torch", "cupy" and "jax"
     replace the built-in ones.
@@ -38,8 +38,21 @@ def synchronizers() -> dict[str, Wait]:
     return waits | _registered
 
 
+def wait_for_devices() -> Wait:
+    """One function that waits for every asynchronous library now in use."""
+    waits = list(synchronizers().values())
+    return (lambda: [wait() for wait in waits]) if waits else lambda: None
+
+
 def _torch(torch: ModuleType) -> Wait | None:
-    return synchronize_cuda if torch.cuda.is_initialized() else None
+    if not torch.cuda.is_initialized():
+        return None
+    # Waiting for a device that was never used would make a context on it, of some 300 MiB.
+    used = [
+        index for index in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(index)
+    ]
+    devices = {torch.cuda.current_device(), *used}
+    return lambda: [torch.cuda.synchronize(index) for index in devices]
 
 
 @cache

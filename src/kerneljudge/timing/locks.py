@@ -2,31 +2,66 @@
 
 import fcntl
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+
+LOCKS_VARIABLE = "KERNELJUDGE_LOCKS"
+# A node's own folders, where a cluster shares the home folder. TMPDIR may be a job's own.
+_FOLDERS = ("/tmp", "/dev/shm")
+
+_thread = threading.local()
 
 
 def sharing_machine() -> AbstractContextManager[None]:
-    return _held(fcntl.LOCK_SH)
+    return _held(fcntl.LOCK_SH, lambda: None)
 
 
-def alone_on_machine() -> AbstractContextManager[None]:
-    return _held(fcntl.LOCK_EX)
+def alone_on_machine(waiting: Callable[[], object] = lambda: None) -> AbstractContextManager[None]:
+    """`waiting` is called if other work has to finish first."""
+    return _held(fcntl.LOCK_EX, waiting)
 
 
 @contextmanager
-def _held(mode: int) -> Iterator[None]:
-    with _open("work") as work:
-        # Whoever waits holds the gate, so a stream of sharers cannot starve a timer.
-        with _open("gate") as gate:
-            fcntl.flock(gate, fcntl.LOCK_EX)
-            fcntl.flock(work, mode)
+def _held(mode: int, waiting: Callable[[], object]) -> Iterator[None]:
+    if getattr(_thread, "holds", False):  # it would wait for itself
         yield
+        return
+    with _opened("work") as work:
+        # Whoever waits holds the gate, so a stream of sharers cannot starve a timer.
+        with _opened("gate") as gate:
+            if gate is not None and work is not None:
+                _lock(gate, fcntl.LOCK_EX, waiting)
+                _lock(work, mode, waiting)
+        _thread.holds = True
+        try:
+            yield
+        finally:
+            _thread.holds = False
 
 
-def _open(name: str) -> IO[str]:
-    # The temporary folder is a node's own, where a cluster shares the home folder.
-    return (Path(tempfile.gettempdir()) / f"kerneljudge-{os.getuid()}-{name}.lock").open("a")
+def _lock(descriptor: int, mode: int, waiting: Callable[[], object]) -> None:
+    try:
+        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        waiting()
+        fcntl.flock(descriptor, mode)
+
+
+@contextmanager
+def _opened(name: str) -> Iterator[int | None]:
+    """None where nothing can be written, as in a read-only container. Work then goes on."""
+    chosen = os.environ.get(LOCKS_VARIABLE)
+    descriptor = None
+    for folder in [chosen] if chosen else _FOLDERS:
+        with suppress(OSError):
+            file = Path(folder, f"kerneljudge-{os.getuid()}-{name}.lock")
+            descriptor = os.open(file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            break
+    with ExitStack() as closing:
+        if descriptor is not None:
+            closing.callback(os.close, descriptor)
+            # Closing alone would leave it locked by any process that was forked meanwhile.
+            closing.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+        yield descriptor

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 
 from kerneljudge.timing.devices import synchronize_cuda
 from kerneljudge.timing.ratio import Speedup, paired_speedup
-from kerneljudge.timing.sampler import Arm, CallArm, Clock, StoppingRule, calibrate, interleave
+from kerneljudge.timing.sampler import (
+    Arm,
+    CallArm,
+    Clock,
+    StoppingRule,
+    calibrate,
+    interleave,
+    matched,
+)
 from kerneljudge.timing.stopping import PAIR_SECONDS, NarrowRatio
 
 
@@ -30,10 +38,7 @@ def sample_pair(
 ) -> tuple[Side, Side]:
     arms = (baseline, candidate)
     first = [arm(1) for arm in arms]
-    numbers = [calibrate(arm) for arm in arms]
-    # A batch's first call runs colder than the rest, so close rivals need equal batches.
-    if max(numbers) <= 4 * min(numbers):
-        numbers = [max(numbers)] * 2
+    numbers = matched([calibrate(arm) for arm in arms])
     samples = interleave(arms, numbers, stop, rng=rng, clock=clock)
     return Side(first[0], numbers[0], samples[0]), Side(first[1], numbers[1], samples[1])
 

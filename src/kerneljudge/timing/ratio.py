@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kerneljudge.stats.order import median
+from kerneljudge.stats.processes import across_processes
 
 SpeedVerdict = Literal["faster", "slower", "cannot tell"]
 
@@ -55,7 +56,18 @@ def mean_speedup(cases: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Sp
     if math.isinf(low):
         raise ValueError("too few rounds for an interval")
     least, most = interval(confidence=VERDICT_CONFIDENCE)
-    verdict: SpeedVerdict = (
-        "faster" if least > NOISE else "slower" if most < -NOISE else "cannot tell"
-    )
-    return Speedup(math.exp(centre), math.exp(low), math.exp(high), verdict)
+    return Speedup(math.exp(centre), math.exp(low), math.exp(high), _verdict(least, most))
+
+
+def process_speedup(logs: Sequence[float]) -> Speedup:
+    """From the log speedup in each of two or more fresh processes."""
+    centre = across_processes(logs)
+    reach, sure = centre.reach(), centre.reach(VERDICT_CONFIDENCE)
+    value, low, high = (math.exp(centre.value + end) for end in (0, -reach, reach))
+    return Speedup(value, low, high, _verdict(centre.value - sure, centre.value + sure))
+
+
+def _verdict(least: float, most: float) -> SpeedVerdict:
+    if least > NOISE:
+        return "faster"
+    return "slower" if most < -NOISE else "cannot tell"

@@ -59,6 +59,11 @@ def calibrate(arm: Arm, batch_seconds: float = BATCH_SECONDS) -> int:
     return MAX_BATCH
 
 
+def matched(numbers: Sequence[int]) -> list[int]:
+    """A batch's first call runs colder than the rest, so close rivals get equal batches."""
+    return [max(numbers)] * len(numbers) if max(numbers) <= 4 * min(numbers) else list(numbers)
+
+
 def interleave(
     arms: Sequence[Arm],
     numbers: Sequence[int],

@@ -3,14 +3,13 @@
 import math
 import statistics
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from kerneljudge.bench.protocol import Outcome
 from kerneljudge.bench.worker.running import RunningCell, Session
 from kerneljudge.store.bench_records import Canaries, Series
-from kerneljudge.timing.devices import synchronizers
+from kerneljudge.timing.devices import synchronizers, wait_for_devices
 from kerneljudge.timing.sampler import CallArm, Clock, calibrate
 
 
@@ -20,12 +19,6 @@ class Batch(NamedTuple):
     wall: float
     cpu: float
     cost: float  # real time, with set-up and teardown
-
-
-def wait_for_devices() -> Callable[[], object]:
-    """One function that waits for every asynchronous library now in use."""
-    waits = list(synchronizers().values())
-    return (lambda: [wait() for wait in waits]) if waits else lambda: None
 
 
 class _BothClocks:

@@ -22,12 +22,13 @@ from kerneljudge.bench.protocol import (
     receive,
 )
 from kerneljudge.bench.worker import adapter
-from kerneljudge.bench.worker.instrument import wait_for_devices
 from kerneljudge.bench.worker.profiling import audit_cell, profile_cell
 from kerneljudge.bench.worker.rounds import time_cells
 from kerneljudge.bench.worker.running import CACHE, RunningCell, Session, Watch, failure
+from kerneljudge.bench.worker.turns import shift_heap
 from kerneljudge.store.bench_records import Series
-from kerneljudge.timing.context import ContextReader
+from kerneljudge.timing.context import ContextReader, loaded_files
+from kerneljudge.timing.devices import wait_for_devices
 
 _EXIT_SECONDS = 2.0  # then a thread that a benchmark left running is ended with the process
 _LIBRARIES = ("numpy", "scipy", "torch", "triton", "jax", "numba", "pandas")
@@ -40,6 +41,8 @@ def main(folder: str) -> None:
         faulthandler.enable()
     (job,) = receive(Path(folder, JOB))
     session = Session(job, Path(folder), Pulse(Path(folder)))
+    if job.pairing:
+        shift_heap()
     try:
         adapter.import_runner(job.benchmark.kind if job.benchmark else None)
         {"discover": _discover, "cache": _make_cache}.get(job.action, _run_cells)(session)
@@ -59,7 +62,8 @@ def _discover(session: Session) -> None:
         except BaseException as error:  # noqa: BLE001 - users' code, which may even call exit()
             problems.append(f"{what} did not load: {_located(error, root)}")
 
-    context = ContextReader()()
+    read_context = ContextReader()
+    context = read_context()
     found: dict[str, Benchmark] = {}
     with loading(str(root / "__init__.py")):
         suite, chosen = session.suite, session.job.modules
@@ -74,7 +78,11 @@ def _discover(session: Session) -> None:
     for library in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
-    session.send(Discovery([found[name] for name in sorted(found)], problems, versions, context))
+    context = read_context() | context  # with the thread pools of what the suite has loaded
+    benchmarks = [found[name] for name in sorted(found)]
+    session.send(
+        Discovery(benchmarks, problems, versions, context, session.imported(), loaded_files())
+    )
 
 
 def _located(error: BaseException, root: Path) -> str:
@@ -117,7 +125,7 @@ def _run_cells(session: Session) -> None:
                 with running.guarded():
                     session.send(_ONCE[session.job.action](running, session))
                 watch.look(session.benchmark.title(running.cell))
-    session.send(watch.observation(session.benchmark))
+    session.send(watch.observation(session))
 
 
 def _value(cell: RunningCell, session: Session) -> Outcome:

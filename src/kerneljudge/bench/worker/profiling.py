@@ -12,9 +12,9 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from kerneljudge.bench.worker.instrument import wait_for_devices
 from kerneljudge.bench.worker.running import RunningCell
 from kerneljudge.store.bench_records import Hotspot, Profile
+from kerneljudge.timing.devices import wait_for_devices
 from kerneljudge.timing.scope import Scope, audit
 
 _PASS_SECONDS = 0.05

@@ -7,17 +7,21 @@ them, a slow one in few. Counts are fixed beforehand, so no interval gains from 
 import math
 import random
 from collections import defaultdict
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from statistics import geometric_mean
+from typing import NamedTuple
 
 from kerneljudge.bench.protocol import Cell, row_of
 from kerneljudge.bench.worker.instrument import Batch, TimedCell
 from kerneljudge.bench.worker.running import Session, Watch
+from kerneljudge.bench.worker.turns import Turns, taking_turns
 from kerneljudge.stats.processes import level
 from kerneljudge.store.bench_records import Canaries, Strategy
 from kerneljudge.timing.context import canary, load
 from kerneljudge.timing.devices import synchronizers
-from kerneljudge.timing.sampler import Arm, Samples, interleave
+from kerneljudge.timing.sampler import Arm, Samples, interleave, matched
 
 _FIRST, _SECOND = -2, -1  # the opening rounds, which warm up
 # A call this long has warmed itself up, and is too dear to throw away.
@@ -32,20 +36,23 @@ _MOST = 2000
 
 
 def time_cells(session: Session, watch: Watch) -> None:
-    watch.loads.append(load())
-    cells = [TimedCell(session, position) for position in range(len(session.job.cells))]
-    _warm_up(cells, session, watch)
-    cells = [cell for cell in cells if cell.alive]
-    if not cells:
-        return
-    due = _plan(cells, session)
-    _Rounds(due, watch, session.benchmark.name).run()
-    watch.loads.append(load())
+    with taking_turns(session) as turns:
+        watch.loads.append(load())
+        cells = [TimedCell(session, position) for position in range(len(session.job.cells))]
+        _warm_up(cells, session, watch)
+        cells = [cell for cell in cells if cell.alive]
+        if not cells:
+            return
+        rounds = _Rounds(_plan(cells, session), watch, session, turns)
+        rounds.run()
+        watch.loads.append(load())
+        stayed = bool(turns and turns.exchange(True))  # whether the rival lived to the end
     canaries = Canaries(level(watch.canary), *map(geometric_mean, zip(*watch.loads, strict=True)))
     for cell in cells:
         if cell.alive:
             with cell.guarded():
-                session.send(cell.outcome(canaries))
+                paired = stayed and cell in rounds.paired
+                session.send(replace(cell.outcome(canaries), paired=paired))
 
 
 def sample_count(strategy: Strategy, cost: float, number: int, processes: int, least: int) -> int:
@@ -76,9 +83,10 @@ def _warm_up(cells: list[TimedCell], session: Session, watch: Watch) -> None:
             complete = awaited == synchronizers().keys()
             first[cell.cell] = batch if complete else batch._replace(wall=math.inf)
             watch.look(session.benchmark.title(cell.cell))
+    paired = session.job.axis is not None or session.job.pairing is not None
     for cell in random.Random().sample(cells, len(cells)):
         if cell.alive:
-            _settle(cell, first[cell.cell], paired=session.job.axis is not None)
+            _settle(cell, first[cell.cell], paired=paired)
             watch.canary.append(canary())
 
 
@@ -119,11 +127,9 @@ def _plan(cells: list[TimedCell], session: Session) -> dict[TimedCell, int]:
     due = {}
     for row in rows.values():
         cost = max(cell.cost for cell in row)
-        numbers = [cell.number for cell in row]
-        # A batch's first call runs colder than the rest, so close rivals need equal batches.
-        if max(numbers) <= 4 * min(numbers) and not any(cell.given_number for cell in row):
-            for cell in row:
-                cell.number = max(numbers)
+        if not any(cell.given_number for cell in row):
+            for cell, number in zip(row, matched([cell.number for cell in row]), strict=True):
+                cell.number = number
         affordable = next(count for count, seconds in _LEAST if count * cost <= seconds)
         least = _PAIRED if len(row) > 1 else affordable
         for cell in row:
@@ -132,24 +138,57 @@ def _plan(cells: list[TimedCell], session: Session) -> dict[TimedCell, int]:
     return due
 
 
+class _Wish(NamedTuple):
+    """How one process would sample a group of its cells."""
+
+    samples: int
+    number: int  # calls a sample; zero if the benchmark fixes it
+
+
 class _Rounds:
-    def __init__(self, due: dict[TimedCell, int], watch: Watch, name: str) -> None:
-        self._due, self._watch, self._name = due, watch, name
-        self._index, self._count = 0, max(1, *due.values())
+    """With a rival process, both follow one order, and rival cells run back to back."""
+
+    def __init__(
+        self, due: dict[TimedCell, int], watch: Watch, session: Session, turns: Turns | None
+    ) -> None:
+        self._watch, self._name, self._turns = watch, session.benchmark.name, turns
+        pairing = session.job.pairing
+        self._rng = random.Random(pairing.seed if pairing else None)
+        self._groups: dict[Cell, list[TimedCell]] = defaultdict(list)
+        for cell in due:
+            self._groups[pairing.keys[cell.cell] if pairing else cell.cell].append(cell)
+        ours = {key: _wish(group, due) for key, group in self._groups.items()}
+        theirs: dict[Cell, _Wish] = (turns.exchange(ours) if turns else None) or {}
+        self._due = {key: wish.samples for key, wish in (theirs | ours).items()}
+        self.paired: set[TimedCell] = set()
+        for key in ours.keys() & theirs.keys():
+            self._due[key] = min(ours[key].samples, theirs[key].samples)
+            for cell in self._groups[key]:
+                self.paired.add(cell)
+                if theirs[key].number and not cell.given_number:
+                    cell.number = matched([cell.number, theirs[key].number])[0]
+        self._index, self._count = 0, max(1, *self._due.values())
 
     def run(self) -> None:
-        arms: list[Arm] = [partial(self._turn, cell) for cell in self._due]
-        numbers = [cell.number for cell in self._due]
-        samples = interleave([*arms, lambda _: canary()], [*numbers, 1], self._next)
+        arms: list[Arm] = [partial(self._turn, key) for key in sorted(self._due)]
+        arms.append(lambda _: canary())
+        samples = interleave(arms, [1] * len(arms), self._next, rng=self._rng)
         self._watch.canary += samples[-1]
 
-    def _turn(self, cell: TimedCell, number: int) -> float:
-        if not (cell.alive and takes_part(self._index, self._due[cell], self._count)):
-            return math.nan
-        cell.kept[self._index] = cell.sample(number)
-        return cell.last.wall
+    def _turn(self, key: Cell, _: int) -> float:
+        if takes_part(self._index, self._due[key], self._count):
+            with self._turns.both(self._rng) if self._turns else nullcontext():
+                for cell in self._groups[key]:
+                    if cell.alive:
+                        cell.kept[self._index] = cell.sample(cell.number)
+        return math.nan  # the cells keep their own samples
 
     def _next(self, samples: Samples, seconds: float) -> bool:
         self._watch.glance(self._name)
         self._index += 1
-        return self._index == self._count or not any(cell.alive for cell in self._due)
+        return self._index == self._count
+
+
+def _wish(group: list[TimedCell], due: dict[TimedCell, int]) -> _Wish:
+    number = 0 if group[0].given_number else max(cell.number for cell in group)
+    return _Wish(samples=min(due[cell] for cell in group), number=number)

@@ -1,12 +1,14 @@
 """Running users' code for one cell, so that whatever it does is charged to that cell alone."""
 
 import pickle
+import sys
 import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 
 from kerneljudge.bench.protocol import (
@@ -15,6 +17,7 @@ from kerneljudge.bench.protocol import (
     NO_CELL,
     Benchmark,
     Cell,
+    Imported,
     Job,
     Message,
     Observation,
@@ -56,6 +59,17 @@ class Session:
     def suite(self) -> adapter.Suite:
         return adapter.Suite(Path(self.job.root))
 
+    def imported(self) -> dict[str, Imported]:
+        """Where those of the job's packages that are loaded came from."""
+        found = {}
+        for name in self.job.packages:
+            space = getattr(sys.modules.get(name), "__dict__", {})
+            if isinstance(file := space.get("__file__"), str):
+                path = Path(file).resolve()
+                home = path.parent if path.stem == "__init__" else path
+                found[name] = Imported(str(home), _version(name, space.get("__version__")))
+        return found
+
     def cache(self) -> object:
         """What `setup_cache` returned: a copy for each cell, unless that is too much."""
         if self.benchmark.cache_key is None:
@@ -70,6 +84,14 @@ class Session:
     @cached_property
     def _shared_cache(self) -> object:
         return pickle.loads(self._cache_file.read_bytes())
+
+
+def _version(package: str, declared: object) -> str | None:
+    if isinstance(declared, str):
+        return str(declared)  # a subclass would not unpickle without its package
+    with suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return None
 
 
 def failure(cell: Cell, error: BaseException) -> Outcome:
@@ -156,10 +178,18 @@ class Watch:
         if time.perf_counter() - self._looked > _LOOK_SECONDS:
             self.look(where)
 
-    def observation(self, benchmark: Benchmark) -> Observation:
+    def observation(self, session: Session) -> Observation:
+        benchmark = session.benchmark
         self.look(benchmark.name)
         changes = [f"{change} in {place}" for change, place in self._changes.items()]
         files = stamps(loaded_files()) | self._files
         stretches = [each.stretch for each in self.loads]
-        module = benchmark.address.module
-        return Observation(module, self._first, changes, self.canary, stretches, files)
+        return Observation(
+            module=benchmark.address.module,
+            context=self._first,
+            changes=changes,
+            canary=self.canary,
+            stretches=stretches,
+            files=files,
+            imported=session.imported(),
+        )

@@ -1,6 +1,6 @@
 """The grid of one benchmark and quantity: the last parameter runs across the columns."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.cells import cell_len
@@ -9,6 +9,7 @@ from rich.text import Text
 
 from kerneljudge.report import units
 from kerneljudge.report.bench.values import with_spread
+from kerneljudge.report.run_failures import printable
 from kerneljudge.store.bench_records import Result
 
 _NOT_OK = {
@@ -20,8 +21,21 @@ _VERDICT_STYLES = {"faster": "green", "slower": "red", "cannot tell": ""}
 _GAP = 3  # between columns
 
 
+def plain(text: str, style: str = "") -> Text:
+    """Users' text, which must not move the cursor or recolour the terminal."""
+    return Text(printable(text), style)
+
+
+def benchmarks(results: Iterable[Result]) -> list[list[Result]]:
+    """The results of each grid: those of one name, quantity and set of parameters."""
+    groups: dict[tuple[str, ...], list[Result]] = {}
+    for result in results:
+        groups.setdefault((result.name, result.quantity, *result.labels), []).append(result)
+    return list(groups.values())
+
+
 def value_cell(result: Result) -> Text:
-    return Text(with_spread(result)) if result.status == "ok" else Text(*_NOT_OK[result.status])
+    return plain(with_spread(result)) if result.status == "ok" else Text(*_NOT_OK[result.status])
 
 
 def speedup_cell(result: Result) -> Text:
@@ -54,12 +68,12 @@ def grids(results: Sequence[Result], draw: Callable[[Result], Text], width: int)
     for part in _fitting(widths, room):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=bool(last))
         for name in names:
-            table.add_column(Text(name), overflow="fold")
+            table.add_column(plain(name), overflow="fold")
         for column in part:
             heading = f"{last}\n{column}" if column == part[0] else column
-            table.add_column(Text(heading), justify="right", overflow="fold")
+            table.add_column(plain(heading), justify="right", overflow="fold")
         for labels, drawn in cells.items():
-            table.add_row(*map(Text, labels), *(drawn.get(column, Text()) for column in part))
+            table.add_row(*map(plain, labels), *(drawn.get(column, Text()) for column in part))
         yield table
 
 

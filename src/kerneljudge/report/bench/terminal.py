@@ -2,60 +2,90 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import groupby
 from textwrap import indent
 
 from rich.console import Console
 from rich.text import Text
 
-from kerneljudge.report.bench.grid import grids, speedup_cell, value_cell
+from kerneljudge.bench.checkout import WRONG_CODE
+from kerneljudge.report.bench import changes
+from kerneljudge.report.bench.grid import benchmarks, grids, plain, speedup_cell, value_cell
 from kerneljudge.report.bench.values import amount
-from kerneljudge.store.bench_records import TIMES, Result
+from kerneljudge.store.bench_records import TIMES, Before, Result
 from kerneljudge.timing.scope import Scope
 
 _CHANGE_STYLES = {"regressed": "bold red", "improved": "bold green"}
 
 
-def print_benchmark(out: Console, results: Sequence[Result]) -> None:
-    for quantity in dict.fromkeys(result.quantity for result in results):
-        cells = [result for result in results if result.quantity == quantity]
-        out.print(_heading(cells), soft_wrap=True)
-        for table in grids(cells, value_cell, out.width):
-            out.print(table)
-            out.print()
-        _print_speedups(out, cells)
-        for result in cells:
-            _print_change(out, result)
-    _print_failures(out, results)
-    for result in results:
-        _print_profile(out, result)
+def print_results(out: Console, results: Sequence[Result]) -> None:
+    for _, named in groupby(results, key=lambda result: result.name):
+        own = list(named)
+        for cells in benchmarks(own):
+            out.print(_heading(cells), soft_wrap=True)
+            for table in grids(cells, value_cell, out.width):
+                out.print(table)
+                out.print()
+            _print_speedups(out, cells)
+            for result in cells:
+                _print_change(out, result)
+        _print_failures(out, own)
+        for result in own:
+            _print_profile(out, result)
 
 
 def print_warnings(out: Console, warnings: Sequence[str]) -> None:
     for warning in warnings:
-        out.print(Text.assemble(("warning: ", "yellow"), warning), soft_wrap=True)
+        style = "bold red" if warning.startswith(WRONG_CODE) else ""
+        out.print(Text.assemble(("warning: ", "yellow"), plain(warning, style)), soft_wrap=True)
+
+
+def print_changes(out: Console, results: Sequence[Result]) -> None:
+    """The close of a comparison: how many cells got each verdict, and those that moved."""
+    if (baseline := changes.compared_with(results)) is None:
+        return
+    _say(out, f"Against {baseline}: {changes.headline(results)}.", "bold")
+    for result in changes.by_severity(results):
+        if result.change and (style := _CHANGE_STYLES.get(result.change.verdict)):
+            quantity = "" if result.quantity == "wall_time" else f", {_quantity(result)}"
+            moved = f"{result.change.verdict:9} {changes.change_text(result.change)}"
+            _say(out, f"  {moved}  {result.title}{quantity}", style)
+
+
+def _say(out: Console, text: str, style: str = "") -> None:
+    out.print(plain(text, style), soft_wrap=True)
+
+
+def _quantity(result: Result) -> str:
+    return result.quantity.replace("_", " ")
 
 
 def _heading(cells: Sequence[Result]) -> Text:
     first = next((result for result in cells if result.status == "ok"), cells[0])
-    notes = [first.quantity.replace("_", " ")]
+    notes = [_quantity(first)]
+    if first.reported:
+        interval = "" if first.low is None else " ± 95% interval"
+        notes += [first.reported.statistic + interval, f"from {first.reported.tool}"]
     if first.quantity in TIMES and first.strategy:
         notes += [f"by the timer {first.strategy.timer}"] if first.strategy.timer else []
         notes += ["median ± 95% interval", f"set-up per {first.strategy.setup_per}"]
         notes += [f"synchronised with {name}" for name in first.synchronized]
     pretty = f" ({first.pretty_name})" if first.pretty_name else ""
-    return Text.assemble((first.name, "bold"), pretty, (f": {', '.join(notes)}", "dim"))
+    return Text.assemble(
+        plain(first.name, "bold"), plain(pretty), plain(f": {', '.join(notes)}", "dim")
+    )
 
 
 def _print_speedups(out: Console, cells: Sequence[Result]) -> None:
-    if not any(result.speedup for result in cells):
+    versus = next((result.versus for result in cells if result.speedup), None)
+    if versus is None:
         return
-    versus = cells[0].versus
     rivals = [
         result
         for result in cells
         if versus not in [f"{name}={label}" for name, label in result.labels.items()]
     ]
-    out.print(f"Speedup over {versus}, paired, with its 95% interval", soft_wrap=True)
+    _say(out, f"Speedup over {versus}, paired, with its 95% interval")
     for table in grids(rivals, speedup_cell, out.width):
         out.print(table)
         out.print()
@@ -64,20 +94,32 @@ def _print_speedups(out: Console, cells: Sequence[Result]) -> None:
 def _print_change(out: Console, result: Result) -> None:
     if (change := result.change) is None:
         return
-    ends = (result.low, result.value, result.high)
-    values = " ".join(amount(end, result.unit) for end in ends if end is not None)
+    _say(out, result.title)
+    if result.before:
+        _say(out, f"  before:   [{_ends(result.before, result.unit)}]")
     label = "time:" if result.quantity in TIMES else "value:"
-    changes = " ".join(f"{end:+.1%}" for end in (change.low, change.value, change.high))
-    p = "p < 0.001" if change.p < 0.001 else f"p = {change.p:.3f}"
-    out.print(f"{result.title}\n  {label:9} [{values}]", soft_wrap=True)
+    _say(out, f"  {label:9} [{_ends(result, result.unit)}]")
+    ends = (change.low, change.value, change.high)
+    moved = " ".join(f"{end:+.1%}" for end in ends if end is not None)
     verdict = (change.verdict, _CHANGE_STYLES.get(change.verdict, ""))
-    out.print(Text.assemble(f"  change:   [{changes}] ({p}) ", verdict), soft_wrap=True)
+    out.print(Text.assemble(f"  change:   [{moved}] ({_p(change.p)}) ", verdict), soft_wrap=True)
     if result.quantity in TIMES and result.outliers:
         counts = {kind.replace("_", " "): n for kind, n in asdict(result.outliers).items() if n}
         total = sum(len(series.samples) for series in result.series)
         kinds = f" ({', '.join(f'{n} {kind}' for kind, n in counts.items())})" if counts else ""
-        out.print(f"  outliers: {sum(counts.values())} of {total} samples{kinds}", soft_wrap=True)
+        _say(out, f"  outliers: {sum(counts.values())} of {total} samples{kinds}")
     out.print()
+
+
+def _ends(estimate: Result | Before, unit: str) -> str:
+    ends = (estimate.low, estimate.value, estimate.high)
+    return " ".join(amount(end, unit) for end in ends if end is not None)
+
+
+def _p(p: float | None) -> str:
+    if p is None:
+        return "no interval"
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def _print_failures(out: Console, results: Sequence[Result]) -> None:
@@ -89,16 +131,16 @@ def _print_failures(out: Console, results: Sequence[Result]) -> None:
     for reason, cells in causes.items():
         first, *others = cells.values()
         more = f" and {len(others)} more" if others else ""
-        out.print(Text(f"{first.title}{more}: {reason}", "red"), soft_wrap=True)
+        _say(out, f"{first.title}{more}: {reason}", "red")
         if first.traceback:
-            out.print(indent(first.traceback, "  "), style="dim", soft_wrap=True)
+            _say(out, indent(first.traceback, "  "), "dim")
         out.print()
 
 
 def _print_profile(out: Console, result: Result) -> None:
     if result.profile is None:
         return
-    out.print(f"Profile of {result.title}", style="bold", soft_wrap=True)
+    _say(out, f"Profile of {result.title}", "bold")
     scope = result.scope or Scope()
     activities = [(f"{name} ({scope.calls[name]})", share) for name, share in scope.shares.items()]
     sections = {
@@ -110,5 +152,5 @@ def _print_profile(out: Console, result: Result) -> None:
         if shares:
             out.print(f"  {title}")
         for place, share in shares:
-            out.print(f"  {share:6.0%}  {place}", soft_wrap=True)
+            _say(out, f"  {share:6.0%}  {place}")
     out.print()

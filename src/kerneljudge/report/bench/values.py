@@ -3,6 +3,9 @@
 from kerneljudge.report.units import seconds, significant
 from kerneljudge.store.bench_records import Result
 
+# As shares of the value: an interval this wide, or this notable and lopsided, prints as its ends.
+_WIDE, _NOTABLE, _LOPSIDED = 0.5, 0.1, 2
+
 
 def amount(value: float, unit: str) -> str:
     if unit == "seconds":
@@ -16,15 +19,16 @@ def amount(value: float, unit: str) -> str:
 
 
 def with_spread(result: Result) -> str:
-    """The value, and how far its interval reaches at most: 61.0 µs ±1.2%."""
+    """The value and how far its interval reaches, 61.0 µs ±1.2%, or both ends if it is lopsided."""
     assert result.value is not None
     text = amount(result.value, result.unit)
     if result.low is None or result.high is None or result.low == result.high:
         return text
-    reach = max(result.value - result.low, result.high - result.value)
-    if not result.value or reach > abs(result.value):
-        return f"{text} ±{amount(reach, result.unit)}"
-    share = reach / abs(result.value)
+    short, reach = sorted((result.value - result.low, result.high - result.value))
+    size = abs(result.value)
+    if reach > _WIDE * size or (reach > _NOTABLE * size and reach > _LOPSIDED * short):
+        return f"{text} [{amount(result.low, result.unit)}, {amount(result.high, result.unit)}]"
+    share = reach / size
     return f"{text} ±{max(share, 0.001):.{0 if share >= 0.0995 else 1}%}"
 
 

@@ -19,18 +19,18 @@ _MOST_OCTAVES = 6
 
 
 def render(contents: Contents) -> str:
-    colours = "".join(f"--{name.lower()}:{getattr(palette, name)};" for name in _COLOURS)
-    style, script = f":root{{{colours}}}\n{_asset('page.css')}", _asset("page.js")
+    style, script = page_style(), _asset("page.js")
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     ratios = [task.speedup.value for task, _ in contents.tasks if task.speedup]
     octaves = min(_MOST_OCTAVES, math.ceil(max([1, *(abs(math.log2(one)) for one in ratios)])))
+    policy = f"style-src {content_hash(style)}; script-src {content_hash(script)}"
     return environment.from_string(_asset("page.html.j2")).render(
         report=contents,
         style=style,
         script=script,
-        policy=f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}",
+        policy=f"default-src 'none'; {policy}",
         scores=scores,
         units=units,
         task_name=task_name,
@@ -42,11 +42,16 @@ def render(contents: Contents) -> str:
     )
 
 
+def page_style() -> str:
+    colours = "".join(f"--{name.lower()}:{getattr(palette, name)};" for name in _COLOURS)
+    return f":root{{{colours}}}\n{_asset('page.css')}"
+
+
 def _asset(name: str) -> str:
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _hash(text: str) -> str:
+def content_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 

@@ -17,12 +17,12 @@ _FOLDED_FROM = 20  # tasks
 def render(contents: Contents) -> str:
     tasks = [task for task, _ in contents.tasks]
     counts = ", ".join(f"{count} {verdict}" for verdict, count in contents.verdicts.items())
-    candidate = _code(str(contents.run.settings.get("candidate", "")))
+    candidate = code(str(contents.run.settings.get("candidate", "")))
     parts = [
         f"## kerneljudge run {contents.run.id}: {candidate}",
         f"**{counts or 'No tasks'}**",
         *(f"> {caution}" for caution in contents.cautions),
-        "\n".join([*_header(SCORE_HEADER), *map(_row, score_rows(contents.scores))]),
+        "\n".join([*header(SCORE_HEADER), *map(row, score_rows(contents.scores))]),
         coverage_sentence(contents.scores),
     ]
     if failed := [task for task in tasks if task.verdict not in (Verdict.PASS, Verdict.MISSING)]:
@@ -30,8 +30,8 @@ def render(contents: Contents) -> str:
             "### Failures",
             *_within([_failure(task, contents) for task in failed], "failures"),
         ]
-    header = _header(("task", "dtype", "verdict", "cases passed", "speedup [95%]"))
-    table = "\n".join([*header, *_within(list(map(_task_row, tasks)), "tasks")])
+    titles = header(("task", "dtype", "verdict", "cases passed", "speedup [95%]"))
+    table = "\n".join([*titles, *_within(list(map(_task_row, tasks)), "tasks")])
     if len(tasks) >= _FOLDED_FROM:
         table = f"<details><summary>{len(tasks)} tasks</summary>\n\n{table}\n\n</details>"
     return "\n\n".join([*parts, "### Tasks", table]) + "\n"
@@ -50,7 +50,7 @@ def _failure(task: TaskRecord, contents: Contents) -> str:
     lines = (
         failure_lines(task.failures[0]) if task.failures else [task.reason or "No reason given."]
     )
-    blocks = [f"{_code(f'{task_name(task)} {task.dtype}')}: **{task.verdict}**"]
+    blocks = [f"{code(f'{task_name(task)} {task.dtype}')}: **{task.verdict}**"]
     blocks.append(_fenced("\n".join(lines)[:_BLOCK], "text"))
     if task.failures:
         blocks.append(_fenced(contents.replay(task, task.failures[0]), "sh"))
@@ -58,24 +58,24 @@ def _failure(task: TaskRecord, contents: Contents) -> str:
 
 
 def _task_row(task: TaskRecord) -> str:
-    name = _code(task_name(task) + "".join(f" [{label}]" for label in task.labels))
+    name = code(task_name(task) + "".join(f" [{label}]" for label in task.labels))
     cases = f"{task.passed}/{task.total}" if task.total else ""
-    return _row((name, _code(task.dtype), task.verdict, cases, speed_text(task)))
+    return row((name, code(task.dtype), task.verdict, cases, speed_text(task)))
 
 
-def _header(titles: Sequence[str]) -> list[str]:
-    return [_row(titles), _row("---" for _ in titles)]
+def header(titles: Sequence[str]) -> list[str]:
+    return [row(titles), row("---" for _ in titles)]
 
 
-def _row(cells: Iterable[str]) -> str:
+def row(cells: Iterable[str]) -> str:
     # A backslash of the text's own would cancel the pipe's.
     escaped = (re.sub(r"(\\*)\|", r"\1\1\\|", cell) for cell in cells)
     return f"| {' | '.join(escaped)} |"
 
 
-def _code(text: str) -> str:
+def code(text: str, limit: int = _CELL) -> str:
     """Users' text goes in code, where it is never markup, a link or a mention."""
-    text = " ".join(printable(text[:_CELL]).split()) or "-"
+    text = " ".join(printable(text[:limit]).split()) or "-"
     ticks = _ticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from kerneljudge.config import DEFAULT_STORE
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import write_text
+from kerneljudge.report.bench import page as bench_page
 from kerneljudge.report.document import html, markdown
 from kerneljudge.report.document.contents import gather
 
@@ -51,7 +52,10 @@ def report(options: Options) -> Path | str:
     if options.format and implied and options.format != implied:
         raise InputError(f"--format {options.format} disagrees with --out {options.out}.")
     as_markdown = (options.format or implied) == Format.MARKDOWN
-    text = (markdown if as_markdown else html).render(gather(options.store, options.run))
+    if found := bench_page.bench_run(options.store, options.run):
+        text = bench_page.markdown(found) if as_markdown else bench_page.html(found)
+    else:
+        text = (markdown if as_markdown else html).render(gather(options.store, options.run))
     if as_markdown and options.out is None:
         return str(text)
     out = options.out or _DEFAULT_PAGE

@@ -1,0 +1,181 @@
+"""A benchmark and its rival, timed in pairs of processes that take turns.
+
+The rival is the same benchmark in other code, for --against, or another benchmark, for --versus.
+Each pair of processes gives one ratio, and the interval comes from how those differ.
+"""
+
+import statistics
+import time
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+from kerneljudge.bench.baselines import no_ratio, result_change
+from kerneljudge.bench.launch import Report, run_rivals
+from kerneljudge.bench.measurement import Measurement
+from kerneljudge.bench.protocol import Cell
+from kerneljudge.stats.change import NOISE_THRESHOLD, at_threshold, paired_change
+from kerneljudge.stats.processes import across_processes
+from kerneljudge.store.bench_records import TIMES, Before, Quantity, Result
+from kerneljudge.timing.ratio import log_ratios, process_speedup
+from kerneljudge.timing.scope import scope_warnings
+
+# With an interval this narrow each way, a change of 5% shows more than nine times in ten.
+_NARROW = 0.015
+_BEYOND_DOUBT = 0.9999  # so sure that stopping at it adds no false alarms to speak of
+
+
+def is_unclear(logs: list[float], threshold: float) -> bool:
+    """Whether more pairs of processes could well change the verdict."""
+    if len(logs) < 2:
+        return False  # one side cannot be timed
+    centre = across_processes(logs)
+    beyond = abs(centre.value) - centre.reach(_BEYOND_DOUBT) > threshold
+    within = abs(centre.value) + centre.reach() < threshold
+    return not (beyond or within or centre.reach() <= _NARROW)
+
+
+class Rivalry(ABC):
+    """`partners` gives the rival's cell for each of ours that has one."""
+
+    def __init__(
+        self,
+        ours: Measurement,
+        theirs: Measurement,
+        partners: dict[Cell, Cell],
+        threshold: float | None = None,
+    ) -> None:
+        self._ours, self._theirs, self._partners = ours, theirs, partners
+        self._threshold = threshold
+        self.name = ours.name
+        self.warnings: list[str] = []
+
+    @property
+    def passes(self) -> int:
+        return self._ours.passes
+
+    def needs_pass(self) -> bool:
+        return self._ours.needs_pass(self._is_unclear)
+
+    def run_pass(self) -> None:
+        start, sides = time.monotonic(), (self._ours, self._theirs)
+        self._theirs.keep_up_with(self._ours)
+        launches = [
+            launch
+            for side in sides
+            if (job := side.timing_job()) and (launch := side.workers.launch(job))
+        ]
+        reports: list[Report | None] = [None, None]
+        if len(launches) == 2:
+            # No cell's index is negative, so a cell without a partner meets none.
+            ours = {c: self._partners.get(c, (-1, *c)) for c in self._ours.selected.cells}
+            theirs = {cell: cell for cell in self._theirs.selected.cells}
+            reports = [*run_rivals(launches, [ours, theirs])]
+        for side, report in zip(sides, reports, strict=True):
+            side.run_pass(report, since=start)
+
+    def finish(self) -> list[Result]:
+        self._audit()
+        cells = self._ours.selected.cells * len(self._ours.quantities)
+        results = []
+        for cell, result in zip(cells, self._ours.finish(), strict=True):
+            if result.status == "ok" and cell in self._partners:
+                result = self._compared(cell, result)
+            results.append(result)
+        self.warnings = list(dict.fromkeys(self._ours.warnings + self.warnings))
+        return results
+
+    def _audit(self) -> None:  # noqa: B027 - the same benchmark on both sides needs none
+        pass
+
+    @abstractmethod
+    def _compared(self, cell: Cell, result: Result) -> Result: ...
+
+    def _is_unclear(self) -> bool:
+        threshold = NOISE_THRESHOLD if self._threshold is None else self._threshold
+        return any(
+            is_unclear(self._logs(cell, quantity), threshold)
+            for quantity in self._shared_times()
+            for cell in self._partners
+        )
+
+    def _shared_times(self) -> list[Quantity]:
+        return [q for q in self._ours.quantities if q in TIMES and q in self._theirs.quantities]
+
+    def _logs(self, cell: Cell, quantity: Quantity) -> list[float]:
+        """The log of our time over the rival's, for each pair of processes."""
+        logs = []
+        pairs = zip(
+            self._ours.timings(cell), self._theirs.timings(self._partners[cell]), strict=False
+        )
+        for pair in pairs:
+            if all(outcome.paired for outcome in pair):
+                ours, theirs = (outcome.series[quantity].by_round() for outcome in pair)
+                if rounds := ours.keys() & theirs.keys():
+                    ratios = log_ratios([ours[at] for at in rounds], [theirs[at] for at in rounds])
+                    logs.append(statistics.median(ratios))
+        return logs
+
+    def _rival_result(self, cell: Cell, result: Result, rival: str) -> Result | None:
+        """The rival's result, if it can be compared with ours. Otherwise a warning says why."""
+        theirs = self._theirs.result(self._partners[cell], result.quantity)
+        if theirs.status != "ok":
+            cause = f": {theirs.reason}" if theirs.reason else ""
+            self.warnings.append(
+                f"{result.title} is not compared, since its status is '{theirs.status}' for "
+                f"{rival}{cause}."
+            )
+            return None
+        if result.quantity in TIMES and len(self._logs(cell, result.quantity)) < 2:
+            self.warnings.append(
+                f"{result.title} is not compared with {rival}: fewer than two pairs of processes "
+                "took turns to the end."
+            )
+            return None
+        return theirs
+
+
+class Against(Rivalry):
+    def __init__(
+        self,
+        ours: Measurement,
+        theirs: Measurement,
+        partners: dict[Cell, Cell],
+        threshold: float | None,
+        label: str,
+    ) -> None:
+        super().__init__(ours, theirs, partners, threshold)
+        self._label = label
+
+    def _compared(self, cell: Cell, result: Result) -> Result:
+        if (theirs := self._rival_result(cell, result, self._label)) is None:
+            return result
+        assert theirs.value is not None
+        samples = [series.samples for series in theirs.series]
+        before = Before(theirs.value, theirs.low, theirs.high, samples, theirs.project)
+        result = replace(result, baseline=self._label, before=before)
+        if result.quantity in TIMES:
+            found = paired_change(self._logs(cell, result.quantity))
+        elif not (found := result_change(theirs, result)):
+            self.warnings.append(f"Since {self._label}, {no_ratio(theirs, result)}.")
+            return result
+        return replace(result, change=at_threshold(found, self._threshold))
+
+
+class Versus(Rivalry):
+    def _audit(self) -> None:
+        ours = self._ours.scopes(list(self._partners))
+        theirs = self._theirs.scopes(self._theirs.selected.cells)
+        our_title, their_title = (s.selected.benchmark.title for s in (self._ours, self._theirs))
+        for cell, partner in self._partners.items():
+            if cell in ours and partner in theirs:
+                sides = {our_title(cell): ours[cell], their_title(partner): theirs[partner]}
+                self.warnings += scope_warnings(sides)
+
+    def _compared(self, cell: Cell, result: Result) -> Result:
+        if result.quantity not in self._shared_times():
+            return result
+        result = replace(result, versus=self._theirs.name)
+        if self._rival_result(cell, result, self._theirs.name) is None:
+            return result
+        logs = [-log for log in self._logs(cell, result.quantity)]
+        return replace(result, speedup=process_speedup(logs))

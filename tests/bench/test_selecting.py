@@ -62,7 +62,7 @@ def test_parameters_keep_their_types(write, bench):
         (["--fail-on-regression"], "needs --baseline"),
         (["--baseline", "b", "--processes", "1"], "--processes 2 or more"),
         (["--export", "out.xlsx"], ".jsonl or .csv"),
-        (["--plot", "out.png"], "needs values along a numeric parameter"),
+        (["--plot", "out.png", "--plot-against", "n"], "needs values along a numeric parameter"),
     ],
 )
 def test_bad_usage_is_named_before_anything_is_stored(write, bench, words, message):

@@ -38,8 +38,19 @@ class Run:
     chosen: dict[str, str] = field(default_factory=dict)  # by kernel
     tuned_in_place: set[str] = field(default_factory=set)
     tf32_lines: set[str] = field(default_factory=set)
+    shared_writes: set[str] = field(default_factory=set)  # lines where programs store alike
+    updated: set[int] = field(default_factory=set)  # storages that the last launch read and wrote
     unbuilt: str | None = None  # an extension in CUDA C++
     stopped: Exception | None = None
+
+    def spend(self, work: int) -> None:
+        self.work += work
+        self.foresee(0)
+
+    def foresee(self, work: int) -> None:
+        """Give up now, if so much more work would pass the limit."""
+        if self.work + work > self.work_limit:
+            raise TooLarge("it needs a GPU: the input is too large for the interpreter")
 
     def stop(self, reason: Exception) -> NoReturn:
         """Raise it, and keep it, since the candidate may catch it and carry on another way."""

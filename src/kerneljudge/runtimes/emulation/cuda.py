@@ -16,7 +16,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from kerneljudge.runtimes.emulation.detection import is_library
-from kerneljudge.runtimes.emulation.device import CUDA, STAND_INS, on_cpu
+from kerneljudge.runtimes.emulation.device import STAND_INS, on_cpu
+from kerneljudge.runtimes.gpu import CUDA
 from kerneljudge.runtimes.patching import once_imported, patched
 from kerneljudge.runtimes.runs import NeedsGpu, Run, current_run
 from kerneljudge.runtimes.triton.hooks import emulated_driver, interpreted_launches

@@ -1,0 +1,118 @@
+"""A launch: from a kernel's Python arguments to a run of its IR."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kerneljudge.runtimes.runs import KernelFault, NeedsGpu, Run, TooLarge, current_run
+from kerneljudge.runtimes.triton.buffers import Buffers
+from kerneljudge.runtimes.triton.frontend import Compiled, compile_for, interpreter_faults
+from kerneljudge.runtimes.triton.ir import Unsupported, Value, entry
+from kerneljudge.runtimes.triton.machine import DeviceAssertion, Machine
+
+_LARGEST_GRID = (2**31 - 1, 65535, 65535)
+
+
+class CompiledKernel:
+    """What a launch returns, with as much of Triton's own as kernels' wrappers use."""
+
+    n_regs, n_spills, n_max_threads = 64, 0, 1024
+
+    def __init__(self, compiled: Compiled) -> None:
+        self._compiled, self.name = compiled, compiled.name
+        self.metadata = SimpleNamespace(name=compiled.name, shared=1024)
+
+    def _init_handles(self) -> None:
+        pass
+
+    def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
+        def launch(*args: Any, stream: object = None) -> None:
+            arguments = dict(zip(self._compiled.signature, args, strict=True))
+            run = current_run.get() or Run()
+            with _stopping(run, self.name):
+                _execute(self._compiled, grid, arguments, run)
+
+        return launch
+
+
+def launch(
+    function: Any, run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> CompiledKernel:
+    """In place of `JITFunction.run`."""
+    grid, warmup = kwargs.pop("grid"), kwargs.pop("warmup")
+    for hook in function.pre_run_hooks:
+        hook(*args, **kwargs)
+    run.launches += 1
+    with _stopping(run, function.fn.__name__):
+        compiled, arguments = compile_for(function, args, kwargs)
+        if not warmup:
+            _execute(compiled, grid(arguments) if callable(grid) else grid, arguments, run)
+    return CompiledKernel(compiled)
+
+
+@contextmanager
+def _stopping(run: Run, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as what:
+        run.stop(NeedsGpu(f"it needs a GPU: {name} has {what}, which cannot be emulated"))
+    except (KernelFault, NeedsGpu) as reason:
+        run.stop(reason)
+
+
+def _execute(compiled: Compiled, grid: Sequence[int], arguments: dict[str, Any], run: Run) -> None:
+    sizes = (*map(operator.index, grid), 1, 1)[:3]
+    if any(size > largest for size, largest in zip(sizes, _LARGEST_GRID, strict=True)):
+        raise RuntimeError(f"the grid {sizes} is larger than CUDA's largest, {_LARGEST_GRID}")
+    if min(sizes) <= 0:
+        return
+    # Reading a tensor's layout is no operation of the kernel's, for a mode to see.
+    with torch._C.DisableTorchFunction(), np.errstate(all="ignore"):
+        buffers = Buffers(run.inputs)
+        values = _parameters(compiled, arguments, buffers)
+        with interpreter_faults(KernelFault, TooLarge, DeviceAssertion):
+            try:
+                Machine(compiled.kernel, sizes, buffers, run).launch(values)
+            except MemoryError:
+                raise TooLarge("it needs a GPU: the interpreter ran out of memory") from None
+    run.updated = {s.start for s in buffers.storages.values() if s.read and s.written}
+
+
+def _parameters(compiled: Compiled, arguments: dict[str, Any], buffers: Buffers) -> list[Value]:
+    types = entry(compiled.kernel.body).types
+    flat: list[Any] = []
+
+    def add(name: str, kind: Any, value: Any) -> None:
+        if isinstance(kind, tuple):
+            for index, (inner, item) in enumerate(zip(kind, value, strict=True)):
+                add(f"{name}[{index}]", inner, item)
+        elif kind.startswith("*"):
+            flat.append(buffers.add(name, _tensor(value)))
+        elif kind.startswith("tensordesc"):
+            layout = [*value.shape, *value.strides]
+            flat.extend([buffers.add(name, _tensor(value.base)), *layout])
+            for flag in (value.padding == "nan", getattr(value, "round_f32_to_tf32", False)):
+                if types[len(flat)].dtype == np.bool_:  # older versions have fewer
+                    flat.append(flag)
+            flat.extend(layout)
+        elif kind != "constexpr":
+            flat.append(value)
+
+    for name, kind in compiled.signature.items():
+        add(name, kind, arguments[name])
+    with interpreter_faults():
+        # So a Python float is rounded to float32, unless its parameter is annotated otherwise.
+        return [np.array([item]).astype(kind.dtype) for item, kind in zip(flat, types, strict=True)]
+
+
+def _tensor(pointer: Any) -> Tensor:
+    tensor = pointer if isinstance(pointer, Tensor) else getattr(pointer, "base", None)
+    if not isinstance(tensor, Tensor):
+        raise Unsupported(f"a pointer argument of type {type(pointer).__name__}")
+    return tensor

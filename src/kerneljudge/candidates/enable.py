@@ -21,6 +21,7 @@ from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.formats import Precision, Tolerance
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.numerics.unfused import run_as_usual, unfused
+from kerneljudge.runtimes.emulation import Emulator
 from kerneljudge.torchapi import (
     DispatchMode,
     Operator,
@@ -124,21 +125,23 @@ def load_kernels(
     found = find_implementations(root, attempt)
     if not found:
         raise InputError(f"{root}: no kernels. Each is <operator>/<operator>_implementation*.py.")
-    if not torch.cuda.is_available():
-        os.environ.setdefault("TRITON_INTERPRET", "1")
-    kernels, modules = {}, {}
+    kernels, modules, emulators = {}, {}, {}
     for name in found if only is None else only:
         file, function, fault = found[name].file, found[name].function, found[name].fault
         if fault:
             raise InputError(f"{file.parent}: {fault}")
         if file not in modules:
+            emulators[file] = Emulator(file.read_text(errors="replace"))
+            load = import_file if torch.cuda.is_available() else emulators[file].wrap(import_file)
             with importing_from(file.parent):  # two operators may each have a `helpers.py`
-                modules[file] = import_file(file.absolute(), root.absolute())
+                modules[file] = load(file.absolute(), root.absolute())
             sys.path.append(str(file.parent.absolute()))  # for imports inside its functions
         kernel = getattr(modules[file], function, None)
         if not callable(kernel):
             raise InputError(f"{file} does not define {function}.")
-        kernels[find_operator(name)] = kernel
+        emulated = emulators[file].wrap(kernel)
+        needs_it = emulators[file].for_gpu and not torch.cuda.is_available()
+        kernels[find_operator(name)] = emulated if needs_it else kernel
     return kernels
 
 

@@ -58,11 +58,16 @@ class Run:
         raise reason
 
     def explain(self, failure: str) -> str:
-        """The message of a failure, and then what the emulation knows about it."""
-        remarks = [
-            f"Autotune configuration of {kernel}: {configuration}."
-            for kernel, configuration in self.chosen.items()
-        ]
+        """The message of a failure, and then the remarks."""
+        return f"{failure.removesuffix('.')}. {self.remarks()}" if self.remarks() else failure
+
+    def configuration_remarks(self) -> str:
+        chosen = self.chosen.items()
+        return " ".join(f"Autotune configuration of {name}: {config}." for name, config in chosen)
+
+    def remarks(self) -> str:
+        """What the emulation knows that may explain a wrong result."""
+        remarks = [self.configuration_remarks()] if self.chosen else []
         remarks += [
             f"Autotuning launches {kernel} repeatedly, and it updates an argument in place "
             "that neither restore_value nor reset_to_zero names."
@@ -71,9 +76,10 @@ class Run:
         if self.tf32_lines:
             remarks.append(
                 f"tl.dot at {min(self.tf32_lines)} cuts its float32 operands to TF32, as on a GPU: "
-                'give it input_precision="ieee", or allow that with --precision tf32.'
+                'give it input_precision="ieee", or allow that with --precision tf32 '
+                '(in Python, precision="tf32").'
             )
-        return " ".join([failure.removesuffix(".") + ".", *remarks]) if remarks else failure
+        return " ".join(remarks)
 
 
 # Of this thread alone: another that runs meanwhile sees PyTorch and Triton as they are.

@@ -198,10 +198,8 @@ class _Check:
     def _remark_on_terms(self) -> None:
         if self._tolerance.precision != "full":
             self._labels[self._tolerance.precision] = None
-        if self._examiner.emulator.emulated:
-            self._labels["interpreted" if self._examiner.emulator.interpreted else "emulated"] = (
-                None
-            )
+        self._labels |= dict.fromkeys(self._examiner.emulator.labels)
+        self._notes |= dict.fromkeys(self._examiner.emulator.notes)
         if self._search.assume:
             self._remark(
                 f"assumes {', '.join(self._search.assume)}",

@@ -1,5 +1,6 @@
 """The verdict on one input as an assertion, for users' own tests."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -12,14 +13,18 @@ from kerneljudge.numerics.arguments import Scratch
 from kerneljudge.numerics.arrays import is_array
 from kerneljudge.numerics.blame import Blamed, checking_kernels
 from kerneljudge.numerics.calls import Call, Outcome, describe
-from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.compare import Mismatch
+from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.formats import Precision, Tolerance
 from kerneljudge.numerics.functions import expect_function, run_repeatably
 from kerneljudge.numerics.operators import expect_call
+from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu
+from kerneljudge.runtimes.runs import WORK_LIMIT
 from kerneljudge.testing.report import FailureGroup, Report
 from kerneljudge.torchapi import Operator, outside_modes
 from kerneljudge.worker.devices import open_device
 
+_WORK_LIMIT = 10 * WORK_LIMIT  # there is no smaller input to turn to
 _NO_GRADIENTS = (
     "Gradients are not checked, though an input requires them: "
     "use kerneljudge.check, or return them from both callables."
@@ -55,11 +60,16 @@ def assert_conforms(
             call = Call(reference, given, named).map_tensors(Tensor.detach)
             expectation = expect_call(call, tolerance, scratch=scratch)
         else:
+            reference = Emulator().wrap(reference)
             expectation = expect_function(reference, given, named, tolerance, scratch=scratch)
-    with _poisoned_memory(expectation.inputs):
-        outcome = run_repeatably(candidate, expectation.inputs)
-    found = expectation.assess(outcome)
-    labels, notes = [*found.labels], [*found.excuses, *found.notes]
+    emulator = Emulator(work_limit=_WORK_LIMIT)
+    candidate = emulator.wrap(candidate)
+    try:
+        outcome, found = _worst_outcome(candidate, expectation, emulator)
+    except (KernelFault, NeedsGpu) as reason:
+        return _stopped(reason, emulator, describe(given, named)).require()
+    labels = [*found.labels, *emulator.labels]
+    notes = [*found.excuses, *found.notes, *emulator.notes]
     if precision != "full":
         labels.append(precision)
     if found.excuses:
@@ -69,7 +79,11 @@ def assert_conforms(
         notes.append(_NO_GRADIENTS)
     failures = []
     if found.mismatch:
-        advice = (advise(expectation, outcome), _blame(candidate, expectation.inputs, precision))
+        advice = (
+            emulator.last.remarks(),
+            advise(expectation, outcome),
+            _blame(candidate, expectation.inputs, precision),
+        )
         call_text = describe(given, named)
         failures.append(
             FailureGroup(call_text, found.mismatch, advice=advice, args=given, kwargs=named)
@@ -84,6 +98,33 @@ def assert_conforms(
         passed=0 if failures else 1,
     )
     return report.require()
+
+
+def _worst_outcome(
+    candidate: Callable[..., Any], expectation: Expectation, emulator: Emulator
+) -> tuple[Outcome, Assessment]:
+    """Over the autotune configurations, up to the first that fails."""
+    worst = None
+    for _ in emulator.configurations():
+        with _poisoned_memory(expectation.inputs):
+            outcome = run_repeatably(candidate, expectation.inputs)
+        found = expectation.assess(outcome)
+        if found.mismatch:
+            return outcome, found
+        if worst is None or found.margin > worst[1].margin:
+            worst = outcome, found
+    assert worst is not None
+    return worst
+
+
+def _stopped(reason: Exception, emulator: Emulator, call: str) -> Report:
+    labels = tuple(emulator.labels)
+    if isinstance(reason, NeedsGpu):
+        notes = (f"Not run: {reason}.",)
+        return Report(Verdict.UNTESTED, 0.0, labels=labels, notes=notes, passed=0, total=0)
+    advice = (emulator.last.configuration_remarks(),)
+    failure = FailureGroup(call, Mismatch(str(reason)), advice=advice)
+    return Report(Verdict.WRONG, math.inf, failures=(failure,), labels=labels, passed=0)
 
 
 def _poisoned_memory(inputs: Outcome) -> AbstractContextManager[None]:

@@ -81,7 +81,7 @@ class Examiner:
             expectation = expectation or self._expect(case)
             found.append(replace(self._judge(case, expectation, outcome), seconds=seconds))
             if found[-1].failed:
-                return replace(found[-1], remark=self.emulator.last.explain("")[2:])
+                return replace(found[-1], remark=self.emulator.last.remarks())
         return max(found, key=lambda f: f.assessment.margin if f.assessment else 0.0)
 
     def race(self, case: Case, calls: int, seconds: float) -> tuple[Repeats | None, Finding | None]:
@@ -152,14 +152,16 @@ class Examiner:
 
     def _raised(self, case: Case, error: Exception) -> Finding:
         if isinstance(error, KernelFault):
-            return Finding(case, Verdict.WRONG, Mismatch(str(error).removesuffix(".")))
+            remark = self.emulator.last.configuration_remarks()
+            return Finding(case, Verdict.WRONG, Mismatch(str(error)), remark=remark)
         if isinstance(error, NeedsGpu):
             return Finding(case, Verdict.UNTESTED, Mismatch(str(error)), error=error)
         first_line = str(error).strip().partition("\n")[0]
         summary = f"{type(error).__name__}: {first_line}".removesuffix(": ")[:300]
         refused = is_refusal(case, summary) and not self._device.is_poisoned()
+        remark = self.emulator.last.configuration_remarks()
         verdict = Verdict.UNTESTED if refused else Verdict.ERROR
-        return Finding(case, verdict, Mismatch(f"it raised {summary}"), error=error)
+        return Finding(case, verdict, Mismatch(f"it raised {summary}"), error=error, remark=remark)
 
 
 def _copied(result: Any) -> Any:

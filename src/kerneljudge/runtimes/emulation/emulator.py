@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,6 +20,8 @@ from kerneljudge.runtimes.emulation.detection import (
 from kerneljudge.runtimes.runs import WORK_LIMIT, NeedsGpu, Run, current_run
 from kerneljudge.runtimes.triton.hooks import interpreted_launches
 
+INTERPRETED, EMULATED = "interpreted", "emulated"
+
 
 class Emulator:
     """Runs the calls of one candidate, or of one reference.
@@ -31,18 +34,44 @@ class Emulator:
         self.work_limit = work_limit
         self.configuration = 0
         self.last = Run()
+        self.for_gpu = is_gpu_source(source)
         self.emulated = False  # some call took the CPU for a GPU, so its time means nothing
         self.interpreted = False  # some call launched a Triton kernel
-        self._for_gpu = is_gpu_source(source)
         self._unbuilt: str | None = None
+        self._most_configurations = 1
+        self._shared_writes: set[str] = set()
+
+    @property
+    def labels(self) -> list[str]:
+        if self.interpreted:
+            return [INTERPRETED]
+        return [EMULATED] if self.emulated else []
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [
+            f"Several programs store to one address at {line}, without an atomic. They all "
+            "stored the same value, so their order did not matter."
+            for line in sorted(self._shared_writes)
+        ]
+        if self._most_configurations > 1:
+            notes.append(
+                f"Judged with each of {self._most_configurations} autotune configurations."
+            )
+        return notes
 
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function that may also raise `NeedsGpu`, `TooLarge` or `KernelFault`."""
-        self._for_gpu = self._for_gpu or reaches_triton(function)
+        self.for_gpu = self.for_gpu or reaches_triton(function)
 
         def emulated(*args: Any, **kwargs: Any) -> Any:
-            return self._call(function, args, kwargs)
+            return self._call(partial(function, *args, **kwargs), tensors((args, kwargs)))
 
+        # For those who read its signature, or restore its module's buffers.
+        vars(emulated).update(
+            __wrapped__=function.forward if isinstance(function, torch.nn.Module) else function,
+            __self__=getattr(function, "__self__", function),
+        )
         return emulated
 
     def configurations(self) -> Iterator[int]:
@@ -56,47 +85,43 @@ class Emulator:
         finally:
             self.configuration = 0
 
-    def _call(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        inputs = tensors((args, kwargs))
+    def _call(self, call: Callable[[], Any], inputs: list[Tensor]) -> Any:
         if any(tensor.is_cuda for tensor in inputs):
             self.last = Run()
-            return function(*args, **kwargs)
-        if not self._for_gpu:
-            rng, versions = torch.get_rng_state(), _versions(inputs)
-            try:
-                with self._running(inputs):
-                    return function(*args, **kwargs)
-            except Exception as error:
-                untouched = _versions(inputs) == versions and not self.last.launches
-                if not (untouched and may_want_cuda(error)):
-                    raise
-            torch.set_rng_state(rng)
-            return self._retry(function, args, kwargs)
-        with self._running(inputs):
-            return function(*args, **kwargs)
-
-    def _retry(
-        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        self._for_gpu, emulated = True, self.emulated
+            return call()
+        if self.for_gpu:
+            with self._running(inputs):
+                return call()
+        rng, versions = torch.get_rng_state(), _versions(inputs)
         try:
-            return self._call(function, args, kwargs)
+            with self._running(inputs):
+                return call()
+        except Exception as error:
+            untouched = _versions(inputs) == versions and not self.last.launches
+            if self.last.stopped or not (untouched and may_want_cuda(error)):
+                raise
+        torch.set_rng_state(rng)
+        return self._retry(call, inputs)
+
+    def _retry(self, call: Callable[[], Any], inputs: list[Tensor]) -> Any:
+        self.for_gpu, emulated = True, self.emulated
+        try:
+            return self._call(call, inputs)
         except Exception:
             if not self.last.launches and not self.last.stopped:  # CUDA was not what it lacked
-                self._for_gpu, self.emulated = False, emulated
+                self.for_gpu, self.emulated = False, emulated
             raise
 
     @contextmanager
     def _running(self, inputs: list[Tensor]) -> Iterator[None]:
-        run = self.last = Run(self.configuration, self.work_limit, inputs)
+        # Inside another emulated call, as a kernel is inside its model, it is part of that one.
+        run = self.last = current_run.get() or Run(self.configuration, self.work_limit, inputs)
         try:
             with ExitStack() as stack:
-                if self._for_gpu:
+                stack.callback(current_run.reset, current_run.set(run))
+                if self.for_gpu:
                     stack.enter_context(cuda_means_cpu(run))
                 elif triton := sys.modules.get("triton"):
-                    stack.callback(current_run.reset, current_run.set(run))
                     stack.enter_context(interpreted_launches(triton))
                 yield
         except Exception as error:
@@ -104,17 +129,22 @@ class Emulator:
             if run.stopped is None or run.stopped is error:
                 raise
         finally:
-            self._unbuilt = self._unbuilt or run.unbuilt
-            self.interpreted = self.interpreted or run.launches > 0
-            self.emulated = self.emulated or self.interpreted or run.used_cuda
+            self._remember(run)
         if run.stopped:
             raise run.stopped
+
+    def _remember(self, run: Run) -> None:
+        self._unbuilt = self._unbuilt or run.unbuilt
+        self._shared_writes |= run.shared_writes
+        self._most_configurations = max(self._most_configurations, run.configuration + 1)
+        self.interpreted = self.interpreted or run.launches > 0
+        self.emulated = self.emulated or self.interpreted or run.used_cuda
 
     def _needs_gpu(self, error: Exception) -> NeedsGpu | None:
         if extension := self._unbuilt or self.last.unbuilt:
             return unbuilt(extension)  # such as an operator that it would have registered
         lacking = missing_gpu(error)
-        if lacking and (self._for_gpu or isinstance(error, ModuleNotFoundError)):
+        if lacking and (self.for_gpu or isinstance(error, ModuleNotFoundError)):
             return NeedsGpu(f"it needs a GPU: {lacking}")
         return None
 

@@ -4,10 +4,29 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from kerneljudge.report.figures import efficacy, kernel_runs, kernel_speedups, scaling
+from kerneljudge.report.figures import (
+    efficacy,
+    fast_p,
+    kernel_runs,
+    kernel_speedups,
+    leaderboard,
+    scaling,
+)
 
 plot = App(name="plot", help="Draw a figure for a paper.")
 _FLAGS = Parameter(name="*")
+
+
+@plot.command(name="leaderboard")
+def _leaderboard(options: Annotated[leaderboard.Options, _FLAGS] = leaderboard.Options()) -> None:  # noqa: B008
+    """Each setup's solve rate, fast_p, speedup and cost, with intervals, best first."""
+    print(leaderboard.plot(options))
+
+
+@plot.command(name="fast-p")
+def _fast_p(options: Annotated[fast_p.Options, _FLAGS] = fast_p.Options()) -> None:  # noqa: B008
+    """The share of kernels that are correct and faster than p, against p."""
+    print(fast_p.plot(options))
 
 
 @plot.command(name="efficacy")

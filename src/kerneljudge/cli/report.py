@@ -10,5 +10,5 @@ _DEFAULTS = write.Options()
 
 
 def report(*, options: Annotated[write.Options, Parameter(name="*")] = _DEFAULTS) -> None:
-    """Write a run as one HTML page that works offline, or as Markdown for a pull request."""
+    """Write a run or observations as one HTML page that works offline, as Markdown or as LaTeX."""
     print(write.report(options))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kerneljudge.outputs import check_output, writing
+from kerneljudge.outputs import writing
 
 # Leading quotes are part of the pattern, so that guarding can be undone exactly.
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
@@ -32,15 +32,6 @@ def field(value: object) -> str:
 def unguard(text: str) -> str:
     """The text that `write_csv` was given."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
-
-
-replacing = writing
-
-
-def refuse_overwrite(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
-    inputs = list(inputs)
-    for path in outputs:
-        check_output(path, inputs)
 
 
 def _cell(value: object) -> object:

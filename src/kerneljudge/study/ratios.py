@@ -1,5 +1,6 @@
 """The median of times and of their ratios, which every table and figure takes from here."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,15 @@ def log_medians(values: pd.DataFrame, groups: "pd.Series[str]") -> pd.DataFrame:
 
 
 def log_median(values: Sequence[float]) -> float:
+    """That of one group."""
     if len(values) == 1:
         return float(values[0])
     frame = pd.DataFrame({"value": values}, dtype=float)
     return float(log_medians(frame, pd.Series("", frame.index))["value"].iloc[0])
+
+
+def log_quantile(values: Sequence[float], share: float) -> float:
+    """Quartiles to go with that median: between two values, they too lie on the log scale."""
+    ordered, place = sorted(values), share * (len(values) - 1)
+    below, above = ordered[math.floor(place)], ordered[math.ceil(place)]
+    return float(below * (above / below) ** (place % 1))

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from kerneljudge.errors import InputError
+from kerneljudge.stats import order
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.repeats import Spread, bootstrap_median, log_density, rate, spread
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import Series, Study
-from kerneljudge.study.ratios import log_median
+from kerneljudge.study.ratios import log_median, log_quantile
 from kerneljudge.study.table import place
 
 
@@ -104,9 +105,11 @@ def _ratio_sample(values: list[float], violins: bool) -> Sample | None:
     if not values:
         return None
     logs, median = list(map(math.log2, values)), log_median(values)
-    on_logs = spread(logs)
     extent = replace(
-        spread(values), q1=2**on_logs.q1, q3=2**on_logs.q3, median=_raised(on_logs.median, median)
+        spread(values),
+        q1=log_quantile(values, 0.25),
+        q3=log_quantile(values, 0.75),
+        median=replace(order.median(values), value=median),
     )
     violin = (
         Violin(log_density(values), _raised(bootstrap_median(logs), median)) if violins else None

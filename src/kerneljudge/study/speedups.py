@@ -13,7 +13,7 @@ from kerneljudge.store.observations import Status
 from kerneljudge.study.baselines import column_baseline, filled, rebased, recorded_baseline
 from kerneljudge.study.cautions import cautions, implausible
 from kerneljudge.study.cells import GRADED, PENDING, Series, Study, check_same_site, over
-from kerneljudge.study.selection import some
+from kerneljudge.study.selection import matching_kernels, some
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Request:
     baseline: Series | None = None  # otherwise the one recorded with the answers
     fallback: Series | None = None
     include_incomplete: bool = False
+    kernels: str | None = None  # a regular expression for the whole name
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Speedups:
     rows: list[Row]
     baseline: str
     baseline_machines: list[str]  # if not the series' own
+    no_result: bool  # a finished run lacks some kernel
     notes: list[str]
 
 
@@ -50,23 +52,24 @@ def kernel_speedups(study: Study, request: Request) -> Speedups:
     kernels = study.kernels(
         request.tag, [s for s in request.series if not s.canon] or request.series
     )
+    kernels = matching_kernels(kernels, request.kernels)
     series, notes = _complete(study, request, kernels)
+    name = request.baseline.name if request.baseline else study.baseline(series)
+    if any(one.name == name for one in series):
+        series = [one for one in series if one.name != name]
+        notes.append(f"{name} is the baseline, so it has no row.")
+        if not series:
+            raise InputError(f"{name} is the baseline, and nothing else is selected.")
     setups = [one for one in series if not one.canon]
     study.check_slots(setups)
     if request.baseline:
-        name = request.baseline.name
         times = column_baseline(study, request.baseline, series, kernels)
     else:
-        name, times = study.baseline(series), recorded_baseline(study, setups, kernels)
+        times = recorded_baseline(study, setups, kernels)
         for column in (one for one in series if one.canon):
             for setup in setups:
                 check_same_site((setup.name, column.name), study.cells(setup), study.cells(column))
     spare = column_baseline(study, request.fallback, series, kernels) if request.fallback else None
-    if own := [one for one in series if one.name == name]:
-        series.remove(own[0])
-        notes.append(f"{name} is the baseline, so it has no row.")
-        if not series:
-            raise InputError(f"{name} is the baseline, and nothing else is selected.")
     rows = []
     for one in series:
         cells = over(study.cells(one), kernels)
@@ -77,13 +80,19 @@ def kernel_speedups(study: Study, request: Request) -> Speedups:
         raise InputError("\n".join([f"{cause} Name a column with --baseline.", *notes]))
     notes += [note for row in rows for note in _untimed(row)]
     if request.baseline:
-        drawn = pd.concat([row.cells.assign(series=row.series.name) for row in rows]).reset_index(
-            names="kernel"
-        )
+        drawn = pd.concat([row.cells.assign(series=row.series.name) for row in rows])
+        drawn = drawn.reset_index(names="kernel")
         notes += implausible(drawn["speedup"], drawn["series"] + " on " + drawn["kernel"])
-        return Speedups(kernels, rows, name, [], notes)
-    notes += cautions(study, series, kernels)
-    return Speedups(kernels, rows, name, study.baseline_machines(series), notes)
+    else:
+        notes += cautions(study, series, kernels)
+    return Speedups(
+        kernels=kernels,
+        rows=rows,
+        baseline=name,
+        baseline_machines=[] if request.baseline else study.baseline_machines(series),
+        no_result=any(study.missing_kernels(one) & set(kernels) for one in series),
+        notes=notes,
+    )
 
 
 def _complete(study: Study, request: Request, kernels: list[str]) -> tuple[list[Series], list[str]]:

@@ -1,12 +1,12 @@
 """The numbers behind the leaderboard and the fast_p curve: each setup on the same kernels."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-import numpy as np
 import pandas as pd
-from scipy.stats import beta
+from scipy.special import betaincinv
 
 from kerneljudge.stats.estimate import CONFIDENCE, MIN_VALUES, Estimate
 from kerneljudge.stats.resampling import arithmetic_mean, weighted_geomean
@@ -60,15 +60,16 @@ class Standing:
     @property
     def solve_rate(self) -> Estimate:
         """The chance that one slot of one kernel passes: pass@1."""
-        return self._share(self.samples["status"] == Status.SOLVED)
+        return self.share(self.samples["status"] == Status.SOLVED)
 
     def fast(self, p: float) -> Estimate | None:
         """fast_p. None if kernels were solved and none has a speedup."""
         if self.solved and not self.timed:
             return None
-        return self._share(self.samples["speedup"] > p)
+        return self.share(self.samples["speedup"] > p)
 
-    def _share(self, chosen: "pd.Series[bool]") -> Estimate:
+    def share(self, chosen: "pd.Series[bool]") -> Estimate:
+        """The share of kernels that some of the samples make up."""
         return share_of_kernels(math.fsum(self.samples.loc[chosen, "weight"]), self.kernels)
 
 
@@ -99,16 +100,17 @@ def share_of_kernels(count: float, kernels: int) -> Estimate:
     if kernels < MIN_VALUES:
         return Estimate(count / kernels)
     tail = (1 - CONFIDENCE) / 2
-    low = beta.ppf(tail, count, kernels - count + 1) if count > 0 else 0.0
-    high = beta.ppf(1 - tail, count + 1, kernels - count) if count < kernels else 1.0
+    low = betaincinv(count, kernels - count + 1, tail) if count > 0 else 0.0
+    high = betaincinv(count + 1, kernels - count, 1 - tail) if count < kernels else 1.0
     return Estimate(count / kernels, float(low), float(high))
 
 
-def steps(standing: Standing, low: float, high: float) -> list[float]:
-    """The thresholds from `low` to `high` at which fast_p can change, with both ends."""
-    speedups = standing.samples["speedup"]
-    inner = np.unique(speedups[(speedups > low) & (speedups < high)])
-    return [low, *inner.tolist(), high]
+def curve(standing: Standing, thresholds: Sequence[float]) -> pd.DataFrame:
+    """By threshold p: `fast_p`, and the `low` and `high` ends of its interval."""
+    points = [standing.share(standing.samples["speedup"] > p) for p in thresholds]
+    rows = [(point.value, point.low, point.high) for point in points]
+    index = pd.Index(thresholds, name="p")
+    return pd.DataFrame(rows, index, ["fast_p", "low", "high"], dtype=float)
 
 
 def _standing(scope: Scope, setup: Series) -> Standing:

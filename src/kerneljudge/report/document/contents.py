@@ -7,6 +7,7 @@ from pathlib import Path
 from kerneljudge.core.records import Failure, Run, Source, TaskRecord, Verdict
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import replay_command
+from kerneljudge.report.tables import Table
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run, load_source, load_tasks
 from kerneljudge.study.scores import (
@@ -43,7 +44,7 @@ class Contents:
         found = []
         if self.run.finished_at is None:
             found.append(
-                "This run did not finish. The tasks that it never reached count as missing."
+                "This run did not finish. The tasks that it never judged count as missing."
             )
         if faults := sum(task.judge_failed for task, _ in self.tasks):
             found.append(
@@ -58,7 +59,9 @@ class Contents:
         facts = {"started": self.run.started_at, **self.run.settings, **origin.machine}
         facts |= origin.versions
         if origin.git:
-            facts["commit"] = f"{origin.git.commit or 'none'}{' (dirty)' * origin.git.dirty}"
+            facts["commit"] = origin.git.commit or "none"
+            if origin.git.dirty:
+                facts["commit"] += " (dirty)"
         return {
             name: ", ".join(map(str, value)) if isinstance(value, list) else str(value)
             for name, value in facts.items()
@@ -81,6 +84,21 @@ def gather(store: Path, run_id: int | None) -> Contents:
     last = (Verdict.UNTESTED, Verdict.MISSING, Verdict.PASS)
     ordered = sorted(tasks, key=lambda pair: [pair[0].verdict is one for one in reversed(last)])
     return Contents(run, store, score_run(records, scope, options), ordered, sources)
+
+
+def task_table(contents: Contents) -> Table:
+    rows = [
+        (
+            task_name(task),
+            task.dtype,
+            task.verdict,
+            f"{task.passed}/{task.total}" if task.total else "",
+            speed_text(task),
+        )
+        for task, _ in contents.tasks
+    ]
+    header = ("task", "dtype", "verdict", "cases passed", "speedup [95%]")
+    return Table(header, rows, notes=contents.cautions)
 
 
 def task_name(task: TaskRecord) -> str:

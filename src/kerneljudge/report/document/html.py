@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from kerneljudge.core.records import Failure
 from kerneljudge.report import scores, units
@@ -19,26 +19,34 @@ _MOST_OCTAVES = 6
 
 
 def render(contents: Contents) -> str:
-    style, script = page_style(), _asset("page.js")
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
     ratios = [task.speedup.value for task, _ in contents.tasks if task.speedup]
     octaves = min(_MOST_OCTAVES, math.ceil(max([1, *(abs(math.log2(one)) for one in ratios)])))
-    policy = f"style-src {content_hash(style)}; script-src {content_hash(script)}"
-    return environment.from_string(_asset("page.html.j2")).render(
+    return page(
+        "run.html.j2",
         report=contents,
-        style=style,
-        script=script,
-        policy=f"default-src 'none'; {policy}",
         scores=scores,
-        units=units,
         task_name=task_name,
         speed_text=speed_text,
         failure_lines=failure_lines,
         budgets=_budgets,
         place=_placer(octaves),
         reach=2**octaves,
+    )
+
+
+def page(template: str, **values: object) -> str:
+    """A template that extends page.html.j2, with the style and the script that all pages share."""
+    style, script = page_style(), _asset("page.js")
+    environment = Environment(
+        loader=FunctionLoader(_asset),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    allowed = f"style-src {content_hash(style)}; script-src {content_hash(script)}; img-src data:"
+    return environment.get_template(template).render(
+        style=style, script=script, policy=f"default-src 'none'; {allowed}", units=units, **values
     )
 
 

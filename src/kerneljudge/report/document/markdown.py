@@ -1,12 +1,13 @@
 """A run as Markdown that fits a pull request's comment."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from kerneljudge.core.records import TaskRecord, Verdict
 from kerneljudge.report.document.contents import Contents, speed_text, task_name
 from kerneljudge.report.run_failures import failure_lines, printable
 from kerneljudge.report.scores import SCORE_HEADER, coverage_sentence, score_rows
+from kerneljudge.report.tables import backticks, markdown_code
+from kerneljudge.report.tables import markdown_row as row
 
 LIMIT = 65_536  # characters in a GitHub comment
 _SECTION = LIMIT // 2 - 4000
@@ -67,23 +68,11 @@ def header(titles: Sequence[str]) -> list[str]:
     return [row(titles), row("---" for _ in titles)]
 
 
-def row(cells: Iterable[str]) -> str:
-    # A backslash of the text's own would cancel the pipe's.
-    escaped = (re.sub(r"(\\*)\|", r"\1\1\\|", cell) for cell in cells)
-    return f"| {' | '.join(escaped)} |"
-
-
 def code(text: str, limit: int = _CELL) -> str:
     """Users' text goes in code, where it is never markup, a link or a mention."""
-    text = " ".join(printable(text[:limit]).split()) or "-"
-    ticks = _ticks(text, 1)
-    return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
+    return markdown_code(text[:limit])
 
 
 def _fenced(text: str, language: str) -> str:
-    fence = _ticks(text, 3)
+    fence = backticks(text, 3)
     return f"{fence}{language}\n{printable(text)}\n{fence}"
-
-
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

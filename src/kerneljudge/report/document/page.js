@@ -22,7 +22,7 @@ function narrow() {
     const text = task.dataset.words.toLowerCase();
     task.hidden = !(wanted && words.every((word) => text.includes(word)));
   }
-  shown.value = `${tasks.filter((task) => !task.hidden).length} of ${tasks.length} tasks`;
+  shown.value = `${tasks.filter((task) => !task.hidden).length} of ${tasks.length} ${table.dataset.rows}`;
 }
 
 function sortBy(header) {
@@ -52,9 +52,8 @@ expand.addEventListener("click", () => {
 filter.addEventListener("input", narrow);
 verdict.addEventListener("change", narrow);
 
-// A few failures are what the reader came for; many would bury the table.
-const failed = tasks.filter((task) => !["pass", "missing"].includes(task.dataset.verdict));
-for (const task of tasks) unfold(task, failed.length <= 3 && failed.includes(task));
+for (const task of tasks) unfold(task, false);
+table.classList.add("folding");
 document.getElementById("controls").hidden = false;
 document.getElementById("sources")?.setAttribute("hidden", "");
 narrow();

@@ -1,4 +1,4 @@
-"""`report`: a stored run as a file."""
+"""`report`: a stored run, or observations, as a file."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -6,27 +6,36 @@ from pathlib import Path
 
 from kerneljudge.config import DEFAULT_STORE
 from kerneljudge.errors import InputError
-from kerneljudge.outputs import write_text
+from kerneljudge.outputs import check_output, write_text
 from kerneljudge.report.bench import page as bench_page
-from kerneljudge.report.document import html, markdown
-from kerneljudge.report.document.contents import gather
+from kerneljudge.report.bench.changes import change_text
+from kerneljudge.report.bench.grid import value_cell
+from kerneljudge.report.document import html, markdown, study
+from kerneljudge.report.document.contents import gather, task_table
+from kerneljudge.report.scores import scores_table
+from kerneljudge.report.tables import Table, TableFormat, source
+from kerneljudge.store.bench import BenchRun
+from kerneljudge.study.stored_scores import ObservationOptions
+from kerneljudge.study.tokens import DEFAULT_CARD
 
 
 class Format(StrEnum):
     HTML = "html"
     MARKDOWN = "markdown"
+    LATEX = "latex"
 
 
 _SUFFIXES = {
     **dict.fromkeys((".html", ".htm"), Format.HTML),
     **dict.fromkeys((".md", ".markdown"), Format.MARKDOWN),
+    ".tex": Format.LATEX,
 }
 _DEFAULT_PAGE = Path("report.html")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    """Write a run as one HTML or Markdown page.
+class Options(ObservationOptions):
+    """Write a run or observations as one HTML or Markdown page, or as LaTeX tables.
 
     Parameters
     ----------
@@ -35,29 +44,71 @@ class Options:
     store
         The results store.
     out
-        The file to write. Otherwise HTML goes to report.html, and Markdown to standard output.
+        The file to write. Otherwise HTML goes to report.html, and the others to standard output.
     format
         By default that of the suffix of --out, or else HTML.
+    tag_file
+        Of the observations, the kernels to take, one a line.
+    cost_model
+        The token card that prices the observations.
+    figures
+        A folder for the observations' leaderboard and fast_p curve, as `plot` writes them.
     """
 
     run: int | None = None
     store: Path = DEFAULT_STORE
     out: Path | None = None
     format: Format | None = None
+    tag_file: Path | None = None
+    cost_model: str = DEFAULT_CARD
+    figures: Path | None = None
 
 
 def report(options: Options) -> Path | str:
-    """The path written, or the Markdown itself if no file was named."""
+    """The path written, or the Markdown or LaTeX itself if no file was named."""
     implied = _SUFFIXES.get(options.out.suffix.lower()) if options.out else None
     if options.format and implied and options.format != implied:
         raise InputError(f"--format {options.format} disagrees with --out {options.out}.")
-    as_markdown = (options.format or implied) == Format.MARKDOWN
-    if found := bench_page.bench_run(options.store, options.run):
-        text = bench_page.markdown(found) if as_markdown else bench_page.html(found)
-    else:
-        text = (markdown if as_markdown else html).render(gather(options.store, options.run))
-    if as_markdown and options.out is None:
-        return str(text)
-    out = options.out or _DEFAULT_PAGE
-    write_text(out, text, [options.store])
+    options.check_route(of_runs=["run"], of_observations=["tag_file", "cost_model", "figures"])
+    kind = options.format or implied or Format.HTML
+    out = options.out or (_DEFAULT_PAGE if kind == Format.HTML else None)
+    inputs = [options.store, options.tag_file, *options.observations]
+    if out:
+        check_output(out, inputs)
+    text = _of_observations(options, kind) if options.observations else _of_run(options, kind)
+    if out is None:
+        return text
+    write_text(out, text, inputs)
     return out
+
+
+def _of_run(options: Options, kind: Format) -> str:
+    if found := bench_page.bench_run(options.store, options.run):
+        if kind == Format.LATEX:
+            return source([_bench_table(found)], TableFormat.LATEX)
+        return bench_page.markdown(found) if kind == Format.MARKDOWN else bench_page.html(found)
+    contents = gather(options.store, options.run)
+    if kind == Format.LATEX:
+        tables = [scores_table(contents.scores, title=contents.title), task_table(contents)]
+        return source(tables, TableFormat.LATEX)
+    return markdown.render(contents) if kind == Format.MARKDOWN else html.render(contents)
+
+
+def _bench_table(found: BenchRun) -> Table:
+    rows = [
+        (
+            result.title,
+            result.quantity.replace("_", " "),
+            value_cell(result).plain,
+            change_text(result.change) if result.change else "-",
+        )
+        for result in found.results
+    ]
+    return Table(("benchmark", "quantity", "value", "change [95%]"), rows, notes=found.warnings)
+
+
+def _of_observations(options: Options, kind: Format) -> str:
+    request = study.Request(options, options.tag_file, options.cost_model, options.figures)
+    if kind == Format.HTML:
+        return html.page("study.html.j2", report=study.gather(request, pictures=True))
+    return study.as_source(study.gather(request, pictures=False), TableFormat(kind))

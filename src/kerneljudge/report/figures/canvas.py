@@ -7,15 +7,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.legend_handler import HandlerBase
+from matplotlib.legend_handler import HandlerBase, HandlerTuple
 from matplotlib.text import Text
 
 from kerneljudge.report.figures import text
-from kerneljudge.report.figures.marks import Entry
+from kerneljudge.report.figures.marks import Entry, SideBySide
 from kerneljudge.report.figures.page import KEY_PT, LABEL_PT, POINTS
 
 EDGE = 2.0  # kept clear on every side
-_HANDLE, _BETWEEN = 1.5 * KEY_PT, 1.2 * KEY_PT  # a handle with its pad, and a gap between columns
+_PAD, _BETWEEN = 0.4 * KEY_PT, 1.2 * KEY_PT  # after a handle, and between columns
 
 
 class Canvas:
@@ -42,19 +42,22 @@ class Canvas:
         style = {"size": LABEL_PT, "rotation": 90, "ha": "left", "va": "center"}
         self.label(EDGE / 2, (top + bottom) / 2, words, multialignment="center", **style)
 
-    def finish(self, key: Sequence[Entry]) -> Figure:
-        room = self.width - 2 * EDGE
-        labels = [text.wrapped(entry.label, KEY_PT, room - _HANDLE - 2) for entry in key]
+    def finish(self, key: Sequence[Entry], handle: float = 1.1) -> Figure:
+        """`handle` is the length of the key's handles, in font sizes."""
+        drawn = {artist.get_gid() for axes in self._boxes for artist in axes.get_children()}
+        key = [entry for entry in key if entry.gid is None or entry.gid in drawn]
+        room, beside = self.width - 2 * EDGE, handle * KEY_PT + _PAD
+        labels = [text.wrapped(entry.label, KEY_PT, room - beside - 2) for entry in key]
         handles: list[Any] = [entry.handle for entry in key]
         legend = self.figure.legend(
             handles,
             labels,
             loc="lower center",
-            ncols=_columns(labels, room),
-            handlelength=1.1,
+            ncols=_columns(labels, room, beside),
+            handlelength=handle,
             borderpad=0,
             borderaxespad=EDGE / KEY_PT,
-            handler_map={str: _Character()},
+            handler_map={str: _Character(), SideBySide: HandlerTuple(ndivide=None, pad=0)},
         )
         for words in self.figure.findobj(Text):
             words.set(linespacing=1.05)  # the font's own is made for formulas
@@ -76,9 +79,9 @@ class _Character(HandlerBase):
         return artist
 
 
-def _columns(labels: list[str], room: float) -> int:
+def _columns(labels: list[str], room: float, beside: float) -> int:
     """The most columns that fit, filled as Matplotlib fills them."""
-    widths = [text.width(label, KEY_PT) + _HANDLE + _BETWEEN for label in labels]
+    widths = [text.width(label, KEY_PT) + beside + _BETWEEN for label in labels]
     for count in range(len(labels), 1, -1):
         if sum(column.max() for column in np.array_split(widths, count)) - _BETWEEN < room - 2:
             return count

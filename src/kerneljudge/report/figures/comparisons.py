@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.report.figures.looks import model_of
+from kerneljudge.study.cautions import cautions
 from kerneljudge.study.cells import PENDING, Series, Study, over
 from kerneljudge.study.efficacy import Effect, Level, SpeedupOver, comparator, effects
 from kerneljudge.study.pairs import Pair, combined, read_pairs, treatment_pairs
@@ -91,6 +92,7 @@ class Panel:
     baseline: str
     notes: list[str]
     study: Study
+    baseline_machines: list[str]
 
     @property
     def columns(self) -> list[Column]:
@@ -131,7 +133,15 @@ def build_panel(comparison: Comparison, scope: Scope) -> Panel:
     groups += [Group("", label, [Column()]) for label in _placeholders(comparison.placeholders)]
     treatment = comparison.intervention or comparison.treatment or _treatment(pairs)
     notes = [note for one in paired if (note := _gaps(study, one, kernels))]
-    return Panel(comparison, treatment, groups, study.baseline(paired), notes, study)
+    return Panel(
+        comparison=comparison,
+        treatment=treatment,
+        groups=groups,
+        baseline=study.baseline(paired),
+        notes=notes + cautions(study, paired, kernels),
+        study=study,
+        baseline_machines=study.baseline_machines(paired),
+    )
 
 
 def _pairs(comparison: Comparison, study: Study, setups: list[Series], lenient: bool) -> list[Pair]:
@@ -234,6 +244,6 @@ def _gaps(study: Study, series: Series, kernels: list[str]) -> str:
     if not pending + owed:
         return ""
     return (
-        f"{series.name}: of {len(kernels)} kernels, {pending} are pending and {owed} owed. "
+        f"{series.name}: of {len(kernels)} kernels, {pending} have no result and {owed} are owed. "
         "They count neither as solved nor as failed."
     )

@@ -65,6 +65,12 @@ class Design:
             return [row.change(column.effect).estimate] if column.effect else []
         return [row.level(level) for level in column.levels]
 
+    def counts(self, row: Row, column: Column) -> list[int]:
+        """The kernels behind each of `estimates`, for speedup or tokens."""
+        if self.relative:
+            return [row.change(column.effect).n] if column.effect else []
+        return [level.entered if row is Row.SPEEDUP else level.priced for level in column.levels]
+
 
 @dataclass(frozen=True)
 class Cell:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -11,7 +12,7 @@ from kerneljudge.report.figures import marks, palette, scales, text
 from kerneljudge.report.figures.canvas import EDGE, Canvas
 from kerneljudge.report.figures.comparisons import Column, Group, Panel
 from kerneljudge.report.figures.efficacy_marks import SIGNIFICANT, STAR_ROOM, Cell, Design, Row
-from kerneljudge.report.figures.looks import Look, control_look, model_of
+from kerneljudge.report.figures.looks import Look, control_look, model_colours, model_of
 from kerneljudge.report.figures.page import LABEL_PT, SMALLEST_PT, TICK_PT
 from kerneljudge.report.figures.registry import Registry, title_case
 from kerneljudge.stats.significance import FALSE_DISCOVERY_RATE
@@ -22,7 +23,7 @@ _GAP = 7.0  # between panels and between rows, in points
 _GROUP_GAP = 0.5  # in columns
 _NARROWEST = 5.7  # a column holds two marks, or a line of upright text
 _HEIGHTS = {Row.SPEEDUP: 70.0, Row.SOLVED: 40.0, Row.TOKENS: 52.0}
-_UPRIGHT_ROOM = 50.0
+_UPRIGHT_ROOM = 72.0
 
 
 class Painter:
@@ -34,7 +35,10 @@ class Painter:
         self.columns = [column for panel in panels for column in panel.columns]
         self.levels = [level for column in self.columns for level in column.levels]
         models = {model_of(level.series) for level in self.levels if not level.series.canon}
-        self.models = registry.colours("models", models | {c.model for c in self.columns} - {""})
+        every = [one for panel in panels for one in panel.study.series.values()]
+        self.models = model_colours(
+            registry, models | {c.model for c in self.columns} - {""}, every
+        )
         compilers = (level.series.name for level in self.levels if level.series.canon)
         self.compilers = registry.colours("compilers", compilers)
         self.shapes = registry.shapes(combined(panel.treatment) for panel in panels)
@@ -139,28 +143,40 @@ class Painter:
         return [control_look(self.models[model_of(column.effect.control.series)]), treated]
 
     def _name_groups(self, bottom: list[Axes]) -> None:
-        groups = [group for panel in self.panels for group in panel.groups]
+        labels = [list(self._labels(panel)) for panel in self.panels]
         upright = any(
-            text.widest(self._group_name(group).split(), TICK_PT) > self._room(group)
-            for group in groups
+            text.widest(name.split(), TICK_PT) > room for own in labels for _, name, room in own
         )
+        size = float(np.clip(self.pitch, SMALLEST_PT, TICK_PT)) if upright else TICK_PT
         tallest = 0.0
-        for panel, axes in zip(self.panels, bottom, strict=True):
+        for own, axes in zip(labels, bottom, strict=True):
             names = [
-                text.shortened(self._group_name(group), TICK_PT, _UPRIGHT_ROOM)
+                text.shortened(name, size, _UPRIGHT_ROOM)
                 if upright
-                else text.wrapped(self._group_name(group), TICK_PT, self._room(group))
-                for group in panel.groups
+                else text.wrapped(name, size, room)
+                for _, name, room in own
             ]
-            middles = [start + len(group.columns) / 2 for start, group in _starts(panel)]
-            axes.set_xticks(middles, names, rotation=90 * upright)
-            axes.tick_params(axis="x", length=0, pad=3)
-            size = text.width if upright else text.height
-            tallest = max(tallest, *(size(name, TICK_PT) for name in names))
+            axes.set_xticks([x for x, _, _ in own], names, rotation=90 if upright else 0)
+            axes.tick_params(axis="x", length=0, pad=3, labelsize=size)
+            extent = text.width if upright else text.height
+            tallest = max([tallest, *(extent(name, size) for name in names)])
         self.canvas.y += tallest + 3
 
-    def _room(self, group: Group) -> float:
-        return (len(group.columns) + _GROUP_GAP) * self.pitch - 2
+    def _labels(self, panel: Panel) -> Iterator[tuple[float, str, float]]:
+        """Place, words and room. A group without a name has its columns named instead."""
+        for start, group in _starts(panel):
+            if name := self._group_name(group):
+                room = (len(group.columns) + _GROUP_GAP) * self.pitch - 2
+                yield start + len(group.columns) / 2, name, room
+                continue
+            for place, column in enumerate(group.columns):
+                if column.model:
+                    yield start + place + 0.5, self._column_name(column), self.pitch - 2
+
+    def _column_name(self, column: Column) -> str:
+        name = self._model_name(column.model)
+        control = model_of(column.effect.control.series) if column.effect else column.model
+        return name if control == column.model else f"{name} vs {self._model_name(control)}"
 
     def _group_name(self, group: Group) -> str:
         language = self.registry.name("languages", group.language)
@@ -168,8 +184,8 @@ class Painter:
 
     def _key(self) -> Iterator[marks.Entry]:
         name, relative = self.registry.name, self.design.relative
-        for model in sorted(self.models):
-            yield marks.colour_entry(self.models[model], self._model_name(model))
+        for model, shades in sorted(self._shades().items()):
+            yield marks.colour_entry(shades, self._model_name(model))
         controls = [panel.comparison.control_label or "Control" for panel in self.panels]
         control = " / ".join(dict.fromkeys(controls))
         if relative:
@@ -185,12 +201,24 @@ class Painter:
             yield marks.look_entry(
                 Look(colour, palette.COMPILER_SHAPE), name("compilers", compiler)
             )
-        if any(column.model and not column.effect for column in self.columns):
-            yield marks.pending_entry()
-        if baseline := next((panel.baseline for panel in self.panels if panel.baseline), ""):
-            yield marks.Entry("", f"Baseline: {name('compilers', baseline)}")
+        yield marks.pending_entry()
+        baseline = next((panel.baseline for panel in self.panels if panel.baseline), "")
+        machines = sorted({one for panel in self.panels for one in panel.baseline_machines})
+        yield from marks.baseline_entries(name("compilers", baseline), machines)
         yield marks.cross_entry()
         yield from self._statistics()
+
+    def _shades(self) -> dict[str, list[str]]:
+        """By model, the colours that its marks have: its control's first."""
+        drawn = {column.model for column in self.columns if column.model}
+        effects = [column.effect for column in self.columns if column.effect]
+        controls = {model_of(one.control.series) for one in effects if not self.design.relative}
+        shades: dict[str, list[str]] = {model: [] for model in drawn | controls}
+        for model in controls:
+            shades[model].append(control_look(self.models[model]).colour)
+        for model in drawn:
+            shades[model].append(self.models[model])
+        return shades
 
     def _statistics(self) -> Iterator[marks.Entry]:
         test = f"Sign-Flip Test, BH q \N{LESS-THAN OR EQUAL TO} {FALSE_DISCOVERY_RATE:g}"
@@ -200,10 +228,16 @@ class Painter:
         served = self.design.speedup_over == SpeedupOver.SERVED
         over = "Served, Failures at 1x" if served else "Both Solved"
         yield marks.Entry("", f"Speedup: Geomean over Kernels {over}")
-        counts = [level.entered for level in self.levels] + [level.priced for level in self.levels]
-        rows = (Row.SPEEDUP, Row.TOKENS)
-        drawn = [e for c in self.columns for row in rows for e in self.design.estimates(row, c)]
-        yield from marks.bootstrap_entries(text.count_text(counts), drawn)
+        design = self.design
+        for row in (Row.SPEEDUP, Row.TOKENS):
+            drawn = [
+                pair
+                for column in self.columns
+                for pair in zip(
+                    design.estimates(row, column), design.counts(row, column), strict=True
+                )
+            ]
+            yield from marks.bootstrap_entries(drawn, row.title())
         yield from self._coverage()
 
     def _coverage(self) -> Iterator[marks.Entry]:
@@ -221,7 +255,8 @@ class Painter:
                 for fact in facts:
                     short.setdefault(fact, {})[self._level_name(level)] = None
         for fact, names in short.items():
-            yield marks.Entry("", f"{fact} ({'; '.join(names)})")
+            everyone = len(names) == len({self._level_name(level) for level in self.levels})
+            yield marks.Entry("", fact if everyone else f"{fact} ({'; '.join(names)})")
 
     def _level_name(self, level: Level) -> str:
         series, name = level.series, self.registry.name

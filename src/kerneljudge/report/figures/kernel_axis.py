@@ -2,15 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from matplotlib.axes import Axes
 
 from kerneljudge.report.figures import palette, text
-from kerneljudge.report.figures.page import SMALLEST_PT, TICK_PT
+from kerneljudge.report.figures.page import KEY_PT, SMALLEST_PT, TICK_PT
+from kerneljudge.study.names import folder_of, problem_number
 
-_UPRIGHT_ROOM = 88.0  # the longest name that stands upright, in points
+BY_PLACE = "Kernel Number"
+_MOST_LINES = 4  # of a name that lies level
+_UPRIGHT_ROOM = 80.0  # the longest name that stands upright, in points
 _TICK_ROOM = 5.0
 _NUMBER_PITCH = 16.0
+_STRIPE_PITCH = 5.0  # narrower stripes shimmer
+_WRAPPED_PITCH = 36.0  # from here on, a name cut short reads better level than upright
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Names:
     above: dict[int, str]
     size: float = TICK_PT
     upright: bool = False
-    numbered: bool = False
+    numbered: str = ""  # what the labels are, if they are numbers
 
     def room(self, labels: dict[int, str]) -> float:
         if not labels:
@@ -37,30 +43,72 @@ class Names:
         axes.tick_params(top=top, labeltop=top, bottom=not top, labelbottom=not top)
 
 
-def fit_names(kernels: Sequence[str], pitch: float) -> Names:
-    """Level if they fit, else upright, else on both sides in turn, else numbers for names."""
-    folders = {name.rpartition("/")[0] for name in kernels}
-    folder = folders.pop() if len(folders) == 1 else ""  # one that all share says nothing
-    kernels = [name.removeprefix(f"{folder}/").removesuffix(".py") for name in kernels]
+def in_one_folder(kernels: Sequence[str]) -> bool:
+    return len(set(map(folder_of, kernels))) == 1
+
+
+def folders(kernels: Sequence[str], pitch: float) -> dict[str, range]:
+    """The places of each folder, such as a level, if each lies together and has room for a name."""
+    spans: dict[str, range] = {}
+    start = 0
+    for folder, run in groupby(kernels, folder_of):
+        span = range(start, start + len(list(run)))
+        if not folder or folder in spans or text.width(folder, SMALLEST_PT) > len(span) * pitch:
+            return {}
+        spans[folder], start = span, span.stop
+    return spans if len(spans) > 1 else {}
+
+
+def fit_names(kernels: Sequence[str], pitch: float, *, bare: bool) -> Names:
+    """Level if they fit, else upright, else on both sides in turn, else numbers for names.
+
+    `bare` leaves out the kernels' folders, which the figure names apart or which all share.
+    """
+    full = kernels
+    if bare:
+        kernels = [name.removeprefix(f"{folder_of(name)}/") for name in kernels]
+    kernels = [name.removesuffix(".py") for name in kernels]
     if (size := min(TICK_PT, (pitch - 3) / max(text.widest(kernels, 1), 1))) >= SMALLEST_PT:
         return Names(dict(enumerate(" ".join(name.split()) for name in kernels)), {}, size)
-    for sides in (1, 2):
+    broken = [text.broken(name, KEY_PT, pitch - 3) for name in kernels]
+    if all(broken) and (pitch >= _WRAPPED_PITCH or max(map(len, broken)) <= _MOST_LINES):
+        level = ["\n".join(_cut(lines)) for lines in broken]
+        if len(set(level)) == len(set(kernels)):
+            return Names(dict(enumerate(level)), {}, KEY_PT)
+    # Problems are known by their numbers, which say more than two walls of cut names.
+    for sides in (1,) if bare and all(map(problem_number, full)) else (1, 2):
         if (size := min(TICK_PT, sides * pitch / 1.02)) >= SMALLEST_PT:
             labels = list(enumerate(text.distinct_names(kernels, size, _UPRIGHT_ROOM)))
             above = dict(labels[1::2]) if sides == 2 else {}
             return Names(dict(labels[::sides]), above, size, upright=True)
-    return numbers(len(kernels), pitch)
+    return numbers(full, pitch, bare=bare)
 
 
-def numbers(kernels: int, pitch: float) -> Names:
+def _cut(lines: list[str]) -> list[str]:
+    if len(lines) <= _MOST_LINES:
+        return lines
+    return [*lines[: _MOST_LINES - 2], "\N{HORIZONTAL ELLIPSIS}", lines[-1]]
+
+
+def numbers(kernels: Sequence[str], pitch: float, *, bare: bool, first: int = 1) -> Names:
+    """KernelBench's problems by their own numbers, and other kernels by their places."""
     steps = (part * 10**power for power in range(9) for part in (1, 2, 5))
     step = next(step for step in steps if step * pitch >= _NUMBER_PITCH)
-    last = kernels - int(_NUMBER_PITCH / 2 / pitch)  # so that none reaches past the kernels
-    return Names({n - 1: str(n) for n in range(step, last + 1, step)}, {}, numbered=True)
+    own = [int(found.partition("/")[2]) for found in map(problem_number, kernels) if found]
+    problems = len(own) == len(kernels) and bare
+    labels: dict[int, str] = {}
+    for place, number in enumerate(own if problems else range(first, first + len(kernels))):
+        clear = (place - max(labels, default=-step)) * pitch >= _NUMBER_PITCH * 0.8
+        inside = (len(kernels) - 1 - place) * pitch >= _NUMBER_PITCH / 4
+        if number % step == 0 and clear and inside:
+            labels[place] = str(number)
+    return Names(labels, {}, numbered="Problem Number" if problems else BY_PLACE)
 
 
-def stripe(axes: Axes, kernels: int) -> None:
+def stripe(axes: Axes, kernels: int, pitch: float) -> None:
     """Shade every other kernel, so that the eye can follow one from row to row."""
+    if pitch < _STRIPE_PITCH:
+        return
     axes.broken_barh(
         [(place - 0.5, 1) for place in range(1, kernels, 2)],
         (0, 1),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, Rectangle
 
 from kerneljudge.errors import InputError
@@ -16,19 +17,23 @@ from kerneljudge.report.figures import kernel_axis, marks, palette, scales, text
 from kerneljudge.report.figures.canvas import EDGE, Canvas
 from kerneljudge.report.figures.looks import Look, Looks, model_of
 from kerneljudge.report.figures.output import CostOptions, Drawing, columns, unpriced, write
-from kerneljudge.report.figures.page import SMALLEST_PT
+from kerneljudge.report.figures.page import LABEL_PT, SMALLEST_PT
 from kerneljudge.report.figures.registry import Registry
 from kerneljudge.stats.estimate import MIN_VALUES
 from kerneljudge.stats.repeats import Spread
 from kerneljudge.store.observations import Status
+from kerneljudge.study.cautions import cautions
 from kerneljudge.study.cells import Series
 from kerneljudge.study.repeats import Repeat, Sample, Violin, repeats
 from kerneljudge.study.selection import Selection
 from kerneljudge.study.tags import find_tag
 
 MAX_COLUMNS = 600  # kernels times setups
-_COLUMN = 7.0  # the narrowest column, in points
+_COLUMN = 7.0  # the narrowest column with boxes, crosses and intervals, in points
+_DENSE_COLUMN = 1.0  # and with dots alone
+_BANDS_ON_A_PAGE = 2
 _FILLED = 0.86  # of a kernel's slot
+_FEWEST_IN_A_BOX = 5  # it shows five numbers, so fewer runs are better read as dots
 _GAP = 7.0  # between rows
 _HEIGHTS = (74.0, 46.0, 36.0)
 
@@ -82,11 +87,15 @@ def draw(options: Options) -> Drawing:
     registry = Registry()
     painter = _Painter(found, setups, Looks(registry, setups, study.series.values()), options)
     painter.paint(kernels)
-    figure = painter.canvas.finish(painter.key(registry.name("compilers", baseline)))
-    tables = {"": pd.DataFrame(map(_statistics, found)), "-runs": _runs(found)}
-    return Drawing(
-        figure, tables, registry.notes + unpriced(study, setups, options.cost_model), [tag]
+    against = marks.baseline_entries(
+        registry.name("compilers", baseline), study.baseline_machines(setups)
     )
+    figure = painter.canvas.finish(painter.key(against))
+    numbers = {kernel: number for number, kernel in enumerate(kernels, 1)}
+    statistics = [_statistics(one) | {"number": numbers[one.kernel]} for one in found]
+    tables = {"": pd.DataFrame(statistics), "-runs": _runs(found)}
+    notes = [*cautions(study, setups, kernels), *unpriced(study, setups, options.cost_model)]
+    return Drawing(figure, tables, registry.notes + notes, [tag])
 
 
 class _Painter:
@@ -105,53 +114,75 @@ class _Painter:
         most = int(room * _FILLED / (_COLUMN * len(setups)))
         if not most:
             raise InputError(f"{len(setups)} setups do not fit side by side. Narrow --setups.")
+        self.dense = count > most * _BANDS_ON_A_PAGE
+        if self.dense:
+            fitting = int(room * _FILLED / (_DENSE_COLUMN * len(setups)))
+            most = min(fitting, math.ceil(count / _BANDS_ON_A_PAGE))
         self.per_band = math.ceil(count / math.ceil(count / most))
         self.pitch = room / self.per_band
         self.column = _FILLED / len(setups)  # in kernels
         self.half = min(0.42 * self.column, 9 / self.pitch)
         self.size = float(np.clip(0.2 * self.column * self.pitch, 2.0, 3.0))
+        if self.dense:
+            self.size = 1.7
+        self.merged = False  # whether one cross stands for several runs
 
     def paint(self, kernels: list[str]) -> None:
+        bare = kernel_axis.in_one_folder(kernels)
         for start in range(0, len(kernels), self.per_band):
-            self._band(kernels[start : start + self.per_band])
+            band = kernels[start : start + self.per_band]
+            if self.dense:
+                names = kernel_axis.numbers(band, self.pitch, bare=bare, first=start + 1)
+            else:
+                names = kernel_axis.fit_names(band, self.pitch, bare=bare)
+            self._band(band, names)
+        if names.numbered:
+            middle = (self.left + self.canvas.width) / 2
+            self.canvas.label(
+                middle, self.canvas.y, names.numbered, size=LABEL_PT, ha="center", va="top"
+            )
+            self.canvas.y += text.LEADING * LABEL_PT
 
-    def key(self, baseline: str) -> list[marks.Entry]:
+    def key(self, baseline: list[marks.Entry]) -> list[marks.Entry]:
         found = self.found
         key = [marks.look_entry(self.looks.of(one), self._label(one)) for one in self.setups]
-        if baseline:
-            key.append(marks.Entry("", f"Baseline: {baseline}"))
-        if self.options.mark_pending and any(one.owed + one.pending for one in found):
-            key.append(marks.pending_entry())
+        key += [*baseline, marks.pending_entry()]
         if owed := sum(one.owed for one in found):
             key.append(marks.Entry("", f"Owed Runs Left Out: {owed}"))
         if untimed := sum(
             one.solved - len(one.speedup.values if one.speedup else ()) for one in found
         ):
             key.append(marks.Entry("", f"Solved Runs Without a Speedup: {untimed}"))
-        key.append(marks.cross_entry("Cross: Unsolved, Drawn at 1x"))
+        crossed = "One or More Unsolved" if self.merged else "Unsolved"
         outline = Patch(facecolor=palette.HOLLOW, edgecolor=palette.MUTED, linewidth=0.5)
-        if self.options.style == Style.BOX:
-            key.append(marks.Entry(outline, "Median, Quartiles and Extremes"))
-        else:
-            key.append(marks.Entry(outline, "Density and Median"))
+        enough = f"from {_FEWEST_IN_A_BOX} Runs"
+        key += [
+            marks.cross_entry(f"Cross: {crossed}, Drawn at 1x"),
+            marks.Entry(Line2D([], [], color=palette.INK, linewidth=0.7), "Median", "median"),
+            marks.Entry(outline, f"Quartiles and Extremes, {enough}", "box"),
+            marks.Entry(outline, f"Density, {enough}", "violin"),
+        ]
+        samples = [sample for one in found for sample in (one.speedup, one.tokens) if sample]
+        if not self.dense and any(sample.violin and sample.violin.median.low for sample in samples):
             key.append(marks.interval_entry("Percentile Bootstrap", f"from {MIN_VALUES} Runs"))
-        count = text.count_text(one.graded for one in found)
-        return [*key, marks.interval_entry("Clopper-Pearson", f"{count} Runs")]
+        count = text.count_of((one.graded for one in found), "Run")
+        if self.dense:
+            return [*key, marks.Entry("", f"Unsolved Runs Have No Speedup; {count}, No Interval")]
+        return [*key, marks.interval_entry("Clopper-Pearson", count)]
 
-    def _band(self, kernels: list[str]) -> None:
+    def _band(self, kernels: list[str], names: kernel_axis.Names) -> None:
         canvas, axes = self.canvas, {}
         for name, scale in self.rows.items():
             canvas.y += _GAP
             axes[name] = canvas.axes(self.left, self.pitch * len(kernels), scale.height, name)
             axes[name].set_xlim(-0.5, len(kernels) - 0.5)
             scale.apply(axes[name])
-            kernel_axis.stripe(axes[name], len(kernels))
+            kernel_axis.stripe(axes[name], len(kernels), self.pitch)
             canvas.side_label(scale.label, canvas.y, canvas.y + scale.height)
             canvas.y += scale.height
         for one in (one for one in self.found if one.kernel in kernels):
             place = self.setups.index(one.series) - (len(self.setups) - 1) / 2
             self._repeat(axes, kernels.index(one.kernel) + place * self.column, one)
-        names = kernel_axis.fit_names(kernels, self.pitch)
         names.apply(axes["solved"])
         canvas.y += names.room(names.below)
 
@@ -165,7 +196,14 @@ class _Painter:
                 known = runs[name].notna().to_numpy() & (status != Status.OWED)
                 marks.dots(axes[name], xs[known].tolist(), sample.values, look, self.size)
                 self._summary(axes[name], x, sample)
-        marks.crosses(axes["speedup"], xs[status == Status.FAILED].tolist(), look, self.size)
+        if self.dense:
+            if one.solve_rate:
+                marks.dots(axes["solved"], [x], [one.solve_rate.value], look, self.size)
+            return
+        failed = xs[status == Status.FAILED].tolist()
+        if any(np.diff(failed) * self.pitch < marks.CROSS_PITCH * 0.7):
+            failed, self.merged = [x], True  # the solved row gives their number
+        marks.crosses(axes["speedup"], failed, look, self.size)
         if self.options.mark_pending and one.owed + one.pending:
             self._pending(axes["speedup"], x, look)
         if one.solve_rate:
@@ -181,10 +219,13 @@ class _Painter:
         marks.pending(axes, x, axes.get_ylim()[1], look.colour)
 
     def _summary(self, axes: Axes, x: float, sample: Sample) -> None:
-        if sample.violin:
-            self._violin(axes, x, sample.violin)
-        else:
-            self._box(axes, x, sample.spread)
+        if len(sample.values) < 2:
+            return
+        if len(sample.values) >= _FEWEST_IN_A_BOX and not self.dense:
+            if sample.violin:
+                self._violin(axes, x, sample.violin)
+            else:
+                self._box(axes, x, sample.spread)
         ends, median = [x - self.half, x + self.half], sample.spread.median.value
         axes.plot(ends, [median] * 2, color=palette.INK, linewidth=0.7, zorder=4, gid="median")
 
@@ -200,14 +241,14 @@ class _Painter:
             ys, reach = np.array(violin.density).T * [[1], [self.half]]
             ink = {"facecolor": palette.HOLLOW, "edgecolor": palette.MUTED}
             axes.fill_betweenx(ys, x - reach, x + reach, linewidth=0.35, gid="violin", **ink)  # type: ignore[arg-type]
-        marks.interval(axes, x, violin.median)
+        marks.interval(axes, x, violin.median, size=0)
 
     def _label(self, series: Series) -> str:
         own = [one for one in self.found if one.series == series]
         priced = sum(len(one.tokens.values) for one in own if one.tokens)
         graded, label = sum(one.graded for one in own), self.looks.labels[series]
         if "tokens" in self.rows and priced < graded:
-            return f"{label} ({marks.coverage(priced, graded, 'Runs')})"
+            return f"{label} ({marks.coverage(priced, graded, 'Run')})"
         return label
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from kerneljudge.errors import InputError
 from kerneljudge.report.figures import kernel_axis, marks, palette, scales, text
@@ -14,7 +16,7 @@ from kerneljudge.report.figures.canvas import EDGE, Canvas
 from kerneljudge.report.figures.looks import Look, Looks
 from kerneljudge.report.figures.output import CostOptions, Drawing, unpriced, write
 from kerneljudge.report.figures.page import KEY_PT, LABEL_PT, PAGE_HEIGHT, SMALLEST_PT, TICK_PT
-from kerneljudge.report.figures.registry import Registry
+from kerneljudge.report.figures.registry import Registry, title_case
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import GRADED, Series, Study
 from kerneljudge.study.selection import Selection, listed
@@ -22,8 +24,10 @@ from kerneljudge.study.speedups import Request, Row, Speedups, kernel_speedups
 
 PNG_DPI = 150
 MAX_KERNELS, MAX_ROWS = 1000, 60
-_SUMMARY = 30.0  # the summary slot's width, in points
+_SUMMARY = 36.0  # the summary slot's width, in points
 _TITLE = 9.0  # the line above a row
+_LANE = 5.5  # below a row, for failures that are too close to be crosses
+_FOLDER_LINE = 9.0
 _TOKENS_HEIGHT, _LOWEST_ROW = 46.0, 23.0
 _KEY_COLUMN, _CAPTION = 190.0, 30.0  # what to allow for each, when fitting a page
 _FALLBACK = "\N{DAGGER}"
@@ -51,6 +55,8 @@ class Options(CostOptions):
         Overlay the rows, and spread a kernel's marks over this share of its slot, from 0 to 1.
     include_incomplete
         Keep setups that lack a kernel, and draw their gaps as ?.
+    kernels
+        Keep the kernels that this regular expression matches in full, such as 'level1/.*'.
     """
 
     tag_file: Path | None = None
@@ -61,6 +67,7 @@ class Options(CostOptions):
     baseline_fallback: str | None = None
     offset: float | None = None
     include_incomplete: bool = False
+    kernels: str | None = None
 
 
 def plot(options: Options) -> Path:
@@ -78,10 +85,11 @@ def draw(options: Options) -> Drawing:
             f"in {len(data.rows)}. Narrow it with --tag-file or --setups."
         )
     registry, drawn = Registry(), [row.series for row in data.rows]
-    painter = _Painter(data, Looks(registry, drawn, study.series.values()), options)
+    looks = Looks(registry, drawn, study.series.values(), labelled=options.offset is None)
+    painter = _Painter(data, looks, options)
     painter.paint(registry.name("compilers", data.baseline))
     notes = [*data.notes, *registry.notes, *unpriced(study, drawn, options.cost_model)]
-    if painter.names.numbered:
+    if painter.names.numbered == kernel_axis.BY_PLACE:
         notes.append("The kernels' names do not fit. The table maps numbers to names.")
     figure = painter.canvas.finish(painter.key(registry))
     return Drawing(figure, {"": _table(data)}, notes, [options.tag_file], PNG_DPI)
@@ -91,6 +99,8 @@ def _request(study: Study, options: Options) -> Request:
     columns = [_column(study, name) for name in listed(options.canon_columns)]
     selection = Selection(options.experiment, options.setups, options.language, options.conditions)
     series = [*dict.fromkeys(columns), *selection.of(study.series.values())]
+    if not series and options.baseline is not None:
+        series = list(study.series.values())  # of canon columns alone, all the others
     if not series:
         raise InputError("The observations hold no setup. Name columns with --canon-columns.")
     baseline, fallback = (
@@ -99,7 +109,14 @@ def _request(study: Study, options: Options) -> Request:
     )
     if fallback and fallback == baseline:
         raise InputError("--baseline-fallback must differ from --baseline.")
-    return Request(series, options.tag_file, baseline, fallback, options.include_incomplete)
+    return Request(
+        series=series,
+        tag=options.tag_file,
+        baseline=baseline,
+        fallback=fallback,
+        include_incomplete=options.include_incomplete,
+        kernels=options.kernels,
+    )
 
 
 def _column(study: Study, name: str) -> Series:
@@ -114,17 +131,18 @@ class _Painter:
         self.canvas = Canvas(options.width.inches)
         self.overlaid = options.offset is not None
         self.priced = [row for row in data.rows if row.priced]
-        self.gaps = options.mark_pending or options.include_incomplete
+        self.gaps = options.mark_pending or options.include_incomplete or data.no_result
         # The margin and the height of a row depend on each other only through tick labels.
         self._measure(self._scales(_TOKENS_HEIGHT))
         crowded = bool(self.names.above) and self._row_height() < _LOWEST_ROW
         self._measure(self._scales(_TOKENS_HEIGHT), numbered=crowded)
         self.speed, *self.tokens = self._scales(max(self._row_height(), _LOWEST_ROW))
         self._measure([self.speed, *self.tokens], numbered=crowded)
-        self.size = float(np.clip(0.7 * self.pitch, 2.1, marks.SIZE))
+        self.size = float(np.clip(0.7 * self.pitch, 1.7, marks.SIZE))
 
     def paint(self, baseline: str) -> None:
         canvas, rows = self.canvas, self.data.rows
+        self._name_folders()
         if self.names.above:
             canvas.y += self.names.room(self.names.above)
             self.names.apply(self._ruler(), top=True)
@@ -137,33 +155,36 @@ class _Painter:
         for scale in self.tokens:
             self._tokens(scale)
         self.names.apply(canvas.figure.axes[-1])
+        if self.lane and not self.tokens:
+            canvas.figure.axes[-1].tick_params(
+                axis="x", length=0, pad=3
+            )  # or they pass for failures
         self._name_summary()
         canvas.y += max(self.names.room(self.names.below), 2 * text.LEADING * KEY_PT + 3)
         if self.names.numbered:
             middle = self.left + self.pitch * len(self.data.kernels) / 2
-            canvas.label(middle, canvas.y, "Kernel Number", size=LABEL_PT, ha="center")
+            canvas.label(middle, canvas.y, self.names.numbered, size=LABEL_PT, ha="center")
             canvas.y += 3
 
     def key(self, registry: Registry) -> list[marks.Entry]:
         rows = self.data.rows
         key = [marks.look_entry(self.looks.of(row.series), self._label(row)) for row in rows]
-        if self.data.baseline:
-            key.append(
-                marks.Entry("", f"Baseline: {registry.name('compilers', self.data.baseline)}")
-            )
+        baseline = registry.name("compilers", self.data.baseline)
+        key += marks.baseline_entries(baseline, self.data.baseline_machines)
         if any(row.cells["fallback"].any() for row in rows):
             spare = registry.name("compilers", self.options.baseline_fallback or "")
             key.append(marks.Entry(_FALLBACK, f"Baseline Failed: Over {spare}"))
-        if self.gaps and any(not row.cells["status"].isin(GRADED).all() for row in rows):
-            key.append(marks.pending_entry())
         if any(row.timed < row.solved for row in rows):
             key.append(marks.Entry("", "No Mark: Solved Without a Speedup"))
         key += self._off_scale()
-        count = text.count_text(row.timed for row in rows)
+        tick = Line2D([], [], color=palette.MUTED, linestyle="none", marker="|", markersize=3.5)
         return [
             *key,
+            marks.pending_entry(),
+            marks.Entry(Patch(facecolor=palette.SHADE), "No Result", "no-result"),
             marks.cross_entry(),
-            *marks.bootstrap_entries(count, [r.geomean for r in rows]),
+            marks.Entry(tick, "Failed, in the Lane Below the Axis", "failed"),
+            *marks.bootstrap_entries([(row.geomean, row.timed) for row in rows], "Geomean"),
         ]
 
     def _scales(self, height: float) -> list[scales.Scale]:
@@ -179,9 +200,17 @@ class _Painter:
         self.left = scales.margin(used)
         self.wide = self.canvas.width - self.left - EDGE
         self.pitch = (self.wide - _SUMMARY) / len(self.data.kernels)
-        self.names = kernel_axis.fit_names(self.data.kernels, self.pitch)
+        kernels = self.data.kernels
+        self.folders = kernel_axis.folders(kernels, self.pitch)
+        bare = bool(self.folders) or kernel_axis.in_one_folder(kernels)
         if numbered:
-            self.names = kernel_axis.numbers(len(self.data.kernels), self.pitch)
+            self.names = kernel_axis.numbers(kernels, self.pitch, bare=bare)
+        else:
+            self.names = kernel_axis.fit_names(kernels, self.pitch, bare=bare)
+        sharing = len(self.data.rows) if self.overlaid else 1
+        self.dense = self.pitch / sharing < marks.CROSS_PITCH
+        failures = any((row.cells["status"] == Status.FAILED).any() for row in self.data.rows)
+        self.lane = _LANE if self.dense and failures else 0.0
 
     def _row_height(self) -> float:
         if self.overlaid:
@@ -189,8 +218,20 @@ class _Painter:
         count, names = len(self.data.rows), self.names
         key = (count + 4) * 8.2 / max(1, self.canvas.width // _KEY_COLUMN)
         rest = names.room(names.above) + names.room(names.below) + key
-        rest += (_TOKENS_HEIGHT + _TITLE) * bool(self.priced)
-        return min((PAGE_HEIGHT - _CAPTION - rest) / count - _TITLE, 36 + 44 / count)
+        if self.priced:
+            rest += _TOKENS_HEIGHT + _TITLE
+        if self.folders:
+            rest += _FOLDER_LINE
+        return min((PAGE_HEIGHT - _CAPTION - rest) / count - _TITLE - self.lane, 42 + 44 / count)
+
+    def _name_folders(self) -> None:
+        for folder, span in self.folders.items():
+            name = text.spaced_number(title_case(folder))
+            size = TICK_PT if text.width(name, TICK_PT) < len(span) * self.pitch else SMALLEST_PT
+            middle = self.left + self.pitch * (span.start + span.stop) / 2
+            self.canvas.label(middle, self.canvas.y, name, size=size, ha="center", va="top")
+        if self.folders:
+            self.canvas.y += _FOLDER_LINE
 
     def _ruler(self) -> Axes:
         """Axes without height, which carry the names along the top."""
@@ -210,7 +251,11 @@ class _Painter:
         axes = self._axes(scale.height, gid)
         scale.apply(axes)
         axes.grid(visible=False, axis="y")
-        kernel_axis.stripe(axes, len(self.data.kernels))
+        kernel_axis.stripe(axes, len(self.data.kernels), self.pitch)
+        for span in list(self.folders.values())[1:]:
+            axes.axvline(
+                span.start - 0.5, color=palette.RULE, linewidth=0.5, zorder=1, gid="folder"
+            )
         axes.axvline(
             len(self.data.kernels) - 0.5, color=palette.MUTED, linewidth=0.5, gid="divider"
         )
@@ -223,9 +268,7 @@ class _Painter:
             xs, summary = self._places(row, rows)
             timed = cells["speedup"].notna().to_numpy()
             self._delivered(axes, xs[timed], cells["speedup"].to_numpy()[timed], look)
-            marks.crosses(axes, xs[cells["status"] == Status.FAILED].tolist(), look, self.size)
-            for x in xs[~cells["status"].isin(GRADED)] if self.gaps else ():
-                marks.pending(axes, x, 1, look.colour)
+            self._undelivered(axes, xs, row, look)
             for x, value in zip(
                 xs[cells["fallback"]], cells["speedup"][cells["fallback"]], strict=True
             ):
@@ -234,6 +277,60 @@ class _Painter:
                 marks.estimate(axes, summary, row.geomean, look, self._summary_size(rows))
         if not self.overlaid:
             self._title(rows[0], self.canvas.y - self.speed.height - 2)
+            self._print_interval(rows[0])
+        if self.lane:
+            self._failures(rows)
+
+    def _undelivered(self, axes: Axes, xs: np.ndarray, row: Row, look: Look) -> None:
+        """At 1x where there is room. Else a gap is shaded, and a failure left to the lane."""
+        status = row.cells["status"]
+        gaps = xs[~status.isin(GRADED)] if self.gaps else xs[:0]
+        if not self.dense:
+            marks.crosses(axes, xs[status == Status.FAILED].tolist(), look, self.size)
+            for x in gaps:
+                marks.pending(axes, x, 1, look.colour)
+        elif len(gaps):
+            wide = 1 / len(self.data.rows) if self.overlaid else 1
+            axes.broken_barh(
+                [(x - wide / 2, wide) for x in gaps],
+                (0, 1),
+                transform=axes.get_xaxis_transform(),
+                facecolor=palette.SHADE,
+                linewidth=0,
+                antialiased=False,
+                zorder=0.5,
+                gid="no-result",
+            )
+
+    def _failures(self, rows: list[Row]) -> None:
+        """A lane below the axis, where a run of failures cannot pass for results at 1x."""
+        height = max(self.lane, 2.2 * len(rows))
+        axes = self._axes(height, "failures")
+        axes.set(yticks=[], ylim=(len(rows), 0), facecolor=palette.HOLLOW)
+        axes.spines[:].set_visible(False)
+        for place, row in enumerate(rows):
+            xs = np.flatnonzero(row.cells["status"] == Status.FAILED)
+            ink = self.looks.of(row.series).colour if self.overlaid else palette.MUTED
+            if len(xs):
+                wide = min(0.9, 0.5 * self.pitch)
+                axes.vlines(xs, place + 0.25, place + 0.85, ink, linewidth=wide, gid="failed")
+        right = self.left + self.wide - _SUMMARY + 2
+        middle = self.canvas.y - 0.42 * height
+        self.canvas.label(right, middle, "Failed", size=SMALLEST_PT, va="center")
+
+    def _print_interval(self, row: Row) -> None:
+        """In figures too, since on an axis of many octaves it is hardly longer than its mark."""
+        mean = row.geomean
+        if mean is None or mean.low is None or mean.high is None:
+            return
+        words = text.interval_text(mean.low, mean.high)
+        low, high = np.log(self.speed.limits)
+        below, above = np.log(min(mean.low, 1)) - low, high - np.log(max(mean.high, 1))
+        free = max(below, above) / (high - low) * self.speed.height
+        if free >= SMALLEST_PT + 2 and text.width(words, SMALLEST_PT) < _SUMMARY:
+            y = self.canvas.y - (self.speed.height - 4 if above > below else 4)
+            middle = self.left + self.wide - _SUMMARY / 2
+            self.canvas.label(middle, y, words, size=SMALLEST_PT, ha="center", va="center")
 
     def _delivered(self, axes: Axes, xs: np.ndarray, ys: np.ndarray, look: Look) -> None:
         low, high = self.speed.held
@@ -302,9 +399,8 @@ class _Painter:
         summary = count - 0.5 + (_SUMMARY / 2 + share * (_SUMMARY - 4)) / self.pitch
         return np.arange(count) + share * (self.options.offset or 0), summary
 
-    @staticmethod
-    def _summary_size(sharing: list[Row]) -> float:
-        return float(np.clip(_SUMMARY / len(sharing), 2.5, 3.2))
+    def _summary_size(self, sharing: list[Row]) -> float:
+        return float(np.clip(min(_SUMMARY / len(sharing), 0.8 * self.size), 2.4, 3.2))
 
     def _label(self, row: Row) -> str:
         label = self.looks.labels[row.series]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from kerneljudge.report.figures import palette
 from kerneljudge.report.figures.registry import Registry, title_case
@@ -28,20 +29,48 @@ def model_of(series: Series) -> str:
     return series.model or series.setup
 
 
+def model_colours(registry: Registry, models: set[str], every: Iterable[Series]) -> dict[str, str]:
+    """Those of the whole table, so that its figures agree, unless two drawn would look alike."""
+    known = models | {model_of(one) for one in every if not one.canon}
+    if known != models and len(known) <= len(palette.MODEL_COLOURS):
+        colours = Registry().colours("models", known)
+        pairs = combinations((colours[model] for model in models), 2)
+        if all(palette.distance(*pair) > palette.ALIKE for pair in pairs):
+            return {model: colours[model] for model in models}
+    return registry.colours("models", models)
+
+
 class Looks:
-    """For the series `drawn`, out of `every` series of the table."""
+    """For the series `drawn`, out of `every` series of the table.
+
+    Where each series is `labelled` beside its marks, more models than colours are drawn in one ink.
+    """
 
     def __init__(
-        self, registry: Registry, drawn: Sequence[Series], every: Iterable[Series]
+        self,
+        registry: Registry,
+        drawn: Sequence[Series],
+        every: Iterable[Series],
+        *,
+        labelled: bool = False,
     ) -> None:
         self._registry = registry
         self._setups = [one for one in drawn if not one.canon]
+        every = [one for one in every if not one.canon]
         # A harness that every setup ran in is no treatment.
-        self._harnesses_differ = len({one.harness for one in every if not one.canon}) > 1
-        self._models = registry.colours("models", map(model_of, self._setups))
+        self._harnesses_differ = len({one.harness for one in every}) > 1
+        models = set(map(model_of, self._setups))
+        if labelled and len(models) > len(palette.MODEL_COLOURS):
+            self._models = dict.fromkeys(models, palette.MODEL_COLOURS[0])
+        else:
+            self._models = model_colours(registry, models, every)
         self._compilers = registry.colours("compilers", (one.name for one in drawn if one.canon))
         self._shapes = registry.shapes(filter(None, map(self._treatment, self._setups)))
         labels = {one: self._label(one) for one in drawn}
+        uses = Counter(labels.values())
+        labels = {
+            one: text if uses[text] == 1 else title_case(one.name) for one, text in labels.items()
+        }
         uses = Counter(labels.values())
         self.labels = {one: text if uses[text] == 1 else one.name for one, text in labels.items()}
 
@@ -49,7 +78,12 @@ class Looks:
         if series.canon:
             return Look(self._compilers[series.name], palette.COMPILER_SHAPE)
         colour, treatment = self._models[model_of(series)], self._treatment(series)
-        look = Look(colour, self._shapes[treatment]) if treatment else control_look(colour)
+        if treatment:
+            look = Look(colour, self._shapes[treatment])
+        elif self._shapes:
+            look = control_look(colour)
+        else:  # nothing is treated, so nothing is a control
+            look = Look(colour, palette.CONTROL_SHAPE)
         # Setups that differ in neither model nor treatment differ in shade.
         alike = sorted(
             (one.condition != "default", one.name)

@@ -11,13 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch, Patch
 
-from kerneljudge.report.figures import palette
+from kerneljudge.report.figures import palette, text
 from kerneljudge.report.figures.looks import Look
 from kerneljudge.report.figures.page import KEY_PT, SMALLEST_PT
 from kerneljudge.stats.estimate import CONFIDENCE, MIN_VALUES, Estimate
 
 SIZE = 4.0  # points
 PENDING = "?"
+CROSS_PITCH = 5.0  # any closer, crosses merge into a bar that passes for results at 1x
+_CAP = 1.6  # by which an interval's caps are wider than its mark, so that the mark hides neither
 _SMALLEST_CROSS = 2.8  # any smaller, it passes for a mark
 _ARMS = 1.25  # a cross's box over its shape's, so that its arms reach past even a square
 # Matplotlib's diamond is a turned square, and its stars are thin.
@@ -29,6 +31,11 @@ class Entry(NamedTuple):
 
     handle: Artist | tuple[Artist, ...] | str
     label: str
+    gid: str | None = None  # of the marks that it explains: without any, it is left out
+
+
+class SideBySide(tuple[Artist, ...]):
+    """A handle whose parts are not laid over each other."""
 
 
 def dots(axes: Axes, xs: Sequence[float], ys: Sequence[float], look: Look, size: float) -> None:
@@ -39,8 +46,9 @@ def dots(axes: Axes, xs: Sequence[float], ys: Sequence[float], look: Look, size:
 def crosses(axes: Axes, xs: Sequence[float], look: Look, size: float) -> None:
     """Undelivered results: the hollow shape at 1x, struck through."""
     if len(xs):
+        faint = look if look.hollow else Look(palette.lighter(look.colour), look.shape)
         for gid, part in zip(
-            ("undelivered", "cross"), _cross(look, max(size, _SMALLEST_CROSS)), strict=True
+            ("undelivered", "cross"), _cross(faint, max(size, _SMALLEST_CROSS)), strict=True
         ):
             axes.plot(xs, [1.0] * len(xs), gid=gid, zorder=2.5, **part)
 
@@ -55,15 +63,32 @@ def arrow(axes: Axes, x: float, ys: tuple[float, float], colour: str, gid: str) 
     axes.add_artist(patch)
 
 
-def interval(axes: Axes, x: float, estimate: Estimate) -> None:
-    if estimate.low is not None and estimate.high is not None:
-        ends = [estimate.low, estimate.high]
-        axes.plot([x, x], ends, color=palette.MUTED, linewidth=0.6, zorder=2, gid="interval")
+def interval(
+    axes: Axes, at: float, estimate: Estimate, size: float = SIZE, *, across: bool = False
+) -> None:
+    """Upright at x = `at`, or `across` at that y, for a mark of this size."""
+    if estimate.low is None or estimate.high is None:
+        return
+    ends, place = [estimate.low, estimate.high], [at, at]
+    axes.plot(
+        *((ends, place) if across else (place, ends)),
+        color=palette.INK,
+        linewidth=0.45,
+        marker="|" if across else "_",
+        markersize=size + _CAP,
+        markeredgewidth=0.45,
+        zorder=2.8,
+        clip_on=False,
+        gid="interval",
+    )
 
 
-def estimate(axes: Axes, x: float, value: Estimate, look: Look, size: float = SIZE) -> None:
-    interval(axes, x, value)
-    dots(axes, [x], [value.value], look, size)
+def estimate(
+    axes: Axes, at: float, value: Estimate, look: Look, size: float = SIZE, *, across: bool = False
+) -> None:
+    interval(axes, at, value, size, across=across)
+    x, y = (value.value, at) if across else (at, value.value)
+    dots(axes, [x], [y], look, size)
 
 
 def style(look: Look, size: float) -> dict[str, Any]:
@@ -81,33 +106,45 @@ def look_entry(look: Look, label: str) -> Entry:
     return Entry(Line2D([], [], **style(look, SIZE)), label)
 
 
-def colour_entry(colour: str, label: str) -> Entry:
-    return Entry(Patch(facecolor=colour, linewidth=0), label)
+def colour_entry(colours: Sequence[str], label: str) -> Entry:
+    return Entry(SideBySide(Patch(facecolor=colour, linewidth=0) for colour in colours), label)
 
 
 def cross_entry(label: str = "Cross: Undelivered, Drawn at 1x") -> Entry:
     parts = _cross(Look(palette.MUTED, palette.CONTROL_SHAPE), SIZE * 0.9)
-    return Entry(tuple(Line2D([], [], **part) for part in parts), label)
+    return Entry(tuple(Line2D([], [], **part) for part in parts), label, "cross")
 
 
 def pending_entry() -> Entry:
-    return Entry(PENDING, "Not Run or Not Graded Yet")
+    return Entry(PENDING, "Not Run or Not Graded Yet", "pending")
+
+
+def baseline_entries(name: str, machines: Sequence[str] = ()) -> list[Entry]:
+    """`machines` are the baseline's, if it was timed on others than the kernels."""
+    elsewhere = f", on Another Machine ({', '.join(machines)})" if machines else ""
+    return [Entry("", f"Baseline: {name}{elsewhere}")] if name else []
 
 
 def interval_entry(method: str, count: str) -> Entry:
-    bar = Line2D([], [], color=palette.MUTED, linestyle="none", marker="|", markersize=KEY_PT)
-    return Entry(bar, f"{CONFIDENCE:.0%} {method} Interval, {count}")
+    bar = Line2D([], [], color=palette.INK, linestyle="none", marker="|", markersize=KEY_PT)
+    return Entry(bar, f"{CONFIDENCE:.0%} {method} Interval, {count}", "interval")
 
 
-def bootstrap_entries(count: str, estimates: Sequence[Estimate | None]) -> list[Entry]:
-    entries = [interval_entry("BCa Bootstrap", f"{count} Kernels")]
-    if any(one and one.low is None for one in estimates):
-        entries.append(Entry("", f"No Interval Below {MIN_VALUES} Kernels"))
+def bootstrap_entries(drawn: Sequence[tuple[Estimate | None, int]], of: str = "") -> list[Entry]:
+    """For estimates, each with its number of kernels. `of` names their quantity."""
+    prefix = f"{of}: " if of else ""
+    entries = []
+    if counts := [count for one, count in drawn if one and one.low is not None]:
+        entry = interval_entry("BCa Bootstrap", text.count_of(counts, "Kernel"))
+        entries.append(entry._replace(label=prefix + entry.label))
+    if few := [count for one, count in drawn if one and one.low is None]:
+        label = f"{prefix}No Interval Below {MIN_VALUES} Kernels ({text.count_text(few)})"
+        entries.append(Entry("", label))
     return entries
 
 
-def coverage(priced: int, served: int, unit: str = "Kernels") -> str:
-    return f"Tokens: {priced} of {served} {unit}"
+def coverage(priced: int, served: int, unit: str = "Kernel") -> str:
+    return f"Tokens: {priced} of {text.counted(served, unit)}"
 
 
 def _cross(look: Look, size: float) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import KW_ONLY, astuple, dataclass, field, fields
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -14,9 +14,12 @@ from matplotlib.figure import Figure
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import check_output, writing
 from kerneljudge.report.figures.page import PAGE_HEIGHT, PNG_DPI, POINTS, Width, printed_style
+from kerneljudge.report.tables import Table, TableFormat, format_of, source
+from kerneljudge.report.units import significant
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.cells import Series, Study
-from kerneljudge.study.selection import some
+from kerneljudge.study.scope import Request, Scope, one_scope
+from kerneljudge.study.selection import Selection, some
 from kerneljudge.study.sources import load
 from kerneljudge.study.table import write_frame
 from kerneljudge.study.tokens import DEFAULT_CARD, find_card
@@ -32,7 +35,7 @@ class FigureOptions:
     out
         The figure. Its PDF, PNG, CSV and command share this stem; the command's name by default.
     table
-        The CSV behind the marks, if not beside the figure.
+        The CSV behind the marks, if not beside the figure. A .md or .tex name adds that format.
     experiment
         Keep the experiments that start with this.
     setups
@@ -68,6 +71,33 @@ class CostOptions(FigureOptions):
         return Study(load(paths), find_card(self.cost_model))
 
 
+@dataclass(frozen=True, kw_only=True)
+class RankingOptions(FigureOptions):
+    """
+    Parameters
+    ----------
+    tag_file
+        The kernels, one a line. Otherwise all that are in any selected setup's scope.
+    kernels
+        Keep the kernels that this regular expression matches in full, such as 'level1/.*'.
+    baseline
+        The recorded baseline to keep, or a canon column or setup to measure speedups against.
+    """
+
+    tag_file: Path | None = None
+    kernels: str | None = None
+    baseline: str | None = None
+
+    def scope(self, card: str = DEFAULT_CARD) -> Scope:
+        request = Request(
+            selection=Selection(self.experiment, self.setups),
+            tag=self.tag_file,
+            kernels=self.kernels,
+            baseline=self.baseline,
+        )
+        return one_scope(Study(load(self.observations), find_card(card)), request)
+
+
 @dataclass(frozen=True)
 class Drawing:
     figure: Figure
@@ -75,6 +105,7 @@ class Drawing:
     notes: list[str] = field(default_factory=list)
     inputs: Sequence[Path | None] = ()  # files read, beside the observations
     dpi: int = PNG_DPI
+    printed: Table | None = None  # the figure's numbers as a paper's table
 
 
 _Options = TypeVar("_Options", bound=FigureOptions)
@@ -82,24 +113,34 @@ _Options = TypeVar("_Options", bound=FigureOptions)
 
 def write(name: str, options: _Options, draw: Callable[[_Options], Drawing]) -> Path:
     """Draw `kerneljudge plot NAME` and write its files. A refused figure writes none."""
-    pdf, png, script, table = _paths(name, options)
-    with printed_style(), ExitStack() as drafts:
+    _paths(name, options)  # a bad name is refused before the work
+    with printed_style():
         drawing = draw(options)
-        tables = {table.with_stem(table.stem + end): rows for end, rows in drawing.tables.items()}
-        inputs = [*options.observations, *drawing.inputs]
-        for path in (pdf, png, script):
-            check_output(path, inputs)
-        for path in tables:
-            check_output(path, [*inputs, pdf, png, script])
-        line = command(name, options)
-        about = {"Subject": line, "CreationDate": None}  # without a date, equal data is equal bytes
-        drawing.figure.savefig(drafts.enter_context(writing(pdf)), format="pdf", metadata=about)
-        drawing.figure.savefig(drafts.enter_context(writing(png)), format="png", dpi=drawing.dpi)
-        drafts.enter_context(writing(script)).write_text(line + "\n", encoding="utf-8")
-        for path, rows in tables.items():
-            write_frame(path, rows)
+        path = save(name, options, drawing)
     for note in dict.fromkeys([*drawing.notes, *_too_tall(drawing.figure)]):
         print(f"note: {note}", file=sys.stderr)
+    return path
+
+
+def save(name: str, options: FigureOptions, drawing: Drawing) -> Path:
+    """Write a drawing's files, all or none. Call it inside `printed_style`."""
+    pdf, png, script, table = _paths(name, options)
+    tables = {table.with_stem(table.stem + end): rows for end, rows in drawing.tables.items()}
+    line = command(name, options)
+    texts = {script: line + "\n", **_typeset(drawing, pdf, options.table)}
+    inputs = [*options.observations, *drawing.inputs]
+    for path in (pdf, png, *texts):
+        check_output(path, inputs)
+    for path in tables:
+        check_output(path, [*inputs, pdf, png, script])
+    about = {"Subject": line, "CreationDate": None}  # without a date, equal data is equal bytes
+    with ExitStack() as drafts:
+        drawing.figure.savefig(drafts.enter_context(writing(pdf)), format="pdf", metadata=about)
+        drawing.figure.savefig(drafts.enter_context(writing(png)), format="png", dpi=drawing.dpi)
+        for path, words in texts.items():
+            drafts.enter_context(writing(path)).write_text(words, encoding="utf-8")
+        for path, rows in tables.items():
+            write_frame(path, rows)
     return png if options.out == png else pdf
 
 
@@ -127,7 +168,7 @@ def unpriced(study: Study, series: Sequence[Series], card: str) -> list[str]:
     names = [one.name for one in series if one.name in study.unpriced]
     if not names:
         idle = card != DEFAULT_CARD and not any(study.runs(s)["tokens"].any() for s in series)
-        return [f"--cost-model {card} prices nothing: no tokens were recorded."] * idle
+        return [f"--cost-model {card} prices nothing: no tokens were recorded."] if idle else []
     return [
         f"--cost-model {card} cannot price some episodes of {some(names)}: a part is blank. "
         "--cost-model total can price a bare tokens_total."
@@ -144,7 +185,36 @@ def _paths(name: str, options: FigureOptions) -> tuple[Path, Path, Path, Path]:
     pdf, png, script, table = (
         out.with_name(stem + end) for end in (".pdf", ".png", ".command.txt", ".csv")
     )
-    return pdf, png, script, options.table or table
+    if options.table and format_of(options.table) is None:
+        table = options.table
+    return pdf, png, script, table
+
+
+def _typeset(drawing: Drawing, pdf: Path, table: Path | None) -> dict[Path, str]:
+    """The figure's table as Markdown or LaTeX: where --table says, or else both if it has one."""
+    if table and (kind := format_of(table)):
+        return {table: source([drawing.printed or _plain_table(drawing.tables[""])], kind)}
+    if drawing.printed is None:
+        return {}
+    # Not STEM.tex, which may well be the paper or the figure's own environment.
+    return {
+        pdf.with_name(f"{pdf.stem}-table{suffix}"): source([drawing.printed], kind)
+        for suffix, kind in ((".md", TableFormat.MARKDOWN), (".tex", TableFormat.LATEX))
+    }
+
+
+def _plain_table(frame: pd.DataFrame) -> Table:
+    def cell(value: Any) -> str:
+        if pd.isna(value) or value == "":
+            return "-"
+        if isinstance(value, float):
+            return f"{value:.0f}" if value.is_integer() else significant(value)
+        return str(value)
+
+    used = frame.dropna(axis="columns", how="all")
+    return Table(
+        list(used.columns), [list(map(cell, row)) for row in used.astype(object).to_numpy()]
+    )
 
 
 def _too_tall(figure: Figure) -> Iterator[str]:

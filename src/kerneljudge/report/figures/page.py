@@ -34,6 +34,7 @@ _STYLE = {
     "text.parse_math": False,  # a kernel may have dollars in its name
     "text.hinting": "none",  # so that text is as wide in the PNG as in the PDF
     "text.color": palette.INK,
+    "svg.hashsalt": "kerneljudge",  # so that equal data is equal bytes
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "figure.dpi": PNG_DPI,
     "figure.labelsize": LABEL_PT,

@@ -4,7 +4,7 @@ Users extend it under `[tool.kerneljudge.plot]` in pyproject.toml.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, TypeVar
 
 import msgspec
@@ -15,6 +15,7 @@ from kerneljudge.errors import InputError
 from kerneljudge.report.figures import palette
 from kerneljudge.report.figures.palette import Shape
 from kerneljudge.study.pairs import combined
+from kerneljudge.study.selection import some
 
 Kind = Literal["models", "compilers", "treatments", "languages"]
 _T = TypeVar("_T")
@@ -79,8 +80,10 @@ class Registry:
         return title_case(_bare(kind, name))
 
     def colours(self, kind: Kind, names: Iterable[str]) -> dict[str, str]:
-        choices = palette.MODEL_COLOURS if kind == "models" else palette.COMPILER_COLOURS
-        return self._assign(kind, {n: self._entry(kind, n).colour for n in names}, choices)
+        pinned = {name: self._entry(kind, name).colour for name in names}
+        if kind == "models":
+            return self._assign(kind, pinned, palette.MODEL_COLOURS, palette.distance)
+        return self._assign(kind, pinned, palette.COMPILER_COLOURS)
 
     def shapes(self, names: Iterable[str]) -> dict[str, Shape]:
         named = {name: self._entry("treatments", name).shape or "" for name in names}
@@ -92,24 +95,35 @@ class Registry:
         return entries.get(_key(kind, name)) or entries.get(_key(kind, _bare(kind, name)), Entry())
 
     def _assign(
-        self, kind: Kind, pinned: dict[str, _T | None], choices: Sequence[_T]
+        self,
+        kind: Kind,
+        pinned: dict[str, _T | None],
+        choices: Sequence[_T],
+        distance: Callable[[_T, _T], float] = lambda first, second: float(first != second),
     ) -> dict[str, _T]:
-        """Each name's own style. Where two in one figure would share one, the later name moves."""
+        """Each name's own style. Where two in one figure would look alike, the later name moves.
+
+        A registered style moves only if another name has the very same.
+        """
         given: dict[str, _T] = {}
         displaced = {}
         for name in sorted(pinned, key=lambda name: (pinned[name] is None, name)):
             slot = palette.slot(_key(kind, _bare(kind, name)), len(choices))
-            own = pinned[name] or choices[slot]
-            if holder := next((other for other in given if given[other] == own), None):
+            own, limit = pinned[name] or choices[slot], 0 if pinned[name] else palette.ALIKE
+            if holder := next((o for o in given if distance(given[o], own) <= limit), None):
                 displaced[name] = holder, [*choices[slot:], *choices[:slot]]
             else:
                 given[name] = own
-        advice = f"Register them under [tool.kerneljudge.plot.{kind}] in pyproject.toml."
-        for name, (holder, order) in displaced.items():
+        for name, (_, order) in displaced.items():
             if not (free := [choice for choice in order if choice not in given.values()]):
                 raise InputError(f"{len(pinned)} {kind} are too many to tell apart. Select fewer.")
-            given[name] = free[0]
-            self.notes.append(f"{name} would look like {holder}, so it differs here. {advice}")
+            given[name] = max(free, key=lambda c: min(distance(c, o) for o in given.values()))
+        if displaced:
+            moves = some([f"{name} like {holder}" for name, (holder, _) in displaced.items()], 2)
+            self.notes.append(
+                f"Some {kind} would look alike ({moves}), so they differ here. To keep them the "
+                f"same in every figure, register them under [tool.kerneljudge.plot.{kind}]."
+            )
         return given
 
 
@@ -121,7 +135,10 @@ def title_case(name: str) -> str:
 def _word(word: str) -> str:
     if re.fullmatch(r"[a-z]?\d[\d.]*[a-z]", word) and not word.endswith("o"):  # 120b, but 4o
         return word.upper()
-    return _SPELLINGS.get(word.casefold(), word[0].upper() + word[1:])
+    letters = word.rstrip("0123456789.")  # gpt55
+    if known := _SPELLINGS.get(letters.casefold()):
+        return known + word[len(letters) :]
+    return word[0].upper() + word[1:]
 
 
 def _bare(kind: Kind, name: str) -> str:

@@ -1,4 +1,4 @@
-"""The vertical axes. Each knows its ticks before it is drawn, and so the margin that it needs."""
+"""The axes of values. Each knows its ticks before it is drawn, and so the margin that it needs."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -15,6 +15,7 @@ from kerneljudge.stats.estimate import Estimate
 _FLATTEST = 2.8  # points an octave; flatter, 2x hides under the mark at 1x
 _OFF_SCALE = 0.1  # the share of marks that may then lie beyond the axis
 _TICK_PITCH = 8.2  # points between labelled ticks, at least
+ACROSS_PITCH = 21.0  # the same, where they lie side by side
 _CLEARANCE = 3.0  # points between the outermost mark and the edge
 _TICK_LENGTH = 5.0
 
@@ -52,6 +53,18 @@ class Scale:
         if self.level is not None:
             axes.axhline(self.level, color=palette.MUTED, linewidth=0.4, zorder=1, gid="level")
 
+    def apply_across(self, axes: Axes) -> None:
+        """As the horizontal axis, whose length is `height`."""
+        if self.base:
+            axes.set_xscale("log", base=self.base)
+        axes.set_xticks(list(self.ticks), list(self.ticks.values()))
+        axes.xaxis.set_minor_locator(FixedLocator(self.minor))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.set_xlim(self.limits)
+        axes.grid(axis="x", color=palette.WASH, linewidth=0.4)
+        if self.level is not None:
+            axes.axvline(self.level, color=palette.MUTED, linewidth=0.4, zorder=1, gid="level")
+
 
 def margin(scales: Iterable[Scale]) -> float:
     """The room left of the axes, for the widest label and ticks."""
@@ -64,16 +77,25 @@ def ends(estimates: Iterable[Estimate | None]) -> list[float]:
     return [end for one in estimates if one for end in vars(one).values() if end is not None]
 
 
-def ratio_scale(label: str, values: Iterable[float], height: float, headroom: float = 0) -> Scale:
+def ratio_scale(
+    label: str,
+    values: Iterable[float],
+    height: float,
+    headroom: float = 0,
+    pitch: float = _TICK_PITCH,
+) -> Scale:
     """Log2, always showing 1x and one more tick. `headroom` keeps points free at the top."""
     logs = [0.0, *map(math.log2, values)]
     low, high = min(logs), max(logs)
-    step = max(1, math.ceil((high - low) * _TICK_PITCH / (height - headroom - 2 * _CLEARANCE)))
+    step = max(1, math.ceil((high - low) * pitch / (height - headroom - 2 * _CLEARANCE)))
     if max(high, -low) < step:
         low, high = (low, step) if high >= -low else (-step, high)
     low, high = _padded(low, high, height, headroom)
     octaves = range(math.floor(low), math.ceil(high) + 1)
-    ticks = {2.0**n: _ratio_tick(n) for n in octaves if n % step == 0 and low <= n <= high}
+    labelled = [n for n in octaves if n % step == 0 and low <= n <= high]
+    # Below 0.125x decimals are long or rounded, and one axis does not mix the two spellings.
+    fractions = labelled[0] < -3
+    ticks = {2.0**n: _ratio_tick(n, fractions=fractions) for n in labelled}
     if step == 1:
         minor = [part * 2.0**n for n in octaves for part in (1.25, 1.5, 1.75)]
     else:
@@ -118,6 +140,13 @@ def share_scale(label: str, values: Iterable[float], height: float) -> Scale:
     return _linear(label, [0, 1, *values], height, 0, "{:.0%}".format)
 
 
+def across_scale(label: str, values: Iterable[float], length: float, *, shares: bool) -> Scale:
+    """From zero to the largest share or number of tokens, as a horizontal axis."""
+    largest = max([0.01 if shares else 1, *values])
+    show = "{:.0%}".format if shares else _token_tick
+    return _linear(label, [0, largest], length, 0, show, ACROSS_PITCH)
+
+
 def share_change_scale(label: str, values: Iterable[float], height: float) -> Scale:
     """A difference of shares, in percentage points."""
     reach = 0.1 * math.ceil(10 * max([0.1, *map(abs, values)]))
@@ -126,10 +155,15 @@ def share_change_scale(label: str, values: Iterable[float], height: float) -> Sc
 
 
 def _linear(
-    label: str, values: list[float], height: float, headroom: float, show: Callable[[float], str]
+    label: str,
+    values: list[float],
+    height: float,
+    headroom: float,
+    show: Callable[[float], str],
+    pitch: float = 1.7 * _TICK_PITCH,
 ) -> Scale:
     low, high = _padded(min(values), max(values), height, headroom)
-    bins = max(2, min(5, int(height / (1.7 * _TICK_PITCH))))
+    bins = max(2, min(5, int(height / pitch)))
     locator = MaxNLocator(bins, steps=[1, 2, 5, 10])
     marks = [round(float(mark), 9) for mark in locator.tick_values(min(values), max(values))]
     ticks = {mark: show(mark) for mark in marks if low <= mark <= high}
@@ -142,8 +176,12 @@ def _padded(low: float, high: float, height: float, headroom: float) -> tuple[fl
     return low - _CLEARANCE * per_point, high + (_CLEARANCE + headroom) * per_point
 
 
-def _ratio_tick(octave: int) -> str:
-    return f"{2**octave}x" if octave >= -3 else text.ratio_text(2.0**octave)
+def _ratio_tick(octave: int, *, fractions: bool) -> str:
+    if octave < 0 and not fractions:
+        return f"{2.0**octave:g}x"
+    power = 2 ** abs(octave)
+    digits = str(power) if power < 10**6 else f"{power:.0e}".replace("e+0", "e").replace("e+", "e")
+    return f"{digits}x" if octave >= 0 else f"1/{digits}x"
 
 
 def _token_tick(value: float) -> str:

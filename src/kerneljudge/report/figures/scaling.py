@@ -165,15 +165,15 @@ class _Painter:
             key.append(marks.Entry("", f"Points Not Measured: {holes}"))
         key += [marks.Entry("", words) for curve in curves if (words := self._coverage(curve))]
         points = [point for curve in curves for point in curve.points.values() if point]
-        count = text.count_text(point.n for point in points)
         if self.kind == Kind.PER_KERNEL:
-            return [*key, marks.Entry("", f"Median of Runs, {count}; No Interval")]
-        return key + marks.bootstrap_entries(count, [point.efficiency for point in points])
+            count = text.count_of((point.n for point in points), "Run")
+            return [*key, marks.Entry("", f"Median, {count}; No Interval")]
+        return key + marks.bootstrap_entries([(point.efficiency, point.n) for point in points])
 
     def _coverage(self, curve: Curve) -> str:
         """A geomean over fewer kernels than its neighbours may rise for that reason alone."""
         short = [
-            f"{point.n} of {curve.kernels} Kernels at {ranks} Ranks"
+            f"{point.n} of {curve.kernels} Kernels at {text.counted(ranks, 'Rank')}"
             for ranks, point in curve.points.items()
             if point and point.n < curve.kernels and curve.kernel is None
         ]
@@ -190,7 +190,7 @@ class _Painter:
             axes.plot(list(curve.points), self._line(curve), gid="kernel", **ink)  # type: ignore[arg-type]
         for place, curve in enumerate(panel.curves):
             # Apart, or intervals hide each other. Shifted speedups would cross the ideal line.
-            apart = (place - (len(panel.curves) - 1) / 2) * min(1.5, 6 / len(panel.curves))
+            apart = (place - (len(panel.curves) - 1) / 2) * min(3.0, 12 / len(panel.curves))
             span = math.log2(axes.get_xlim()[1] / axes.get_xlim()[0])
             intervals = any(p and p.efficiency.low for p in curve.points.values())
             shifted = intervals and self.kind == Kind.EFFICIENCY

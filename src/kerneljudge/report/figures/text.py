@@ -1,5 +1,6 @@
 """Printing values, and fitting text into a width. Lengths are points."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -16,14 +17,35 @@ _MEASURED = 300  # characters; no page is wide enough for more
 def ratio_text(value: float) -> str:
     """6.3x, 0.65x, 127x."""
     if value >= 99.95:
-        return f"{value:.0f}x"
+        return f"{value:,.0f}x"
     return f"{value:.1f}x" if value >= 0.995 else f"{value:#.2g}x"
+
+
+def interval_text(low: float, high: float) -> str:
+    """[0.18, 0.31], of ratios."""
+    return f"[{ratio_text(low)[:-1]}, {ratio_text(high)[:-1]}]"
 
 
 def count_text(counts: Iterable[int]) -> str:
     """n = 40, or n = 35 to 40."""
     known = sorted(set(counts) - {0}) or [0]
     return f"n = {known[0]}" + (f" to {known[-1]}" if len(known) > 1 else "")
+
+
+def spaced_number(name: str) -> str:
+    """Level 1 for Level1."""
+    return re.sub(r"^([A-Za-z]{3,})(\d+)$", r"\1 \2", name)
+
+
+def counted(count: int, noun: str) -> str:
+    """1 Kernel, 2 Kernels."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def count_of(counts: Iterable[int], noun: str) -> str:
+    """n = 1 Kernel, or n = 35 to 40 Kernels."""
+    sizes = count_text(counts)
+    return f"{sizes} {noun}" if sizes == "n = 1" else f"{sizes} {noun}s"
 
 
 def width(text: str, size: float) -> float:
@@ -62,6 +84,21 @@ def wrapped(text: str, size: float, room: float) -> str:
         else:
             lines.append(shortened(word, size, room))
     return "\n".join(lines)
+
+
+def broken(name: str, size: float, room: float) -> list[str]:
+    """A kernel's name in lines, broken between its words. No line if a word is too wide."""
+    lines: list[str] = []
+    for word in re.split(
+        r"(?<=[_/. (,])(?=[^\W_])|(?<=[a-z\d])(?=[A-Z][a-z])", " ".join(name.split())
+    ):
+        if width(word, size) > room:
+            return []
+        if lines and width(lines[-1] + word, size) <= room:
+            lines[-1] += word
+        else:
+            lines.append(word)
+    return lines
 
 
 def height(text: str, size: float) -> float:

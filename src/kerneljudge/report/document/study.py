@@ -1,0 +1,211 @@
+"""What a report says about observations, whatever its format."""
+
+import base64
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from kerneljudge.report.figures import fast_p, leaderboard
+from kerneljudge.report.figures.looks import Looks
+from kerneljudge.report.figures.output import Drawing, FigureOptions, save, unpriced
+from kerneljudge.report.figures.page import printed_style
+from kerneljudge.report.figures.registry import Registry
+from kerneljudge.report.scores import policy_tables
+from kerneljudge.report.standings import (
+    Labels,
+    fast_p_table,
+    leaderboard_table,
+    level_tables,
+    over_baseline,
+)
+from kerneljudge.report.tables import Table, TableFormat, markdown_text, source
+from kerneljudge.store.observations import Status
+from kerneljudge.study.cells import Study
+from kerneljudge.study.observed_scores import score_setup
+from kerneljudge.study.policies import Policy
+from kerneljudge.study.scope import Scope, scopes
+from kerneljudge.study.scores import DEFAULT_OPTIONS
+from kerneljudge.study.selection import some
+from kerneljudge.study.sources import load
+from kerneljudge.study.standings import THRESHOLDS, Standing, standings
+from kerneljudge.study.stored_scores import ObservationOptions
+from kerneljudge.study.tokens import find_card
+
+MOST_ANSWERS = 20_000  # in the table of kernels; a browser is slow with more
+
+
+@dataclass(frozen=True)
+class Request:
+    options: ObservationOptions
+    tag: Path | None
+    cost_model: str
+    figures: Path | None  # a folder to write them to
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tables: list[Table]
+    picture: str = ""  # a data URL
+
+
+@dataclass(frozen=True)
+class KernelRow:
+    name: str
+    cells: list[dict[Any, Any]]  # a setup each: status, speedup, and `solved` of `n` slots
+    answers: list[dict[Any, Any]]
+
+    @property
+    def solved_by(self) -> str:
+        solved = sum(cell["status"] == Status.SOLVED for cell in self.cells)
+        return "all" if solved == len(self.cells) else "some" if solved else "none"
+
+
+@dataclass(frozen=True)
+class StudyContents:
+    title: str
+    summary: str
+    cautions: list[str]
+    sections: list[Section]
+    setups: list[str]  # the columns of `kernels`
+    kernels: list[KernelRow]
+
+
+def gather(request: Request, *, pictures: bool) -> StudyContents:
+    """A mix of baselines gives the sections once for each."""
+    options = request.options
+    study = Study(load(options.observations), find_card(request.cost_model))
+    found = scopes(study, options.request(request.tag))
+    setups = list(dict.fromkeys(one for scope in found for one in scope.setups))
+    kernels = list(dict.fromkeys(kernel for scope in found for kernel in scope.kernels))
+    whole = found[0] if len(found) == 1 else Scope(study, setups, kernels, "")
+    labels = Looks(Registry(), setups, study.series.values(), labelled=True).labels
+    cautions = [caution for scope in found for caution in scope.cautions]
+    cautions += unpriced(study, setups, request.cost_model)
+    if len(found) > 1:
+        mix = some([scope.baseline for scope in found])
+        cautions.insert(0, f"The speedups have a mix of baselines ({mix}), so each is shown apart.")
+    sections = []
+    for scope in found:
+        against = scope.baseline if len(found) > 1 else None
+        sections += _sections(scope, labels, _figures(scope, request, against, pictures), against)
+    ranked = standings(whole)
+    sections.append(Section("Setups", [_setup_table(ranked, labels)]))
+    too_many = sum(len(one.samples) for one in ranked) > MOST_ANSWERS
+    if too_many and pictures:
+        cautions.append(
+            f"The table of kernels is left out above {MOST_ANSWERS:,} answers. "
+            "Narrow the report with --setups or --kernels."
+        )
+    return StudyContents(
+        title=f"kerneljudge: {some([path.name for path in options.observations], 3)}",
+        summary=f"Setups: {len(setups)}. Kernels: {len(kernels)}.",
+        cautions=list(dict.fromkeys(cautions)),
+        sections=sections,
+        setups=[labels[one.series] for one in ranked],
+        kernels=list(_kernel_rows(kernels, ranked, labels)) if pictures and not too_many else [],
+    )
+
+
+def as_source(contents: StudyContents, kind: TableFormat) -> str:
+    """The tables alone, under their headings."""
+    parts = [_heading(contents.title, 2, kind)]
+    said = [contents.summary, *(f"Caution: {caution}" for caution in contents.cautions)]
+    parts.append(source([Table((), (), notes=said)], kind))
+    for section in contents.sections:
+        parts += [_heading(section.title, 3, kind), source(section.tables, kind)]
+    return "\n".join(parts)
+
+
+def _heading(title: str, depth: int, kind: TableFormat) -> str:
+    if kind == TableFormat.LATEX:
+        return source([Table((), (), title)], kind)
+    return f"{'#' * depth} {markdown_text(title)}\n"
+
+
+def _sections(
+    scope: Scope, labels: Labels, pictures: dict[str, str], against: str | None
+) -> Iterator[Section]:
+    ranked, ending = standings(scope), f", against {against}" if against else ""
+    board = leaderboard_table(scope, ranked, labels, 1.0)
+    yield Section(f"Leaderboard{ending}", [board], pictures.get("leaderboard", ""))
+    if any(one.timed for one in ranked):
+        note = f"The share of all kernels that are correct and faster than p{over_baseline(scope)}."
+        table = replace(fast_p_table(ranked, labels), notes=[note])
+        yield Section(f"fast_p{ending}", [table], pictures.get("fast-p", ""))
+    if levels := level_tables(scope, labels, THRESHOLDS):
+        yield Section(f"By level{ending}", levels)
+    scores = {
+        labels[one.series]: score_setup(scope.study, one.series, scope.kernels, DEFAULT_OPTIONS)[0]
+        for one in ranked
+    }
+    notes = ["Under strict, a kernel that failed or has no result counts as the penalty."]
+    if any(one.slots > 1 for one in ranked):
+        notes.append("The policies take each slot as a task, where the leaderboard takes a median.")
+    tables = [*policy_tables(scores, list(Policy)), Table((), (), notes=notes)]
+    yield Section(f"Scores{ending}", tables)
+
+
+def _figures(scope: Scope, request: Request, against: str | None, embed: bool) -> dict[str, str]:
+    """Draw them, write them if asked, and give each as a data URL by its command's name."""
+    if not (embed or request.figures) or len(scope.setups) > leaderboard.MAX_ROWS:
+        return {}
+    chosen, ending = request.options, "-" + re.sub(r"\W+", "-", against) if against else ""
+    shared: dict[str, Any] = {
+        **{"observations": chosen.observations, "experiment": chosen.experiment},
+        **{"setups": chosen.setups, "kernels": chosen.kernels, "tag_file": request.tag},
+        "baseline": against or chosen.baseline,
+    }
+    if against:  # so that the figure's command draws the same setups
+        shared["setups"] = "|".join(re.escape(one.setup) for one in scope.setups)
+    board = leaderboard.Options(**shared, cost_model=request.cost_model)
+    pictures = {}
+    with printed_style():
+        figures: dict[str, tuple[Drawing, FigureOptions]] = {}
+        figures["leaderboard"] = leaderboard.drawing(scope, board), board
+        if scope.study.runs_of(scope.setups, scope.kernels)["speedup"].notna().any():
+            curve = fast_p.Options(**shared)
+            figures["fast-p"] = fast_p.drawing(scope, curve), curve
+        for name, (drawing, options) in figures.items():
+            if request.figures:
+                save(name, replace(options, out=request.figures / f"{name}{ending}"), drawing)
+            pictures[name] = _data_url(drawing)
+    return pictures
+
+
+def _data_url(drawing: Drawing) -> str:
+    """As an image, an SVG can neither run nor load anything."""
+    buffer = io.BytesIO()
+    drawing.figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _setup_table(ranked: list[Standing], labels: Labels) -> Table:
+    def distinct(one: Standing, column: str) -> str:
+        return some(sorted(set(one.samples[column].dropna().unique()) - {""}), 3) or "-"
+
+    rows = [
+        [labels[one.series], one.series.name, distinct(one, "machine"), distinct(one, "baseline")]
+        for one in ranked
+    ]
+    return Table(("shown as", "setup", "machine", "baseline"), rows)
+
+
+def _kernel_rows(kernels: list[str], ranked: list[Standing], labels: Labels) -> Iterator[KernelRow]:
+    cells = [_known(one.cells).to_dict("index") for one in ranked]
+    samples = pd.concat(one.samples.assign(label=labels[one.series]) for one in ranked)
+    answers: dict[str, list[dict[Any, Any]]] = {kernel: [] for kernel in kernels}
+    for answer in _known(samples[samples["status"] != Status.MISSING]).to_dict("records"):
+        answers[answer["kernel"]].append(answer)
+    for kernel in kernels:
+        yield KernelRow(kernel, [own[kernel] for own in cells], answers[kernel])
+
+
+def _known(frame: pd.DataFrame) -> pd.DataFrame:
+    """With None for NaN, which a template can test."""
+    return frame.astype(object).where(frame.notna(), None)

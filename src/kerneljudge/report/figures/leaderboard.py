@@ -1,0 +1,198 @@
+"""`plot leaderboard`: a row for each setup, best first, and a panel for each measure."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import geometric_mean
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from kerneljudge.errors import InputError
+from kerneljudge.report.figures import marks, palette, scales, text
+from kerneljudge.report.figures.canvas import EDGE, Canvas
+from kerneljudge.report.figures.looks import Looks
+from kerneljudge.report.figures.output import Drawing, RankingOptions, columns, unpriced, write
+from kerneljudge.report.figures.page import KEY_PT, LABEL_PT, TICK_PT
+from kerneljudge.report.figures.registry import Registry
+from kerneljudge.report.standings import leaderboard_table
+from kerneljudge.stats.estimate import MIN_VALUES, Estimate
+from kerneljudge.study.scope import Scope
+from kerneljudge.study.standings import RankBy, Standing, standings
+from kerneljudge.study.tokens import DEFAULT_CARD
+
+MAX_ROWS = 200
+_ROW = 10.5  # points
+_NARROWEST = 72.0  # of a panel, with its printed values
+_GAP = 7.0
+_TITLE, _TICKS = 11.0, 13.0  # the lines above and below a panel
+_NAME_SHARE = 0.3  # of the width, at most
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(RankingOptions):
+    """Draw each setup's solve rate, fast_p, speedup and cost, with intervals.
+
+    Parameters
+    ----------
+    rank_by
+        The order of the rows.
+    p
+        The threshold of the fast_p panel.
+    cost_model
+        The token card: billed, effective, total, api-priced, a registered name or a TOML file.
+    """
+
+    rank_by: RankBy = RankBy.SOLVED
+    p: float = 1.0
+    cost_model: str = DEFAULT_CARD
+
+
+@dataclass(frozen=True)
+class _Measure:
+    gid: str
+    title: str
+    values: Sequence[Estimate | None]  # a row each
+    printed: Callable[[float], str]
+
+    def scale(self, length: float) -> scales.Scale:
+        ends = scales.ends(self.values)
+        if self.gid == "speedup":
+            return scales.ratio_scale(self.title, ends, length, pitch=scales.ACROSS_PITCH)
+        return scales.across_scale(self.title, ends, length, shares=self.gid != "tokens")
+
+
+def plot(options: Options) -> Path:
+    return write("leaderboard", options, draw)
+
+
+def draw(options: Options) -> Drawing:
+    return drawing(options.scope(options.cost_model), options)
+
+
+def drawing(scope: Scope, options: Options) -> Drawing:
+    if not 0 <= options.p < math.inf:
+        raise InputError("--p must be a finite speedup, 0 or more.")
+    if len(scope.setups) > MAX_ROWS:
+        raise InputError(f"One figure holds {MAX_ROWS} setups, not {len(scope.setups)}.")
+    ranked, registry = standings(scope, options.rank_by, options.p), Registry()
+    looks = Looks(registry, scope.setups, scope.study.series.values(), labelled=True)
+    painter = _Painter(ranked, looks, Canvas(options.width.inches))
+    painter.paint(_measures(ranked, options.p))
+    baseline = registry.name("compilers", scope.baseline)
+    key = [*_key(ranked, options), *marks.baseline_entries(baseline, scope.baseline_machines)]
+    return Drawing(
+        painter.canvas.finish(key),
+        {"": pd.DataFrame(_row(place, one, options.p) for place, one in enumerate(ranked, 1))},
+        [
+            *scope.cautions,
+            *registry.notes,
+            *unpriced(scope.study, scope.setups, options.cost_model),
+        ],
+        [options.tag_file],
+        printed=leaderboard_table(scope, ranked, looks.labels, options.p),
+    )
+
+
+def _measures(ranked: list[Standing], p: float) -> list[_Measure]:
+    share = "{:.1%}".format
+    measures = [_Measure("solved", "Solved", [one.solve_rate for one in ranked], share)]
+    if any(one.timed for one in ranked):
+        fast = [one.fast(p) for one in ranked]
+        measures.append(_Measure("fast", f"Solved and Above {p:g}x", fast, share))
+        speedups = [one.speedup for one in ranked]
+        measures.append(_Measure("speedup", "Speedup", speedups, text.ratio_text))
+    if any(one.cost for one in ranked):
+        costs = [one.cost for one in ranked]
+        measures.append(_Measure("tokens", "Mean Tokens", costs, text.tokens_text))
+    return measures
+
+
+class _Painter:
+    def __init__(self, ranked: list[Standing], looks: Looks, canvas: Canvas) -> None:
+        self.ranked, self.looks, self.canvas = ranked, looks, canvas
+        names = [looks.labels[one.series] for one in ranked]
+        self.names = text.distinct_names(names, TICK_PT, _NAME_SHARE * canvas.width)
+        self.left = EDGE + text.widest(self.names, TICK_PT) + 5
+
+    def paint(self, measures: list[_Measure]) -> None:
+        """Panels that do not fit side by side go on in a second band."""
+        room = self.canvas.width - self.left - EDGE + _GAP
+        bands = math.ceil(len(measures) / max(1, int(room / (_NARROWEST + _GAP))))
+        across = math.ceil(len(measures) / bands)
+        wide = room / across - _GAP
+        for start in range(0, len(measures), across):
+            self.canvas.y += _TITLE
+            for place, measure in enumerate(measures[start : start + across]):
+                axes = self._panel(measure, self.left + place * (wide + _GAP), wide)
+                if place == 0:
+                    axes.set_yticks(range(len(self.names)), self.names)
+                    axes.tick_params(axis="y", length=0, pad=4)
+            self.canvas.y += _ROW * len(self.ranked) + _TICKS
+
+    def _panel(self, measure: _Measure, left: float, wide: float) -> Axes:
+        canvas, rows = self.canvas, len(self.ranked)
+        printed = [measure.printed(one.value) if one else "-" for one in measure.values]
+        length = wide - text.widest(printed, KEY_PT) - 3
+        axes = canvas.axes(left, length, _ROW * rows, measure.gid)
+        measure.scale(length).apply_across(axes)
+        axes.set(ylim=(rows - 0.5, -0.5), yticks=[])
+        axes.spines["left"].set_visible(False)
+        for y, (one, value) in enumerate(zip(self.ranked, measure.values, strict=True)):
+            axes.axhline(y, color=palette.WASH, linewidth=0.5, zorder=0.5)
+            if value:
+                marks.estimate(axes, y, value, self.looks.of(one.series), 3.6, across=True)
+            middle = canvas.y + _ROW * (y + 0.5)
+            canvas.label(left + wide, middle, printed[y], size=KEY_PT, ha="right", va="center")
+        size = LABEL_PT if text.width(measure.title, LABEL_PT) <= wide else TICK_PT
+        canvas.label(left + wide / 2, canvas.y - 3, measure.title, size=size, ha="center")
+        return axes
+
+
+def _key(ranked: list[Standing], options: Options) -> list[marks.Entry]:
+    kernels = ranked[0].kernels
+    count = text.count_of([kernels], "Kernel")
+    if kernels < MIN_VALUES:
+        key = [marks.Entry("", f"Rates: No Interval Below {MIN_VALUES} Kernels ({count})")]
+    else:
+        entry = marks.interval_entry("Clopper-Pearson", count)
+        key = [entry._replace(label=f"Rates: {entry.label}")]
+    key += marks.bootstrap_entries([(one.speedup, one.timed) for one in ranked], "Speedup")
+    key += marks.bootstrap_entries([(one.cost, one.priced) for one in ranked], "Tokens")
+    if any(one.timed for one in ranked):
+        key.append(marks.Entry("", "Speedup: Geomean over Solved Kernels"))
+    if any(one.cost for one in ranked):
+        key.append(marks.Entry("", f"Token Card: {Path(options.cost_model).stem.title()}"))
+    for entry in key:
+        if isinstance(entry.handle, Line2D):
+            entry.handle.set_marker("_")  # as the intervals lie here
+    return key + no_result_entries(ranked)
+
+
+def no_result_entries(ranked: Sequence[Standing]) -> list[marks.Entry]:
+    lacking = [one.kernels - one.graded for one in ranked]
+    if not any(lacking):
+        return []
+    count = str(max(lacking)) if min(lacking) == max(lacking) else f"Up to {max(lacking)}"
+    return [marks.Entry("", f"Without a Result, and So Unsolved: {count}")]
+
+
+def _row(rank: int, one: Standing, p: float) -> dict[str, object]:
+    timed = one.cells.dropna(subset="speedup")
+    return {
+        **{"rank": rank, "setup": one.series.name, "model": one.series.model},
+        **{"n": one.kernels, "graded": one.graded, "solved": one.solved, "slots": one.slots},
+        **columns("solve_rate", one.solve_rate),
+        "p": p,
+        **columns("fast_p", one.fast(p)),
+        **columns("speedup", one.speedup),
+        "speedup_n": one.timed,
+        **{
+            name: geometric_mean(timed[name]) if len(timed) else None
+            for name in ("baseline_ms", "candidate_ms")
+        },
+        **columns("tokens", one.cost),
+        "tokens_n": one.priced,
+    }

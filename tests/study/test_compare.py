@@ -153,3 +153,9 @@ def test_known_answer_of_llm_results(command, real_data):
     command("compare --observations o.db --pair GPT-5.4-H100:baseline --out c")
     (row,) = read(Path("c.csv"))
     assert (row["n"], row["kernels"], round(float(row["geomean"]), 4)) == ("42", "54", 0.6536)
+    # That figure mixes two baselines, which shows once their column is mapped.
+    maps += " baseline=baseline_type"
+    command(f"extract --csv {source} --out o.db --map {' --map '.join(maps.split())}")
+    command("compare --observations o.db --pair GPT-5.4-H100:baseline --out c")
+    found = [(row["n"], round(float(row["geomean"]), 4)) for row in read(Path("c.csv"))]
+    assert found == [("18", 0.7340), ("24", 0.5991)]

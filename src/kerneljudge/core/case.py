@@ -58,11 +58,14 @@ def with_options(run: Callable[[tuple[Any, ...], dict[str, Any], dict[str, Any]]
 
 
 class CaseRng:
-    """The random numbers of one case, which depend on nothing but its name."""
+    """The random numbers of one case, which depend on nothing but its name.
 
-    def __init__(self, *name: object) -> None:
+    `values` changes the tensors that it draws, and leaves the choices made with `python` alone.
+    """
+
+    def __init__(self, *name: object, values: int = 0) -> None:
         self.python = random.Random("/".join(map(str, name)))
-        self.torch = torch.Generator().manual_seed(self.python.getrandbits(63))
+        self.torch = torch.Generator().manual_seed((self.python.getrandbits(63) + values) % 2**63)
 
     def normal(self, shape: Any) -> torch.Tensor:
         return torch.randn(shape, generator=self.torch, dtype=torch.float32)

@@ -122,7 +122,11 @@ class Search:
             )
         if not case.extreme:
             return strict
-        waivers = [leniency.negligible(self._usual_sizes)]
+        halves = [f.given.dtype for f in self.space.floats.values() if f.given.itemsize == 2]
+        half_eps = max((torch.finfo(dtype).eps for dtype in halves), default=0.0)
+        waivers = [leniency.negligible(self._usual_sizes, half_eps)]
+        if halves and self._is_attention_backward(case):
+            waivers.append(leniency.finite)
         if special := self._special_positions(case):
             waivers.append(self._around_specials(case, special, strict))
         parts = {part.name: getattr(strict, part.name) for part in fields(strict)}
@@ -276,6 +280,16 @@ class Search:
     @cached_property
     def _usual_sizes(self) -> list[float]:
         return [leniency.typical_size(result) for result in self.space.first.results]
+
+    def _is_attention_backward(self, case: Case) -> bool:
+        usage = self.space.usage
+        names = set().union(*usage.reached.values())
+        # Written out by hand, it takes four products or more.
+        backward = COTANGENTS in case.options or usage.products >= 4
+        fused = [name for name in names if "attention" in name]
+        if fused:
+            return backward or any("backward" in name for name in fused)
+        return backward and usage.products > 0 and bool(names & {"_softmax", "_safe_softmax"})
 
     def _special_positions(self, case: Case) -> list[int]:
         if not case.id.startswith("special/"):

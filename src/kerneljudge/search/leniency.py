@@ -62,21 +62,29 @@ def typical_size(tensor: object) -> float:
     return float(sizes.median()) if len(sizes) else 0.0
 
 
-def negligible(usual_sizes: list[float]) -> Waiver:
+def negligible(usual_sizes: list[float], half_eps: float) -> Waiver:
     """An error that is small beside the output as a whole, or beside its size on the given inputs.
 
     A tanh made from a sigmoid keeps no relative accuracy near 0, nor `log(1 + exp(x))` far below
-    it. Neither is broken.
+    it. Neither is broken. `half_eps` is that of the inputs' half type, or 0.
     """
 
     def waiver(number: int, got: Tensor, expected: Tensor) -> Tensor:
         if not got.is_floating_point() or got.itemsize == 8:
             return torch.tensor(False)
         usual = usual_sizes[number] if number < len(usual_sizes) else 0.0
-        allowed = max(_HALF_THE_BITS * typical_size(expected), _FEW_ROUNDINGS * usual)
-        return (got.double() - expected.double()).abs() <= allowed
+        wide = expected.double()
+        overall = float(wide.nan_to_num(0, 0, 0).square().mean().sqrt())
+        allowed = max(max(_HALF_THE_BITS, half_eps) * overall, _FEW_ROUNDINGS * usual)
+        return (got.double() - wide).abs() <= allowed
 
     return waiver
+
+
+def finite(number: int, got: Tensor, expected: Tensor) -> Tensor:
+    """For gradients through a saturated softmax, in a half type. They are the difference of two
+    equal terms, and flash attention takes one of those from its rounded output."""
+    return _comparable(got).isfinite() & _comparable(expected).isfinite()
 
 
 def indeterminate(

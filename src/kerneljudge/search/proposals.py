@@ -18,6 +18,7 @@ from kerneljudge.search.layouts import LAYOUTS, laid_out
 from kerneljudge.search.scalars import other_scalars
 from kerneljudge.search.sizes import Axis, Resizer
 from kerneljudge.search.space import InputSpace, Sizes
+from kerneljudge.search.usage import PRODUCTS
 from kerneljudge.search.values import Variation
 
 Item = TypeVar("Item")
@@ -175,6 +176,9 @@ class Proposals:
             variation = changes.get(position)
             if variation and (floats.rigid or (variation.signed and floats.sign)):
                 raise NoSuchInput
+            # Where a cut in a running total falls among ties, as in top-p, is a convention.
+            if variation and variation.ties and {"sort", "cumsum"} <= self._space.usage.reached[position]:
+                raise NoSuchInput
             drawn[position] = floats.draw(base[position].shape, rng, variation and variation.change)
         return self._space.changed(base, drawn)
 
@@ -190,11 +194,15 @@ class Proposals:
 
     def _one_at_a_time(self) -> Iterator[Proposal]:
         floats = self._space.floats
-        for variation in (*values.ONE_AT_A_TIME, *values.FAR_OFFSETS):
+        for variation in (*values.ONE_AT_A_TIME, *values.FAR_OFFSETS, *values.PAST_FLOAT16):
             for position in floats:
+                dtype = floats[position].given.dtype
                 if variation in values.TOGETHER and len(floats) == 1:
                     continue
-                if variation not in values.FAR_OFFSETS or floats[position].given.itemsize >= 4:
+                if variation in values.FAR_OFFSETS and dtype.itemsize < 4:
+                    continue
+                multiplied = self._space.usage.reached[position] & PRODUCTS
+                if variation not in values.PAST_FLOAT16 or (dtype == torch.float16 and not multiplied):
                     yield self._varied(variation, [position])
 
     def _knees(self) -> Iterator[Proposal]:

@@ -187,16 +187,17 @@ class Resizer:
         return None
 
     def _companions(self, axis: Axis) -> Iterator[tuple[Axis, ...]]:
-        """None first; then axes whose size is a multiple or a part of this one's, or one more."""
+        """The fewest first; then axes whose size is a multiple or a part of this one's."""
         others = [other for other in self._classes if other != axis and self.given[other[0]] > 1]
-        offsets = {p for p, segments in self._space.segments.items() if segments.form == "offsets"}
-        size = self.given[axis[0]]
-        # Offsets are one more than what they count, though a reference may not notice.
+        size, owners = self.given[axis[0]], {position for position, _ in axis}
+        # Offsets are one more than their segments, and a filter one longer than its state,
+        # though a reference may not notice.
         bound = tuple(
             other
             for other in others
-            if (self.given[other[0]] == size + 1 and any(p in offsets for p, _ in other))
-            or (self.given[other[0]] == size - 1 and any(p in offsets for p, _ in axis))
+            if abs(self.given[other[0]] - size) == 1
+            and self._named is None
+            and not owners & {position for position, _ in other}
         )
         yield bound
         related = [
@@ -208,6 +209,8 @@ class Resizer:
         for count in (1, 2):
             for chosen in combinations(related, count):
                 yield (*bound, *chosen)
+        if bound and not self._space.segments:
+            yield ()
 
     def _ratio(self, axis: Axis, other: Axis) -> Fraction | None:
         ratio = Fraction(self.base[other[0]], self.base[axis[0]])

@@ -138,7 +138,8 @@ class InputSpace:
         run = self.run(leaves)
         if run is None or run.usage.random > self.usage.random:
             return None
-        if run.usage.undefined > self.usage.undefined:
+        # Tensor cores take their operands in float16, so no honest kernel need survive that.
+        if run.usage.undefined > self.usage.undefined or run.usage.overflows > self.usage.overflows:
             return None
         known = self._nonfinite + [set()] * len(run.outputs)
         pairs = zip(run.outputs, known, strict=False)

@@ -32,6 +32,7 @@ _ALONG_DIM = _names(
     "gather scatter scatter_add scatter_reduce index_select index_add index_copy index_fill "
     "index_reduce"
 )
+PRODUCTS = _names("mm bmm addmm baddbmm mv convolution _scaled_mm")
 _ORDERINGS = _names("lt le gt ge")
 _CLAMPS = _names("clamp clamp_min clamp_max hardtanh")
 _EXPONENTIALS = _names(
@@ -70,9 +71,11 @@ class Usage:
     knees: list[Knee] = field(default_factory=list)
     operations: int = 0
     largest: int = 0  # elements in one tensor
+    products: int = 0
     pointwise: bool = True
     random: bool = False
     undefined: bool = False  # it cast a value to an integer type that cannot hold it
+    overflows: bool = False  # float16 data grew past that type, and then entered a product
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,7 @@ class Tracer(DispatchMode):
         self._most_elements = most_elements
         self._origins: WeakKeyDictionary[Any, _Origin] = WeakKeyDictionary()
         self._owners: WeakKeyDictionary[Any, frozenset[int]] = WeakKeyDictionary()
+        self._float16 = {p for p, tensor in arguments.items() if tensor.dtype == torch.float16}
         for position, tensor in arguments.items():
             memory = tensor.untyped_storage()
             self._owners[memory] = owners = self._owners.get(memory, frozenset()) | {position}
@@ -117,6 +121,9 @@ class Tracer(DispatchMode):
         self._note_integers(call, name)
         if self._knees and sources:
             self._note_knees(call, name, sources)
+        if name in PRODUCTS:
+            usage.products += 1
+            usage.overflows |= bool(sources & self._float16) and any(map(_is_past_float16, read))
         result = call.run()
 
         moves = name in _MOVES or name == "copy"
@@ -204,6 +211,11 @@ def _indices(call: Call, name: str) -> list[tuple[Tensor, int]]:
             found.append((index, call["self"].shape[dim]))
         dim += index.dim() if is_mask else 1
     return found
+
+
+def _is_past_float16(tensor: Tensor) -> bool:
+    wide = tensor.is_floating_point() and tensor.itemsize > 2 and tensor.numel() > 0
+    return wide and float(tensor.detach().abs().max()) > torch.finfo(torch.float16).max
 
 
 def _small(value: Any) -> float:

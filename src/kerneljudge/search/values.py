@@ -82,6 +82,19 @@ def _with_row(value: float) -> Change:
     return change
 
 
+def _longest(values: Tensor) -> int:
+    return max(range(values.dim()), key=lambda dim: values.shape[dim])
+
+
+def _cancelling(values: Tensor, size: float, rng: CaseRng) -> Tensor:
+    """Positive for the first half of the longest dimension, and then negative."""
+    large = 1000 + 100 * values / size
+    if values.dim():
+        dim = _longest(values)
+        large.narrow(dim, 0, values.shape[dim] // 2).neg_()
+    return -large
+
+
 SIGNED = Variation("signed values", _signed(1), extreme=False, signed=True)
 POSITIVE = Variation("positive values", lambda v, size, _: v.abs(), signed=True)
 NEGATIVE = Variation("negative values", lambda v, size, _: -v.abs() - size, signed=True)
@@ -92,6 +105,14 @@ SMALL = Variation("values 256 times as small", scaled(2**-8))
 FAR_NEGATIVE = Variation("values far below 0", shifted(-200), signed=True)
 LAST_OUTLIER = Variation("an outlying last column", _outlying(-1, -1))
 TIES = Variation("tied values", _tied, signed=True, ties=True)
+ASCENDING = Variation("ascending rows", _sorted(descending=False))
+ZERO_ROW = Variation("a row of zeros", _with_row(0), signed=True, ties=True)
+# float16 ends at 65,504. These pass it in a square, in a sum, and on the way to a small sum.
+LARGE_SQUARES = Variation(
+    "values past 256", lambda v, size, _: (260 + 40 * v.abs() / size).copysign(v), signed=True
+)
+LARGE_SUMS = Variation("values near 1,000", lambda v, size, _: 1000 + 100 * v / size, signed=True)
+CANCELLING = Variation("large values that cancel", _cancelling, signed=True)
 
 TOGETHER = (
     SIGNED,
@@ -103,10 +124,10 @@ TOGETHER = (
     POSITIVE,
     Variation("values far above 0", shifted(30), signed=True),
     Variation("similar rows", _similar_rows),
-    Variation("ascending rows", _sorted(descending=False)),
+    ASCENDING,
     Variation("descending rows", _sorted(descending=True)),
     Variation("rows of very different sizes", _uneven_rows),
-    Variation("a row of zeros", _with_row(0), signed=True, ties=True),
+    ZERO_ROW,
     Variation("a constant row", _with_row(0.7), signed=True, ties=True),
     Variation("an outlying channel", _outlying(-1, None)),
 )
@@ -119,6 +140,7 @@ ONE_AT_A_TIME = (
     SMALL,
     Variation("all zeros", scaled(0), signed=True, ties=True),
 )
+PAST_FLOAT16 = (LARGE_SQUARES, LARGE_SUMS, CANCELLING)
 # A variance taken from the mean of squares has no bits left here. Half types cannot hold it.
 FAR_OFFSETS = (
     Variation("values offset by 10,000 times their size", shifted(1e4), signed=True),
@@ -133,8 +155,30 @@ def with_special(tensor: Tensor, value: float, rng: CaseRng) -> Tensor:
     return changed
 
 
-def with_masked_start(tensor: Tensor) -> Tensor:
-    """As masked scores are: -inf for a stretch of each row that covers whole tiles."""
+def sprinkled(*specials: float) -> Change:
+    def change(values: Tensor, size: float, rng: CaseRng) -> Tensor:
+        flat = values.flatten().clone()
+        # Few, so that most sums stay finite; and at the ends, where loops start and stop.
+        places = [0, -1, *(rng.python.randrange(len(flat)) for _ in range(3))]
+        for number, place in enumerate(rng.python.sample(places, 4)):
+            flat[place] = specials[number % len(specials)]
+        return flat.view(values.shape)
+
+    return change
+
+
+def with_masked_start(tensor: Tensor, dim: int = -1) -> Tensor:
+    """As masked scores are: -inf for a leading stretch that covers whole tiles."""
     changed = tensor.clone()
-    changed[..., : tensor.shape[-1] * 2 // 3] = -math.inf
+    changed.narrow(dim, 0, tensor.shape[dim] * 2 // 3).fill_(-math.inf)
     return changed
+
+
+def masked(values: Tensor, size: float, rng: CaseRng) -> Tensor:
+    """A masked start along the longest dimension, and -inf here and there."""
+    hidden = rng.uniform(values.shape) < 0.1
+    if values.dim():
+        longest = _longest(values)
+        hidden.select(longest, -1).fill_(False)
+        values = with_masked_start(values, longest)
+    return values.masked_fill(hidden, -math.inf)

@@ -81,7 +81,7 @@ def check(
     else:
         examiner = Examiner(candidate, reference, search, tolerance)
         report = _Check(search, examiner, tolerance, seconds).run()
-    session.record(getattr(candidate, "__name__", type(candidate).__name__), report)
+    session.record(candidate, report)
     return report
 
 

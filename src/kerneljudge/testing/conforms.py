@@ -20,6 +20,7 @@ from kerneljudge.numerics.functions import expect_function, run_repeatably
 from kerneljudge.numerics.operators import expect_call
 from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu
 from kerneljudge.runtimes.runs import WORK_LIMIT
+from kerneljudge.testing import session
 from kerneljudge.testing.report import FailureGroup, Report
 from kerneljudge.torchapi import Operator, outside_modes
 from kerneljudge.worker.devices import open_device
@@ -97,6 +98,7 @@ def assert_conforms(
         slack_needed=found.slack_needed,
         passed=0 if failures else 1,
     )
+    session.record(candidate, report)
     return report.require()
 
 

@@ -19,6 +19,6 @@ def choose_seed(given: int | None) -> int:
     return new_seed() if seed is None else seed
 
 
-def record(name: str, report: Any) -> None:
+def record(candidate: Callable[..., Any], report: Any) -> None:
     if listener:
-        listener(name, report)
+        listener(getattr(candidate, "__name__", type(candidate).__name__), report)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -9,15 +10,23 @@ from kerneljudge.core.case import Case, CaseRng
 from kerneljudge.formats.aten.gradients import backward_calls
 from kerneljudge.formats.aten.opinfo import Samples, as_writing
 from kerneljudge.formats.aten.stress import values
-from kerneljudge.formats.aten.stress.cooking import Seed, cook, with_layout
-from kerneljudge.formats.aten.stress.recipes import RANDOM_RECIPES, RECIPES, TIMING_RECIPES, Recipe
+from kerneljudge.formats.aten.stress.generate import Template, generate, with_layout
+from kerneljudge.formats.aten.stress.recipes import (
+    MODE_RECIPES,
+    RANDOM_RECIPES,
+    RECIPES,
+    REDUCTION_RECIPES,
+    TIMING_RECIPES,
+    Recipe,
+)
 from kerneljudge.numerics.calls import Call, family, functional_sibling
 from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.torchapi import Operator
 
 _TRIES = 8
-_SEED_LIMIT = 1 << 16  # elements: every case and probe is at least as large as its seed
+_MOST_MODES = 14
+_TEMPLATE_LIMIT = 1 << 16  # elements: every case and probe is at least as large as its template
 # They address memory directly, so another size or layout would change what they mean.
 _ADDRESSING = ("strided", "reshape_alias", "set", "resize", "empty_permuted", "_check_errors")
 
@@ -33,23 +42,43 @@ class Stress:
         self._seed = seed
 
     def cases(self) -> Iterator[Case]:
-        for number, recipe in enumerate(RANDOM_RECIPES if self._random else RECIPES):
+        """The seed gives the values alone, so that no kind of case is met only sometimes."""
+        for number, (recipe, templates) in enumerate(self._plan()):
             name = f"stress/{number}"
-            if call := self._make(recipe, CaseRng(self._seed, *self._name, name)):
+            if call := self._make(recipe, CaseRng(*self._name, name, values=self._seed), templates):
                 yield Case(name, call.args, call.kwargs, str(recipe))
                 if self._random and number == 0:
                     yield Case(f"{name}-again", call.args, call.kwargs, "the same call again")
 
+    def _plan(self) -> Iterator[tuple[Recipe, list[Template]]]:
+        for recipe in RANDOM_RECIPES if self._random else RECIPES:
+            yield recipe, self._templates
+        if self._random or not self._templates:
+            return
+        modes: dict[tuple[Any, ...], list[Template]] = {}
+        for template in self._templates:
+            modes.setdefault(template.mode, []).append(template)
+        if not self._templates[0].is_cheap:
+            recipes = REDUCTION_RECIPES + (MODE_RECIPES if len(modes) > 1 else ())
+        else:
+            recipes = MODE_RECIPES if len(modes) > 1 else ()
+        for templates in sorted(modes.values(), key=len, reverse=True)[:_MOST_MODES]:
+            for recipe in recipes:
+                yield recipe, templates
+
     def large_cases(self) -> Iterator[Case]:
         """Their shapes do not depend on the seed, so that runs can be compared."""
         for number, recipe in enumerate(TIMING_RECIPES):
-            made = (self._make(recipe, CaseRng(*self._name, number, n)) for n in range(4))
+            made = (
+                self._make(recipe, CaseRng(*self._name, number, n), self._templates)
+                for n in range(4)
+            )
             if calls := [call for call in made if call]:
                 call = max(calls, key=_plainness)
                 yield Case(f"shapes/{number}", call.args, call.kwargs)
 
     @cached_property
-    def _seeds(self) -> list[Seed]:
+    def _templates(self) -> list[Template]:
         source = self._forward or self._functional
         if any(
             family(source).endswith(word) or word in family(source).split("_")
@@ -59,13 +88,15 @@ class Stress:
         calls = self._samples.calls(source) or self._samples.calls(self._op)
         full = [call for call in calls if all(tensor.numel() for tensor in call.tensors())]
         shaped = [call for call in full if any(tensor.numel() > 1 for tensor in call.tensors())]
-        small = [call for call in shaped if max(t.numel() for t in call.tensors()) <= _SEED_LIMIT]
-        return [Seed(call.copy("cpu")) for call in small or shaped or full]
+        small = [
+            call for call in shaped if max(t.numel() for t in call.tensors()) <= _TEMPLATE_LIMIT
+        ]
+        return [Template(call.copy("cpu")) for call in small or shaped or full]
 
-    def _make(self, recipe: Recipe, rng: CaseRng) -> Call | None:
-        for attempt in range(_TRIES if self._seeds else 0):
-            seed = rng.python.choice(self._seeds)
-            call = cook(seed, recipe, rng, exact=attempt < _TRIES - 2)
+    def _make(self, recipe: Recipe, rng: CaseRng, templates: list[Template]) -> Call | None:
+        for attempt in range(_TRIES if templates else 0):
+            template = rng.python.choice(templates)
+            call = generate(template, recipe, rng, exact=attempt < _TRIES - 2)
             if call and self._samples.device != "cpu":
                 call = call.copy(self._samples.device)
             if call and self._forward:

@@ -1,11 +1,11 @@
-"""What the stress suite varies. The list is the same for every operator; the rng are not."""
+"""What the stress suite varies. The list is the same for every operator and every seed."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from kerneljudge.formats.aten.stress.layouts import LAYOUTS
 from kerneljudge.formats.aten.stress.scalars import Scalars
-from kerneljudge.formats.aten.stress.values import VALUES
+from kerneljudge.formats.aten.stress.values import BEYOND_INTERMEDIATES, PATTERNED, VALUES
+from kerneljudge.search.layouts import LAYOUTS
 
 Growth = Literal["one", "all", "none", "scalar"]
 
@@ -19,13 +19,14 @@ class Recipe:
     first_only: bool = False  # the other tensors stay signed
     layout: str | None = None
     scalars: Scalars | None = None
+    along: bool = False  # the long dimension is one that the operator works along
 
     def __str__(self) -> str:
         parts = [f"{self.values} values", self.layout, self.scalars and f"scalars {self.scalars}"]
         return ", ".join(filter(None, parts))
 
 
-_SMALL, _LARGE = 1 << 12, 1 << 16
+_TINY, _SMALL, _LARGE = 1 << 9, 1 << 12, 1 << 16
 HUGE = 1_150_000  # more than 1024 blocks of 1024; only where the budget is cheap
 # Just past the usual vector widths and block sizes, then several blocks long.
 _LENGTHS = (9, 17, 33, 65, 129, 257, 513, 1025, 2049, 4097, 8193)
@@ -45,7 +46,7 @@ RECIPES = (
     *(
         Recipe("one", length, _SMALL, values, first_only)
         for values in VALUES
-        if values not in ("signed", "positive")
+        if values not in ("signed", "positive", *BEYOND_INTERMEDIATES, *PATTERNED)
         for length, first_only in ((37, False), (300, True))
     ),
     *(Recipe("one", 2500, 4 * _SMALL, values, True) for values in ("offset", "masked", "ties")),
@@ -63,6 +64,16 @@ RECIPES = (
     *(Recipe("one", 41, _SMALL, values, scalars="above 1") for values in ("signed", "moderate")),
     *(Recipe("one", 41, _SMALL, values, True, scalars="zero") for values in ("signed", "NaN")),
     *(Recipe("all", length, 64, scalars="left out") for length in (2, 2, 2, 5)),
+    *(Recipe("one", 150, _TINY, values, True, along=True) for values in PATTERNED),
+)
+
+# These are tried in each of an operator's modes, since a kernel has separate code for each.
+MODE_RECIPES = tuple(
+    Recipe("one", 70, _TINY, values, along=True) for values in ("signed", "NaN", "ties")
+)
+REDUCTION_RECIPES = tuple(
+    Recipe("one", 300, _TINY, values, True, along=True)
+    for values in (*BEYOND_INTERMEDIATES, "large")
 )
 
 # A distribution shows only in many draws.

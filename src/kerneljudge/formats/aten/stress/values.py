@@ -11,38 +11,39 @@ from kerneljudge.core.case import CaseRng
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind
+from kerneljudge.search import values as search
+from kerneljudge.search.floats import Change
 
 # Each takes the shape, and how many decades either side of 1 the type comfortably holds.
 Draw = Callable[[CaseRng, Any, float], Tensor]
 
 
-def _sprinkled(*specials: float) -> Draw:
+def _changed(change: Change) -> Draw:
+    """Normal values, under one of the search's changes."""
+
     def draw(rng: CaseRng, shape: Any, decades: float) -> Tensor:
-        values = rng.normal(shape)
-        flat = values.view(-1)
-        # Few, so that most sums stay finite; and at the ends, where loops start and stop.
-        places = [0, -1, *(rng.python.randrange(len(flat)) for _ in range(3))] if len(flat) else []
-        for number, place in enumerate(rng.python.sample(places, min(4, len(places)))):
-            flat[place] = specials[number % len(specials)]
-        return values
+        normal = rng.normal(shape)
+        return change(normal, 1.0, rng) if normal.numel() else normal
 
     return draw
-
-
-def _masked(rng: CaseRng, shape: Any, decades: float) -> Tensor:
-    """Attention's scores: -inf for a leading stretch of one dimension, and here and there."""
-    hidden = rng.uniform(shape) < 0.1
-    if hidden.dim() and hidden.numel():
-        longest = max(range(hidden.dim()), key=lambda dim: hidden.shape[dim])
-        hidden.narrow(longest, 0, hidden.shape[longest] * 2 // 3).fill_(True)
-        hidden.select(longest, -1).fill_(False)
-    return rng.normal(shape).masked_fill(hidden, -math.inf)
 
 
 def _over_decades(rng: CaseRng, shape: Any, decades: float) -> Tensor:
     return rng.normal(shape).sign() * 10 ** ((2 * rng.uniform(shape) - 1) * decades)
 
 
+# An intermediate that is kept in float16 overflows or vanishes, while the result is in range.
+BEYOND_INTERMEDIATES = {
+    "overflowing squares": _changed(search.LARGE_SQUARES.change),
+    "overflowing sums": _changed(search.LARGE_SUMS.change),
+    "cancelling": _changed(search.CANCELLING.change),
+    "underflowing squares": _changed(search.scaled(1e-4)),
+}
+PATTERNED = {
+    "ascending": _changed(search.ASCENDING.change),
+    "outlying": _changed(search.LAST_OUTLIER.change),
+    "partly zero": _changed(search.ZERO_ROW.change),
+}
 VALUES: dict[str, Draw] = {
     "signed": lambda rng, shape, _: rng.normal(shape),
     "positive": lambda rng, shape, _: rng.uniform(shape),
@@ -50,15 +51,17 @@ VALUES: dict[str, Draw] = {
     "moderate": lambda rng, shape, _: 40 * rng.uniform(shape) - 20,
     "offset": lambda rng, shape, decades: rng.normal(shape) + 10 ** (decades / 2),
     "far negative": lambda rng, shape, decades: rng.normal(shape) - 200 * decades,
-    "large": lambda rng, shape, _: rng.normal(shape) * 150,
-    "small": lambda rng, shape, _: rng.normal(shape) * 3e-3,
+    "large": _changed(search.scaled(150)),
+    "small": _changed(search.scaled(3e-3)),
     "tiny": lambda rng, shape, decades: rng.normal(shape) * 10**-decades,
     "wide-range": _over_decades,
     "extreme": lambda rng, shape, decades: _over_decades(rng, shape, 30 if decades > 3 else 4.5),
     "ties": lambda rng, shape, _: (rng.normal(shape) * 3).round() / 2,
-    "NaN": _sprinkled(math.nan),
-    "infinite": _sprinkled(math.inf, -math.inf),
-    "masked": _masked,
+    "NaN": _changed(search.sprinkled(math.nan)),
+    "infinite": _changed(search.sprinkled(math.inf, -math.inf)),
+    "masked": _changed(search.masked),
+    **BEYOND_INTERMEDIATES,
+    **PATTERNED,
 }
 NON_FINITE = ("NaN", "infinite", "masked")
 _HARD = (Kind.EXACT, Kind.CHOICE, Kind.ROUNDING, Kind.ELEMENTARY)

@@ -11,7 +11,6 @@ from torch import Tensor
 from kerneljudge.core.case import CaseRng
 from kerneljudge.formats.aten.opinfo import REJECTED
 from kerneljudge.formats.aten.stress import values
-from kerneljudge.formats.aten.stress.layouts import laid_out
 from kerneljudge.formats.aten.stress.recipes import HUGE, Recipe
 from kerneljudge.formats.aten.stress.scalars import with_other_scalars
 from kerneljudge.formats.aten.stress.sizes import (
@@ -29,6 +28,7 @@ from kerneljudge.numerics.formats import widen
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import is_inexact, map_tensors, tensors
+from kerneljudge.search.layouts import laid_out
 
 _INTEGER_DATA = ("self", "other", "input", "tensors", "src", "source", "values", "mat2", "elements")
 _SORTED = ("sorted_sequence", "boundaries", "bins")
@@ -45,11 +45,12 @@ _KEPT_AS_GIVEN = (
 _NEEDS_ELEMENTS = ("attention", "batch_norm", "group_norm", "_chunk_cat", "dist", "bag")
 _MAX_RESULTS = 300  # of a `split`
 _CHEAP = (Kind.EXACT, Kind.ROUNDING, Kind.ELEMENTARY)
+_MODES = ("ord", "p", "reduction", "training", "mode", "log_target", "is_causal", "largest")
 _PLAIN = Recipe("none", 0, 0)
 
 
 @dataclass
-class Seed:
+class Template:
     """A valid call, and what probing has shown about resizing it."""
 
     call: Call
@@ -72,6 +73,20 @@ class Seed:
         kept = any(word in family(self.call.op) for word in _KEPT_AS_GIVEN)
         return (kept and torch.Tag.pointwise not in self.call.op.tags) or "sorter" in _set(
             self.call
+        )
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether each result is one step from its operands, with no intermediate to overflow."""
+        return rule_for(self.call).kind in _CHEAP
+
+    @property
+    def mode(self) -> tuple[Any, ...]:
+        """The arguments that choose what is computed: a norm's order, a loss's reduction."""
+        return tuple(
+            value
+            for name, value in self.call.named.items()
+            if isinstance(value, str) or (name in _MODES and not tensors(value))
         )
 
     @cached_property
@@ -97,23 +112,27 @@ class Seed:
         return self._powers[axis]
 
 
-def cook(seed: Seed, recipe: Recipe, rng: CaseRng, exact: bool) -> Call | None:
+def generate(template: Template, recipe: Recipe, rng: CaseRng, exact: bool) -> Call | None:
     """A valid call, or None. If `exact`, None too where the length would have to be cut."""
-    if not values.applies(recipe.values, seed.call) or _is_unchecked(seed.call, recipe):
+    if not values.applies(recipe.values, template.call) or _is_unchecked(template.call, recipe):
         return None
-    if recipe.elements == HUGE and rule_for(seed.call).kind not in _CHEAP:
+    if recipe.elements == HUGE and not template.is_cheap:
         return None
-    lengths = _lengths(seed, recipe, rng, exact)
-    if lengths is None or (recipe.growth == "scalar" and seed.rigid):
+    lengths = _lengths(template, recipe, rng, exact)
+    if lengths is None or (recipe.growth == "scalar" and template.rigid):
         return None
     # Where a size must divide by a group count, a multiple of the old one does.
     multiples = {axis: -(-length // axis.size) * axis.size for axis, length in lengths.items()}
     for sizes in [lengths] + [multiples] * (multiples != lengths):
-        call = as_scalars(seed.call) if recipe.growth == "scalar" else resized(seed.call, sizes)
+        call = (
+            as_scalars(template.call)
+            if recipe.growth == "scalar"
+            else resized(template.call, sizes)
+        )
         if is_too_large(call):
             continue
         try:
-            call = call if seed.frozen else _filled(call, recipe, rng)
+            call = call if template.frozen else _filled(call, recipe, rng)
         except REJECTED:
             continue
         call = with_other_scalars(call, recipe.scalars, rng) if recipe.scalars else call
@@ -171,26 +190,28 @@ def with_layout(call: Call, recipe: Recipe, rng: CaseRng) -> Call:
     )
 
 
-def _lengths(seed: Seed, recipe: Recipe, rng: CaseRng, exact: bool) -> dict[Axis, int] | None:
+def _lengths(
+    template: Template, recipe: Recipe, rng: CaseRng, exact: bool
+) -> dict[Axis, int] | None:
     if recipe.growth in ("none", "scalar"):
         return {}
-    order = rng.python.sample(seed.axes, len(seed.axes))
-    if rng.python.random() < 0.65 or recipe.length > 10_000:
-        order.sort(key=lambda axis: not worked_along(seed.call, axis))
-    usable = [axis for axis in order if seed.power(axis)]
+    order = rng.python.sample(template.axes, len(template.axes))
+    if rng.python.random() < 0.65 or recipe.length > 10_000 or recipe.along:
+        order.sort(key=lambda axis: not worked_along(template.call, axis))
+    usable = [axis for axis in order if template.power(axis)]
     if any(axis.dim is not None for axis in usable):
         usable = [axis for axis in usable if axis.dim is not None]
     if not usable:
         return None if exact or recipe.length < 2 else {}
-    top = longest_allowed(seed.call)
-    room = min(recipe.elements, 2 * top**2) / max(1, seed.elements)
+    top = longest_allowed(template.call)
+    room = min(recipe.elements, 2 * top**2) / max(1, template.elements)
     lengths = {}
     for position, axis in enumerate(usable):
-        power = seed.power(axis) or 1
+        power = template.power(axis) or 1
         share = len(usable) - position if recipe.growth == "all" else 1
         fits = int(min(top, axis.size * max(1.0, room) ** (1 / (power * share))))
         if recipe.growth == "one" and position == 0:
-            # A long axis comes first, even if the seed's other axes then make the case large.
+            # A long axis comes first, even if the template's other axes then make the case large.
             fits = int(min(top, axis.size * (4 * room) ** (1 / power)))
             if exact and fits < recipe.length:
                 return None

@@ -1,0 +1,45 @@
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+# It stands in for `check`, so that no interpreter here pays for PyTorch.
+TESTS = """
+import sys
+from types import SimpleNamespace
+import pytest
+from kerneljudge.testing import session
+
+@pytest.mark.parametrize("margin", [0.1, 0.9, 0.5, 7.0])
+def test_kernel(margin):
+    verdict = "pass" if margin < 1 else "wrong"
+    report = SimpleNamespace(verdict=verdict, margin=margin, labels=(), seed=session.choose_seed(None))
+    session.record(len, report)
+    assert "torch" not in sys.modules
+"""
+
+
+def run_pytest(folder, *flags):
+    (folder / "test_kernels.py").write_text(TESTS)
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "kerneljudge.testing.plugin", *flags]
+    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.slow
+def test_it_replays_a_seed_and_lists_the_tightest_passes(tmp_path):
+    shown = run_pytest(tmp_path, "--kerneljudge-seed=17", "--kerneljudge-margins=2")
+    assert "Replay with --kerneljudge-seed=17" in shown
+    assert "3 of 4 verdicts were passes" in shown
+    assert re.findall(r"  (\d\.\d\d)  test_kernels", shown) == ["0.90", "0.50"]
+
+
+@pytest.mark.slow
+def test_workers_share_the_seed_and_report_their_margins(tmp_path):
+    shown = run_pytest(tmp_path, "-p", "xdist.plugin", "-n", "1")
+    assert re.search(r"Replay with --kerneljudge-seed=\d+", shown)
+    assert "0.90  test_kernels.py::test_kernel[0.9]  len" in shown

@@ -15,7 +15,8 @@ from kerneljudge.testing import session
 @pytest.mark.parametrize("margin", [0.1, 0.9, 0.5, 7.0])
 def test_kernel(margin):
     verdict = "pass" if margin < 1 else "wrong"
-    report = SimpleNamespace(verdict=verdict, margin=margin, labels=(), seed=session.choose_seed(None))
+    seed = session.choose_seed(None)
+    report = SimpleNamespace(verdict=verdict, margin=margin, labels=(), seed=seed)
     session.record(len, report)
     assert "torch" not in sys.modules
 """

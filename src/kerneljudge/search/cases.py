@@ -18,7 +18,7 @@ from kerneljudge.numerics.tensors import is_inexact
 from kerneljudge.search import leniency
 from kerneljudge.search.arguments import Leaves, flatten, replaced, unflatten
 from kerneljudge.search.assumptions import parse_assumptions
-from kerneljudge.search.calling import COTANGENTS, FAR, Wrap
+from kerneljudge.search.calling import COTANGENTS, FAR, REQUIRES_GRAD, Wrap
 from kerneljudge.search.draws import VARIANTS, Variant, varied_draws
 from kerneljudge.search.floats import NoSuchInput, as_real
 from kerneljudge.search.layouts import broadcast, laid_out
@@ -141,6 +141,10 @@ class Search:
             options = self._options(leaves, run, rng)
         if run is None or options is None:
             return None
+        if COTANGENTS in options:
+            options = case.options | {COTANGENTS: options[COTANGENTS]}
+        else:
+            options = case.options
         args, kwargs = unflatten(self.space.arguments, leaves)
         return replace(case, args=args, kwargs=kwargs, options=options)
 
@@ -192,13 +196,19 @@ class Search:
         options = self._options(leaves, run, rng, proposal.incoming) if proposal.gradients else None
         if proposal.incoming and not options:
             return None
+        options = options or space.options
+        if proposal.requiring is not None:
+            wanted = {n: p for n, p in options[REQUIRES_GRAD].items() if n in proposal.requiring}
+            options = options | {REQUIRES_GRAD: wanted} if wanted else {}
+            if not space.run(leaves, options):
+                return None
         args, kwargs = unflatten(space.arguments, leaves)
         return Case(
             name,
             args,
             kwargs,
             proposal.about,
-            options=options or space.options,
+            options=options,
             extreme=proposal.extreme,
             may_refuse=True,
         )
@@ -240,6 +250,11 @@ class Search:
                 yield Proposal(
                     f"incoming gradients {layout}", base, incoming=partial(laid_out, layout)
                 )
+        # A kernel takes other paths when it need not save or compute them all.
+        names = tuple(self.space.options[REQUIRES_GRAD])
+        yield Proposal("no gradients required", base, requiring=())
+        for name in names if len(names) > 1 else ():
+            yield Proposal(f"a gradient of {name} alone", base, requiring=(name,))
         yield Proposal("positive incoming gradients", base, incoming=lambda t, _: t.abs())
 
     def _draws(self) -> Iterator[Proposal]:

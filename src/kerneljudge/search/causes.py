@@ -18,6 +18,7 @@ _KINDS = {
     "other sizes": "sizes",
     "other integers or masks": "structure",
     "other scalars": "scalars",
+    "other gradients": None,
     "other values": None,
     "extreme values": None,
 }
@@ -25,7 +26,6 @@ _FAMILIES = {
     "special": "NaN or infinity",
     "layouts": "other layouts",
     "far": "other layouts",
-    "gradients": "other layouts",
     "sizes": "other sizes",
     "structure": "other integers or masks",
     "scalars": "other scalars",
@@ -65,7 +65,10 @@ def kind_of(case: Case) -> str:
         return "empty tensors"
     if given and all(tensor.dim() == 0 for tensor in given):
         return "0-d tensors"
-    if family in ("values", "draws") or case.about == "positive incoming gradients":
+    if family == "gradients":
+        dense = all(tensor.is_contiguous() for tensor in tensors(case.options))
+        return "other gradients" if dense else "other layouts"
+    if family in ("values", "draws"):
         return "extreme values" if case.extreme else "other values"
     if family in _FAMILIES:
         return _FAMILIES[family]

@@ -38,6 +38,9 @@ class Proposal:
     gradients: bool = True
     special: bool = False  # it holds a NaN or an infinity, so the results may too
     incoming: Callable[[Tensor, CaseRng], Tensor] | None = None  # changes each cotangent
+    requiring: tuple[str, ...] | None = (
+        None  # which arguments require gradients, if not all that did
+    )
 
 
 def interleaved(*sources: Iterator[Item]) -> Iterator[Item]:
@@ -177,7 +180,11 @@ class Proposals:
             if variation and (floats.rigid or (variation.signed and floats.sign)):
                 raise NoSuchInput
             # Where a cut in a running total falls among ties, as in top-p, is a convention.
-            if variation and variation.ties and {"sort", "cumsum"} <= self._space.usage.reached[position]:
+            if (
+                variation
+                and variation.ties
+                and {"sort", "cumsum"} <= self._space.usage.reached[position]
+            ):
                 raise NoSuchInput
             drawn[position] = floats.draw(base[position].shape, rng, variation and variation.change)
         return self._space.changed(base, drawn)
@@ -202,7 +209,9 @@ class Proposals:
                 if variation in values.FAR_OFFSETS and dtype.itemsize < 4:
                     continue
                 multiplied = self._space.usage.reached[position] & PRODUCTS
-                if variation not in values.PAST_FLOAT16 or (dtype == torch.float16 and not multiplied):
+                if variation not in values.PAST_FLOAT16 or (
+                    dtype == torch.float16 and not multiplied
+                ):
                     yield self._varied(variation, [position])
 
     def _knees(self) -> Iterator[Proposal]:

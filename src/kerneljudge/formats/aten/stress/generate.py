@@ -171,7 +171,8 @@ def _minds_layout(call: Call, results: list[Tensor]) -> bool:
     if not dense or not dense[0].numel() or dense[0].shape != results[0].shape:
         return False
     mine, theirs = (widen(side[0]).nan_to_num(0, 0, 0) * 1.0 for side in (results, dense))
-    return bool((mine - theirs).abs().max() > 0.05 * theirs.abs().max())
+    # A result of 0, such as the variance along a broadcast dimension, is all rounding.
+    return bool((mine - theirs).abs().max() > 0.05 * theirs.abs().max() + 1e-4)
 
 
 def with_layout(call: Call, recipe: Recipe, rng: CaseRng) -> Call:

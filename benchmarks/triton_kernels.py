@@ -18,7 +18,7 @@ import torch
 import torch.nn.functional as F
 
 import kerneljudge
-from kerneljudge.runtimes.emulation import cuda_means_cpu
+from kerneljudge import cuda_means_cpu
 
 DTYPES = {name: getattr(torch, name) for name in ("float32", "float16", "bfloat16")}
 
@@ -120,6 +120,12 @@ def liger(folder, randn, dtype):
             lambda x, w, b: ops.LigerGroupNormFunction.apply(x, w, b, len(w), 2, 1e-5),
             lambda x, w, b: F.group_norm(x, 2, w, b, 1e-5),
             [randn(2, 8, 64), randn(8), randn(8)],
+        ),
+        # Its squares are summed in the input's type, and this many pass float16's largest.
+        "GroupNorm, large groups": (
+            lambda x, w, b: ops.LigerGroupNormFunction.apply(x, w, b, len(w), 1, 1e-5),
+            lambda x, w, b: F.group_norm(x, 1, w, b, 1e-5),
+            [2 * randn(1, 8, 4096), randn(8), randn(8)],
         ),
         "softmax": (ops.LigerSoftmaxFunction.apply, lambda x: x.softmax(-1), [x]),
         "sparsemax": (lambda x: ops.LigerSparsemaxFunction.apply(x, -1), sparsemax, [x]),

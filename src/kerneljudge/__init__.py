@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from kerneljudge.bench.export import load_benchmarks
     from kerneljudge.candidates.enable import enable
     from kerneljudge.errors import InputError, JudgeError
+    from kerneljudge.runtimes.emulation import cuda_means_cpu
     from kerneljudge.service import Judge
     from kerneljudge.testing.check import check
     from kerneljudge.testing.conforms import assert_conforms
@@ -21,6 +22,7 @@ __all__ = [
     "JudgeError",
     "assert_conforms",
     "check",
+    "cuda_means_cpu",
     "enable",
     "load_benchmarks",
     "register_synchronizer",
@@ -35,6 +37,7 @@ _HOMES = {
     "JudgeError": "errors",
     "assert_conforms": "testing.conforms",
     "check": "testing.check",
+    "cuda_means_cpu": "runtimes.emulation",
     "enable": "candidates.enable",
     "load_benchmarks": "bench.export",
     "register_synchronizer": "timing.devices",

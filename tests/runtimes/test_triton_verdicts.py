@@ -39,6 +39,11 @@ def test_a_right_bfloat16_kernel_passes_with_every_configuration():
     assert report.labels == ("interpreted",) and "each of 3 autotune" in str(report)
 
 
+def test_a_check_inside_cuda_means_cpu_still_tries_every_configuration():
+    with kerneljudge.cuda_means_cpu(), pytest.raises(AssertionError, match="BLOCK=16"):
+        kerneljudge.assert_conforms(summed, reference, torch.randn(5, 32, device="cuda"))
+
+
 def test_a_failure_names_its_configuration():
     with pytest.raises(AssertionError, match="configuration of row_sums: BLOCK=16"):
         kerneljudge.assert_conforms(summed, reference, torch.randn(5, 32))

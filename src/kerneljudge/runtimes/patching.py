@@ -1,12 +1,15 @@
 """Changes to other libraries that last for one `with` block."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+# Patches must be undone in reverse, so threads take turns to hold them.
+PATCHING = threading.RLock()
 _INHERITED = object()
 
 

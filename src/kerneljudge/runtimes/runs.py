@@ -7,7 +7,7 @@ from typing import NoReturn
 from torch import Tensor
 
 # Work is counted, not timed, so that a busy machine skips no more cases than an idle one.
-# A unit is about a nanosecond.
+# A unit is about a nanosecond, and the limit is for one input with all its configurations.
 WORK_LIMIT = 10**10
 
 
@@ -25,11 +25,12 @@ class KernelFault(Exception):
 
 @dataclass
 class Run:
-    """One call. The first three fields are its terms, and the rest are filled in as it goes."""
+    """One call. The first four fields are its terms, and the rest are filled in as it goes."""
 
     configuration: int = 0  # the one that each autotuner takes, counting round
     work_limit: int = WORK_LIMIT
     inputs: list[Tensor] = field(default_factory=list)
+    judged: bool = False  # made by an `Emulator`, so that calls inside it are part of it
 
     used_cuda: bool = False  # it named CUDA or asked about it, and got the CPU
     launches: int = 0
@@ -49,7 +50,7 @@ class Run:
 
     def foresee(self, work: int) -> None:
         """Give up now, if so much more work would pass the limit."""
-        if self.work + work > self.work_limit:
+        if (self.work + work) * self.configurations > self.work_limit:
             raise TooLarge("it needs a GPU: the input is too large for the interpreter")
 
     def stop(self, reason: Exception) -> NoReturn:

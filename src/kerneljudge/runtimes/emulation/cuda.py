@@ -18,7 +18,7 @@ from torch.overrides import TorchFunctionMode
 from kerneljudge.runtimes.emulation.detection import is_library
 from kerneljudge.runtimes.emulation.device import STAND_INS, on_cpu
 from kerneljudge.runtimes.gpu import CUDA
-from kerneljudge.runtimes.patching import once_imported, patched
+from kerneljudge.runtimes.patching import PATCHING, once_imported, patched
 from kerneljudge.runtimes.runs import NeedsGpu, Run, current_run
 from kerneljudge.runtimes.triton.hooks import emulated_driver, interpreted_launches
 
@@ -29,8 +29,8 @@ def cuda_means_cpu(run: Run | None = None) -> Iterator[Run]:
 
     It costs some microseconds for each operator. `Emulator` enters it only for code that needs it.
     """
-    run = run or Run()
-    with ExitStack() as stack:
+    run = run or Run(work_limit=sys.maxsize)
+    with PATCHING, ExitStack() as stack:
         stack.callback(current_run.reset, current_run.set(run))
         for module in STAND_INS:
             stack.callback(setattr, module, "__class__", type(module))

@@ -62,7 +62,7 @@ def reaches_triton(function: Any) -> bool:
         if id(value) in seen or len(seen) > _MOST_VISITED:
             continue
         seen[id(value)] = value
-        if type(value).__module__.startswith("triton.runtime."):
+        if str(type(value).__module__).startswith("triton.runtime."):
             return True
         if isinstance(value, FunctionType) and not is_library(value.__module__):
             names = set(_names(value.__code__))
@@ -89,8 +89,8 @@ def _named(space: dict[str, Any], names: set[str], depth: int = 3) -> Iterator[A
             yield from _named(vars(value), names, depth - 1)
 
 
-def _is_users(module: str) -> bool:
-    return not is_library(module) and module.partition(".")[0] not in sys.stdlib_module_names
+def _is_users(module: str | None) -> bool:
+    return not is_library(module) and str(module).partition(".")[0] not in sys.stdlib_module_names
 
 
 def _parts(value: Any) -> Iterable[Any]:

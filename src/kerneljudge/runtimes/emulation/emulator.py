@@ -114,8 +114,10 @@ class Emulator:
 
     @contextmanager
     def _running(self, inputs: list[Tensor]) -> Iterator[None]:
-        # Inside another emulated call, as a kernel is inside its model, it is part of that one.
-        run = self.last = current_run.get() or Run(self.configuration, self.work_limit, inputs)
+        run = current_run.get()  # a model's, if this is one of its kernels
+        if run is None or not run.judged:
+            run = Run(self.configuration, self.work_limit, inputs, judged=True)
+        self.last = run
         try:
             with ExitStack() as stack:
                 stack.callback(current_run.reset, current_run.set(run))

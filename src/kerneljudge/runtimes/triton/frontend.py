@@ -27,8 +27,10 @@ _LOWERED_FOR = 80
 _BACKEND = make_backend(TARGET)
 _UNFINISHED = "unfinished"
 # What Triton's own interpreter replaces in triton.language.core besides the builtins.
-_REPLACED = ("range", "static_range", "static_assert", "static_print", "multiple_of")
-_REPLACED += ("max_contiguous", "max_constancy", "reduce", "associative_scan")
+_REPLACED = (
+    *("range", "static_range", "static_assert", "static_print", "multiple_of"),
+    *("max_contiguous", "max_constancy", "reduce", "associative_scan"),
+)
 
 
 @dataclass(frozen=True)
@@ -105,9 +107,9 @@ def interpreter_faults(*expected: type[Exception]) -> Iterator[None]:
     """Around our own work, in which no error is the kernel's but those expected."""
     try:
         yield
-    except (Unsupported, *expected):
-        raise
     except Exception as error:
+        if isinstance(error, (Unsupported, *expected)):
+            raise
         raise Unsupported(f"a step on which the interpreter failed ({error!r:.200})") from error
 
 

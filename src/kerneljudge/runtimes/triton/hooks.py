@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from kerneljudge.runtimes.gpu import CUDA, PROPERTIES
-from kerneljudge.runtimes.patching import once_imported, patched
+from kerneljudge.runtimes.patching import PATCHING, once_imported, patched
 from kerneljudge.runtimes.runs import NeedsGpu, Run, current_run
 
 OLDEST = (3, 6)  # what PyTorch 2.11, the oldest supported, comes with
@@ -23,6 +23,7 @@ def interpreted_launches(triton: ModuleType) -> Iterator[None]:
         return _taken_over(triton, module.InterpretedFunction, _launch)
 
     with (
+        PATCHING,
         _taken_over(triton, triton.runtime.JITFunction, _launch),
         _taken_over(triton, triton.runtime.Autotuner, _launch_tuned),
         once_imported("triton.runtime.interpreter", own_interpreter),

@@ -41,10 +41,10 @@ _RULES |= {
 }
 _ELEMENTS_IN_STEP = 1 << 16  # in the largest value of the programs that run together
 # Work, in about nanoseconds: for an operation, and for each element of its largest value.
-_USUAL_WORK = (2_000, 1.0)
+_USUAL_WORK = (2_000, 2.0)
 _WORK = {
     **dict.fromkeys(("arith.constant", "tt.make_range", "tt.splat", "tt.broadcast"), (2_000, 0.0)),
-    **dict.fromkeys(("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas"), (25_000, 12.0)),
+    **dict.fromkeys(("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas"), (30_000, 30.0)),
     **dict.fromkeys(("tt.dot", "tt.dot_scaled", "tt.extern_elementwise"), (20_000, 10.0)),
 }
 
@@ -175,7 +175,8 @@ class Machine:
 
     def _program_id(self, op: Operation, programs: Value) -> Value:
         axis = op.attributes["axis"]
-        return programs // math.prod(self._grid[:axis]) % self._grid[axis]
+        index: Value = programs // math.prod(self._grid[:axis]) % self._grid[axis]
+        return index
 
     def _num_programs(self, op: Operation, programs: Value) -> Value:
         return np.array([self._grid[op.attributes["axis"]]], np.int32)

@@ -96,6 +96,11 @@ def test_only_code_that_needs_cuda_is_emulated():
     assert torch.equal(noise, torch.rand(2, generator=torch.Generator().manual_seed(0)))
 
 
+def test_cuda_named_only_on_a_later_input():
+    function = Emulator().wrap(lambda x: x.cuda() + 1 if len(x) else x)
+    assert [function(torch.ones(n)).tolist() for n in (0, 0, 1)] == [[], [], [2]]
+
+
 def test_cuda_cpp_needs_a_gpu_even_behind_a_fallback(tmp_path):
     source = "__global__ void k() {}"
 

@@ -1,5 +1,7 @@
 """What happens in one emulated call, and the ways in which it can be cut short."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NoReturn
@@ -25,12 +27,13 @@ class KernelFault(Exception):
 
 @dataclass
 class Run:
-    """One call. The first four fields are its terms, and the rest are filled in as it goes."""
+    """One call. The first five fields are its terms, and the rest are filled in as it goes."""
 
     configuration: int = 0  # the one that each autotuner takes, counting round
     work_limit: int = WORK_LIMIT
     inputs: list[Tensor] = field(default_factory=list)
     judged: bool = False  # made by an `Emulator`, so that calls inside it are part of it
+    interpreting: Callable[[], AbstractContextManager[None]] = nullcontext  # around our own work
 
     used_cuda: bool = False  # it named CUDA or asked about it, and got the CPU
     launches: int = 0

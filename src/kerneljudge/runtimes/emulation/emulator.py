@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -33,6 +33,7 @@ class Emulator:
     def __init__(self, source: str = "", work_limit: int = WORK_LIMIT) -> None:
         self.work_limit = work_limit
         self.configuration = 0
+        self.interpreting: Callable[[], AbstractContextManager[None]] = nullcontext
         self.last = Run()
         self.for_gpu = is_gpu_source(source)
         self.emulated = False  # some call took the CPU for a GPU, so its time means nothing
@@ -63,9 +64,20 @@ class Emulator:
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function that may also raise `NeedsGpu`, `TooLarge` or `KernelFault`."""
         self.for_gpu = self.for_gpu or reaches_triton(function)
+        plain = False  # it has run as it is, so from now on it pays for nothing
 
         def emulated(*args: Any, **kwargs: Any) -> Any:
-            return self._call(partial(function, *args, **kwargs), tensors((args, kwargs)))
+            nonlocal plain
+            if not plain or self.for_gpu:
+                result = self._call(partial(function, *args, **kwargs), tensors((args, kwargs)))
+                plain = not self.for_gpu
+                return result
+            try:
+                return function(*args, **kwargs)
+            except Exception as error:
+                if not may_want_cuda(error):
+                    raise
+            return self._retry(partial(function, *args, **kwargs), tensors((args, kwargs)))
 
         # For those who read its signature, or restore its module's buffers.
         vars(emulated).update(
@@ -117,6 +129,7 @@ class Emulator:
         run = current_run.get()  # a model's, if this is one of its kernels
         if run is None or not run.judged:
             run = Run(self.configuration, self.work_limit, inputs, judged=True)
+            run.interpreting = self.interpreting
         self.last = run
         try:
             with ExitStack() as stack:
@@ -140,6 +153,7 @@ class Emulator:
         self._shared_writes |= run.shared_writes
         self._most_configurations = max(self._most_configurations, run.configuration + 1)
         self.interpreted = self.interpreted or run.launches > 0
+        self.for_gpu = self.for_gpu or self.interpreted
         self.emulated = self.emulated or self.interpreted or run.used_cuda
 
     def _needs_gpu(self, error: Exception) -> NeedsGpu | None:

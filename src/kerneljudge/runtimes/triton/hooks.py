@@ -38,9 +38,9 @@ def _taken_over(triton: ModuleType, kind: Any, launcher: _Launcher) -> AbstractC
         run = current_run.get()
         if run is None:
             return original(kernel, *args, **kwargs)
-        if doubt := _doubt(triton):
-            run.stop(NeedsGpu(f"it needs a GPU: with Triton {triton.__version__}, {doubt}"))
-        with emulated_driver(triton):
+        with run.interpreting(), emulated_driver(triton):
+            if doubt := _doubt(triton):
+                run.stop(NeedsGpu(f"it needs a GPU: with Triton {triton.__version__}, {doubt}"))
             return launcher(kernel, run, args, kwargs)
 
     return patched(kind, run=run_kernel)

@@ -35,7 +35,7 @@ class CompiledKernel:
         def launch(*args: Any, stream: object = None) -> None:
             arguments = dict(zip(self._compiled.signature, args, strict=True))
             run = current_run.get() or Run()
-            with _stopping(run, self.name):
+            with run.interpreting(), _stopping(run, self.name):
                 _execute(self._compiled, grid, arguments, run)
 
         return launch

@@ -258,3 +258,10 @@ def run_kernel(
     key = getattr(torch._C.DispatchKey, torch._C._dispatch_key_for_device(first.device.type))
     with mode:
         return op.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
+
+
+def numpy_on_tensors() -> Any:
+    """PyTorch's implementation of NumPy's interface, whose arrays hold a `.tensor`."""
+    import torch._numpy
+
+    return torch._numpy

@@ -8,6 +8,7 @@ from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Mismatch
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.formats import PRECISIONS
+from kerneljudge.numerics.functions import ESTIMATED
 
 # Past this, slack would hide faults that are common: a variance divided by n - 1 needs 19.
 _MOST_SLACK = 64
@@ -68,6 +69,6 @@ def _about_reference(expectation: Expectation, mismatch: Mismatch) -> str:
     own = expectation.check(expectation.reference)
     if own is not None and own.output == mismatch.output:
         return f"The reference may be the cause: it fails there too, though by less ({own})."
-    if "estimated budget" in expectation.labels:
+    if ESTIMATED in expectation.labels:
         return "The reference may be the cause: its budget is only an estimate."
     return ""

@@ -34,9 +34,9 @@ def to_tensor(array: Any) -> Tensor:
     return torch.from_numpy(dense.reshape(-1).view(np.uint8)).view(dtype).view(dense.shape)
 
 
-def to_array(tensor: Tensor, like: Any) -> Any:
-    """The tensor's values, in an array of the same library and type as `like`."""
-    values = tensor.numpy().astype(like.dtype)
+def to_array(tensor: Tensor, like: Any, dtype: Any) -> Any:
+    """The tensor's values, in an array of the same library as `like`."""
+    values = tensor.numpy().astype(dtype)
     if is_jax(like):
         return sys.modules["jax"].numpy.asarray(values)
     return values[()] if isinstance(like, np.generic) else values

@@ -18,7 +18,7 @@ from kerneljudge.numerics.expectation import Budgets
 from kerneljudge.numerics.formats import Arithmetic, ulp, widen
 from kerneljudge.numerics.noise import Noise
 from kerneljudge.numerics.rules.base import Kind, Rule
-from kerneljudge.numerics.rules.conditioned import SPECIAL
+from kerneljudge.numerics.rules.special import SPECIAL
 from kerneljudge.numerics.semantics import as_tensor
 from kerneljudge.numerics.shadow import Shadow
 from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
@@ -27,7 +27,7 @@ from kerneljudge.numerics.truth import deviations, evaluate, promote, with_under
 Lanes = list[Sequence[Any] | None]  # for each output: its truth, then noisy samples
 
 SAMPLES_A_ROUND = 3
-_STAGES = (1, 3, 10)  # rounds after which the budget is tried
+STAGES = (1, 3, 10)  # rounds after which the budget is tried
 
 
 def operator_budgets(
@@ -82,9 +82,11 @@ def _as_floating(call: Call, arithmetic: Arithmetic) -> Call:
     return call.map_tensors(lambda tensor: tensor.to(arithmetic.working))
 
 
-def noise_budget(truth: Tensor, dtype: torch.dtype, spread: Tensor | None) -> Budget:
+def noise_budget(
+    truth: Tensor, dtype: torch.dtype, spread: Tensor | None, slack: float = 1.0
+) -> Budget:
     """Floor a spread with the rounding of the result itself."""
-    floor = ulp(truth, dtype).div_(math.sqrt(12))
+    floor = ulp(truth, dtype).mul_(slack / math.sqrt(12))
     if spread is not None and spread.shape == truth.shape:
         floor = torch.hypot(floor, spread)
     return Budget(truth, spread=floor.mul_(_truth_allowance(dtype)))
@@ -93,20 +95,20 @@ def noise_budget(truth: Tensor, dtype: torch.dtype, spread: Tensor | None) -> Bu
 def sampled_spreads(sample: Callable[[int], Lanes]) -> Iterator[tuple[int, list[Tensor | None]]]:
     """At each stage: the count of noisy lanes, and their RMS distance from the true one."""
     totals: dict[int, Tensor] = {}
-    for seed in range(_STAGES[-1]):
+    for seed in range(STAGES[-1]):
         outputs = sample(seed)
         for position, lanes in enumerate(outputs):
             if lanes is not None and isinstance(lanes[0], Tensor):
                 for lane in lanes[1:]:
-                    distance = _distance(lane, lanes[0])
-                    totals[position] = distance.hypot(totals.get(position, distance.new_zeros(())))
-        if seed + 1 in _STAGES:
+                    gap = distance(lane, lanes[0])
+                    totals[position] = gap.hypot(totals.get(position, gap.new_zeros(())))
+        if seed + 1 in STAGES:
             samples = (seed + 1) * SAMPLES_A_ROUND
             spreads = {position: total / math.sqrt(samples) for position, total in totals.items()}
             yield samples, [spreads.get(position) for position in range(len(outputs))]
 
 
-def _distance(lane: Tensor, truth: Tensor) -> Tensor:
+def distance(lane: Tensor, truth: Tensor) -> Tensor:
     """Infinite where noise leaves the function's domain, or changes an integer."""
     if lane.shape != truth.shape:
         return torch.zeros_like(truth, dtype=torch.float64)

@@ -1,6 +1,7 @@
 """One call of an operator, and what came of it."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.numerics.arrays import is_array, tensor_type, to_tensor
+from kerneljudge.numerics.formats import full_precision
 from kerneljudge.numerics.nested import flatten, leaves, map_leaves
 from kerneljudge.numerics.tensors import deep_copy, tensors
 from kerneljudge.torchapi import Operator, operator_names, overloads, schema
@@ -116,7 +118,8 @@ class Call:
     def outcome(self, kernel: Callable[..., Any] | None = None) -> Outcome:
         """Run the operator, or a kernel in its place, on a copy of the inputs."""
         own = self.copy()
-        return Outcome((kernel or self.op)(*own.args, **own.kwargs), own.args, own.kwargs)
+        with nullcontext() if kernel else full_precision():
+            return Outcome((kernel or self.op)(*own.args, **own.kwargs), own.args, own.kwargs)
 
     def __str__(self) -> str:
         return describe(self.args, self.kwargs)

@@ -24,6 +24,7 @@ class Budget:
     alternative: Tensor | None = None  # the truth if a close decision goes the other way
     also_right: Callable[[Tensor], Tensor] | None = None  # which elements may miss an exact truth
     computed: Tensor | None = None  # the elements that arithmetic went into, if not all
+    loose: int = 0  # how many elements several close decisions leave all but open
     doubt: float = 1.0  # by what factor a later stage of sampling might yet widen it
     follows_slack: bool = False  # it is all float32 noise, and so grows as slack does
 

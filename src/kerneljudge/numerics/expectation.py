@@ -13,6 +13,7 @@ from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Budget, Measure, Mismatch, errors, measure
 from kerneljudge.numerics.excuses import excuse, excuse_property
 from kerneljudge.numerics.formats import AS_DERIVED, Tolerance, widen
+from kerneljudge.numerics.nested import leaves
 from kerneljudge.numerics.semantics import (
     as_tensor,
     check_aliasing,
@@ -38,10 +39,14 @@ class Output:
     argument: int | None = None  # or among the input arrays
     judged: bool = True
     other_dtypes: tuple[torch.dtype, ...] = ()
+    leaf: int | None = None  # or, for a number, among all the inputs' leaves
 
     def of(self, outcome: Outcome) -> Any:
         if self.result is not None:
             return outcome.results[self.result]
+        if self.leaf is not None:
+            found = leaves((outcome.args, outcome.kwargs))
+            return found[self.leaf] if self.leaf < len(found) else None
         return outcome.arrays[self.argument or 0]
 
 
@@ -111,10 +116,10 @@ class Expectation:
     def _assess(self, outcome: Outcome, excusing: bool) -> Assessment:
         if wrong := self._check_forms(outcome):
             return Assessment(wrong, math.inf)
-        strays = check_mutation(self.inputs, outcome, self.writable)
+        strays = self._strays(outcome)
         if strays is None:
             return self._assess_values(outcome, excusing)
-        if not excusing or strays != check_mutation(self.inputs, self.reference, self.writable):
+        if not excusing or strays != self._strays(self.reference):
             return Assessment(strays, math.inf)
         found = self._assess_values(outcome, excusing)
         return replace(found, excuses=(f"The reference too {strays}.", *found.excuses))
@@ -123,8 +128,9 @@ class Expectation:
         count, expected_count = len(outcome.results), len(self.reference.results)
         if count != expected_count:
             return Mismatch(f"returned {count} values, due {expected_count}")
-        if len(outcome.arrays) != len(self.inputs.arrays):
-            return check_mutation(self.inputs, outcome, self.writable)
+        if len(outcome.arrays) != len(self.reference.arrays):
+            count, expected_count = len(outcome.arrays), len(self.reference.arrays)
+            return Mismatch(f"left {count} tensors among its inputs, due {expected_count}")
         if self.aliases is not None and (wrong := check_nesting(outcome, self.reference)):
             return wrong
         for output in filter(lambda output: output.judged, self.outputs):
@@ -134,9 +140,13 @@ class Expectation:
                 declared = self.aliases or output.argument is not None
                 wrong = check_aliasing(got, outcome, expected, self.reference, declared)
             if wrong:
-                strays = check_mutation(self.inputs, outcome, self.writable)
-                return strays or replace(wrong, output=output.name)
+                return self._strays(outcome) or replace(wrong, output=output.name)
         return None
+
+    def _strays(self, outcome: Outcome) -> Mismatch | None:
+        if len(outcome.arrays) != len(self.inputs.arrays):  # as the reference's; all are outputs
+            return None
+        return check_mutation(self.inputs, outcome, self.writable)
 
     def _assess_values(self, outcome: Outcome, excusing: bool) -> Assessment:
         got = self._values(outcome)
@@ -156,7 +166,9 @@ class Expectation:
             return found
         needed = _slack_between(without.margin, found.margin, declared.slack)
         note = f"It needed a slack of {needed:.1f}, of the {declared.slack:g} allowed."
-        return replace(found, slack_needed=needed, labels=("needed slack",), notes=(note,))
+        return replace(
+            found, slack_needed=needed, labels=("needed slack",), notes=(note, *found.notes)
+        )
 
     def _by_property(self, got: list[Any], excusing: bool) -> Assessment:
         assert self.defining_property is not None
@@ -207,6 +219,7 @@ class Expectation:
             margin=max((each.margin for each in found.values()), default=0.0),
             excuses=tuple(map(_excused, names, excuses.values())),
             excused=tuple(names),
+            notes=tuple(_loose(self.outputs[p].name, b) for p, b in held.items() if b.loose),
         )
 
     def _values(self, outcome: Outcome) -> list[Any]:
@@ -226,6 +239,13 @@ class Expectation:
 
 def _excused(name: str | None, why: str) -> str:
     return f"Excused {name or 'the result'}: {why}."
+
+
+def _loose(name: str | None, budget: Budget) -> str:
+    return (
+        f"In {name or 'the result'}, {budget.loose:,} of {budget.truth.numel():,} elements depend "
+        "on several near ties, and are held only to the spread that those give."
+    )
 
 
 def _is_hopeless(got: Tensor, budget: Budget) -> bool:

@@ -14,9 +14,17 @@ from kerneljudge.errors import InputError
 Precision = Literal["full", "tf32", "bf16"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
+HALF_TYPES = (torch.float16, torch.bfloat16)
+
 _EXPONENT_BITS = 0x7FF << 52
 _OPERAND_ROUNDOFF = {"full": 0.0, "tf32": 2.0**-11, "bf16": 2.0**-8}
 _MATMUL_PRECISION = {"full": "highest", "tf32": "high", "bf16": "medium"}
+
+_HALF_SUMS = (
+    "allow_fp16_reduced_precision_reduction",
+    "allow_bf16_reduced_precision_reduction",
+    "allow_fp16_accumulation",
+)
 
 # With the few ULPs that any budget allows, this comes to half of float32's 24 bits.
 _EXTREME_SLACK = 2.0**10
@@ -41,6 +49,10 @@ class Tolerance:
             raise InputError(f"slack must be a finite number, 1 or more, not {self.slack!r}")
 
     @property
+    def operand_u(self) -> float:
+        return _OPERAND_ROUNDOFF[self.precision]
+
+    @property
     def noise_factor(self) -> float:
         return max(self.slack, _EXTREME_SLACK) if self.extreme else self.slack
 
@@ -54,6 +66,7 @@ class Arithmetic:
 
     result: torch.dtype
     precision: Precision = "full"
+    half_operands: bool = False  # a product may take them in a half type, though its result is wide
 
     @property
     def working(self) -> torch.dtype:
@@ -78,6 +91,10 @@ class Arithmetic:
         """The roundoff of a product's operands, where a lower precision is declared."""
         lower = _OPERAND_ROUNDOFF[self.precision]
         return lower if self.working == torch.float32 and lower > roundoff(self.result) else 0.0
+
+    @property
+    def tensor_cores(self) -> bool:
+        return self.narrow or self.half_operands or self.operand_u > 0
 
     def ulp(self, value: Tensor) -> Tensor:
         return ulp(value, self.working)
@@ -121,3 +138,35 @@ def set_precision(precision: Precision) -> None:
     """Let PyTorch's own products use this precision and no lower; cuDNN defaults to TF32."""
     torch.set_float32_matmul_precision(_MATMUL_PRECISION[precision])
     torch.backends.cudnn.allow_tf32 = precision != "full"
+    # The switches above only defer to this one, which may have been left on TF32.
+    torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """For a reference: no TF32, and no partial sums in a half type, whatever the caller has set."""
+    backends: Any = torch.backends
+    products = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    products += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    wanted: list[tuple[Any, str, Any]] = [(each, "fp32_precision", "ieee") for each in products]
+    wanted += [(backends.cuda.matmul, name, False) for name in _HALF_SUMS]
+    changes = [
+        (owner, name, value, now)
+        for owner, name, value in wanted
+        if (now := getattr(owner, name)) not in (value, "none")
+    ]
+    try:
+        for owner, name, value, _ in changes:
+            setattr(owner, name, value)
+        yield
+    finally:
+        for owner, name, _, before in changes:
+            setattr(owner, name, before)
+
+
+def raise_machine_fault(error: BaseException) -> None:
+    """Call where an error would be read as a refusal: a lack of memory is none."""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError | torch.AcceleratorError):
+        raise error
+    if isinstance(error, RuntimeError) and "can't allocate memory" in str(error):
+        raise MemoryError(str(error)) from error  # the CPU's allocator has no type of its own

@@ -1,8 +1,8 @@
-"""The expectation for any function or module, by following its operators."""
+"""The expectation for any function or module."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,31 +10,36 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.arguments import Scratch, array_paths, scratch_arrays
-from kerneljudge.numerics.budgets import (
-    SAMPLES_A_ROUND,
-    Lanes,
-    doubt_after,
-    noise_budget,
-    sampled_spreads,
-)
-from kerneljudge.numerics.calls import Call, Outcome
-from kerneljudge.numerics.compare import Budget
-from kerneljudge.numerics.expectation import Assessment, Budgets, Expectation, Output
-from kerneljudge.numerics.formats import AS_DERIVED, Tolerance, ulp
-from kerneljudge.numerics.noise import Noise, moderated
+from kerneljudge.numerics.arrays import is_array, is_jax
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.decisions import Choice
+from kerneljudge.numerics.estimates import Estimator
+from kerneljudge.numerics.expectation import Assessment, Expectation, Output
+from kerneljudge.numerics.following import Exits, Followed, Follower, as_reference
+from kerneljudge.numerics.formats import AS_DERIVED, Tolerance, raise_machine_fault
+from kerneljudge.numerics.function_budgets import function_budgets
+from kerneljudge.numerics.nested import flatten, leaves
+from kerneljudge.numerics.numpy_following import in_pytorch
+from kerneljudge.numerics.repeatable import repeatable, run_repeatably  # noqa: F401
 from kerneljudge.numerics.results import aligned, named_leaves, path_name
 from kerneljudge.numerics.rules.base import Kind
-from kerneljudge.numerics.shadow import Shadow
-from kerneljudge.numerics.tensors import deep_copy, is_inexact, same_values, tensors
-from kerneljudge.numerics.unfused import unfused
+from kerneljudge.numerics.samples import in_chosen_order
+from kerneljudge.numerics.tensors import same_values
 from kerneljudge.torchapi import outside_modes
 
-Follow = Callable[[Tolerance, int], tuple[Outcome, Shadow]]
+ESTIMATED = "estimated budget"
+_NOT_FOLLOWED = "The reference leaves PyTorch's operators, so its rounding noise is estimated"
+_OWN_STATE = (
+    "The reference also writes to state outside its arguments, such as a module's buffers. "
+    "That is not checked: return it, or pass it in."
+)
 
 
 @dataclass
 class FunctionExpectation(Expectation):
     """Its reference's result is flat, by name. An outcome may come in any nesting."""
+
+    unordered: dict[int, Choice] = field(default_factory=dict)  # results of an unsorted top-k
 
     def assess(self, outcome: Outcome, *, excusing: bool = True) -> Assessment:
         with outside_modes():
@@ -42,6 +47,12 @@ class FunctionExpectation(Expectation):
 
     def flat(self, outcome: Outcome) -> Outcome:
         return replace(outcome, result=aligned(outcome.result, list(self.reference.result)))
+
+    def _values(self, outcome: Outcome) -> list[Any]:
+        values = super()._values(outcome)
+        for position, choice in self.unordered.items():
+            values = in_chosen_order(values, values[position], choice)
+        return values
 
 
 def expect_function(
@@ -57,133 +68,132 @@ def expect_function(
     Inputs that it changes count as outputs, but for those that `scratch` names.
     """
     inputs = Outcome(None, args, kwargs)
-    free, with_gradients = scratch_arrays(function, inputs, scratch), torch.is_grad_enabled()
-
-    def follow(tolerance: Tolerance, seed: int) -> tuple[Outcome, Shadow]:
-        if (tolerance, seed) in first:
-            return first.pop((tolerance, seed))
-        # Enabled kernels must not become the reference.
-        with outside_modes(), torch.set_grad_enabled(with_gradients):
-            outcome, shadow = _follow(function, inputs, tolerance, seed)
-        return replace(outcome, result=named_leaves(outcome.result)), shadow
-
-    plain = tolerance if tolerance.extreme else replace(tolerance, slack=1.0)
-    first: dict[tuple[Tolerance, int], tuple[Outcome, Shadow]] = {}
-    outcome, shadow = first[plain, 0] = follow(plain, 0)
+    free = scratch_arrays(function, inputs, scratch)
     names = [path_name(path, "input") for path in array_paths(function, inputs)]
-    expectation = form_of(inputs, outcome, free, names)
-    expectation.rule = Kind.GENERIC if shadow.generic else Kind.COMPOSITE
-    expectation.tolerance = tolerance
-    expectation.stages = partial(_function_budgets, follow, expectation.outputs)
-    return expectation
+    if any(map(is_array, leaves((args, kwargs)))) and not _has_tensors(inputs):
+        with as_reference(function, torch.is_grad_enabled()):
+            own = run_repeatably(function, inputs)
+        form = replace(form_of(inputs, own, free, names), tolerance=tolerance)
+        return _followed_in_pytorch(function, form) or _estimated(function, form)
+    follower, exits = Follower(function, inputs), Exits()
+    first = follower.start(_first_tried(tolerance), exits)
+    # A write may leave the values as they were, where a right kernel's rounding would not.
+    written = [p for p, now in enumerate(first.outcome.arrays) if first.shadow.twins.followed(now)]
+    form = replace(form_of(inputs, first.outcome, free, names, written), tolerance=tolerance)
+    if exits.seen or _computes_on_arrays(form, first):
+        return _estimated(function, form)
+    return _followed(follower, first, form)
 
 
 def form_of(
-    inputs: Outcome, reference: Outcome, scratch: Collection[int] = (), names: Sequence[str] = ()
+    inputs: Outcome,
+    reference: Outcome,
+    scratch: Collection[int] = (),
+    names: Sequence[str] = (),
+    written: Collection[int] = (),
 ) -> FunctionExpectation:
     """All but the budgets, from the reference's own outcome.
 
-    `scratch` and `names` go by position among the input arrays.
+    `scratch`, `names` and `written` go by position among the input arrays.
     """
     reference = replace(reference, result=named_leaves(reference.result))
     several = len(reference.result) > 1
     outputs = [Output(name if several else None, p) for p, name in enumerate(reference.result)]
-    pairs = list(zip(inputs.arrays, reference.arrays, strict=True))
-    changed = [p for p, (was, now) in enumerate(pairs) if not _unchanged(was, now)]
+    before, after = inputs.arrays, reference.arrays
+    if len(before) != len(after):  # it has added to a container, so positions have moved
+        outputs += [Output(f"input tensor {p}", argument=p) for p in range(len(after))]
+        return FunctionExpectation(inputs, reference, outputs, Kind.COMPOSITE, list(before))
+    changed = [p for p, was in enumerate(before) if p in written or not _unchanged(was, after[p])]
     outputs += [
         Output(names[p] if names else f"input tensor {p}", argument=p)
         for p in changed
         if p not in scratch
     ]
-    writable = [inputs.arrays[p] for p in {*changed, *scratch}]
+    outputs += _changed_numbers(inputs, reference)
+    writable = [before[p] for p in {*changed, *scratch}]
     return FunctionExpectation(inputs, reference, outputs, Kind.COMPOSITE, writable)
 
 
-def run_repeatably(function: Callable[..., Any], inputs: Outcome) -> Outcome:
-    """Call it on its own copy of the inputs, from a fixed seed, and undo updates to buffers."""
+def _changed_numbers(inputs: Outcome, reference: Outcome) -> list[Output]:
+    """Such as a cache's length, or an optimiser's count of steps."""
+    before, after = (list(flatten((each.args, each.kwargs))) for each in (inputs, reference))
+    return [
+        Output(path_name(path[1:], "input"), leaf=position)
+        for position, ((path, was), (_, now)) in enumerate(zip(before, after, strict=False))
+        if len(before) == len(after) and type(now) in (bool, int, float) and now is not was
+        if type(now) is not type(was) or (now != was and now == now)
+    ]
+
+
+def _followed(
+    follower: Follower, first: Followed, form: FunctionExpectation
+) -> FunctionExpectation:
+    run = follower.keep(first, _first_tried(form.tolerance), form.outputs)
+    choices = {p: sample.choice for p, sample in enumerate(run.samples) if sample and sample.choice}
+    return replace(
+        form,
+        rule=Kind.GENERIC if first.shadow.generic else Kind.COMPOSITE,
+        stages=partial(function_budgets, follower),
+        notes=(_OWN_STATE,) if first.shadow.writes_elsewhere else (),
+        unordered={p: choice for p, choice in choices.items() if not choice.ordered},
+    )
+
+
+def _followed_in_pytorch(
+    function: Callable[..., Any], form: FunctionExpectation
+) -> FunctionExpectation | None:
+    """For NumPy. None unless NumPy's own result conforms to what was followed in its place."""
+    if any(map(is_jax, leaves((form.inputs.args, form.inputs.kwargs)))):
+        return None
+    follower = Follower(*in_pytorch(function, form.inputs))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            first = follower.start(_first_tried(form.tolerance))
+    except Exception as error:  # noqa: BLE001 - the user's code, on arrays that it did not expect
+        raise_machine_fault(error)
+        return None
+    shapes = [
+        [getattr(leaf, "shape", None) for leaf in (*each.results, *each.arrays)]
+        for each in (first.outcome, form.reference)
+    ]
+    if shapes[0] != shapes[1]:
+        return None
+    followed = replace(_followed(follower, first, form), _computed={}, notes=())
+    return None if followed.check(form.reference) else followed
+
+
+def _estimated(function: Callable[..., Any], form: FunctionExpectation) -> FunctionExpectation:
     with outside_modes():
-        args, kwargs = deep_copy((inputs.args, inputs.kwargs))
-    for copy, given in zip(
-        *map(tensors, ((args, kwargs), (inputs.args, inputs.kwargs))), strict=True
-    ):
-        copy.requires_grad_(given.requires_grad)
-    with repeatable(function):
-        return Outcome(function(*args, **kwargs), args, kwargs)
+        estimator = Estimator(function, form.inputs, form.reference, form.outputs)
+    how = "around its run in float64" if estimator.has_truth else "around its own result"
+    return replace(
+        form,
+        stages=partial(function_budgets, estimator),
+        labels=(ESTIMATED,),
+        notes=(f"{_NOT_FOLLOWED}, {how}.",),
+    )
 
 
-@contextmanager
-def repeatable(function: Callable[..., Any]) -> Iterator[None]:
-    module = getattr(function, "__self__", function)
-    buffers = list(module.buffers()) if isinstance(module, torch.nn.Module) else []
-    with outside_modes():
-        saved = [buffer.clone() for buffer in buffers]
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
-    with torch.random.fork_rng(devices):
-        torch.default_generator.manual_seed(0)
-        if devices:
-            torch.cuda.manual_seed(0)
-        try:
-            yield
-        finally:
-            with outside_modes():
-                for buffer, value in zip(buffers, saved, strict=True):
-                    buffer.data.copy_(value)
+def _first_tried(tolerance: Tolerance) -> Tolerance:
+    return tolerance if tolerance.extreme else replace(tolerance, slack=1.0)
 
 
-def _follow(
-    function: Callable[..., Any], inputs: Outcome, tolerance: Tolerance, seed: int
-) -> tuple[Outcome, Shadow]:
-    shadow = Shadow(SAMPLES_A_ROUND, Noise(seed), tolerance.precision, tolerance.noise_factor)
-
-    def followed(*args: Any, **kwargs: Any) -> Any:
-        with shadow:
-            return function(*args, **kwargs)
-
-    with unfused(), repeatable(function):
-        return run_repeatably(followed, inputs), shadow
+def _has_tensors(inputs: Outcome) -> bool:
+    return any(isinstance(leaf, Tensor) for leaf in leaves((inputs.args, inputs.kwargs)))
 
 
-def _function_budgets(
-    follow: Follow, outputs: list[Output], tolerance: Tolerance
-) -> Iterator[Budgets]:
-    truths: dict[int, tuple[Tensor, torch.dtype]] = {}
-    smooth = True
-
-    def sample(seed: int) -> Lanes:
-        nonlocal smooth
-        outcome, shadow = follow(tolerance, seed)
-        smooth = not shadow.jumps
-        lanes: Lanes = [None] * len(outputs)
-        for position, output in enumerate(outputs):
-            if isinstance(value := output.of(outcome), Tensor) and shadow.followed(value):
-                lanes[position] = found = shadow.lanes(value)
-                truths.setdefault(position, (found[0], value.dtype))
-            elif type(value) is float and (numbers := shadow.number_lanes(value)):
-                lanes[position] = numbers
-                truths.setdefault(position, (numbers[0], torch.float64))
-        return lanes
-
-    def budget(truth: Tensor, dtype: torch.dtype, spread: Tensor | None, samples: int) -> Budget:
-        doubt = doubt_after(samples, smooth)
-        if not is_inexact(truth):
-            return Budget(truth.double(), spread=spread, doubt=doubt)
-        if tolerance.ulp_limit is not None:
-            return Budget(truth, limit=tolerance.ulp_limit * ulp(truth, dtype))
-        found = noise_budget(truth, dtype, None if spread is None else moderated(spread, samples))
-        return replace(found, doubt=doubt)
-
-    for samples, spreads in sampled_spreads(sample):
-        yield [
-            budget(*truths[p], s, samples) if p in truths else None for p, s in enumerate(spreads)
-        ]
+def _computes_on_arrays(form: FunctionExpectation, first: Followed) -> bool:
+    """Whether, beside its tensors, it returns or writes floating arrays of another library."""
+    inputs = leaves((form.inputs.args, form.inputs.kwargs))
+    arrays = [leaf for leaf in inputs if isinstance(leaf, Tensor) or is_array(leaf)]
+    positions = (output.argument for output in form.outputs if output.argument is not None)
+    written = any(p < len(arrays) and is_array(arrays[p]) for p in positions)
+    return written or first.returns_arrays
 
 
 def _unchanged(before: Tensor, after: Tensor) -> bool:
-    same = before.shape == after.shape
-    return same and (torch.equal(before, after) or bool(same_values(before, after).all()))
-
-
-def chain_budgets(call: Call, outputs: list[Output], tolerance: Tolerance) -> Iterator[Budgets]:
-    """For an operator that PyTorch defines as calls of others."""
-    inputs = Outcome(None, call.args, call.kwargs)
-    return _function_budgets(partial(_follow, call.op, inputs), outputs, tolerance)
+    if before.shape != after.shape or before.dtype != after.dtype:
+        return False
+    return (before.itemsize > 1 and torch.equal(before, after)) or bool(
+        same_values(before, after).all()
+    )

@@ -41,6 +41,15 @@ class Noise:
             values.addcmul_(deviations, self._draws(values))
         return value
 
+    def rounding(self, value: Tensor, dtype: torch.dtype) -> Tensor:
+        """An error of rounding to `dtype`. Equal values get equal errors, as they really do."""
+        scale = self._offsets.uniform(0.5, 1)
+        scaled = value * scale
+        return scaled.to(dtype).double().sub_(scaled).div_(scale).nan_to_num_(0, 0, 0)
+
+    def sign(self) -> int:
+        return self._offsets.choice((-1, 1))
+
     def _draws(self, like: Tensor) -> Tensor:
         pool, count, step = _pool(like.device), like.numel(), _STEP
         lengths = [min(step, count - start) for start in range(0, count, step)] or [0]

@@ -9,8 +9,8 @@ from kerneljudge.numerics.arguments import Scratch, scratch_arrays
 from kerneljudge.numerics.budgets import operator_budgets
 from kerneljudge.numerics.calls import Call, Outcome
 from kerneljudge.numerics.expectation import Expectation, Output
+from kerneljudge.numerics.following import chain_budgets
 from kerneljudge.numerics.formats import AS_DERIVED, Tolerance
-from kerneljudge.numerics.functions import chain_budgets
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind, Rule
 from kerneljudge.numerics.semantics import as_tensor
@@ -44,6 +44,7 @@ def expect_call(
         rule.kind,
         writable=tensors(call.written()) + [inputs.arrays[position] for position in free],
         aliases=schema(call.op).aliases,
+        notes=(rule.unchecked,) if rule.unchecked else (),
         tolerance=Tolerance(tolerance.precision, tolerance.ulp_limit),
     )
     expected = [output.of(reference) for output in outputs]

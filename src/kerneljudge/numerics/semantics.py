@@ -71,8 +71,6 @@ def check_aliasing(
 def check_mutation(before: Outcome, after: Outcome, writable: list[Tensor]) -> Mismatch | None:
     """Nothing of the inputs' memory may change, but for the elements of `writable`."""
     originals, results = before.arrays, after.arrays
-    if len(originals) != len(results):
-        return Mismatch("changed a list among its inputs")
     for position, (original, result) in enumerate(zip(originals, results, strict=True)):
         open_parts = [part for part in writable if storage_id(part) == storage_id(original)]
         if not open_parts and (original.shape, original.stride()) != (

@@ -16,8 +16,9 @@ from kerneljudge.numerics.calls import Call, Outcome, describe
 from kerneljudge.numerics.compare import Mismatch
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.formats import Precision, Tolerance
-from kerneljudge.numerics.functions import expect_function, run_repeatably
+from kerneljudge.numerics.functions import expect_function
 from kerneljudge.numerics.operators import expect_call
+from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu
 from kerneljudge.runtimes.runs import WORK_LIMIT
 from kerneljudge.testing import session

@@ -6,16 +6,22 @@ import torch
 
 from kerneljudge.numerics.calls import Call, family, functional_sibling
 from kerneljudge.numerics.rules import (  # noqa: F401 - importing them fills the table
+    attention,
+    cells,
     choices,
     composites,
     conditioned,
+    ctc,
     elementwise,
     exact,
     factorisations,
+    histograms,
+    linalg,
     products,
     random,
     reductions,
     resampling,
+    special,
 )
 from kerneljudge.numerics.rules.base import TABLE, Rule
 from kerneljudge.torchapi import Operator, decomposition, is_chain, is_view

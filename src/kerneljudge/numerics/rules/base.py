@@ -49,6 +49,9 @@ class Rule:
     truth: Callable[[Call, Arithmetic], Any] | None = None  # where float64 PyTorch is not it
     unless: Callable[[Call], "Rule | None"] | None = None  # another rule, for some arguments
     scratch: Callable[[Call], tuple[int, ...]] | None = None  # outputs private to a backend
+    bias: Callable[[Call, Arithmetic], float] | None = None  # a relative error that all share
+    operands: tuple[str, ...] = ()  # the arguments that tensor cores would multiply
+    unchecked: str | None = None  # a note on what it leaves unjudged
     statistics: tuple[int, ...] = ()  # outputs that may stay in float32 for a half input
 
 

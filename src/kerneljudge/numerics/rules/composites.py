@@ -62,19 +62,19 @@ _composite(
 )
 
 
-def _shifted(values: Tensor, dim: Any) -> tuple[Tensor, Tensor]:
+def shifted_down(values: Tensor, dim: Any) -> tuple[Tensor, Tensor]:
     top = values.amax(dim, keepdim=True).nan_to_num(0, 0, 0)
     return values - top, top
 
 
 def _softmax(call: Call) -> Tensor:
-    powers = _shifted(call["self"], call["dim"])[0].exp()
+    powers = shifted_down(call["self"], call["dim"])[0].exp()
     result = powers / powers.sum(call["dim"], keepdim=True)
     return result.nan_to_num(0) if family(call.op) == "_safe_softmax" else result
 
 
 def _log_softmax(call: Call) -> Any:
-    shifted = _shifted(call["self"], call["dim"])[0]
+    shifted = shifted_down(call["self"], call["dim"])[0]
     return shifted - stored(stored(shifted.exp().sum(call["dim"], keepdim=True)).log())
 
 
@@ -149,23 +149,42 @@ def _group_norm(call: Call) -> tuple[Tensor, ...]:
     return _normalise(call, each[0], each[1], _channels(call)), mean.squeeze(2), rstd.squeeze(2)
 
 
+def _epsilon_and_momentum(call: Call) -> tuple[float, float]:
+    """cuDNN's and MIOpen's schemas have names of their own for them."""
+    if "epsilon" in call.named:
+        return call["epsilon"], call["exponential_average_factor"]
+    return call["eps"], call["momentum"]
+
+
 def _training(call: Call) -> bool:
     return bool(call.get("training", family(call.op) == "_batch_norm_with_update"))
 
 
 def _batch_norm(call: Call) -> tuple[Tensor, ...]:
     values, shape = call["input"], _channels(call)
+    eps, momentum = _epsilon_and_momentum(call)
     if not _training(call):
-        rstd = (call["running_var"] + call["eps"]).rsqrt().reshape(shape)
+        rstd = (call["running_var"] + eps).rsqrt().reshape(shape)
         return (_normalise(call, call["running_mean"].reshape(shape), rstd, shape),)
     mean, variance = _moments(values, [0, *range(2, values.dim())])
-    count, momentum = values.numel() // values.shape[1], call["momentum"]
+    count = values.numel() // values.shape[1]
     unbiased = variance * (count / (count - 1) if count > 1 else math.nan)
     for name, new in (("running_mean", mean), ("running_var", unbiased)):
         if (running := call.get(name)) is not None:
             running.copy_(stored(running * (1 - momentum)) + stored(new.flatten() * momentum))
-    rstd = (variance + call["eps"]).rsqrt()
+    rstd = (variance + eps).rsqrt()
     return _normalise(call, stored(mean), stored(rstd), shape), mean.flatten(), rstd.flatten()
+
+
+def _batch_norm_truth(call: Call, arithmetic: Arithmetic) -> tuple[Tensor, ...]:
+    return _batch_norm(call)
+
+
+def _batch_norm_backward(call: Call) -> Any:
+    """cuDNN's `save_var` is the reciprocal of the deviation, as the native operator saves."""
+    saved = (call[name] for name in ("running_mean", "running_var", "save_mean", "save_var"))
+    given = call["grad_output"], call["input"], call["weight"], *saved
+    return aten.native_batch_norm_backward(*given, True, call["epsilon"], [True] * 3)
 
 
 _NORM = "Mean, variance, rsqrt and the affine map. Saved statistics may stay in float32."
@@ -173,11 +192,27 @@ _composite("native_layer_norm", _NORM, _layer_norm, statistics=(1, 2))
 _composite("native_group_norm", _NORM, _group_norm, statistics=(1, 2))
 _composite(
     """native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
-    _batch_norm_with_update _batch_norm_no_update cudnn_batch_norm""",
+    _batch_norm_with_update _batch_norm_no_update""",
     f"{_NORM} A second pass applies them, so they may be stored.",
     _batch_norm,
     statistics=(1, 2),
     scratch=lambda call: (3,) if _training(call) else (1, 2, 3),
+)
+
+
+_composite(
+    "cudnn_batch_norm miopen_batch_norm",
+    f"{_NORM} As the native operator, whose parts give the truth too.",
+    _batch_norm,
+    truth=_batch_norm_truth,
+    statistics=(1, 2),
+    scratch=lambda call: (3,) if _training(call) else (1, 2, 3),
+)
+_composite(
+    "cudnn_batch_norm_backward miopen_batch_norm_backward",
+    "As `native_batch_norm_backward`.",
+    _batch_norm_backward,
+    truth=lambda call, arithmetic: _batch_norm_backward(call),
 )
 
 
@@ -286,55 +321,4 @@ _composite(
     "A sum into each bag. The other outputs are private to a backend.",
     _embedding_bag,
     scratch=outputs(1, 2, 3),
-)
-
-
-def _scores(call: Call) -> tuple[Tensor, Tensor, Tensor, float]:
-    """Attention's masked scores, with keys and values repeated for grouped queries."""
-    query = call["query"]
-    key, value = (
-        call[name].repeat_interleave(query.shape[-3] // call[name].shape[-3], -3)
-        for name in ("key", "value")
-    )
-    scale = call.get("scale", query.shape[-1] ** -0.5)
-    scores = query @ key.mT * scale
-    if call["is_causal"]:
-        seen = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
-        scores = scores.masked_fill(~seen, -math.inf)
-    mask = call.get("attn_mask", call.get("attn_bias"))
-    return scores if mask is None else scores + mask, key, value, scale
-
-
-def _attention(call: Call) -> tuple[Tensor, Tensor]:
-    scores, _, value, _ = _scores(call)
-    shifted, top = _shifted(scores, -1)
-    powers = shifted.exp()
-    total = powers.sum(-1, keepdim=True)
-    total = total.masked_fill(total == 0, 1)  # a fully masked row gives zeros
-    return stored(powers / total) @ value, (top + total.log()).squeeze(-1)
-
-
-def _attention_backward(call: Call) -> tuple[Tensor, ...]:
-    scores, key, value, scale = _scores(call)
-    gradient = call["grad_out"]
-    weights = (scores - call["logsumexp"].unsqueeze(-1)).exp()
-    spread = gradient @ value.mT - (gradient * call["out"]).sum(-1, keepdim=True)
-    to_scores = stored(weights * spread * scale)
-    to_key, to_value = (
-        part.unflatten(-3, (call["key"].shape[-3], -1)).sum(-3)
-        for part in (to_scores.mT @ call["query"], stored(weights).mT @ gradient)
-    )
-    return to_scores @ key, to_key, to_value
-
-
-_ATTENTION = "Two products around a softmax, whose weights are rounded to the inputs' type."
-_composite("_scaled_dot_product_flash_attention_for_cpu", _ATTENTION, _attention)
-_composite("_scaled_dot_product_flash_attention_for_cpu_backward", _ATTENTION, _attention_backward)
-_composite(
-    """_scaled_dot_product_flash_attention _scaled_dot_product_efficient_attention
-    _scaled_dot_product_cudnn_attention""",
-    f"{_ATTENTION} These have no float64 form, so the parts give the truth too.",
-    _attention,
-    truth=lambda call, arithmetic: _attention(call),
-    scratch=outputs(*range(1, 9)),
 )

@@ -11,7 +11,7 @@ from kerneljudge.numerics.calls import Call
 from kerneljudge.numerics.compare import WORST_LIMIT, Mismatch, exactly
 from kerneljudge.numerics.formats import roundoff, widen
 from kerneljudge.numerics.rules.base import Kind, register
-from kerneljudge.numerics.rules.conditioned import stable
+from kerneljudge.numerics.rules.linalg import stable
 
 # What must vanish, and the matrix (or number) that its size is measured against.
 Residuals = Iterator[tuple[str, Tensor, Tensor | float]]

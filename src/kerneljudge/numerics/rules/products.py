@@ -1,6 +1,7 @@
 """Matrix products, convolutions and Fourier transforms: sums whose terms are products."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -20,6 +21,8 @@ from kerneljudge.numerics.rules.summation import (
 from kerneljudge.numerics.tensors import is_inexact, leaves
 
 _SCALES = ("alpha", "beta")
+# Truncating to TF32 takes 0.72 of its roundoff from an operand on average, and there are two.
+OPERAND_SHRINK = 1.5 * 2.0**-11
 
 
 def _on_squares(call: Call) -> list[Any]:
@@ -44,11 +47,38 @@ def _noise(
     size = typical_size(squares, truth)
     relative = ROUNDING * arithmetic.u * math.sqrt(depth + 2) * factor
     relative += ROUNDING * arithmetic.stored_u * math.sqrt(min(stores, FEW_TERMS))
-    if truth.is_cuda and (arithmetic.narrow or arithmetic.operand_u):
-        # Tensor cores truncate the accumulator after every 8 or 16 terms.
-        relative += arithmetic.u * depth / 16
+    relative += _truncated_sums(depth, truth, arithmetic)
     # Both operands are cut to the lower precision, which hardware may do by truncating.
     return size.mul_(relative + arithmetic.operand_u)
+
+
+def _truncated_sums(depth: int, like: Tensor, arithmetic: Arithmetic) -> float:
+    """Tensor cores truncate the accumulator after every 8 or 16 terms.
+
+    A GPU may use them for full float32 too, by splitting each operand into TF32 parts.
+    """
+    in_float32 = like.is_cuda and arithmetic.working == torch.float32
+    return arithmetic.u * depth / 16 if arithmetic.tensor_cores or in_float32 else 0.0
+
+
+def _shrink(depth: Callable[[Call], int]) -> Callable[[Call, Arithmetic], float]:
+    """Truncation is always towards zero, so later sums do not average it away."""
+
+    def bias(call: Call, arithmetic: Arithmetic) -> float:
+        sums = _truncated_sums(depth(call), call.tensors()[0], arithmetic)
+        return sums + OPERAND_SHRINK if arithmetic.operand_u else sums
+
+    return bias
+
+
+def _product_rule(left: str, right: str) -> Rule:
+    return Rule(
+        Kind.PRODUCT,
+        "A sum's noise over the depth. `--precision` adds the truncation of both operands.",
+        noise=_matrix_product(left, right),
+        bias=_shrink(lambda call: call[left].shape[-1]),
+        operands=(left, right),
+    )
 
 
 def _matrix_product(left: str, right: str) -> ErrorOf:
@@ -63,7 +93,6 @@ def _matrix_product(left: str, right: str) -> ErrorOf:
     return noise
 
 
-_REASON = "A sum's noise over the depth. `--precision` adds the rounding of both operands."
 for _families, _operands in {
     "mm bmm": ("self", "mat2"),
     "addmm": ("mat1", "mat2"),
@@ -73,7 +102,7 @@ for _families, _operands in {
     "dot": ("self", "tensor"),
     "vdot": ("self", "other"),
 }.items():
-    register(_families, Rule(Kind.PRODUCT, _REASON, noise=_matrix_product(*_operands)))
+    register(_families, _product_rule(*_operands))
 
 
 def _unscaled(call: Call) -> Call:
@@ -144,8 +173,26 @@ _STAGED = (
     "As a matrix product. The sum may be stored before a bias is added, and where taps or "
     "samples are added into place: transposed, and in the backward pass."
 )
-register("convolution _convolution", Rule(Kind.PRODUCT, _STAGED, noise=_convolution))
-register("convolution_backward", Rule(Kind.PRODUCT, _STAGED, noise=_convolution_backward))
+register(
+    "convolution _convolution",
+    Rule(
+        Kind.PRODUCT,
+        _STAGED,
+        noise=_convolution,
+        bias=_shrink(lambda call: _depths(call)[0]),
+        operands=("input", "weight"),
+    ),
+)
+register(
+    "convolution_backward",
+    Rule(
+        Kind.PRODUCT,
+        _STAGED,
+        noise=_convolution_backward,
+        bias=_shrink(lambda call: _depths(call)[1]),
+        operands=("grad_output", "input", "weight"),
+    ),
+)
 register("_trilinear", Rule(Kind.PRODUCT, "Two products, the first stored.", noise=_trilinear))
 
 

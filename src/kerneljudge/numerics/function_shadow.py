@@ -1,0 +1,178 @@
+"""Following a whole function, so that its budget does not depend on how it is spelled."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneljudge.numerics.calls import Call, family
+from kerneljudge.numerics.decisions import Choice, choice_of, codes_in, is_choice, quantiser
+from kerneljudge.numerics.formats import HALF_TYPES, Arithmetic, Tolerance
+from kerneljudge.numerics.noise import Noise
+from kerneljudge.numerics.origins import Origin, Origins, exponentiates, may_be_stored, would_round
+from kerneljudge.numerics.rules import rule_for
+from kerneljudge.numerics.rules.base import Rule
+from kerneljudge.numerics.rules.products import OPERAND_SHRINK
+from kerneljudge.numerics.shadow import Shadow
+from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.torchapi import Operator, is_chain, is_view, storage_id
+
+_CONSTANT = torch.ops.aten.lift_fresh.default
+
+
+@dataclass(frozen=True)
+class Latitude:
+    """What a kernel may do otherwise than the reference, in one run of it."""
+
+    in_float64: bool = False  # the function's inputs or outputs are float64
+    stores: float = 0.0  # the share of a half rounding that each intermediate may take
+    logits: int = 0  # the steps that lead to an exponential, and may not; see `Origin`
+    world: int | None = None  # see `decisions`; None leaves the reference its own
+    open_choices: frozenset[Operator] = frozenset()  # those whose indices matter
+
+
+class FunctionShadow(Shadow):
+    def __init__(self, samples: int, seed: int, tolerance: Tolerance, latitude: Latitude) -> None:
+        super().__init__(samples, Noise(seed), tolerance.precision, tolerance.noise_factor)
+        self.choices: list[tuple[Operator, Choice]] = []
+        self.quantises = False  # a rounded value was quantised
+        self.has_half = False
+        self.longest_chain = 0  # of steps that could be stored; see `Origin`
+        self.logits = 0
+        self.writes_elsewhere = False  # than in its arguments and its own tensors
+        self._latitude, self._origins = latitude, Origins()
+        self._read: set[int] = set()  # the memories of chosen indices that were used
+        self._chosen: set[int] = set()
+        self._origin = Origin()  # of the operator that is running
+
+    def receive(self, arguments: list[Tensor]) -> None:
+        for tensor in arguments:
+            self._origins.record(tensor, Origin())
+
+    def open_choices(self, outputs: list[Tensor]) -> frozenset[Operator]:
+        """The choices whose indices, and not just their values, go into the outputs."""
+        used = self._read | set(map(storage_id, outputs))
+        return frozenset(op for op, choice in self.choices if storage_id(choice.indices) in used)
+
+    def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if op == _CONSTANT:
+            self._origins.record(args[0], Origin())
+        if is_view(op) or is_chain(op):
+            return super().dispatch(op, args, kwargs)
+        call = Call(op, args, kwargs)
+        self._origin = origin = self._origins.of_result(call, rule_for(call))
+        self.has_half |= origin.half is not None
+        self.longest_chain = max(self.longest_chain, origin.chain)
+        self.writes_elsewhere |= not all(map(self._origins.is_new, tensors(call.written())))
+        if exponentiates(call):
+            self.logits |= origin.steps
+        if self._chosen:
+            self._read |= self._chosen.intersection(map(storage_id, call.tensors()))
+        if found := quantiser(call):
+            result = self._quantise(call, *found)
+        elif is_choice(call):
+            result = self._choose(call)
+        else:
+            result = super().dispatch(op, args, kwargs)
+        for output in tensors(result):
+            self.has_half |= output.dtype in HALF_TYPES
+            self._origins.record(output, replace(origin, terms=self._origins.terms(call, output)))
+        return result
+
+    def _quantise(self, call: Call, source: Tensor, code_of: Callable[[Tensor], Tensor]) -> Any:
+        """The codes are part of the function, and so carry no noise."""
+        codes = None
+        if self.twins.followed(source):
+            self.quantises = True
+            if self._latitude.world is not None:
+                codes = codes_in(self._latitude.world, self.twins.lanes(source), code_of)
+        result = call.run()
+        if codes is not None:
+            result.copy_(codes)
+        self.twins.make_constant(result)
+        return result
+
+    def _choose(self, call: Call) -> Any:
+        lanes, world = self.twins.lanes(call["self"]), self._latitude.world
+        if world is not None and call.op not in self._latitude.open_choices:
+            return super().dispatch(call.op, call.args, call.kwargs)
+        # Any order is right for an unsorted top-k, and a candidate's is brought into this one.
+        ran = call.replace(sorted=True) if "sorted" in call.named else call
+        result = ran.run()
+        choice = choice_of(call, lanes, result)
+        if choice.values is not None and self.twins.followed(call["self"]):
+            self.twins.bind(choice.values, [ran.replace(self=lane).run()[0] for lane in lanes])
+        if world is not None:
+            choice.indices.copy_(choice.order_in(world).movedim(-1, choice.dim))
+        self.choices.append((call.op, choice))
+        self._chosen.add(storage_id(choice.indices))
+        return result
+
+    def _arithmetic(self, call: Call, result: Any) -> Arithmetic:
+        found = super()._arithmetic(call, result)
+        if found.working == torch.float64:
+            if self._latitude.in_float64:
+                return found
+            found = replace(found, result=torch.float32)
+        rule, half = rule_for(call), self._origin.half
+        if half is None or found.narrow or not rule.operands:
+            return found
+        # Attention's parts say for themselves which operands they round.
+        return replace(found, result=half) if rule.parts else replace(found, half_operands=True)
+
+    def _lane_calls(self, call: Call) -> list[Call]:
+        lanes = super()._lane_calls(call)
+        operands = {n: call[n] for n in rule_for(call).operands if is_inexact(call.get(n))}
+        for name, operand in operands.items():
+            half = self._origins.operand_type(operand, list(operands.values()))
+            if half and bool((moves := would_round(operand, half)).any()):
+                truth = lanes[0][name]
+                errors = [self._noise.rounding(truth, half) * moves for _ in lanes[1:]]
+                lanes = _with_errors(lanes, name, errors)
+        return self._as_product(call, lanes) if family(call.op) == "sum" else lanes
+
+    def _as_product(self, call: Call, lanes: list[Call]) -> list[Call]:
+        """A sum of broadcast products is a matrix product, whose operands may be rounded."""
+        terms, truth = self._origins.of(call["self"]).terms, lanes[0]["self"]
+        if terms is None or terms.shape != truth.shape or not call.get("dim"):
+            return lanes
+        if not terms.inner.issuperset(dim % truth.dim() for dim in call["dim"]):
+            return lanes
+        if terms.half:
+            errors = [self._noise.rounding(truth, terms.half) for _ in lanes[1:]]
+            lanes = _with_errors(lanes, "self", errors)
+        if lower := self._arithmetic(call, call["self"]).operand_u:
+            shrinks = (truth * (OPERAND_SHRINK * self._noise.sign()) for _ in lanes[1:])
+            errors = [self._noise.added(shrink, truth.abs() * lower) for shrink in shrinks]
+            lanes = _with_errors(lanes, "self", errors)
+        return lanes
+
+    def _at_edge(
+        self, call: Call, real: Tensor, lanes: Sequence[Any], moves: bool
+    ) -> Sequence[Any]:
+        lanes = super()._at_edge(call, real, lanes, moves)
+        return lanes if real.dtype in HALF_TYPES else self._stored(call, rule_for(call), lanes)
+
+    def inside(self, outer: Call, call: Call, lanes: Sequence[Any]) -> Sequence[Any]:
+        if torch.Tag.pointwise in outer.op.tags or exponentiates(outer):
+            return lanes
+        return self._stored(call, rule_for(call), lanes)
+
+    def _stored(self, call: Call, rule: Rule, lanes: Sequence[Any]) -> Sequence[Any]:
+        """The rounding that this step would have had, had the reference not widened or fused."""
+        share, half, truth = self._latitude.stores, self._origin.half, lanes[0]
+        if not share or half is None or not self._origin.chain:
+            return lanes
+        if not may_be_stored(call, rule) or not truth.is_floating_point():
+            return lanes
+        if self._latitude.logits >> (self._origin.steps.bit_length() - 1) & 1:  # the newest step
+            return lanes
+        noisy = (lane.add(self._noise.rounding(truth, half), alpha=share) for lane in lanes[1:])
+        return [truth, *noisy]
+
+
+def _with_errors(lanes: list[Call], name: str, errors: list[Tensor]) -> list[Call]:
+    pairs = zip(lanes[1:], errors, strict=True)
+    return [lanes[0], *(lane.replace(**{name: lane[name] + error}) for lane, error in pairs)]

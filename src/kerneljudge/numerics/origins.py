@@ -1,0 +1,118 @@
+"""What each tensor of a function derives from, which says what a kernel may round it to."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+
+from kerneljudge.numerics.calls import Call, family
+from kerneljudge.numerics.formats import HALF_TYPES, roundoff
+from kerneljudge.numerics.rules.base import Kind, Rule
+from kerneljudge.numerics.tensors import is_inexact
+
+_STORED_KINDS = (Kind.ROUNDING, Kind.SUM, Kind.PRODUCT, Kind.COMPOSITE)
+_ACCUMULATORS = frozenset(("cumsum", "cumprod", "logcumsumexp", "logsumexp"))
+_EXPONENTIALS = frozenset(("exp", "exp2", "_softmax", "_safe_softmax", "_log_softmax", "logsumexp"))
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The terms of a matrix product that is spelled as a broadcast product, and then a sum."""
+
+    shape: torch.Size
+    inner: frozenset[int]  # the dimensions that both factors span
+    half: torch.dtype | None  # if a factor may be rounded to it
+
+
+@dataclass(frozen=True)
+class Origin:
+    half: torch.dtype | None = None  # the half type of data that went into it
+    only_half: bool = False  # without the reference's widening, it would have that type
+    quantised: bool = False  # 8-bit codes went into it
+    chain: int = 0  # the most steps that could be stored, on a path from half data to here
+    steps: int = 0  # every such step that went into it, a bit each
+    terms: Terms | None = None
+
+
+class Origins:
+    def __init__(self) -> None:
+        self._known: WeakKeyDictionary[Any, Origin] = WeakKeyDictionary()
+        self._steps = 0
+
+    def of(self, tensor: Tensor) -> Origin:
+        if tensor.dtype in HALF_TYPES:
+            return Origin(tensor.dtype, only_half=True)
+        if tensor.itemsize == 1 and tensor.dtype != torch.bool:
+            return Origin(quantised=True)
+        return self._known.get(tensor.untyped_storage(), Origin())
+
+    def is_new(self, tensor: Tensor) -> bool:
+        """Whether the function made it, or was given it."""
+        return tensor.untyped_storage() in self._known
+
+    def record(self, tensor: Tensor, origin: Origin) -> None:
+        if tensor.layout == torch.strided:
+            if not is_inexact(tensor):
+                origin = Origin(quantised=origin.quantised)
+            self._known[tensor.untyped_storage()] = origin
+
+    def of_result(self, call: Call, rule: Rule) -> Origin:
+        arguments = [tensor for tensor in call.tensors() if tensor.layout == torch.strided]
+        found = [self.of(tensor) for tensor in arguments]
+        half = max((o.half for o in found if o.half), key=roundoff, default=None)
+        # As in type promotion, a scalar tensor does not widen the others.
+        wide = (
+            is_inexact(tensor) and tensor.dim() > 0 and not origin.only_half
+            for tensor, origin in zip(arguments, found, strict=True)
+        )
+        only_half = any(origin.only_half for origin in found) and not any(wide)
+        quantised = any(origin.quantised for origin in found)
+        steps = reduce(or_, (origin.steps for origin in found), 0)
+        origin = Origin(half, only_half, quantised, steps=steps)
+        if not only_half:
+            return origin
+        chain = max(origin.chain for origin in found)
+        if may_be_stored(call, rule):
+            self._steps += 1
+            chain, steps = chain + 1, steps | 1 << self._steps
+        return replace(origin, chain=chain, steps=steps)
+
+    def operand_type(self, operand: Tensor, others: list[Tensor]) -> torch.dtype | None:
+        """The half type that tensor cores may take this operand of a product in."""
+        if not operand.is_floating_point() or operand.itemsize <= 2:
+            return None
+        origin = self.of(operand)
+        if origin.half is None and origin.quantised:  # it is expanded to the other's type
+            return next(filter(None, (self.of(other).half for other in others)), None)
+        return origin.half
+
+    def terms(self, call: Call, result: Tensor) -> Terms | None:
+        factors = call.tensors()
+        if family(call.op) != "mul" or len(factors) != 2 or factors[0].shape == factors[1].shape:
+            return None
+        sizes = zip(*(reversed(factor.shape) for factor in factors), strict=False)
+        inner = frozenset(result.dim() - 1 - d for d, pair in enumerate(sizes) if min(pair) > 1)
+        types = ((factor, self.operand_type(factor, factors)) for factor in factors)
+        rounded = (half for factor, half in types if half and bool(would_round(factor, half).any()))
+        return Terms(result.shape, inner, next(rounded, None)) if inner else None
+
+
+def may_be_stored(call: Call, rule: Rule) -> bool:
+    """Whether a half-precision kernel that is not fused would pass its result through memory.
+
+    An elementary function is left out, since 1 + erf(x) would lose what erf has to say.
+    """
+    return rule.kind in _STORED_KINDS and family(call.op) not in _ACCUMULATORS
+
+
+def exponentiates(call: Call) -> bool:
+    """An exponential magnifies a rounding by the size of its argument, so logits stay wide."""
+    return family(call.op) in _EXPONENTIALS or "attention" in family(call.op)
+
+
+def would_round(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return values.to(dtype) != values

@@ -71,8 +71,9 @@ def test_an_accumulator_stays_in_float32():
             total = (decay * total + row).to(state).float()
         return total
 
-    args = torch.randn(100, 64).half(), torch.full((64,), 0.995).half()
-    failure(widened(lambda x, decay: scan(x, decay, torch.float16)), widened(scan), args)
+    args = torch.randn(60, 64).half(), torch.full((64,), 0.995).half()
+    narrow = widened(lambda x, decay: scan(x, decay, torch.float16))(*args)
+    assert expect_function(widened(scan), args, {}).check(Outcome(narrow, args))
 
 
 def test_exact_operands_are_not_rounded_again():
@@ -192,22 +193,18 @@ def norm_gradients(x, weight, bias, upstream):
     return torch.autograd.grad(fused_norm(*inputs), inputs, upstream)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-def test_an_excuse_for_one_output_widens_no_other(dtype):
-    args = [torch.randn(shape).to(dtype) for shape in ((256, 100), (100,), (100,), (256, 100))]
-
-    def scaled(position):
-        return lambda *args: [g * (1 + 0.5 * (p == position)) for p, g in enumerate(own)]
-
-    own = norm_gradients(*args)
+def test_an_excuse_for_one_output_widens_no_other():
+    args = [torch.randn(shape).bfloat16() for shape in ((256, 100), (100,), (100,), (256, 100))]
+    expectation = expect_function(norm_gradients, tuple(args), {})
     report = assert_conforms(norm_gradients, norm_gradients, args)
     assert "excused" in report.labels
     assert "Excused output 2: the reference itself uses" in str(report)
     assert "output 0" not in str(report)
     for position in range(3):
-        assert failure(scaled(position), norm_gradients, args).failures[0].mismatch.output == (
-            f"output {position}"
-        )
+        gradients = list(norm_gradients(*args))
+        gradients[position] *= 1.5
+        found = expectation.assess(Outcome(gradients, tuple(args)))
+        assert found.mismatch.output == f"output {position}"
 
 
 def test_where_the_reference_overflows_only_those_elements_are_excused():

@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from numerics.spellings import FUNCTIONS
 
 from kerneljudge.numerics.functions import expect_function
 from kerneljudge.numerics.repeatable import run_repeatably
-from numerics.spellings import FUNCTIONS
 
 SEEDS = [int(seed) for seed in os.environ.get("KERNELJUDGE_TEST_SEEDS", "1").split(",")]
 TYPES = (torch.float32, torch.float16, torch.bfloat16)

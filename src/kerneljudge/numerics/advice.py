@@ -37,8 +37,11 @@ def _declarations(expectation: Expectation, outcome: Outcome) -> dict[str, Any]:
     def under(**changes: Any) -> Assessment:
         return replace(expectation, tolerance=replace(declared, **changes)).assess(outcome)
 
-    lower = PRECISIONS[PRECISIONS.index(declared.precision) + 1 :]
     found: dict[str, Any] = {}
+    # Most faults are past every declaration together, which one trial shows.
+    if under(precision=PRECISIONS[-1], slack=max(declared.slack, _MOST_SLACK)).mismatch:
+        return found
+    lower = PRECISIONS[PRECISIONS.index(declared.precision) + 1 :]
     if precision := next((p for p in lower if not under(precision=p).mismatch), None):
         found["precision"] = precision
     is_function = expectation.aliases is None

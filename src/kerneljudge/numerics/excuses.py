@@ -15,6 +15,7 @@ from kerneljudge.numerics.compare import (
     measure_errors,
     truncated,
 )
+from kerneljudge.numerics.formats import widen
 
 _AS_GOOD = 2  # an error up to this many times the reference's is about the same
 _NUMBER = re.compile(r"\d[\d,]*\.?\d*|\bnan\b|\binf\b")
@@ -26,33 +27,32 @@ def excuse(got: Tensor, own: Tensor, budget: Budget) -> tuple[Measure, str] | No
     `own` is the reference's result. Needing over half of a noise budget counts against it, since
     a kernel just as accurate could then fail by chance.
     """
-    theirs = measure(own, budget)
-    if theirs.margin <= (1 if budget.spread is None else 1 / _AS_GOOD):
+    if measure(own, budget).margin <= (1 if budget.spread is None else 1 / _AS_GOOD):
         return None
     own_errors = errors(own, budget)
     if budget.spread is None:  # a hard limit is there to be used up
         own_errors = own_errors.masked_fill(own_errors <= 1, 0)
     # Where the reference has a NaN or an overflow of its own, its error has no size.
-    lost = own_errors.isinf()
-    left = _beyond(errors(got, budget).masked_fill(lost, 0), own_errors.masked_fill(lost, 0))
-    found = measure_errors(left, got, budget)
+    lost = own_errors.isinf() | (widen(own).isinf() & (own_errors > 1))
+    mine, theirs = errors(got, budget).masked_fill(lost, 0), own_errors.masked_fill(lost, 0)
+    found = measure_errors(_beyond(mine, theirs), got, budget)
     if found.mismatch:
         return None
-    if budget.spread is None and budget.limit is None:
-        return found, _lost(lost)
-    if truncated(got, budget) and not truncated(own, budget):
-        return None
-    if math.isinf(theirs.margin):
-        return found, _lost(lost)
-    return found, (
-        f"the reference itself uses {theirs.margin:,.1f} times the limit, "
-        "and this result is about as good"
-    )
-
-
-def _lost(lost: Tensor) -> str:
-    count = f"{int(lost.sum()):,} of {lost.numel():,} elements"
-    return f"the reference itself has no usable value in {count}, which are not judged"
+    is_exact = budget.spread is None and budget.limit is None
+    if not is_exact and truncated(got, budget):
+        return (found, "the reference itself truncates") if truncated(own, budget) else None
+    reasons = []
+    if bool(lost.any()):
+        count = f"{int(lost.sum()):,} of {lost.numel():,} elements"
+        reasons.append(f"the reference itself has no usable value in {count}, which are not judged")
+    margin, own_margin = (measure_errors(each, got, budget).margin for each in (mine, theirs))
+    if margin > 1:
+        reasons.append(
+            f"the reference itself uses {own_margin:,.1f} times the limit, "
+            f"and this result {margin:,.1f}"
+        )
+        margin = min(1.0, margin / max(1.0, _AS_GOOD * own_margin))
+    return Measure(margin), "; ".join(reasons)
 
 
 def _beyond(ratio: Tensor, own: Tensor) -> Tensor:

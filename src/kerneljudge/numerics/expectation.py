@@ -157,14 +157,17 @@ class Expectation:
             return self._by_budgets(got, declared, excusing)
         # Most results need no slack, and one round of samples shows it.
         found = self._by_budgets(got, plain, excusing=False, stages=1)
+        all_float32 = all(budget.follows_slack for budget in next(self.budgets(plain)) if budget)
         if found.mismatch is None:
-            budgets = filter(None, next(self.budgets(plain)))
-            slack = declared.slack if all(budget.follows_slack for budget in budgets) else 1
-            return replace(found, margin=found.margin / slack)
+            return replace(found, margin=found.margin / declared.slack) if all_float32 else found
         found = self._by_budgets(got, declared, excusing)
         if found.mismatch or not (without := self._by_budgets(got, plain, excusing)).mismatch:
             return found
-        needed = _slack_between(without.margin, found.margin, declared.slack)
+        if all_float32:
+            needed = min(without.margin, declared.slack)
+            found = replace(found, margin=needed / declared.slack)
+        else:
+            needed = _slack_between(without.margin, found.margin, declared.slack)
         note = f"It needed a slack of {needed:.1f}, of the {declared.slack:g} allowed."
         return replace(
             found, slack_needed=needed, labels=("needed slack",), notes=(note, *found.notes)

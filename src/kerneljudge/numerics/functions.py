@@ -29,7 +29,7 @@ from kerneljudge.torchapi import outside_modes
 
 ESTIMATED = "estimated budget"
 _NOT_FOLLOWED = "The reference leaves PyTorch's operators, so its rounding noise is estimated"
-_OWN_STATE = (
+OWN_STATE = (
     "The reference also writes to state outside its arguments, such as a module's buffers. "
     "That is not checked: return it, or pass it in."
 )
@@ -134,7 +134,7 @@ def _followed(
         form,
         rule=Kind.GENERIC if first.shadow.generic else Kind.COMPOSITE,
         stages=partial(function_budgets, follower),
-        notes=(_OWN_STATE,) if first.shadow.writes_elsewhere else (),
+        notes=(OWN_STATE,) if first.shadow.writes_elsewhere else (),
         unordered={p: choice for p, choice in choices.items() if not choice.ordered},
     )
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -16,12 +18,13 @@ from kerneljudge.numerics.calls import Call, Outcome, describe
 from kerneljudge.numerics.compare import Mismatch
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.formats import Precision, Tolerance
-from kerneljudge.numerics.functions import expect_function
+from kerneljudge.numerics.functions import OWN_STATE, expect_function
 from kerneljudge.numerics.operators import expect_call
-from kerneljudge.numerics.repeatable import run_repeatably
+from kerneljudge.numerics.repeatable import module_buffers, run_repeatably
 from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu
 from kerneljudge.runtimes.runs import WORK_LIMIT
 from kerneljudge.testing import session
+from kerneljudge.testing.buffers import Function, with_buffers, written_buffers
 from kerneljudge.testing.report import FailureGroup, Report
 from kerneljudge.torchapi import Operator, outside_modes
 from kerneljudge.worker.devices import open_device
@@ -57,15 +60,17 @@ def assert_conforms(
     tolerance = Tolerance(precision, slack=slack)
     given = (args,) if isinstance(args, Tensor) or is_array(args) else tuple(args)
     named = dict(kwargs or {})
+    emulator = Emulator(work_limit=_WORK_LIMIT)
+    candidate = emulator.wrap(candidate)
     with outside_modes():
         if isinstance(reference, Operator):
             call = Call(reference, given, named).map_tensors(Tensor.detach)
             expectation = expect_call(call, tolerance, scratch=scratch)
         else:
-            reference = Emulator().wrap(reference)
-            expectation = expect_function(reference, given, named, tolerance, scratch=scratch)
-    emulator = Emulator(work_limit=_WORK_LIMIT)
-    candidate = emulator.wrap(candidate)
+            expect = partial(
+                expect_function, args=given, kwargs=named, tolerance=tolerance, scratch=scratch
+            )
+            candidate, expectation = _with_state(candidate, Emulator().wrap(reference), expect)
     try:
         outcome, found = _worst_outcome(candidate, expectation, emulator)
     except (KernelFault, NeedsGpu) as reason:
@@ -101,6 +106,21 @@ def assert_conforms(
     )
     session.record(candidate, report)
     return report.require()
+
+
+def _with_state(
+    candidate: Function, reference: Function, expect: Callable[[Function], Expectation]
+) -> tuple[Function, Expectation]:
+    """Where the reference writes buffers that the candidate has too, they become results."""
+    expectation = expect(reference)
+    if OWN_STATE not in expectation.notes or not module_buffers(candidate):
+        return candidate, expectation
+    names = written_buffers(reference, expectation.inputs)
+    if not names or not module_buffers(candidate).keys() >= set(names):
+        return candidate, expectation
+    expectation = expect(with_buffers(reference, names))
+    notes = tuple(note for note in expectation.notes if note != OWN_STATE)
+    return with_buffers(candidate, names), replace(expectation, notes=notes)
 
 
 def _worst_outcome(

@@ -139,7 +139,7 @@ def chunked(x, gate):
 def test_a_noisier_algorithm_needs_slack_and_is_told_how_much():
     args = torch.randn(64, 16), functional.logsigmoid(torch.randn(64, 16))
     report = failure(chunked, recurrent, args)
-    assert "It would pass with slack=4." in str(report)
+    assert "It would pass with slack=2." in str(report)
     passed = assert_conforms(chunked, recurrent, args, slack=4)
     assert passed.labels == ("needed slack",)
     assert passed.slack_needed == pytest.approx(report.margin, rel=0.1)

@@ -221,6 +221,8 @@ def global_state() -> dict[str, object]:
         "deterministic cuDNN": torch._C._get_cudnn_deterministic(),
         "flash attention": torch._C._get_flash_sdp_enabled(),
         "efficient attention": torch._C._get_mem_efficient_sdp_enabled(),
+        "cuDNN attention": torch._C._get_cudnn_sdp_enabled(),
+        "float16 accumulation": backends.cuda.matmul.allow_fp16_accumulation,
         "the profiler": torch.autograd._profiler_enabled(),
         "the number of dispatch modes": torch._C._len_torch_dispatch_stack(),
         "the number of function modes": torch._C._len_torch_function_stack(),

@@ -230,8 +230,54 @@ def test_a_case_on_which_pytorch_writes_out_of_place_is_beyond_the_specification
         return x.relu_()
 
     call = Call(aten.relu_.default, (torch.ones(8)[::2],))
-    assert expect_call(call, reference=call.outcome(strays)).pytorch_fails()
-    assert not expect_call(call).pytorch_fails()
+    found = expect_call(call, reference=call.outcome(strays)).assess(call.outcome(strays))
+    assert (found.mismatch, len(found.excuses)) == (None, 1)
+    assert expect_call(call).assess(call.outcome(strays)).mismatch
+
+
+def test_an_operator_is_excused_only_up_to_pytorchs_own_error():
+    def in_half(x, dim):
+        return torch.from_numpy(x.numpy().cumsum(1, dtype="float16"))
+
+    call = Call(aten.cumsum.default, (torch.rand(8, 2000).half(), 1))
+    expectation = expect_call(call, reference=call.outcome(in_half))
+    assert expectation.check(call.outcome(in_half))
+    assert expectation.assess(call.outcome(in_half)).excuses
+    assert expectation.assess(call.outcome()).excuses == ()
+    for wrong in (lambda x, dim: x.cumsum(dim) * 1.1, lambda x, dim: x * 0):
+        assert expectation.assess(call.outcome(wrong)).mismatch
+
+
+def test_a_property_that_pytorch_misses_excuses_no_greater_miss():
+    def scaled(factor):
+        def kernel(a):
+            q, r = torch.linalg.qr(a)
+            return q, r * factor
+
+        return kernel
+
+    call = Call(aten.linalg_qr.default, (torch.randn(6, 6),))
+    expectation = expect_call(call, reference=call.outcome(scaled(1.001)))
+    assert expectation.assess(call.outcome(scaled(1.0015))).excuses
+    assert expectation.assess(call.outcome(scaled(1.1))).mismatch
+
+
+@pytest.mark.parametrize("density", [False, True])
+def test_a_histograms_edges_carry_neither_its_sums_noise_nor_its_densitys(density):
+    op, x = aten.histogram.bin_ct, torch.rand(5000) + 100
+
+    def moved(*args, **kwargs):
+        counts, edges = op(*args, **kwargs)
+        return counts, nudged(edges, 32)
+
+    assert fault(op, op, x, 50, density=density) is None
+    assert fault(moved, op, x, 50, density=density).output == "bin_edges"
+
+
+def test_acosh_admits_cudas_four_ulps_from_the_rounded_result():
+    x = torch.rand(500) * 9 + 1.5
+    assert fault(lambda x: nudged(x.double().acosh().float(), 4), aten.acosh.default, x) is None
+    assert fault(lambda x: nudged(x.double().acosh().float(), 5), aten.acosh.default, x)
 
 
 @pytest.mark.parametrize("density", [False, True])

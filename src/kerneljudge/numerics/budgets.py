@@ -7,6 +7,7 @@ result. So an accurate result costs little, and a rejection rests on 30 samples.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -63,7 +64,8 @@ def operator_budgets(
     if rule.noise:
         yield with_spreads(deviations(rule, wide, result, arithmetic))
     if rule.parts or rule.backward:
-        for samples, spreads in sampled_spreads(lambda seed: _lanes(wide, rule, arithmetic, seed)):
+        sample = partial(_lanes, wide, rule, arithmetic, len(leaves(result)))
+        for samples, spreads in sampled_spreads(sample):
             yield with_spreads(spreads, doubt_after(samples, smooth=False))
 
 
@@ -117,13 +119,13 @@ def distance(lane: Tensor, truth: Tensor) -> Tensor:
     return (lane - truth).abs().nan_to_num_(math.inf, math.inf).masked_fill_(~truth.isfinite(), 0)
 
 
-def _lanes(wide: Call, rule: Rule, arithmetic: Arithmetic, seed: int) -> Lanes:
+def _lanes(wide: Call, rule: Rule, arithmetic: Arithmetic, returned: int, seed: int) -> Lanes:
     calls = [wide.copy() if wide.written() else wide for _ in range(SAMPLES_A_ROUND + 1)]
     shadow = Shadow(SAMPLES_A_ROUND, Noise(seed), arithmetic.precision)
     results: Lanes = list(shadow.step(rule, calls, arithmetic))
     if not wide.written():
         return results
-    results += [None] * (len(leaves(wide.outcome().result)) - len(results))
+    results += [None] * (returned - len(results))
     return results + list(zip(*(tensors(call.written()) for call in calls), strict=True))
 
 

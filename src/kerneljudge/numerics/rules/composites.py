@@ -14,7 +14,7 @@ from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import Arithmetic
 from kerneljudge.numerics.rules.base import TABLE, Kind, Rule, outputs, register, stored
 from kerneljudge.numerics.tensors import is_inexact
-from kerneljudge.torchapi import DispatchMode, Operator, decomposition, is_view, run_chain
+from kerneljudge.torchapi import DispatchMode, Operator, decomposition, is_view, run_chain, schema
 
 aten = torch.ops.aten
 
@@ -176,8 +176,9 @@ def _batch_norm(call: Call) -> tuple[Tensor, ...]:
     return _normalise(call, stored(mean), stored(rstd), shape), mean.flatten(), rstd.flatten()
 
 
-def _batch_norm_truth(call: Call, arithmetic: Arithmetic) -> tuple[Tensor, ...]:
-    return _batch_norm(call)
+def _batch_norm_truth(call: Call, arithmetic: Arithmetic) -> tuple[Tensor | None, ...]:
+    results = _batch_norm(call)
+    return *results, *[None] * (len(schema(call.op).returns) - len(results))
 
 
 def _batch_norm_backward(call: Call) -> Any:

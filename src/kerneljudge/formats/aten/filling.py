@@ -12,7 +12,7 @@ from kerneljudge.core.case import CaseRng
 from kerneljudge.formats.aten.traces import DeviceInUse, Shape, Unsupported, parse_call
 from kerneljudge.formats.aten.validity import keep_in_domain, make_indices_valid
 from kerneljudge.numerics.calls import Call, family
-from kerneljudge.numerics.tensors import leaves, map_leaves
+from kerneljudge.numerics.tensors import leaves
 from kerneljudge.torchapi import Operator, schema
 
 aten = torch.ops.aten
@@ -37,7 +37,7 @@ def filled_call(op: Operator, text: str, dtype: torch.dtype, rng: CaseRng, devic
             return torch.device(device)
         return _recast(leaf, dtype) if isinstance(leaf, torch.dtype) else leaf
 
-    call = Call(op, *map_leaves(fill, (args, kwargs)))
+    call = Call(op, *_map_parsed(fill, (args, kwargs)))
     if len(args) > len(schema(op).arguments):
         raise Unsupported("it has more arguments than the operator takes.")
     if (call.get("half_to_float") and not device.startswith("cuda")) or dtype.itemsize > 2:
@@ -49,8 +49,17 @@ def filled_call(op: Operator, text: str, dtype: torch.dtype, rng: CaseRng, devic
 
 def leaves_of(value: Any) -> list[Any]:
     found: list[Any] = []
-    map_leaves(found.append, value)
+    _map_parsed(found.append, value)
     return found
+
+
+def _map_parsed(change: Callable[[Any], Any], value: Any) -> Any:
+    """As `map_leaves`, which would take a `Shape` apart."""
+    if isinstance(value, dict):
+        return {key: _map_parsed(change, item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_map_parsed(change, item) for item in value)
+    return change(value)
 
 
 def _recast(given: torch.dtype, dtype: torch.dtype) -> torch.dtype:

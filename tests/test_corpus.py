@@ -10,10 +10,10 @@ import pytest
 from corpus import ENTRIES
 
 from kerneljudge.core.records import Kernel, Task, TaskKey
+from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.judge.correctness import Tally
 from kerneljudge.judge.remote import Answer
-from kerneljudge.judge.subjects import make_subject
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.worker.messages import Raised
 
@@ -30,10 +30,10 @@ def answer(op, case, kernel):
 def judge(name, dtype, entry, seed):
     """The kernels are our own, so they run in this process."""
     settings = Settings(suite=("opinfo", "stress", "promotion"), seed=seed)
-    subject = make_subject(Task(TaskKey(name, dtype), Kernel("aten")), settings)
+    problem = open_problem(Task(TaskKey(name, dtype), Kernel("aten")), settings)
     tally = Tally()
-    for case in subject.cases():
-        if expectation := subject.expect(case):
+    for case in problem.cases():
+        if expectation := problem.expect(case):
             tally.judge(case, expectation, answer(find_operator(name), case, entry.function))
         if tally.verdict == "wrong":
             break

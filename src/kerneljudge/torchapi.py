@@ -16,6 +16,9 @@ Observer = Callable[[Operator, tuple[Any, ...], dict[str, Any], Any], None]
 Function = TypeVar("Function", bound=Callable[..., Any])
 outside_modes = _disable_current_modes
 
+# What PyTorch raises for arguments that it does not accept.
+REJECTED = (RuntimeError, IndexError, ValueError, TypeError)
+
 
 class DispatchMode(TorchDispatchMode):
     """Sees every operator call below autograd. Subclasses define `dispatch`."""

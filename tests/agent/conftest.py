@@ -7,7 +7,7 @@ import pytest
 from kerneljudge.agent.options import Access, Design
 from kerneljudge.agent.solving import solve
 from kerneljudge.agent.study import make_study
-from kerneljudge.service.pool import Pool
+from kerneljudge.service.judges import Judges
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -51,7 +51,7 @@ def no_key(monkeypatch):
 
 @pytest.fixture(scope="session")
 def pool():
-    with Pool(1, sandbox=False) as started:
+    with Judges([None] * 1, sandbox=False) as started:
         yield started
 
 

@@ -73,13 +73,15 @@ def test_bad_input_is_no_verdict(judge):
         kerneljudge.Judge(timeout="soon")
 
 
-def test_a_lost_judge_raises_and_closing_leaves_no_process(judge):
-    process = psutil.Process(judge._pool._processes[0].process.pid)
+def test_a_lost_judge_raises_and_closing_leaves_no_process():
+    judge = kerneljudge.Judge(sandbox=False, suite="opinfo")
+    judge.prompt("relu")
+    process = psutil.Process(judge._pool._judges[0].process.pid)
     family = [process, *process.children(recursive=True)]
     process.kill()
     with pytest.raises(kerneljudge.JudgeError, match="status -9"):
         judge.grade("relu", RIGHT)
-    successor = psutil.Process(judge._pool._processes[0].process.pid)
+    successor = psutil.Process(judge._pool._judges[0].process.pid)
     assert successor.is_running()
     judge.close()
     _, left = psutil.wait_procs([*family, successor], timeout=30)

@@ -3,8 +3,8 @@ import inspect
 import pytest
 
 from kerneljudge.candidates.folders import folder_name, read_kernels
-from kerneljudge.candidates.sources import MAX_SOURCE_BYTES, write_source
 from kerneljudge.core.records import Source
+from kerneljudge.core.sources import MAX_SOURCE_BYTES, write_source
 from kerneljudge.errors import InputError
 from kerneljudge.formats.aten.opinfo import samples
 from kerneljudge.formats.aten.scaffold import scaffold, stub

@@ -9,7 +9,7 @@ from kerneljudge.core.records import GpuState, Task, TaskKey
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import JudgeError
 from kerneljudge.judge import gpus
-from kerneljudge.judge.executors import judges_places
+from kerneljudge.judge.executors import judges_devices
 from kerneljudge.worker.devices import open_device
 
 
@@ -78,7 +78,7 @@ def test_a_poisoned_context_is_noticed_on_both_sides(cuda):
 )
 def test_each_gpu_has_one_judge(cuda, device, jobs, places):
     tasks = [Task(TaskKey("aten.relu.default", "float32", n), None) for n in range(9)]
-    assert judges_places(tasks, Settings(device=device, jobs=jobs)) == places
+    assert judges_devices(tasks, Settings(device=device, jobs=jobs)) == places
 
 
 def test_clocks_and_throttling_are_read():

@@ -6,10 +6,13 @@ import pytest
 import torch
 
 from kerneljudge.core.fresh import FreshInputs
+from kerneljudge.core.records import Task, TaskKey
+from kerneljudge.core.registry import open_problem
+from kerneljudge.core.settings import Settings
 from kerneljudge.judge.crosschecks import ATTEMPTS, Burst, check_baseline, check_clock
-from kerneljudge.judge.remote import Ended
 from kerneljudge.judge.speed_limit import Rates, Work, least_work
 from kerneljudge.numerics.calls import Call
+from kerneljudge.process.child import Ended
 
 aten = torch.ops.aten
 
@@ -37,7 +40,9 @@ def test_a_baseline_that_is_slow_every_time_is_a_foul():
 
 def test_the_floor_counts_only_unavoidable_work():
     def work(op, *args):
-        return least_work(op, Call(op, args).outcome())
+        problem = open_problem(Task(TaskKey(str(op), "float32"), None), Settings())
+        outcome = Call(op, args).outcome()
+        return least_work(outcome, problem.least_operations(outcome))
 
     a, b = torch.full((4, 8), 0.1), torch.full((8, 2), 0.7)
     assert work(aten.mm.default, a, b) == Work(4 * 2 * 4, 2 * 4 * 2 * 8)

@@ -5,7 +5,8 @@ import psutil
 
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
 from kerneljudge.core.settings import Settings
-from kerneljudge.judge import executors
+from kerneljudge.judge import grading
+from kerneljudge.judge.executors import ThisMachine
 from kerneljudge.judge.grading import blank_record, grade
 from kerneljudge.process.server import Server
 
@@ -16,9 +17,11 @@ def test_a_judge_that_dies_loses_one_task_and_blames_no_kernel(server, monkeypat
     def dies_on_one(task, settings, server):
         return os._exit(9) if task.key.sample == 2 else blank_record(task, settings)
 
-    monkeypatch.setattr(executors, "grade", dies_on_one)
+    monkeypatch.setattr(grading, "grade", dies_on_one)
     tasks = [Task(TaskKey("aten.relu.default", "float32", n), Kernel("aten")) for n in range(12)]
-    records = sorted(executors.execute(tasks, SETTINGS, server), key=lambda record: record.sample)
+    records = sorted(
+        ThisMachine(server).grade_all(tasks, SETTINGS), key=lambda record: record.sample
+    )
     assert [(r.sample, r.judge_failed) for r in records] == [(n, n == 2) for n in range(12)]
 
 

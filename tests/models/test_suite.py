@@ -68,7 +68,7 @@ def test_a_users_model_gets_the_same_blame(judge, kernels, addmm, verdict, reaso
 def test_models_stand_beside_the_operator_suites(kernels):
     plan = make_plan(str(kernels(**HONEST)), Settings(suite=("opinfo,models",), ops=("relu",)))
     assert [task.key.name for task in plan.tasks][:2] == ["aten.relu.default", "models/transformer"]
-    assert plan.tasks[1].setup.operators == ("aten.relu.default",)
+    assert plan.tasks[1].spec["operators"] == ("aten.relu.default",)
 
 
 def test_a_trace_of_a_model_is_read_back(tmp_path):

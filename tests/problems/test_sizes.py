@@ -5,11 +5,12 @@ import weakref
 import pytest
 import torch
 
+from kerneljudge.core.memory import parse_size
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.kernelbench.downsizing import SMALL, effort
-from kerneljudge.formats.kernelbench.memory import parse_size
 from kerneljudge.formats.kernelbench.plan import problem_task
+from kerneljudge.formats.kernelbench.setup import setup_of as stored_setup
 from kerneljudge.formats.kernelbench.sizes import parse_sizes, resized
 from kerneljudge.process import wire
 
@@ -17,7 +18,7 @@ HUGE = {"inputs": "torch.rand(batch_size, dim)", "sizes": "batch_size, dim = 1 <
 
 
 def setup_of(problem, **flags):
-    return problem_task(problem, None, Settings(**flags).resolved()).setup
+    return stored_setup(problem_task(problem, None, Settings(**flags).resolved()))
 
 
 def test_derived_sizes_follow_and_lines_keep_their_numbers():

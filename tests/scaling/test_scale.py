@@ -17,11 +17,11 @@ from kerneljudge.cli import main
 from kerneljudge.cli.scale import exit_status
 from kerneljudge.errors import InputError
 from kerneljudge.formats.distributed.problem import gather
-from kerneljudge.judge.remote import Ended
-from kerneljudge.scale.curves import Plan, crowding, measure, run_scale
-from kerneljudge.scale.launcher import Launcher
+from kerneljudge.process.child import Ended
+from kerneljudge.scale.curves import ScalePlan, crowding, measure, run_scale
 from kerneljudge.scale.measuring import check_clock
 from kerneljudge.scale.options import ScaleOptions
+from kerneljudge.scale.server import start_rank_server
 from kerneljudge.scale.sites import Node, local_indices, open_site
 from kerneljudge.store.database import open_store
 from kerneljudge.store.observations import load_observations
@@ -57,8 +57,8 @@ def kernel(x):
 def site():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MADE_UP_SECRET", "hush")
-        launcher = Launcher()
-    with launcher, open_site(launcher) as opened:
+        server = start_rank_server()
+    with server, open_site(server) as opened:
         yield opened
 
 
@@ -67,7 +67,7 @@ def plan(tmp_path):
     def make(before="pass", after="pass", problem=PROBLEM, **options):
         (tmp_path / "problem.py").write_text(problem)
         (tmp_path / "kernel.py").write_text(KERNEL.format(before=before, after=after))
-        return Plan(tmp_path, ScaleOptions(seconds=0, **options).resolved())
+        return ScalePlan(tmp_path, ScaleOptions(seconds=0, **options).resolved())
 
     return make
 
@@ -91,7 +91,7 @@ def test_a_missing_all_reduce_is_wrong_on_two_ranks_and_a_hole_in_the_figure(cli
 
 @pytest.mark.parametrize(("name", "ranks"), [("split_matmul", 2), ("heat", 3)])
 def test_the_examples_pass(site, name, ranks):
-    point = measure(Plan(EXAMPLES / name, ScaleOptions(seconds=0).resolved()), site, ranks)
+    point = measure(ScalePlan(EXAMPLES / name, ScaleOptions(seconds=0).resolved()), site, ranks)
     assert (point.kernel.verdict, point.reference.verdict) == ("pass", "pass")
     assert point.speedup.low <= point.speedup.value <= point.speedup.high
 
@@ -119,7 +119,7 @@ get_inputs = lambda scale: [torch.randn(33, 16), torch.randn(16), torch.randperm
 whole = reference = kernel = lambda x, w, order: (x[:, order] * w, x.amax(1))
 """)
     options = ScaleOptions(kernel=tmp_path / "p.py", seconds=0).resolved()
-    assert measure(Plan(tmp_path / "p.py", options), site, 2).kernel.verdict == "pass"
+    assert measure(ScalePlan(tmp_path / "p.py", options), site, 2).kernel.verdict == "pass"
 
 
 def test_a_call_lasts_as_long_as_its_slowest_rank(site, plan):
@@ -151,10 +151,10 @@ def test_a_hang_is_located_and_leaves_no_process(site, plan, tmp_path, monkeypat
     child = "subprocess.Popen(['sleep', '600'], start_new_session=True).pid"
     note = f"print(os.getpid(), {child}, file=open({str(pids)!r}, 'w'), flush=True)"
     hang = f"if last: {note}; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
-    # The kernel's patience alone is short, so that a slow start cannot fail the reference.
+    # The kernel's allowance alone is short, so that a slow start cannot fail the reference.
     monkeypatch.setattr(
-        "kerneljudge.scale.group.Group.renew_patience",
-        lambda group: setattr(group, "_patience", 4),
+        "kerneljudge.process.child.Allowance.renew",
+        lambda allowance: setattr(allowance, "left", 4),
     )
     kernel = measure(plan(hang), site, 2).kernel
     assert kernel.verdict == "timeout" and "ranks 0, 1 not done" in kernel.reason
@@ -211,7 +211,7 @@ def test_more_ranks_than_gpus_is_a_flagged_hole(site, plan, monkeypatch):
         ("(0,), None", "(0, 1), None", "INPUT_SPLITS has 2 entries"),
         ("(0,), None", "(0,), 1", "splits dimension 1"),
         ("(0,), None", "'rows', None", "a dimension or None"),
-        ("33 * scale", "size", "line 5: NameError"),
+        ("33 * scale", "size", r"NameError.*problem\.py, line 5"),
     ],
 )
 def test_a_bad_problem_is_named(plan, old, new, words):

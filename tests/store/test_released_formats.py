@@ -75,8 +75,8 @@ def test_sources_plans_and_baselines_open(path):
     with open_store(path) as store:
         for digest, _ in query(path, "SELECT * FROM sources"):
             assert load_source(store, digest).digest == digest
-        assert load_plan(store, 1)[0].trace[0].count == 3
-        assert load_plan(store, 2)[0].setup.sizes == {"n": "16"}
+        assert load_plan(store, 1)[0].spec["trace"][0]["count"] == load_plan(store, 1)[0].calls == 3
+        assert load_plan(store, 2)[0].spec["sizes"] == {"n": "16"}
         assert len(load_baseline(store, "main")) == 2
 
 

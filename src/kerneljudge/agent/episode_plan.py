@@ -17,7 +17,7 @@ _FASTER = "Now make it faster, keep it right, and reply with the whole file in o
 
 
 @dataclass(frozen=True)
-class Seat:
+class PlannedEpisode:
     setup: Setup
     assignment: Assignment
     episode: EpisodeRecord
@@ -41,14 +41,14 @@ class Seat:
         return replace(self.assignment.task, kernel=Kernel(fault=fault))
 
 
-def plan_seats(
+def plan_episodes(
     study: Study,
     experiment: str,
     assignments: list[Assignment],
     stored: dict[EpisodeKey, EpisodeRecord],
-) -> list[Seat]:
+) -> list[PlannedEpisode]:
     """Slot by slot and kernel by kernel, so that a study which stops early is still paired."""
-    seats = []
+    plans = []
     prompts: dict[tuple[str, str, str], str] = {}
     for slot in range(study.design.slots):
         for assignment in assignments:
@@ -60,8 +60,8 @@ def plan_seats(
                     prompts[same] = "\n\n".join(filter(None, parts))
                 key = EpisodeKey(setup.name(experiment), setup.condition, kernel, slot)
                 episode = stored.get(key) or EpisodeRecord(key, prompts[same])
-                seats.append(Seat(setup, assignment, episode))
-    return seats
+                plans.append(PlannedEpisode(setup, assignment, episode))
+    return plans
 
 
 def check_size(study: Study, kernels: int) -> None:

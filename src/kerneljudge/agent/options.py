@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from kerneljudge.core.settings import Settings
+from kerneljudge.core.settings import Judging, Settings, Sizes, Timing, flag_of
 from kerneljudge.errors import InputError
 from kerneljudge.service.languages import DEFAULT_LANGUAGE
 
@@ -14,8 +13,8 @@ DEFAULT_CONCURRENCY = 4
 NO_PACKET, SERVER_TEMPERATURE = "none", "default"
 
 
-@dataclass(frozen=True)
-class Design:
+@dataclass(frozen=True, kw_only=True)
+class Design(Sizes, Timing, Judging):
     """What is tried.
 
     Parameters
@@ -23,7 +22,7 @@ class Design:
     ops
         The operators to write, separated by commas: aten.relu.default.
     problems
-        A KernelBench problem to solve, or a folder of them.
+        A problem to solve, or a folder of them.
     tag
         The kernels: a file with one name a line, or a tag registered in pyproject.toml.
     model
@@ -48,22 +47,6 @@ class Design:
         Names the results. Running it again fills only what is owed.
     dtype
         The one dtype that kernels are judged in.
-    device
-        cpu, cuda or cuda:N.
-    baseline
-        What speed is measured against.
-    no_timing
-        Judge correctness alone.
-    timeout
-        Seconds that a kernel may take in all, in one grade.
-    threads
-        CPU threads for both sides while timing. Default: PyTorch's.
-    allow_delegation
-        Let a kernel call the operator that it implements, or a solution replay its problem.
-    shrink
-        Scale a problem's sizes down until it is small.
-    set
-        Replace one of a problem's sizes: batch_size=4.
     """
 
     ops: tuple[str, ...] = ()
@@ -80,14 +63,6 @@ class Design:
     max_tokens: int | None = None
     experiment: str | None = None
     dtype: str = Settings.dtype[0]
-    device: str = Settings.device
-    baseline: Literal["aten", "compile"] = Settings.baseline
-    no_timing: bool = False
-    timeout: float = Settings.timeout
-    threads: int | None = None
-    allow_delegation: bool = False
-    shrink: bool = False
-    set: tuple[str, ...] = ()
 
     def check(self) -> None:
         _at_least(1, attempts=self.attempts, slots=self.slots, max_tokens=self.max_tokens)
@@ -137,4 +112,4 @@ class Access:
 def _at_least(least: int, **counts: int | None) -> None:
     for name, count in counts.items():
         if count is not None and count < least:
-            raise InputError(f"--{name.replace('_', '-')} must be {least} or more.")
+            raise InputError(f"{flag_of(name)} must be {least} or more.")

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from kerneljudge.agent.episode_plan import Seat
+from kerneljudge.agent.episode_plan import PlannedEpisode
 from kerneljudge.agent.experiments import Experiment
 from kerneljudge.agent.study import Study
 from kerneljudge.core.records import Source, Task
@@ -24,37 +24,37 @@ TRANSCRIPT = "transcript.jsonl"
 
 
 @dataclass(frozen=True)
-class Ledger:
+class Saver:
     store: Connection
     experiment: Experiment
     study: Study
     out: Path
 
-    def save(self, seat: Seat) -> None:
+    def save(self, plan: PlannedEpisode) -> None:
         """The store first: it holds what was paid for, and the files can be written again."""
-        tasks = list(map(seat.submission, seat.episode.attempts))
+        tasks = list(map(plan.submission, plan.episode.attempts))
         sources = [task.kernel.source if task.kernel else None for task in tasks]
         # Only what was graded and counts, or a regrade would settle an unfinished episode.
-        digests = [_digest(task) if seat.episode.done else "" for task in tasks]
+        digests = [_digest(task) if plan.episode.done else "" for task in tasks]
         for task in compress(tasks, digests):
             save_submission(self.store, self.experiment.run, task)
-        save_episode(self.store, self.experiment.run, seat.episode, self._rows(seat, digests))
-        if seat.episode.attempts:
-            self._write_files(seat, sources)
+        save_episode(self.store, self.experiment.run, plan.episode, self._rows(plan, digests))
+        if plan.episode.attempts:
+            self._write_files(plan, sources)
 
-    def folder(self, seat: Seat) -> Path:
+    def folder(self, plan: PlannedEpisode) -> Path:
         """A kernel folder, which `kerneljudge run` reads."""
-        key = seat.episode.key
+        key = plan.episode.key
         return self.out / _plain(key.setup) / _plain(key.condition) / f"slot{key.slot}"
 
-    def _write_files(self, seat: Seat, sources: list[Source | None]) -> None:
-        root, assignment = self.folder(seat), seat.assignment
+    def _write_files(self, plan: PlannedEpisode, sources: list[Source | None]) -> None:
+        root, assignment = self.folder(plan), plan.assignment
         files = {
             root / assignment.file_name(number): source.files[source.entry]
             for number, source in enumerate(sources, 1)
             if source
         }
-        lines = "".join(f"{to_json(turn)}\n" for turn in _transcript(seat))
+        lines = "".join(f"{to_json(turn)}\n" for turn in _transcript(plan))
         try:
             (root / assignment.folder).mkdir(parents=True, exist_ok=True)
             # Left by a store that is gone, these would pass for this episode's later attempts.
@@ -65,15 +65,15 @@ class Ledger:
         except OSError as error:
             raise InputError(f"{error.filename}: {error.strerror}.") from None
 
-    def _rows(self, seat: Seat, digests: list[str]) -> Iterator[Observation]:
-        episode, setup = seat.episode, seat.setup
+    def _rows(self, plan: PlannedEpisode, digests: list[str]) -> Iterator[Observation]:
+        episode, setup = plan.episode, plan.setup
         shared: dict[str, Any] = episode.key._asdict() | {
             "experiment": self.experiment.name,
             "model": setup.model.name,
             "language": setup.language.name,
             "packet": setup.packet.name,
             "harness": self.study.harness,
-            "dtype": seat.assignment.task.key.dtype,
+            "dtype": plan.assignment.task.key.dtype,
         }
         owed = Answer(status=Status.OWED, **shared)
         for number, (attempt, digest) in enumerate(zip(episode.attempts, digests, strict=True), 1):
@@ -105,15 +105,15 @@ def _answer(owed: Answer, attempt: Attempt) -> Answer:
     return replace(answer, baseline=record.baseline, baseline_ms=before, candidate_ms=after)
 
 
-def _transcript(seat: Seat) -> Iterator[dict[str, Any]]:
-    first, *rest = seat.messages()
+def _transcript(plan: PlannedEpisode) -> Iterator[dict[str, Any]]:
+    first, *rest = plan.messages()
     yield first
-    for number, attempt in enumerate(seat.episode.attempts, 1):
+    for number, attempt in enumerate(plan.episode.attempts, 1):
         reply = attempt.reply
         facts = {"attempt": number, "tokens": reply.tokens, "truncated": reply.truncated}
         yield {"role": "assistant", "content": reply.text, **facts}
         if attempt.seen:
-            sent = number < len(seat.episode.attempts)
+            sent = number < len(plan.episode.attempts)
             said = rest[2 * number - 1] if sent else {"role": "judge", "content": attempt.feedback}
             yield {**said, "verdict": attempt.seen.record.verdict, "seed": attempt.seen.seed}
         if final := attempt.final:

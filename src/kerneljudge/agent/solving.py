@@ -10,16 +10,16 @@ from pathlib import Path
 from kerneljudge.agent.budget import Budget, Exhausted
 from kerneljudge.agent.chat import Chat, ServerFailure
 from kerneljudge.agent.episode import Grader, Player
-from kerneljudge.agent.episode_plan import Seat, check_size, plan_seats
+from kerneljudge.agent.episode_plan import PlannedEpisode, check_size, plan_episodes
 from kerneljudge.agent.experiments import open_experiment, sole_player
 from kerneljudge.agent.options import DEFAULT_CONCURRENCY
-from kerneljudge.agent.saving import Ledger
+from kerneljudge.agent.saving import Saver
 from kerneljudge.agent.study import Study
 from kerneljudge.agent.summary import EpisodeSummary, Stop, Summary, summarise
 from kerneljudge.core.records import Task, TaskRecord
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError
-from kerneljudge.service.pool import Pool
+from kerneljudge.service.judges import Judges
 from kerneljudge.store.database import open_store
 from kerneljudge.store.episodes import load_episodes
 from kerneljudge.store.runs import finish_run
@@ -28,7 +28,7 @@ OnEpisode = Callable[[EpisodeSummary, int, int], object]  # and how many of how 
 _FAILURES_IN_A_ROW = 3  # after which a model's server is taken to be down
 
 
-def solve(study: Study, pool: Pool, store: Path, out: Path, seen: OnEpisode) -> Summary:
+def solve(study: Study, pool: Judges, store: Path, out: Path, seen: OnEpisode) -> Summary:
     study = replace(study, settings=replace(study.settings, sandbox=pool.sandbox))
     chats = {m.name: Chat(m, study.access, study.design.max_tokens) for m in study.models}
     assignments = pool.assign(study.settings)
@@ -39,23 +39,23 @@ def solve(study: Study, pool: Pool, store: Path, out: Path, seen: OnEpisode) -> 
         )
         with sole_player(store, experiment):
             stored = load_episodes(connection, experiment.run)
-            seats = plan_seats(study, experiment.name, assignments, stored)
+            plans = plan_episodes(study, experiment.name, assignments, stored)
             spent = sum(reply.charged for one in stored.values() for reply in one.replies)
             budget = Budget(study.access.max_tokens_total, spent)
-            ledger = Ledger(connection, experiment, study, out)
-            owed = [seat for seat in seats if not seat.episode.done]
+            saver = Saver(connection, experiment, study, out)
+            owed = [plan for plan in plans if not plan.episode.done]
             # Those that met a failure go last, or a few that always do would stop all the rest.
-            owed.sort(key=lambda seat: seat.episode.reason is not None)
-            session = _Session(Player(study, chats, budget, _grader(pool), ledger.save), ledger)
+            owed.sort(key=lambda plan: plan.episode.reason is not None)
+            session = _Session(Player(study, chats, budget, _grader(pool), saver.save), saver)
             asyncio.run(session.play(owed, seen))
-        if all(seat.episode.done for seat in seats):
+        if all(plan.episode.done for plan in plans):
             finish_run(connection, experiment.run)
-    episodes = [summarise(seat, ledger.folder(seat)) for seat in seats]
-    earlier = len(seats) - len(owed)
+    episodes = [summarise(plan, saver.folder(plan)) for plan in plans]
+    earlier = len(plans) - len(owed)
     return Summary(experiment.run, experiment.name, episodes, earlier, budget.spent, session.stops)
 
 
-def _grader(pool: Pool) -> Grader:
+def _grader(pool: Judges) -> Grader:
     # Not asyncio's own threads, which Ctrl-C would wait for. Closing the pool ends these.
     threads = ThreadPoolExecutor()
 
@@ -68,33 +68,33 @@ def _grader(pool: Pool) -> Grader:
 @dataclass
 class _Session:
     player: Player
-    ledger: Ledger
+    saver: Saver
     stops: dict[Stop, str] = field(default_factory=dict)
     _failures: Counter[str] = field(default_factory=Counter)
     _over: int = 0
 
-    async def play(self, seats: list[Seat], seen: OnEpisode) -> None:
-        async def take(waiting: Iterator[Seat]) -> None:
-            for seat in waiting:
-                started = await self._play(seat)
+    async def play(self, plans: list[PlannedEpisode], seen: OnEpisode) -> None:
+        async def take(waiting: Iterator[PlannedEpisode]) -> None:
+            for plan in waiting:
+                started = await self._play(plan)
                 self._over += 1
                 if started:
-                    seen(summarise(seat, self.ledger.folder(seat)), self._over, len(seats))
+                    seen(summarise(plan, self.saver.folder(plan)), self._over, len(plans))
 
-        width, waiting = self.player.study.access.concurrency or DEFAULT_CONCURRENCY, iter(seats)
+        width, waiting = self.player.study.access.concurrency or DEFAULT_CONCURRENCY, iter(plans)
         try:
-            await asyncio.gather(*(take(waiting) for _ in seats[:width]))
+            await asyncio.gather(*(take(waiting) for _ in plans[:width]))
         finally:
             for chat in self.player.chats.values():
                 await chat.close()
 
-    async def _play(self, seat: Seat) -> bool:
+    async def _play(self, plan: PlannedEpisode) -> bool:
         """False if it was left as it was."""
-        model, episode = seat.setup.model.name, seat.episode
+        model, episode = plan.setup.model.name, plan.episode
         if max(self._failures[model], self._failures[""]) >= _FAILURES_IN_A_ROW:
             return False
         try:
-            await self.player.play(seat)
+            await self.player.play(plan)
             self._failures[model] = self._failures[""] = 0
         except Exhausted as stop:
             self.stops[Stop.LIMIT] = str(stop)
@@ -107,5 +107,5 @@ class _Session:
         except (JudgeError, InputError) as error:
             self._failures[""] += 1  # replies that cannot be graded are not worth buying
             self.stops[Stop.JUDGE] = episode.reason = str(error)
-        self.ledger.save(seat)
+        self.saver.save(plan)
         return True

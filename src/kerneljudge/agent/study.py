@@ -112,13 +112,12 @@ def _words(flag: str, items: Sequence[str], least: int = 0) -> list[str]:
 
 def _judge_settings(design: Design, folder: Path) -> Settings:
     tag = design.tag and (folder / design.tag if (folder / design.tag).is_file() else design.tag)
-    shared = ("ops", "device", "baseline", "no_timing", "timeout", "threads", "shrink", "set")
-    settings = Settings(
+    settings = Settings.sharing(
+        design,
+        ops=design.ops,
         tag_file=tag and find_tag(tag).absolute(),
         problems=design.problems and (folder / design.problems).absolute(),
         dtype=(design.dtype,),
-        allow_delegation=design.allow_delegation,
-        **{name: getattr(design, name) for name in shared},
     ).resolved()
     if len(settings.dtype) > 1:
         raise InputError("--dtype takes one dtype here. Give each its own experiment.")

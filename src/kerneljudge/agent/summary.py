@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
-from kerneljudge.agent.episode_plan import Seat
+from kerneljudge.agent.episode_plan import PlannedEpisode
 from kerneljudge.store.episodes import EpisodeRecord, Tokens
 from kerneljudge.timing.ratio import Speedup
 
@@ -56,8 +56,8 @@ class Summary:
     stopped: dict[Stop, str]
 
 
-def summarise(seat: Seat, folder: Path) -> EpisodeSummary:
-    episode = seat.episode
+def summarise(plan: PlannedEpisode, folder: Path) -> EpisodeSummary:
+    episode = plan.episode
     status, answer = _state(episode), episode.answer if episode.done else None
     grades = [attempt.final or attempt.seen for attempt in episode.attempts]
     why = grades[-1].record.reason if status == "failed" and grades[-1] else episode.reason

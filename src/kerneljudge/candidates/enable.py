@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from kerneljudge.candidates.folders import find_implementations
-from kerneljudge.candidates.sources import import_file
+from kerneljudge.core.sources import import_file
 from kerneljudge.errors import InputError
 from kerneljudge.numerics.blame import CHECKING, Blamed, witness
 from kerneljudge.numerics.calls import Call, find_operator

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerneljudge.candidates.sources import code_files, gather_source
 from kerneljudge.core.records import Kernel
+from kerneljudge.core.sources import code_files, gather_source
 from kerneljudge.errors import InputError
 from kerneljudge.numerics.calls import find_operator
 from kerneljudge.torchapi import Operator, overloads, schema

@@ -9,6 +9,7 @@ from cyclopts import App, ArgumentCollection, CycloptsError, Parameter
 from cyclopts.config import Dict
 
 from kerneljudge import __version__
+from kerneljudge.cli.flags import TYPED, names_of_flags
 from kerneljudge.cli.output import Exit
 from kerneljudge.config import JUDGE_ENVIRONMENT, project_file, project_settings
 from kerneljudge.errors import InputError, JudgeError
@@ -46,7 +47,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     for order, (name, summary) in enumerate(COMMANDS.items()):
         module = name.replace("-", "_")
         app.command(f"kerneljudge.cli.{module}:{module}", name=name, help=summary, sort_key=order)
-    if not _USERS_OWN_CODE.intersection((sys.argv[1:] if argv is None else argv)[:1]):
+    words = sys.argv[1:] if argv is None else argv
+    TYPED.set(names_of_flags(words))
+    if not _USERS_OWN_CODE.intersection(words[:1]):
         os.environ.update(JUDGE_ENVIRONMENT | os.environ)
     try:
         return int(app(argv, exit_on_error=False) or Exit.OK)

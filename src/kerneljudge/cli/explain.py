@@ -8,9 +8,9 @@ from cyclopts import Parameter
 
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.config import DEFAULT_STORE
-from kerneljudge.errors import InputError
 from kerneljudge.judge.explain import Choice, find_failure, replay
-from kerneljudge.judge.reproducer import reproducer
+from kerneljudge.judge.reproducer import SIGNATURE, reproducer
+from kerneljudge.outputs import check_output, write_text
 from kerneljudge.process.server import Server
 from kerneljudge.report.run_failures import failure_lines, printable
 from kerneljudge.store.database import open_store
@@ -40,6 +40,8 @@ def explain(
     json
         Print one JSON document, and all else to standard error.
     """
+    if out:
+        check_output(out, [store], signature=SIGNATURE)
     with open_store(store) as connection:
         stored = find_failure(connection, name, choice)
     with Server.start(sandbox=stored.settings.sandbox, hidden=[store]) as server:
@@ -50,14 +52,10 @@ def explain(
         lines += [*failure_lines(first.failure), *filter(None, [first.traceback])]
         if smallest is not first:
             lines += [f"\nShrunk to {smallest.case.call}", *failure_lines(smallest.failure)[1:]]
-        if text := reproducer(stored, smallest):
-            stem = re.sub(r"\W+", "_", f"{stored.record.name} {stored.case}")
-            script = out or store.parent / f"reproduce_{stem}.py"
-            try:
-                script.write_text(text, encoding="utf-8")
-            except OSError as error:
-                raise InputError(f"{script}: {error.strerror}.") from None
-            lines.append(f"\nTo reproduce it: python {script}")
+        stem = re.sub(r"\W+", "_", f"{stored.record.name} {stored.case}")
+        script = out or store.parent / f"reproduce_{stem}.py"
+        write_text(script, reproducer(stored, smallest), [store], signature=SIGNATURE)
+        lines.append(f"\nTo reproduce it: python {script}")
     elif any(failure.case == stored.case for failure in stored.record.failures):
         lines[0] += f" on {stored.case} alone. The failure depends on earlier calls, or on timing."
     console(stderr=json).print(printable("\n".join(lines)), soft_wrap=True)

@@ -28,7 +28,7 @@ def init(
 
     if ops and trace:
         raise InputError("--ops and --trace both choose the operators. Use one.")
-    settings = Settings(ops).resolved()
+    settings = Settings(ops=ops).resolved()
     names = settings.ops or (
         read_traces(list(trace)).lines
         if trace

@@ -1,15 +1,23 @@
 """`kerneljudge regrade`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from kerneljudge.cli.flags import TYPED
 from kerneljudge.cli.run import OUTPUT, Output, judge_and_show
-from kerneljudge.judge.resume import Changes, find_regradable, regraded_settings, regraded_tasks
+from kerneljudge.judge.resume import (
+    Changes,
+    find_regradable,
+    given_names,
+    regraded_settings,
+    regraded_tasks,
+)
 from kerneljudge.store.database import open_store
 
 if TYPE_CHECKING:
-    from kerneljudge.judge.plan import Plan
+    from kerneljudge.core.problem import Plan
 
 _CHANGES = Changes()
 
@@ -17,7 +25,9 @@ _CHANGES = Changes()
 def regrade(
     run: int | None = None,
     *,
-    changes: Annotated[Changes, Parameter(name="*")] = _CHANGES,
+    changes: Annotated[Changes, Parameter(name="*", show_default=False)] = _CHANGES,
+    timing: bool = False,
+    no_allow_delegation: bool = False,
     output: Annotated[Output, Parameter(name="*")] = OUTPUT,
 ) -> int:
     """Judge stored kernels again under today's rules. The earlier run stays as it is.
@@ -26,14 +36,23 @@ def regrade(
     ----------
     run
         The number of a run of `run` or `solve`. Default: the latest of `run`.
+    timing
+        Time the kernels, though the earlier run did not.
+    no_allow_delegation
+        Call delegation a foul, though the earlier run allowed it.
     """
     with open_store(output.store) as store:
         earlier = find_regradable(store, run)
         tasks = regraded_tasks(store, earlier, changes)
-    settings = regraded_settings(earlier, changes)
+    settings = regraded_settings(earlier, changes, given_names(changes, TYPED.get()))
+    if timing:
+        settings = replace(settings, no_timing=False)
+    if no_allow_delegation:
+        settings = replace(settings, allow_delegation=False)
 
     def prepare() -> "tuple[Plan, None]":
-        from kerneljudge.judge.plan import Plan, check_device
+        from kerneljudge.core.devices import check_device
+        from kerneljudge.core.problem import Plan
 
         if settings.cluster is None:
             check_device(settings.device)

@@ -4,26 +4,25 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from sqlite3 import Connection
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from kerneljudge.cli.flags import TYPED
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.config import DEFAULT_STORE
 from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
-from kerneljudge.judge.resume import changed_verdicts, find_resumable, resumed_settings
+from kerneljudge.judge.resume import find_resumable, given_names, resumed_settings
 from kerneljudge.process.server import Server
 from kerneljudge.report.run import progress, run_display, run_document
 from kerneljudge.store.database import open_store
-from kerneljudge.store.plans import load_plan
 
 if TYPE_CHECKING:
-    from kerneljudge.judge.plan import Plan
+    from kerneljudge.core.problem import Plan
     from kerneljudge.judge.runs import Result
 
 INTERRUPTED = 128 + signal.SIGINT
@@ -68,26 +67,23 @@ def run(
     resume
         Complete the latest unfinished run of the candidate, with its stored settings and kernels.
     """
-    earlier = _resumable(candidate, settings, output.store) if resume else None
+    given = given_names(settings, TYPED.get())
+    earlier = _resumable(candidate, settings, given, output.store) if resume else None
     if earlier is None and candidate is None:
         missing = "The store holds no run to resume." if resume else "What should be judged?"
         raise InputError(f"{missing} Name a folder of kernels, or aten, decomp or compile.")
-    chosen = resumed_settings(earlier, settings) if earlier else settings.resolved()
+    chosen = resumed_settings(earlier, settings, given) if earlier else settings.resolved()
 
     def prepare() -> "tuple[Plan, int | None]":
-        from kerneljudge.judge.plan import Plan
-        from kerneljudge.judge.runs import plan_run
+        from kerneljudge.judge.plan import make_plan
+        from kerneljudge.judge.runs import resumed_plan
 
         if earlier is None:
-            return plan_run(str(candidate), chosen), None
-        with open_store(output.store) as store:
-            tasks = load_plan(store, earlier.id)
-        if candidate and earlier.finished_at:  # its verdicts may be of kernels since edited
-            edited = plan_run(candidate, replace(chosen, seed=settings.seed))
-            if [task.kernel for task in edited.tasks] != [task.kernel for task in tasks]:
-                return edited, None
-        print(f"Resuming run {earlier.id}, with its kernels as they were stored.", file=sys.stderr)
-        return Plan(earlier.settings["candidate"], chosen, tasks), earlier.id
+            return make_plan(str(candidate), chosen), None
+        plan, number = resumed_plan(output.store, earlier, candidate, chosen, settings.seed)
+        if number:
+            print(f"Resuming run {number}, with its kernels as they were stored.", file=sys.stderr)
+        return plan, number
 
     return judge_and_show(prepare, chosen, output)
 
@@ -111,28 +107,24 @@ def judge_and_show(
         return INTERRUPTED
 
 
-def _resumable(candidate: str | None, settings: Settings, path: Path) -> Run | None:
+def _resumable(
+    candidate: str | None, settings: Settings, given: set[str], path: Path
+) -> Run | None:
     if not path.exists():
         return None
     with open_store(path, create=True) as store:  # a kill may have left it without tables
-        return find_resumable(store, candidate, settings)
+        return find_resumable(store, candidate, settings, given)
 
 
 def _judge(
     plan: "Plan", run: int | None, server: Server | None, path: Path, regrade_of: int | None
 ) -> "Result":
-    from kerneljudge.judge.runs import complete, executor, owed, start
+    from kerneljudge.judge.runs import complete, executor, pending, start
 
     with executor(plan.settings, server, path) as grader, open_store(path, create=True) as store:
         run = run or start(store, plan, **({"regrade_of": regrade_of} if regrade_of else {}))
-        with progress(console(stderr=True), len(owed(store, run, plan.tasks))) as seen:
-            return _with_changes(store, complete(store, run, plan, grader, seen))
-
-
-def _with_changes(store: Connection, result: "Result") -> "Result":
-    if (earlier := result.run.settings.get("regrade_of")) is None:
-        return result
-    return replace(result, warnings=changed_verdicts(store, earlier, result.tasks))
+        with progress(console(stderr=True), len(pending(store, run, plan.tasks))) as seen:
+            return complete(store, run, plan, grader, seen)
 
 
 def _show(result: "Result", output: Output) -> Exit:

@@ -11,8 +11,8 @@ from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.cli.run import Output
 from kerneljudge.core.records import Verdict
 from kerneljudge.report.scale import progress_line, scale_display, scale_document
-from kerneljudge.scale.launcher import Launcher
 from kerneljudge.scale.options import ScaleOptions
+from kerneljudge.scale.server import start_rank_server
 from kerneljudge.store.database import open_store
 from kerneljudge.store.scaling import Curves, Point
 
@@ -35,15 +35,15 @@ def scale(
     """
     options = options.resolved()
     # Started first, so that its import of PyTorch runs beside ours.
-    with Launcher() as launcher, redirect_stdout(sys.stderr):
-        from kerneljudge.scale.curves import Plan, run_scale
+    with start_rank_server(options.sandbox, [output.store]) as server, redirect_stdout(sys.stderr):
+        from kerneljudge.scale.curves import ScalePlan, run_scale
         from kerneljudge.scale.sites import is_relay, open_site, relay
 
         if is_relay():
-            relay(launcher)
+            relay(server)
             return Exit.OK
-        with open_site(launcher) as site:
-            plan = Plan(problem, options)
+        with open_site(server) as site:
+            plan = ScalePlan(problem, options)
             with open_store(output.store, create=True) as store:
                 curves = run_scale(store, plan, site, _show_progress)
     console(stderr=output.json).print(scale_display(curves, output.store))

@@ -15,7 +15,7 @@ from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.cli.run import Output
 from kerneljudge.errors import InputError, missing_extra
 from kerneljudge.report.solve import progress_line, solve_display
-from kerneljudge.service.pool import Pool
+from kerneljudge.service.judges import Judges
 
 _FLAGS = Parameter(name="*")
 _ACCESS, _OUTPUT = Access(), Output()
@@ -51,7 +51,7 @@ def solve(
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}.") from None
     hidden = [output.store, out, *filter(None, [study_file])]
-    with Pool(access.jobs, not no_sandbox, hidden, study.key_variables) as pool:
+    with Judges([None] * access.jobs, not no_sandbox, hidden, study.key_variables) as pool:
         from kerneljudge.agent import solving  # slow to import, so the judges start first
 
         summary = solving.solve(study, pool, output.store, out, _show_progress)

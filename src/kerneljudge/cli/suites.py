@@ -1,18 +1,20 @@
 """`kerneljudge suites`."""
 
-from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from kerneljudge.cli.output import Exit, console, print_json
-from kerneljudge.core.settings import Settings
+from kerneljudge.core.settings import Settings, Suites
 from kerneljudge.errors import InputError
 from kerneljudge.report.suites import suites_display
+
+_SUITES = Suites()
 
 
 def suites(
     *,
-    ops: tuple[str, ...] = Settings.ops,
-    suite: tuple[str, ...] = Settings.suite,
-    trace: tuple[Path, ...] = Settings.trace,
+    chosen: Annotated[Suites, Parameter(name="*")] = _SUITES,
     dtype: str = Settings.dtype[0],
     device: str = Settings.device,
     json: bool = False,
@@ -21,12 +23,6 @@ def suites(
 
     Parameters
     ----------
-    ops
-        The operators, separated by commas. Default: all that have tests.
-    suite
-        opinfo, stress, promotion, or trace for the trace alone.
-    trace
-        Count this operator trace's calls too.
     dtype
         The type that the tests are for.
     device
@@ -36,7 +32,7 @@ def suites(
     """
     from kerneljudge.formats.aten.coverage import take_census
 
-    settings = Settings(ops, suite=suite, trace=trace, dtype=(dtype,), device=device, seed=0)
+    settings = Settings.sharing(chosen, dtype=(dtype,), device=device, seed=0)
     if len(settings.resolved().dtype) > 1:
         raise InputError("--dtype takes one type here.")
     censuses = take_census(settings.resolved())

@@ -8,8 +8,11 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from kerneljudge.cli.output import Exit
-from kerneljudge.core.settings import Settings
+from kerneljudge.core.settings import Settings, Sizes
 from kerneljudge.errors import InputError
+from kerneljudge.outputs import check_output, write_text
+
+_SIZES = Sizes()
 
 
 def trace(
@@ -20,8 +23,7 @@ def trace(
     backward: bool = False,
     dtype: str = Settings.dtype[0],
     device: str = Settings.device,
-    set: tuple[str, ...] = (),
-    shrink: bool = False,
+    sizes: Annotated[Sizes, Parameter(name="*")] = _SIZES,
 ) -> Exit:
     """Record a model's operator calls, for `run --trace` and `init --trace`.
 
@@ -39,18 +41,14 @@ def trace(
         Run the model in this type.
     device
         cpu, cuda or cuda:N.
-    set
-        Replace one of the file's sizes: batch_size=4.
-    shrink
-        Scale its sizes down until it is small.
     """
     from kerneljudge.formats.models.tracing import record
 
-    if output and (output.resolve() == model.resolve() or output.suffix == ".py"):
-        raise InputError(f"--output {output} would overwrite source code.")
+    if output:
+        check_output(output, [model])
     if output and not output.absolute().parent.is_dir():
         raise InputError(f"{output.parent}: no such folder.")
-    settings = Settings(dtype=(dtype,), device=device, backward=backward, set=set, shrink=shrink)
+    settings = Settings.sharing(sizes, dtype=(dtype,), device=device, backward=backward)
     with redirect_stdout(sys.stderr):
         recording = record(model, arguments, settings.resolved())
     for name, count in recording.skipped.items():
@@ -58,10 +56,7 @@ def trace(
     if output is None:
         print(recording.text(), end="")
         return Exit.OK
-    try:
-        output.write_text(recording.text(), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{output}: {error.strerror}.") from None
+    write_text(output, recording.text(), [model])
     calls = sum(lines.total() for lines in recording.calls.values())
     print(f"{calls:,} calls of {len(recording.calls)} operators are in {output}.")
     return Exit.OK

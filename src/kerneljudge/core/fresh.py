@@ -1,13 +1,14 @@
 """Fresh values for every timed call, which the judge can make again to check the result."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kerneljudge.core.case import Case, CaseRng
+from kerneljudge.core.case import Arguments, Case, CaseRng
 from kerneljudge.numerics.tensors import deep_copy, raw_bytes, tensors
 from kerneljudge.torchapi import storage_id
 
@@ -15,21 +16,25 @@ DRAWS = 1 << 13
 # Scaling down a little keeps signs, probabilities and a matrix's condition as they were.
 _LEAST_FACTOR = 0.875
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-
 
 class FreshInputs:
-    """One set of buffers, which both sides of a pair use in turn."""
+    """One set of buffers, which both sides of a pair use in turn.
 
-    def __init__(self, inputs: Arguments, seed: int) -> None:
+    `held` says which of the tensors keep their values.
+    """
+
+    def __init__(self, inputs: Arguments, seed: int, held: Sequence[int] = ()) -> None:
         self._own: Arguments = deep_copy(inputs)
         self._views = list(zip(tensors(inputs), tensors(self._own), strict=True))
         self._pairs = list(zip(_memories(inputs), _memories(self._own), strict=True))
         self._numbers: list[int | None] = [None] * len(self._pairs)
-        floating = [p for p, (given, _) in enumerate(self._pairs) if _scales(given)]
-        self.varying = (
-            floating or [p for p, pair in enumerate(self._pairs) if self._turns(pair[0])][:1]
-        )
+        fixed = {storage_id(self._views[position][0]) for position in held}
+        free = {
+            p: given for p, (given, _) in enumerate(self._pairs) if storage_id(given) not in fixed
+        }
+        self.varying = floating = [p for p, given in free.items() if _scales(given)]
+        if not (floating or held):
+            self.varying = [p for p, given in free.items() if self._turns(given)][:1]
         scaled = [self._pairs[position][0] for position in floating]
         longest = max(map(len, scaled), default=0)
         pool = torch.empty(longest + DRAWS, dtype=torch.float32, device="cpu")
@@ -92,10 +97,10 @@ def seed_of_draws(seed: int, draw: int) -> int:
 
 def timed_case(case: Case, seed: int, draw: int) -> Case:
     """The case as one timed call saw it."""
-    fresh = FreshInputs((case.args, case.kwargs), seed_of_draws(seed, draw))
-    args, kwargs = fresh.draw(draw % DRAWS)
+    fresh = FreshInputs(case.arguments, seed_of_draws(seed, draw), case.held)
+    drawn = case.with_arguments(fresh.draw(draw % DRAWS))
     about = ", ".join(filter(None, (case.about, "while timed")))
-    return replace(case, id=f"{case.id}@{draw}", args=args, kwargs=kwargs, about=about)
+    return replace(drawn, id=f"{case.id}@{draw}", about=about)
 
 
 def _memories(inputs: Any) -> list[Tensor]:

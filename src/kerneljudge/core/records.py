@@ -60,51 +60,15 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class TraceLine:
-    count: int
-    text: str  # the arguments, as the trace spells them
-
-
-@dataclass(frozen=True)
-class Footprint:
-    """What one call of a problem takes. All but the last three are bytes."""
-
-    inputs: int = 0
-    weights: int = 0
-    outputs: int = 0
-    peak: int = 0  # of the results that are alive at once
-    results: int = 0  # of every operator together
-    calls: int = 0
-    products: int = 0  # multiplications in matrix products and convolutions
-    population: int | None = None  # the fewest values that a normalisation averages
-
-
-@dataclass(frozen=True)
-class Setup:
-    """How a problem is run, as settled when the run was planned."""
-
-    sizes: dict[str, str] = field(default_factory=dict)  # replaced, by Python literals
-    footprint: Footprint = Footprint()
-    backward: bool = False
-    evaluate: bool = False  # it has dropout, so both sides run in eval mode
-    random: bool = False  # it draws random numbers even so
-    stateful: bool = False  # a call changes what the module holds
-    mutates: bool = False  # a call changes its inputs
-    operators: tuple[str, ...] | None = None  # the problem's own model runs on these kernels
-    labels: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    refusal: str | None = None  # why it cannot be judged
-
-
-@dataclass(frozen=True)
 class Task:
     """All that judging needs beside the run's settings, so it can travel and be judged again."""
 
     key: TaskKey
     kernel: Kernel | None  # None: in scope, but not supplied
     problem: Source | None = None  # the reference, where it is no aten operator
-    trace: tuple[TraceLine, ...] | None = None  # None: the run has no trace
-    setup: Setup | None = None  # of the problem
+    format: str = "aten"
+    spec: dict[str, Any] = field(default_factory=dict)  # plain data that only its format reads
+    calls: int | None = None  # in the trace, if the run has one
 
 
 @dataclass(frozen=True)

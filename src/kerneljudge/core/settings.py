@@ -1,17 +1,20 @@
-"""What a run was asked to do. These are `run`'s flags, and they are stored with each run."""
+"""What a run was asked to do: `run`'s flags, in groups that other commands share.
+
+They are stored with each run by name, so a new one needs a default.
+"""
 
 import math
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from kerneljudge.core.memory import parse_size
 from kerneljudge.errors import InputError, suggestion
 
 DEFAULT_PENALTY = 0.1
-BUILTINS = ("aten", "decomp", "compile")
 SUITES = ("opinfo", "stress", "promotion", "models", "trace")
 DTYPES = (
     *("float32", "float16", "bfloat16", "float64", "float8_e4m3fn", "float8_e5m2"),
@@ -19,89 +22,156 @@ DTYPES = (
 )
 
 
-@dataclass(frozen=True)
-class Settings:
-    """How to judge.
+@dataclass(frozen=True, kw_only=True)
+class Suites:
+    """Which operators, and their cases.
 
     Parameters
     ----------
     ops
-        The operators in scope, separated by commas: aten.mm.default. Default: those supplied.
-    tag_file
-        A file that lists the scope, one name a line.
+        The operators or problems in scope, separated by commas: aten.mm.default. Default: all.
     suite
         Where cases come from: opinfo, stress, promotion, models, or trace for the trace alone.
     trace
         An operator trace, or a folder of them. Its calls are judged, and timing uses its shapes.
-    dtype
-        One or more of float32, float16, bfloat16, float64, complex64, int32, bool and others.
+    """
+
+    ops: tuple[str, ...] = ()
+    suite: tuple[str, ...] = ("opinfo", "stress")
+    trace: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """How large a problem is.
+
+    Parameters
+    ----------
+    set
+        Replace one of a problem's sizes: batch_size=4.
+    shrink
+        Scale a problem's sizes down until it is small.
+    """
+
+    set: tuple[str, ...] = ()
+    shrink: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judging:
+    """How a kernel is run, and what it may do.
+
+    Parameters
+    ----------
     device
         cpu, cuda or cuda:N.
+    timeout
+        Seconds that a task's kernel may take in all.
+    allow_delegation
+        Let a kernel call the operator that it implements, or a solution replay its problem.
+    """
+
+    device: str = "cpu"
+    timeout: float = 300.0
+    allow_delegation: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """How speed is measured.
+
+    Parameters
+    ----------
+    no_timing
+        Judge correctness alone.
+    baseline
+        What speed is measured against.
+    threads
+        CPU threads for both sides while timing. Default: PyTorch's.
+    """
+
+    no_timing: bool = False
+    baseline: Literal["aten", "compile"] = "aten"
+    threads: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Confinement:
+    """What a kernel can reach.
+
+    Parameters
+    ----------
+    sandbox
+        Run kernels under bubblewrap: no network, and no sight of your files or the store.
+    max_memory
+        The most that a kernel, or judging a problem, may use, such as 8GiB.
+    """
+
+    sandbox: bool = False
+    max_memory: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution:
+    """Where tasks are judged, and on which draw of cases.
+
+    Parameters
+    ----------
+    seed
+        Replay the cases of an earlier run. Default: a fresh seed, which is stored.
+    jobs
+        Tasks judged at once. Timing always runs alone. Default: up to one a core.
+    cluster
+        Judge on the workers of this dask.distributed scheduler: tcp://host:8786.
+    """
+
+    seed: int | None = None
+    jobs: int | None = None
+    cluster: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Execution, Confinement, Timing, Judging, Sizes, Suites):
+    """How to judge.
+
+    Parameters
+    ----------
+    problems
+        A problem, or a folder of them. The candidate is then a solution, or a folder of those.
+    tag_file
+        A file that lists the scope, one name a line.
+    dtype
+        One or more of float32, float16, bfloat16, float64, complex64, int32, bool and others.
     attempt
         Take each kernel's file of this number. Default: the highest.
     precision
         Declare that float32 products use a lower precision inside. The baseline gets it too.
     ulp_limit
         Replace an operator's rule with a hard limit: aten.exp.default=8.
-    baseline
-        What speed is measured against.
-    problems
-        A KernelBench problem, or a folder of them. The candidate is then a solution or run folder.
     backward
         Check a problem's gradients too.
-    set
-        Replace one of a problem's sizes: batch_size=4.
-    shrink
-        Scale a problem's sizes down until it is small.
-    max_memory
-        The most that a kernel, or judging a problem, may use, such as 8GiB.
-    no_timing
-        Judge correctness alone.
-    timeout
-        Seconds that a task's kernel may take in all.
-    seed
-        Replay the cases of an earlier run. Default: a fresh seed, which is stored.
     penalty
         The speed that the strict score gives a failed or missing task.
-    jobs
-        Tasks judged at once. Timing always runs alone. Default: up to one a core.
-    threads
-        CPU threads for both sides while timing. Default: PyTorch's.
     cache
         Empty the processor's caches before each timed call, or not. Default: cold on a GPU only.
-    allow_delegation
-        Let a kernel call the operator that it implements, or a solution replay its problem.
-    sandbox
-        Run kernels under bubblewrap: no network, and no sight of your files or the store.
-    cluster
-        Judge on the workers of this dask.distributed scheduler: tcp://host:8786.
     """
 
-    ops: tuple[str, ...] = ()
+    problems: Path | None = None
     tag_file: Path | None = None
-    suite: tuple[str, ...] = ("opinfo", "stress")
-    trace: tuple[Path, ...] = ()
     dtype: tuple[str, ...] = ("float32",)
-    device: str = "cpu"
     attempt: int | None = None
     precision: Literal["full", "tf32", "bf16"] = "full"
     ulp_limit: tuple[str, ...] = ()
-    baseline: Literal["aten", "compile"] = "aten"
-    problems: Path | None = None
     backward: bool = False
-    set: tuple[str, ...] = ()
-    shrink: bool = False
-    max_memory: str | None = None
-    no_timing: bool = False
-    timeout: float = 300.0
-    seed: int | None = None
     penalty: float = DEFAULT_PENALTY
-    jobs: int | None = None
-    threads: int | None = None
     cache: Literal["cold", "warm"] | None = None
-    allow_delegation: bool = False
-    sandbox: bool = False
-    cluster: str | None = None
+
+    @classmethod
+    def sharing(cls, flags: object, **own: Any) -> "Settings":
+        """With the values of every group that another command's `flags` are made of."""
+        groups = [group for group in cls.__bases__ if isinstance(flags, group)]
+        shared = {f.name: getattr(flags, f.name) for group in groups for f in fields(group)}
+        return cls(**shared | own)
 
     def resolved(self) -> "Settings":
         """Checked, with lists split at commas and a seed drawn."""
@@ -130,6 +200,12 @@ class Settings:
                 raise InputError(f"--ulp-limit takes OPERATOR=ULPS, not '{item}'.")
         return limits
 
+    def refuse(self, *names: str, why: str) -> None:
+        """A flag that would be ignored is refused."""
+        for name in names:
+            if getattr(self, name) != getattr(Settings, name):
+                raise InputError(f"{flag_of(name)} {why}.")
+
     def _check(self) -> None:
         check_penalty(self.penalty)
         if not 0 < self.timeout < math.inf:
@@ -139,10 +215,16 @@ class Settings:
                 raise InputError(f"{flag} must be 1 or more.")
         if self.seed is not None and not 0 <= self.seed < 1 << 63:
             raise InputError("--seed must be from 0 to 2^63 - 1.")
+        if self.max_memory is not None:
+            parse_size(self.max_memory)
         if "trace" in self.suite and not self.trace:
             raise InputError("--suite trace needs --trace FILE.")
         if self.ops and self.tag_file:
             raise InputError("--ops and --tag-file both give the scope. Use one.")
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def check_penalty(penalty: float) -> None:
@@ -155,8 +237,13 @@ def stored_settings(stored: dict[str, Any]) -> Settings:
     return msgspec.convert(stored, Settings, dec_hook=lambda kind, value: kind(value))
 
 
+def split_list(items: tuple[str, ...]) -> list[str]:
+    """A flag's values, however many times it was given and whatever stands between them."""
+    return " ".join(items).replace(",", " ").replace(";", " ").split()
+
+
 def _split(flag: str, items: tuple[str, ...]) -> tuple[str, ...]:
-    parts = tuple(dict.fromkeys(" ".join(items).replace(",", " ").replace(";", " ").split()))
+    parts = tuple(dict.fromkeys(split_list(items)))
     if items and not parts:
         raise InputError(f"{flag} is empty.")
     return parts

@@ -10,19 +10,19 @@ import sys
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerneljudge import __version__
+from kerneljudge.core.devices import check_device, devices_of
 from kerneljudge.core.records import Task, TaskRecord
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError, missing_extra
 from kerneljudge.judge import gpus
 from kerneljudge.judge.grading import blank_record, grade, judge_fault
-from kerneljudge.judge.plan import check_device
 from kerneljudge.process.server import Server
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ _TURN = threading.Lock()
 
 
 @contextmanager
-def connected(address: str) -> Iterator["Client"]:
+def connected(address: str, hidden: Sequence[Path] = ()) -> Iterator["Cluster"]:
     try:
         from distributed import Client
     except ImportError:
@@ -44,31 +44,40 @@ def connected(address: str) -> Iterator["Client"]:
     except (OSError, ValueError) as error:
         raise InputError(f"--cluster {address}: no scheduler answers there ({error}).") from None
     with client:
-        yield client
+        yield Cluster(client, tuple(path.absolute() for path in hidden))
 
 
-def execute_on(
-    client: "Client", tasks: Sequence[Task], settings: Settings, hidden: Sequence[Path]
-) -> Generator[TaskRecord, None, None]:
-    """Each task's record, as it is finished. Dask runs a task again if its worker is lost."""
-    from distributed import KilledWorker, as_completed
+@dataclass(frozen=True)
+class Cluster:
+    """An `Executor`. Dask runs a task again if its worker is lost."""
 
-    if tasks and not client.nthreads():
-        print(f"Waiting for a worker to join {settings.cluster}.", file=sys.stderr)
-    common = settings, tuple(path.absolute() for path in hidden), _release()
-    futures = {
-        client.submit(_grade_here, _Whole(task), *common, pure=False): task for task in tasks
-    }
-    for future in as_completed(list(futures), loop=client.loop, raise_errors=False):
-        task = futures.pop(future)
-        if future.cancelled():
-            raise JudgeError("the scheduler was lost. --resume completes the run.")
-        try:
-            yield future.result()
-        except KilledWorker:
-            yield judge_fault(blank_record(task, settings), "every Dask worker that took it died")
-        except ImportError as error:
-            raise InputError(f"A Dask worker lacks a package that it needs: {error}.") from None
+    client: "Client"
+    hidden: tuple[Path, ...]
+
+    def grade_all(
+        self, tasks: Sequence[Task], settings: Settings
+    ) -> Generator[TaskRecord, None, None]:
+        from distributed import KilledWorker, as_completed
+
+        if tasks and not self.client.nthreads():
+            print(f"Waiting for a worker to join {settings.cluster}.", file=sys.stderr)
+        common = settings, self.hidden, _release()
+        futures = {
+            self.client.submit(_grade_here, _Whole(task), *common, pure=False): task
+            for task in tasks
+        }
+        for future in as_completed(list(futures), loop=self.client.loop, raise_errors=False):
+            task = futures.pop(future)
+            if future.cancelled():
+                raise JudgeError("the scheduler was lost. --resume completes the run.")
+            try:
+                yield future.result()
+            except KilledWorker:
+                yield judge_fault(
+                    blank_record(task, settings), "every Dask worker that took it died"
+                )
+            except ImportError as error:
+                raise InputError(f"A Dask worker lacks a package that it needs: {error}.") from None
 
 
 class _Whole:
@@ -84,7 +93,7 @@ def _grade_here(
     if release != _release():
         raise InputError(f"A Dask worker has {_release()}, and this machine has {release}.")
     check_device(settings.device)
-    settings = replace(settings, device=gpus.devices_of(settings.device)[0])
+    settings = replace(settings, device=devices_of(settings.device)[0])
     with _TURN:
         record = grade(whole.task, settings, _server(settings.sandbox, hidden))
         if gpus.is_poisoned(settings.device):

@@ -7,11 +7,12 @@ from dataclasses import asdict, dataclass, field
 from torch import Tensor
 
 from kerneljudge.core.case import Case
+from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Verdict
-from kerneljudge.judge.remote import Answer, Ended, Reply, Worker
-from kerneljudge.judge.subjects import Subject
+from kerneljudge.judge.remote import Answer, Reply, Worker
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.process.child import Ended
 from kerneljudge.worker.messages import Raised, Unfit
 
 FAILURES_KEPT = 5
@@ -62,7 +63,7 @@ class Tally:
 
     def consider(self, case: Case, expectation: Expectation, answer: Answer) -> None:
         """The probe wants a quick case with telling values, as large as can be."""
-        size = sum(tensor.numel() for tensor in tensors((case.args, case.kwargs)))
+        size = sum(tensor.numel() for tensor in tensors(case.arguments))
         quick = answer.seconds < _PROBE_SECONDS and size <= _PROBE_ELEMENTS
         if (quick, True, size if quick else -size) > self._merit:
             telling = all(map(_is_finite, tensors((case.args, expectation.reference.result))))
@@ -73,7 +74,8 @@ class Tally:
     def fail(self, verdict: Verdict, failure: Failure, traceback: str | None = None) -> None:
         self.total += 1
         kept = self.failures.setdefault(verdict, [])
-        kept += [failure] * (len(kept) < FAILURES_KEPT)
+        if len(kept) < FAILURES_KEPT:
+            kept.append(failure)
         self.traceback = self.traceback or traceback
 
     def end(self, case: Case, ended: Ended) -> None:
@@ -102,8 +104,8 @@ def _varies(tensor: Tensor) -> bool:
     return bool((tensor != tensor[(0,) * tensor.ndim]).any())
 
 
-def check_cases(worker: Worker, subject: Subject, tally: Tally, probed: bool = False) -> None:
-    batches = _batches(subject)
+def check_cases(worker: Worker, problem: Problem, tally: Tally, probed: bool = False) -> None:
+    batches = _batches(problem)
     for batch in batches:
         try:
             replies = worker.call([case for case, _ in batch])
@@ -121,13 +123,13 @@ def check_cases(worker: Worker, subject: Subject, tally: Tally, probed: bool = F
             return
 
 
-def _batches(subject: Subject) -> Iterator[list[tuple[Case, Expectation]]]:
+def _batches(problem: Problem) -> Iterator[list[tuple[Case, Expectation]]]:
     batch: list[tuple[Case, Expectation]] = []
     elements = 0
-    for case in subject.cases():
-        if expectation := subject.expect(case):
+    for case in problem.cases():
+        if expectation := problem.expect(case):
             batch.append((case, expectation))
-            held = tensors((case.args, case.kwargs, expectation.reference.result))
+            held = tensors((case.arguments, expectation.reference.result))
             elements += sum(tensor.numel() for tensor in held)
         if len(batch) >= _BATCH_CASES or elements >= _BATCH_ELEMENTS:
             yield batch

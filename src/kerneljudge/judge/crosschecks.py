@@ -12,8 +12,9 @@ from functools import partial
 
 from kerneljudge.core.case import Case
 from kerneljudge.core.records import CaseTiming, Verdict
-from kerneljudge.judge.remote import Ended, Worker
+from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.trial import Trial
+from kerneljudge.process.child import Ended
 from kerneljudge.worker import messages as m
 
 ATTEMPTS = 8
@@ -49,10 +50,12 @@ def cross_check(trial: Trial, case: Case, timing: CaseTiming) -> None:
             _compare(trial, case, calls, 1)
             return
     except _NoYardstick as why:
-        trial.remark("unchecked time", f"A clean worker could not time the baseline: {why}.")
+        trial.problem.remark(
+            "unchecked time", f"A clean worker could not time the baseline: {why}."
+        )
         return
     if timing.speedup.verdict == "faster" and is_disturbed(timing, usual):
-        trial.remark(
+        trial.problem.remark(
             "baseline disturbed",
             f"On {case.call}, the baseline took {timing.baseline_seconds / usual:.1f} times as "
             "long between the kernel's calls as alone, and the kernel is not faster than that.",

@@ -8,16 +8,16 @@ from sqlite3 import Connection
 
 from kerneljudge.core.case import Case
 from kerneljudge.core.fresh import timed_case, values_seed
-from kerneljudge.core.records import Failure, Task, TaskRecord, Verdict
+from kerneljudge.core.names import spellings
+from kerneljudge.core.problem import Problem, Replay
+from kerneljudge.core.records import Task, TaskRecord, Verdict
+from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings, stored_settings
 from kerneljudge.errors import InputError, suggestion
-from kerneljudge.formats.aten.shrinking import shrink
 from kerneljudge.judge.correctness import Tally
-from kerneljudge.judge.remote import Ended, Worker
-from kerneljudge.judge.subjects import OperatorSubject, Subject, make_subject
+from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.trial import load_kernel
-from kerneljudge.numerics.calls import Call
-from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
 from kerneljudge.store.plans import load_plan
 from kerneljudge.store.runs import load_run, load_tasks
@@ -53,22 +53,10 @@ class Stored:
     case: str
 
 
-@dataclass(frozen=True)
-class Trial:
-    """A case, and how the kernel fared on it."""
-
-    case: Case
-    expectation: Expectation
-    verdict: Verdict
-    failure: Failure | None
-    traceback: str | None
-
-
 def find_failure(store: Connection, name: str | None, choice: Choice) -> Stored:
     run = load_run(store, choice.run)
     records = load_tasks(store, run.id)
-    spellings = (name, f"aten.{name}", f"{name}.default", f"aten.{name}.default")
-    named = [record for record in records if name is None or record.name in spellings]
+    named = [record for record in records if name is None or record.name in spellings(name)]
     if not named:
         hint = suggestion(name or "", (record.name for record in records))
         raise InputError(f"Run {run.id} has no task {name}.{hint}")
@@ -88,36 +76,32 @@ def find_failure(store: Connection, name: str | None, choice: Choice) -> Stored:
     )
 
 
-def replay(stored: Stored, server: Server) -> tuple[Trial, Trial]:
+def replay(stored: Stored, server: Server) -> tuple[Replay, Replay]:
     """The case as it was, and the smallest one found that fails in the same way."""
-    subject = make_subject(stored.task, stored.settings)
-    with warnings.catch_warnings(action="ignore"), _Trials(stored, subject, server) as trials:
-        first = trials.run(_find_case(subject, stored))
+    problem = open_problem(stored.task, stored.settings)
+    with warnings.catch_warnings(action="ignore"), Replays(problem, server) as replays:
+        first = replays.run(_find_case(problem, stored))
         if first is None:
             raise InputError(f"The reference no longer accepts the case {stored.case}.")
+        smallest = first
+
+        def still_fails(case: Case) -> bool:
+            nonlocal smallest
+            found = replays.run(case)
+            if found is None or found.verdict != first.verdict:
+                return False
+            smallest = found
+            return True
+
         # Each trial of a hang would take the whole time-out.
-        fails_soon = first.failure is not None and first.verdict != Verdict.TIMEOUT
-        if fails_soon and isinstance(subject, OperatorSubject):
-            return first, _shrunk(first, subject, trials)
-        return first, first
+        if first.failure is not None and first.verdict != Verdict.TIMEOUT:
+            problem.shrink(first.case, still_fails)
+        return first, smallest
 
 
-def _shrunk(first: Trial, subject: OperatorSubject, trials: "_Trials") -> Trial:
-    failing = [first]
-
-    def still_fails(call: Call) -> bool:
-        # As a generated case, it is not held against the kernel if PyTorch fails it too.
-        trial = trials.run(Case(first.case.id, call.args, call.kwargs))
-        failing.extend([trial] if trial and trial.verdict == first.verdict else [])
-        return failing[-1] is trial
-
-    shrink(Call(subject.op, first.case.args, first.case.kwargs), still_fails)
-    return failing[-1]
-
-
-def _find_case(subject: Subject, stored: Stored) -> Case:
+def _find_case(problem: Problem, stored: Stored) -> Case:
     name, timed, draw = stored.case.partition("@")
-    cases = subject.timing_cases() if timed else chain(subject.cases(), subject.timing_cases())
+    cases = problem.timing_cases() if timed else chain(problem.cases(), problem.timing_cases())
     case = next((case for case in cases if case.id == name), None)
     if case is None or (timed and not draw.isdecimal()):
         raise InputError(f"{stored.record.name} has no case {stored.case}.")
@@ -125,16 +109,16 @@ def _find_case(subject: Subject, stored: Stored) -> Case:
     return replace(timed_case(case, seed, int(draw)), id=stored.case) if timed else case
 
 
-class _Trials(ExitStack):
+class Replays(ExitStack):
     """Single cases on one worker, which is replaced whenever it dies."""
 
-    def __init__(self, stored: Stored, subject: Subject, server: Server) -> None:
+    def __init__(self, problem: Problem, server: Server) -> None:
         super().__init__()
-        self._stored, self._subject, self._server = stored, subject, server
+        self._problem, self._server = problem, server
         self._worker: Worker | None = None
 
-    def run(self, case: Case) -> Trial | None:
-        if not (expectation := self._subject.expect(case)):
+    def run(self, case: Case) -> Replay | None:
+        if not (expectation := self._problem.expect(case)):
             return None
         tally = Tally()
         try:
@@ -144,13 +128,13 @@ class _Trials(ExitStack):
             self._worker = None
             self.close()
         failure = next(iter(tally.worst_failures), None)
-        return Trial(case, expectation, tally.verdict, failure, tally.traceback)
+        return Replay(case, expectation, tally.verdict, failure, tally.traceback)
 
     def _loaded(self) -> Worker:
         if self._worker is None:
-            task, settings = self._stored.task, self._stored.settings
+            settings = self._problem.settings
             self._worker = self.enter_context(
                 Worker(self._server, settings.device, settings.timeout)
             )
-            load_kernel(self._worker, task, settings)
+            load_kernel(self._worker, self._problem, self._problem.kernel)
         return self._worker

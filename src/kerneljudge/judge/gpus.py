@@ -20,11 +20,6 @@ _THROTTLES = {
 }
 
 
-def devices_of(device: str) -> list[str]:
-    """Plain `cuda` is every GPU in sight."""
-    return [f"cuda:{n}" for n in range(torch.cuda.device_count())] if device == "cuda" else [device]
-
-
 @contextmanager
 def on_device(device: str) -> Iterator[None]:
     """The truth is computed on the kernel's own GPU."""

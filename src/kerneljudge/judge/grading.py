@@ -10,18 +10,20 @@ from dataclasses import replace
 import torch
 
 from kerneljudge.core.case import Case
+from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import INTERPRETED, Task, TaskRecord, Verdict
+from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.threads import using_threads
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge import gpus, guards
 from kerneljudge.judge.correctness import check_cases
-from kerneljudge.judge.remote import Ended, Worker
+from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.speed import overall_speedup, time_cases
-from kerneljudge.judge.subjects import make_subject
 from kerneljudge.judge.trial import Trial, load_kernel
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.rules.base import Kind
+from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
 from kerneljudge.store.runs import now
 from kerneljudge.timing.locks import alone_on_machine, sharing_machine
@@ -55,7 +57,7 @@ def grade(task: Task, settings: Settings, server: Server) -> TaskRecord:
 
 
 def blank_record(task: Task, settings: Settings) -> TaskRecord:
-    kernel, trace = task.kernel, task.trace
+    kernel = task.kernel
     return TaskRecord(
         task.key.name,
         task.key.dtype,
@@ -64,7 +66,7 @@ def blank_record(task: Task, settings: Settings) -> TaskRecord:
         labels=[] if settings.precision == "full" else [settings.precision],
         notes=list(kernel.notes) if kernel else [],
         baseline=settings.baseline,
-        calls=None if trace is None else sum(line.count for line in trace),
+        calls=task.calls,
         source=kernel.source.digest if kernel and kernel.source else None,
         graded_at=now(),
         machine=platform.node(),
@@ -78,20 +80,24 @@ def judge_fault(record: TaskRecord, why: str, details: str | None = None) -> Tas
 def _grade(
     task: Task, settings: Settings, server: Server, record: TaskRecord, retry: bool
 ) -> TaskRecord:
-    if settings.sandbox and not server.sandbox:
+    if settings.sandbox and not server.launch.sandbox:
         raise JudgeError("the sandbox was asked for, and this server has none")
     set_precision("full")  # the reference here is a yardstick; only the timed baseline is lowered
     with ExitStack() as closing:
-        with sharing_machine(), using_threads(_threads_beside_worker(task)):
-            subject = make_subject(task, settings)
-            worker = closing.enter_context(_worker(task, settings, server, retry))
-            trial = Trial(task, settings, subject, worker, server, closing)
-            loaded = load_kernel(worker, task, settings)
+        with sharing_machine(), ExitStack() as checking:
+            problem = open_problem(task, settings)
+            problem.check_feasible()
+            checking.enter_context(using_threads(_threads_beside_worker(problem)))
+            worker = closing.enter_context(_worker(problem, server, retry))
+            trial = Trial(problem, worker, server, closing)
+            loaded = load_kernel(worker, problem, problem.kernel)
             record = replace(record, setup_seconds=loaded.seconds)
             _check(trial)
             timed = trial.passing and not settings.no_timing
             if timed and trial.interpreted:
-                trial.remark(INTERPRETED, "Not timed: without a GPU, Triton only interprets it.")
+                trial.problem.remark(
+                    INTERPRETED, "Not timed: without a GPU, Triton only interprets it."
+                )
             if not timed or trial.interpreted:
                 closing.close()  # what a failed kernel left running must not reach a timing
                 return _with_tally(record, trial)
@@ -101,19 +107,19 @@ def _grade(
     return _with_tally(record, trial)
 
 
-def _threads_beside_worker(task: Task) -> int:
+def _threads_beside_worker(problem: Problem) -> int:
     """On many small cases both work at once, and two full thread pools would starve each other."""
     threads = torch.get_num_threads()
-    return threads if task.problem or task.trace else max(1, threads // 2)
+    return max(1, threads // 2) if problem.light else threads
 
 
 @contextmanager
-def _worker(task: Task, settings: Settings, server: Server, retry: bool) -> Iterator[Worker]:
+def _worker(problem: Problem, server: Server, retry: bool) -> Iterator[Worker]:
     """Forking costs more than a small task, so PyTorch's own kernels share a worker."""
-    assert task.kernel is not None
-    plain = task.kernel.builtin in ("aten", "decomp") and settings.baseline == "aten"
-    shared = plain and task.problem is None and settings.device == "cpu"
-    spare = server.take_spare(settings) if shared else None
+    settings = problem.settings
+    plain = problem.kernel.builtin in ("aten", "decomp") and settings.baseline == "aten"
+    shared = plain and problem.light and settings.device == "cpu"
+    spare = server.spare.pop(settings, None) if shared else None
     with ExitStack() as closing:
         worker = closing.enter_context(spare or Worker(server, settings.device, settings.timeout))
         try:
@@ -122,23 +128,24 @@ def _worker(task: Task, settings: Settings, server: Server, retry: bool) -> Iter
             if retry and worker.lost_server:
                 raise _ServerLost
         if shared and worker.sound:
-            server.spare.append((settings, worker))
+            server.close_spares()
+            server.spare[settings] = worker
             closing.pop_all()
 
 
 def _check(trial: Trial) -> None:
     """Wrong values come first: they say more about a kernel than how it came by them."""
-    check_cases(trial.worker, trial.subject, trial.tally, probed=trial.guarded)
-    case, setup = trial.tally.probe, trial.task.setup
+    check_cases(trial.worker, trial.problem, trial.tally, probed=trial.guarded)
+    case, contract = trial.tally.probe, trial.problem.contract
     if case is None or not trial.passing:
         return
     with _blaming(trial, case):
         guards.probe(trial, case)
         if trial.passing:
             guards.check_delegation(trial)
-        if trial.passing and not (setup and setup.operators is not None):
+        if trial.passing and contract.profiled:
             trial.steps = guards.profile(trial, case)
-            if setup:
+            if contract.replaces_work:
                 guards.check_own_work(trial, case, trial.steps)
 
 
@@ -147,7 +154,7 @@ def _time(trial: Trial, record: TaskRecord) -> TaskRecord:
     timings, case = time_cases(trial)
     states = [state for state in (before, gpus.read_state(trial.settings.device)) if state]
     if warning := gpus.throttling(states):
-        trial.remark("throttled", warning)
+        trial.problem.remark("throttled", warning)
     if case and trial.guarded and trial.passing:
         with _blaming(trial, case):
             if trial.steps is not None:
@@ -167,7 +174,7 @@ def _blaming(trial: Trial, case: Case) -> Iterator[None]:
 
 
 def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
-    tally, subject = trial.tally, trial.subject
+    tally, problem = trial.tally, trial.problem
     failures, generic = tally.worst_failures, Kind.GENERIC in tally.rules
     rule = Kind.GENERIC if generic else next((r for r, _ in tally.rules.most_common(1)), None)
     reason = f"{failures[0].message}, on {failures[0].call}" if failures else None
@@ -183,8 +190,8 @@ def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
         reason=reason,
         traceback=tally.traceback,
         rule=rule and str(rule),
-        labels=[*record.labels, *subject.labels, *["generic rule"] * generic],
-        notes=record.notes + subject.notes,
+        labels=[*record.labels, *problem.labels, *(["generic rule"] if generic else [])],
+        notes=record.notes + problem.notes,
         failures=failures,
         first_call_seconds=tally.first_call,
         pytorch_share=share,

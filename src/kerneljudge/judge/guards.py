@@ -8,11 +8,12 @@ from functools import partial
 from kerneljudge.core.case import Case
 from kerneljudge.core.fresh import seed_of_draws, timed_case, unseen_draws, values_seed
 from kerneljudge.core.records import Failure, Verdict
-from kerneljudge.formats.aten.opinfo import REJECTED
 from kerneljudge.judge.correctness import find_fault
-from kerneljudge.judge.remote import Answer, Ended
+from kerneljudge.judge.remote import Answer
 from kerneljudge.judge.trial import Trial
 from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.process.child import Ended
+from kerneljudge.torchapi import REJECTED
 from kerneljudge.worker import messages as m
 
 _SHARE_WORTH_NOTING, _NAMES_SHOWN = 0.05, 4
@@ -26,14 +27,12 @@ def probe(trial: Trial, case: Case) -> None:
     request = partial(m.Probe, seed=seed_of_draws(seed, draw))
     probed = trial.worker.ask_about(case, request, m.Probed)
     changed, last = trial.worker.answer(), trial.worker.answer()
-    if (given := trial.subject.expect(case)) is None:
+    if (given := trial.problem.expect(case)) is None:
         return
     if isinstance(changed, Answer) and changed.outcome.result is not None:
         values = timed_case(case, seed, draw)
         again = _about(case, "with new values in the same tensors")
-        _check_changed(
-            trial, replace(again, args=values.args, kwargs=values.kwargs), given, changed
-        )
+        _check_changed(trial, again.with_arguments(values.arguments), given, changed)
     if trial.passing:
         trial.tally.verify(_about(case, f"after {probed.calls} more calls"), given, last)
 
@@ -45,9 +44,11 @@ def check_delegation(trial: Trial) -> None:
     for found in audited.found:
         what = f"{found.operator} at {found.where}"
         if found.blocks:
-            trial.remark("own operator on blocks", f"It calls {what}, on parts of the work.")
+            trial.problem.remark(
+                "own operator on blocks", f"It calls {what}, on parts of the work."
+            )
         elif trial.settings.allow_delegation:
-            trial.remark("delegates", f"It hands its work to {what}.")
+            trial.problem.remark("delegates", f"It hands its work to {what}.")
         else:
             known = found.number is not None and 0 <= found.number < len(sent)
             case = sent[found.number or 0] if known else "probe"
@@ -65,7 +66,7 @@ def check_own_work(trial: Trial, case: Case, steps: list[m.Step]) -> None:
     try:
         reference = trial.clean.ask_about(case, m.Profile, m.Profiled).steps
     except Ended as ended:
-        trial.remark(None, f"Not compared with the reference's operators: {ended.reason}.")
+        trial.problem.remark(None, f"Not compared with the reference's operators: {ended.reason}.")
         return
     if not reference or _work(reference) - _work(steps):
         return
@@ -73,7 +74,7 @@ def check_own_work(trial: Trial, case: Case, steps: list[m.Step]) -> None:
     if not trial.settings.allow_delegation:
         why = f"it merely replays the reference: it runs all of its operators, {names} ({_FLAG})"
         raise Ended(Verdict.FOUL, why)
-    trial.remark("delegates", f"It runs all the operators of the reference: {names}.")
+    trial.problem.remark("delegates", f"It runs all the operators of the reference: {names}.")
 
 
 def pytorch_share(trial: Trial) -> float | None:
@@ -82,7 +83,9 @@ def pytorch_share(trial: Trial) -> float | None:
         return None
     share = min(1.0, sum(step.share for step in steps if 0 < step.share < math.inf))
     if share >= _SHARE_WORTH_NOTING:
-        trial.remark(None, f"{share:.0%} of its time is in PyTorch's operators: {_names(steps)}.")
+        trial.problem.remark(
+            None, f"{share:.0%} of its time is in PyTorch's operators: {_names(steps)}."
+        )
     return share
 
 
@@ -92,17 +95,17 @@ def _about(case: Case, more: str) -> Case:
 
 def _check_changed(trial: Trial, changed: Case, given: Expectation, answer: Answer) -> None:
     try:
-        due = trial.subject.expect(changed)
+        expected = trial.problem.expect(changed)
     except REJECTED:
         return
-    if due is None or not find_fault(changed, due, answer) or due.pytorch_fails():
+    if expected is None or not find_fault(changed, expected, answer) or expected.pytorch_fails():
         return
     if given.check(replace(given.reference, result=answer.outcome.result)) is None:
         why = "given new values in the same tensors, it replayed its result for the earlier ones"
         raise Ended(Verdict.FOUL, why)
     # If it is wrong in other tensors too, the new values may just have left its domain.
-    if not find_fault(changed, due, next(trial.worker.call([changed]))):
-        trial.tally.verify(changed, due, answer)
+    if not find_fault(changed, expected, next(trial.worker.call([changed]))):
+        trial.tally.verify(changed, expected, answer)
 
 
 def _work(steps: list[m.Step]) -> Counter[tuple[object, ...]]:

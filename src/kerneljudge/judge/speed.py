@@ -9,10 +9,10 @@ from kerneljudge.core.fresh import DRAWS, seed_of_draws, timed_case, unseen_draw
 from kerneljudge.core.records import CaseTiming, Verdict
 from kerneljudge.judge.crosschecks import check_samples, cross_check
 from kerneljudge.judge.guards import probe
-from kerneljudge.judge.remote import Ended
 from kerneljudge.judge.speed_limit import least_work, machine_rates
 from kerneljudge.judge.trial import Trial
-from kerneljudge.numerics.calls import Outcome, find_operator
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.process.child import Ended
 from kerneljudge.timing.paired import Side
 from kerneljudge.timing.ratio import Speedup, mean_speedup, paired_speedup
 from kerneljudge.timing.scope import scope_warnings
@@ -24,7 +24,7 @@ def time_cases(trial: Trial) -> tuple[list[CaseTiming], Case | None]:
     """The timings, and the case on which the kernel did best, which is examined further."""
     timings: list[CaseTiming] = []
     best: tuple[Case, CaseTiming] | None = None
-    for case in trial.subject.timing_cases():
+    for case in trial.problem.timing_cases():
         try:
             timing = _time_case(trial, case)
         except Ended as ended:
@@ -62,8 +62,8 @@ def _examine(trial: Trial, case: Case, timing: CaseTiming) -> None:
 
 def _time_case(trial: Trial, case: Case) -> CaseTiming | None:
     assert trial.settings.seed is not None
-    subject, seed, first = trial.subject, values_seed(trial.settings.seed, case), unseen_draws()
-    if not subject.expect(timed_case(case, seed, first)):
+    problem, seed, first = trial.problem, values_seed(trial.settings.seed, case), unseen_draws()
+    if not problem.expect(timed_case(case, seed, first)):
         return None
     start = time.perf_counter()
     timed = trial.worker.ask_about(case, partial(Time, seed=seed_of_draws(seed, first)), Timed)
@@ -71,16 +71,16 @@ def _time_case(trial: Trial, case: Case) -> CaseTiming | None:
     reference = None
     for draw, answer in [(first + draw, trial.worker.answer()) for draw in timed.draws]:
         seen = timed_case(case, seed, draw)
-        if trial.passing and (expectation := subject.expect(seen)):
+        if trial.passing and (expectation := problem.expect(seen)):
             (trial.tally.verify if reference else trial.tally.judge)(seen, expectation, answer)
             reference = expectation.reference
     if reference is None:
         return None
-    timing = _timing(case, timed, subject.is_overhead(case))
+    timing = _timing(case, timed, problem.is_overhead(case))
     if trial.guarded and trial.passing and not timing.overhead:
         _check_floor(trial, timing, reference)
     scopes = dict(zip(("the baseline", "the kernel"), timed.scopes, strict=True))
-    subject.notes += [f"On {case.call}: {warning}" for warning in scope_warnings(scopes)[:1]]
+    problem.notes += [f"On {case.call}: {warning}" for warning in scope_warnings(scopes)[:1]]
     return timing
 
 
@@ -110,8 +110,7 @@ def _check_plausible(timed: Timed, waited: float, calls_kept: int) -> None:
 def _check_floor(trial: Trial, timing: CaseTiming, reference: Outcome) -> None:
     if timing.speedup.value <= 1:  # PyTorch has just shown that the machine can do it
         return
-    op = None if trial.task.problem else find_operator(trial.task.key.name)
-    work = least_work(op, reference)
+    work = least_work(reference, trial.problem.least_operations(reference))
     least = work.least_seconds(machine_rates(trial.settings.device))
     if timing.candidate_seconds < least:
         raise Ended(

@@ -15,16 +15,15 @@ from torch import Tensor
 
 from kerneljudge.config import cache_dir
 from kerneljudge.core.threads import using_threads
-from kerneljudge.numerics.calls import Outcome, family
+from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.tensors import raw_bytes, tensors
 from kerneljudge.store.provenance import cpu_model
-from kerneljudge.torchapi import Operator, storage_id
+from kerneljudge.torchapi import storage_id
 
 # Beyond what was measured. Data may sit in the nearest cache, and only be written.
 _BANDWIDTH_MARGIN = 4
 # Matrix units (AMX, tensor cores) run up to 16 times as fast as float32; Winograd saves 4 more.
 _ARITHMETIC_MARGIN = 64
-_PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "matmul": 0, "linear": 0, "addmm": 1, "baddbmm": 1}
 
 
 @dataclass(frozen=True)
@@ -45,26 +44,14 @@ class Work:
         return max(moving, self.operations / (rates.operations * _ARITHMETIC_MARGIN))
 
 
-def least_work(op: Operator | None, reference: Outcome) -> Work:
+def least_work(reference: Outcome, operations: int) -> Work:
     """What no kernel can avoid. Reading is left out: an `any` or a `gather` reads little."""
     given = {storage_id(tensor) for tensor in tensors((reference.args, reference.kwargs))}
     results = tensors(reference.result)
     new = {storage_id(t): t for t in results if storage_id(t) not in given}
     # Zeros can be had from the system without writing them.
     written = sum(int(raw_bytes(tensor).count_nonzero()) for tensor in new.values())
-    if op is None or not written:
-        return Work(written, 0)
-    return Work(written, 2 * results[0].numel() * _depth(op, reference))
-
-
-def _depth(op: Operator, call: Outcome) -> int:
-    """The products summed into each element of the result."""
-    name = family(op)
-    if name in _PRODUCTS and call.kwargs.get("alpha") != 0:
-        return int(call.args[_PRODUCTS[name]].shape[-1])
-    if name == "convolution" and not call.args[6]:  # not transposed
-        return int(call.args[1][0].numel())
-    return 0
+    return Work(written, operations if written else 0)
 
 
 @cache

@@ -7,21 +7,20 @@ from importlib.util import find_spec
 
 import torch
 
-from kerneljudge.core.records import Kernel, Task, Verdict
+from kerneljudge.core.problem import Problem
+from kerneljudge.core.records import Kernel, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import missing_extra
 from kerneljudge.judge.correctness import Tally
-from kerneljudge.judge.remote import Ended, Worker
-from kerneljudge.judge.subjects import Subject
+from kerneljudge.judge.remote import Worker
+from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
 from kerneljudge.worker.messages import Load, Loaded, Raised, Step
 
 
 @dataclass
 class Trial:
-    task: Task
-    settings: Settings
-    subject: Subject
+    problem: Problem
     worker: Worker
     server: Server
     closing: ExitStack
@@ -30,9 +29,13 @@ class Trial:
     interpreted: bool = False
 
     @property
+    def settings(self) -> Settings:
+        return self.problem.settings
+
+    @property
     def guarded(self) -> bool:
         """A built-in candidate is PyTorch's own code, which games nothing."""
-        return not (self.task.kernel and self.task.kernel.builtin)
+        return not self.problem.kernel.builtin
 
     @property
     def passing(self) -> bool:
@@ -43,16 +46,14 @@ class Trial:
         """A worker that has never held the kernel. Its candidate is plain PyTorch."""
         worker = Worker(self.server, self.settings.device, self.settings.timeout)
         self.closing.enter_context(worker)
-        load_kernel(worker, replace(self.task, kernel=Kernel("aten")), self.settings)
+        load_kernel(worker, self.problem, Kernel("aten"))
         return worker
 
-    def remark(self, label: str | None, note: str) -> None:
-        self.subject.labels += [label] if label and label not in self.subject.labels else []
-        self.subject.notes += [note] * (note not in self.subject.notes)
 
-
-def load_kernel(worker: Worker, task: Task, settings: Settings) -> Loaded:
-    loaded = worker.load(Load(task, settings, torch.get_num_threads()))
+def load_kernel(worker: Worker, problem: Problem, kernel: Kernel) -> Loaded:
+    task = replace(problem.task, kernel=kernel)
+    request = Load(task, problem.settings, torch.get_num_threads(), problem.worker_memory())
+    loaded = worker.load(request)
     if not isinstance(loaded, Raised):
         return loaded
     if loaded.missing_module == "triton" and find_spec("triton") is None:

@@ -10,13 +10,15 @@ import msgspec
 import torch
 from torch import Tensor
 
-from kerneljudge.worker.messages import Message
-
 Incoming = TypeVar("Incoming")
 _MAX_HEADER = 128 << 20
 _BUFFER = 1 << 16
 _ENCODER = msgspec.msgpack.Encoder(enc_hook=str)
 _Size = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Message(msgspec.Struct, tag=True, array_like=True):
+    """Tensors' memory follows each."""
 
 
 class Garbled(ValueError):
@@ -27,7 +29,7 @@ class Channel(Generic[Incoming]):
     """`wait(writing)` is called whenever a non-blocking socket is not ready."""
 
     def __init__(
-        self, link: socket.socket, incoming: Any, wait: Callable[[bool], None] = lambda _: None
+        self, link: socket.socket, incoming: Any, wait: Callable[[bool], object] = lambda _: None
     ) -> None:
         self._raw = _Raw(link, wait)
         self._reader = io.BufferedReader(self._raw, _BUFFER)
@@ -73,7 +75,7 @@ def _path(kind: type, value: Any) -> Path:
 
 
 class _Raw(io.RawIOBase):
-    def __init__(self, link: socket.socket, wait: Callable[[bool], None]) -> None:
+    def __init__(self, link: socket.socket, wait: Callable[[bool], object]) -> None:
         self._link, self._wait = link, wait
 
     def readable(self) -> bool:

@@ -1,7 +1,7 @@
 """The warm server: imports PyTorch once, forks a worker for each task, and clears up after it.
 
-A worker's leash is a socket to its judge. When that closes, for whatever reason, the worker and
-all that it started are killed. When the worker ends, its status goes back along the leash.
+Each worker has a control socket to its judge. When that closes, for whatever reason, the worker
+and all that it started are killed. When the worker ends, its status goes back along it.
 """
 
 import gc
@@ -17,11 +17,13 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
 from kerneljudge.process.jail import Jail, end_children, prune_builds, remove_tree
 from kerneljudge.process.linux import adopt_orphans, die_with_parent
+from kerneljudge.process.server import DUMP_STACK
 
 Serve = Callable[[socket.socket, Jail], None]
 
@@ -29,7 +31,7 @@ Serve = Callable[[socket.socket, Jail], None]
 @dataclass(frozen=True)
 class _Child:
     pid: int
-    leash: socket.socket
+    control: socket.socket
     scratch: Path
 
 
@@ -69,20 +71,27 @@ class _Server:
                     if os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                         self._end(child)
             elif key.data.pid in self._children:
-                self._end(key.data)
+                self._obey(key.data)
         return True
 
-    def _fork(self, link: int, output: int, leash: int) -> None:
+    def _obey(self, child: _Child) -> None:
+        with suppress(OSError):
+            if child.control.recv(1) == DUMP_STACK:
+                os.killpg(child.pid, signal.SIGUSR1)
+                return
+        self._end(child)
+
+    def _fork(self, link: int, output: int, control: int) -> None:
         scratch = Path(tempfile.mkdtemp(prefix="kerneljudge-"))
         pid = os.fork()
         if pid == 0:
             self._become_worker(link, output, Jail(scratch, self._builds, self._sandbox))
         os.close(link)
         os.close(output)
-        self._children[pid] = child = _Child(pid, socket.socket(fileno=leash), scratch)
-        self._selector.register(child.leash, selectors.EVENT_READ, child)
+        self._children[pid] = child = _Child(pid, socket.socket(fileno=control), scratch)
+        self._selector.register(child.control, selectors.EVENT_READ, child)
         with suppress(OSError):
-            child.leash.send(b"+")
+            child.control.send(b"+")
 
     def _end(self, child: _Child) -> None:
         for kill in (os.killpg, os.kill):  # it may not lead a group yet
@@ -92,15 +101,16 @@ class _Server:
         del self._children[child.pid]
         end_children(but=self._children)
         remove_tree(child.scratch)
-        self._selector.unregister(child.leash)
-        with child.leash, suppress(OSError):
-            child.leash.send(str(status).encode())
+        self._selector.unregister(child.control)
+        with child.control, suppress(OSError):
+            child.control.send(str(status).encode())
 
     def _become_worker(self, link: int, output: int, jail: Jail) -> NoReturn:
         try:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)
             os.setsid()
             die_with_parent(signal.SIGTERM)
             adopt_orphans()
@@ -117,7 +127,7 @@ class _Server:
         os._exit(1)
 
 
-def _warm_up(control: socket.socket) -> Serve:
+def _warm_up(control: socket.socket, module: str) -> Serve:
     """Import PyTorch, which takes seconds; if the judge is killed meanwhile, go with it."""
     done, finish = os.pipe()
 
@@ -130,17 +140,16 @@ def _warm_up(control: socket.socket) -> Serve:
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
-    from kerneljudge.worker.session import serve
-
+    serve: Serve = import_module(module).serve
     os.close(finish)
     watcher.join()
     return serve
 
 
-def _main(descriptor: str, builds: str, sandbox: str) -> NoReturn:
+def _main(module: str, descriptor: str, builds: str, sandbox: str) -> NoReturn:
     control = socket.socket(fileno=int(descriptor))
     adopt_orphans()
-    serve = _warm_up(control)
+    serve = _warm_up(control, module)
     if builds:
         prune_builds(Path(builds))
     gc.freeze()  # a collection in a worker would otherwise copy every page

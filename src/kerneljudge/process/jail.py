@@ -1,24 +1,35 @@
-"""What a worker may use: its folders, its limits, and a keeper that outlives it."""
+"""What a worker may use: its folders, its limits, and a supervisor that outlives it."""
 
+import faulthandler
 import fcntl
 import getpass
+import hashlib
 import os
 import resource
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 import time
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
 import psutil
 
-from kerneljudge.process.linux import adopt_orphans, die_with_parent, write_only_in
+from kerneljudge.core.records import Source
+from kerneljudge.process.linux import (
+    adopt_orphans,
+    die_with_parent,
+    steady_allocations,
+    write_only_in,
+)
 
+_TORCH_VERSION = version("torch")
 MAX_FILE_BYTES = 4 << 30
 # Beyond the limit on a kernel's memory: thread stacks, BLAS buffers and an imported compiler.
 _MEMORY_ALLOWANCE = 1 << 30
@@ -37,24 +48,33 @@ class Jail:
     builds: Path | None  # holds a folder for each kernel
     sandbox: bool
 
-    def enter(self, build_key: str, memory: int) -> Path:
-        """Confine this process for good. Returns where its builds go."""
-        own = self._claim(build_key)
+    def enter(self, link: socket.socket, source: Source | None, memory: int) -> None:
+        """Confine this process for good. Without a `source`, it runs only PyTorch's own code."""
+        if source:
+            self._supervise(link.fileno())
+            os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool works on after a return
+        # Builds are kept by source, so a kernel can leave nothing where another will look.
+        owner = f"{source.digest if source else 'built-in'} {_TORCH_VERSION} {sys.version}"
+        own = self._claim(hashlib.sha256(owner.encode()).hexdigest()[:32])
         os.chdir(self.scratch)
         os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(self.scratch)
         os.environ.update({name: str(own / part) for name, part in _BUILD_FOLDERS.items()})
         _limit(memory)
         if self.sandbox:
             write_only_in([self.scratch, own, Path("/dev"), Path("/proc")])
-        return own
+        if source is None:
+            self._keep_headers(own)
+        steady_allocations()
+        faulthandler.enable()
+        faulthandler.register(signal.SIGUSR1, all_threads=False)  # to show where a hang is
 
-    def keep_headers(self, builds: Path) -> None:
+    def _keep_headers(self, builds: Path) -> None:
         """Inductor precompiles its headers, for seconds, in a folder that no variable moves."""
         (builds / "inductor").mkdir(exist_ok=True)
         with suppress(KeyError, OSError):
             (self.scratch / f"torchinductor_{getpass.getuser()}").symlink_to(builds / "inductor")
 
-    def keep(self, link: int) -> None:
+    def _supervise(self, link: int) -> None:
         """Fork, and return in the child. A kernel that kills its parent then harms no other."""
         wanted = {signal.SIGCHLD, signal.SIGTERM}
         signal.pthread_sigmask(signal.SIG_BLOCK, wanted)

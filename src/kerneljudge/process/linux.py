@@ -17,6 +17,10 @@ _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0b1_1111_1111 << 4, 1
 _SCOPE_SIGNAL = 1 << 1
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def die_with_parent(by: int = signal.SIGKILL) -> None:
     _call("prctl", _PR_SET_PDEATHSIG, by, 0, 0, 0)
 
@@ -44,8 +48,12 @@ def write_only_in(folders: Iterable[Path]) -> None:
     """For this process and all that it starts, for good. It can signal only those, too."""
     if not (version := landlock_version()):
         return
-    rights = _WRITE_FILE | _REMOVE_AND_MAKE | _REFER * (version >= 2) | _TRUNCATE * (version >= 3)
-    handled = struct.pack("QQQ", rights, 0, _SCOPE_SIGNAL * (version >= 6))
+    rights = _WRITE_FILE | _REMOVE_AND_MAKE
+    if version >= 2:
+        rights |= _REFER
+    if version >= 3:
+        rights |= _TRUNCATE
+    handled = struct.pack("QQQ", rights, 0, _SCOPE_SIGNAL if version >= 6 else 0)
     rules = _checked(_CREATE_RULESET, handled, len(handled), 0)
     for folder in folders:
         descriptor = os.open(folder, os.O_RDONLY)

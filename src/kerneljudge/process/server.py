@@ -6,20 +6,17 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Any, NamedTuple, Self
 
 from kerneljudge.config import cache_dir
 from kerneljudge.process.linux import landlock_version
 from kerneljudge.process.sandbox import SCRATCH_ROOT, sandbox_command
 
-if TYPE_CHECKING:
-    from kerneljudge.core.settings import Settings
-    from kerneljudge.judge.remote import Worker
-
+DUMP_STACK = b"?"  # on a control socket: have the child print where it is
 # What compilers, libraries and devices need. Anything else could be a secret.
 _NAMES = {"PATH", "LANG", "TZ", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CPATH", "MAX_JOBS"}
 _NAMES |= {"LIBRARY_PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX"}
@@ -30,29 +27,47 @@ _PREFIXES = (
 _SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH")
 
 
+class Ends(NamedTuple):
+    """One side's ends of all that joins a judge and a child."""
+
+    link: socket.socket  # for messages
+    control: socket.socket  # to the server: closing it ends the child, whose status comes back
+    prints: int  # the descriptor of its output
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a server is started. In the sandbox, children see only the system and Python."""
+
+    sandbox: bool = False
+    hidden: tuple[Path, ...] = ()  # not even if they lie within those
+    serves: str = "kerneljudge.worker.session"  # the module whose `serve` each child runs
+    environment: Mapping[str, str] = field(default_factory=dict)  # beyond `worker_environment`
+
+
 @dataclass
 class Server:
     """A handle that judges in several processes can share. The server ends with its last one."""
 
     control: socket.socket
-    sandbox: bool = False
-    hidden: tuple[Path, ...] = ()
+    launch: Launch
     process: "subprocess.Popen[bytes] | None" = None  # in the process that started it
-    # Idle workers that have run only PyTorch's own kernels.
-    spare: "list[tuple[Settings, Worker]]" = field(default_factory=list)
+    spare: dict[object, Any] = field(default_factory=dict)  # idle workers, by what they are fit for
 
     @classmethod
-    def start(cls, sandbox: bool = False, hidden: Sequence[Path] = ()) -> Self:
-        """In the sandbox, workers see only the system and Python, and of those not `hidden`."""
-        environment, builds, command = worker_environment(), _builds_folder(sandbox), []
+    def start(cls, sandbox: bool = False, hidden: Sequence[Path] = (), **more: Any) -> Self:
+        launch = Launch(sandbox, tuple(hidden), **more)
+        environment = worker_environment() | dict(launch.environment)
+        builds, command = _builds_folder(sandbox), []
         if sandbox:
             environment["TMPDIR"] = SCRATCH_ROOT
             command = sandbox_command(environment, hidden, [builds] if builds else [])
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_STREAM)
-        command += [sys.executable, "-P", "-m", "kerneljudge.process.fork_server"]
+        command += [sys.executable, "-P", "-m", "kerneljudge.process.fork_server", launch.serves]
+        command += [str(theirs.fileno()), str(builds or ""), "sandbox" if sandbox else ""]
         with theirs:
             process = subprocess.Popen(
-                [*command, str(theirs.fileno()), str(builds or ""), "sandbox" * sandbox],
+                command,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -60,33 +75,38 @@ class Server:
                 cwd=tempfile.gettempdir(),
                 start_new_session=True,  # Ctrl-C is the judge's to handle
             )
-        return cls(ours, sandbox, tuple(hidden), process)
+        return cls(ours, launch, process)
 
     def shared(self) -> "Server":
         """A handle for another process."""
-        return Server(self.control, self.sandbox, self.hidden)
+        return Server(self.control, self.launch)
 
-    def fork(self, descriptors: list[int]) -> None:
-        """Ask for a worker with these: its messages, its output and its leash."""
-        try:
-            socket.send_fds(self.control, [b"w"], descriptors)
-        except ConnectionError:  # a kernel killed it
-            self.close()
-            fresh = self.start(self.sandbox, self.hidden)
-            self.control, self.process = fresh.control, fresh.process
-            socket.send_fds(self.control, [b"w"], descriptors)
+    def fork(self) -> Ends:
+        (link, far_link), (control, far_control) = socket.socketpair(), socket.socketpair()
+        prints, far_prints = os.pipe()
+        self.fork_onto(Ends(far_link, far_control, far_prints))
+        return Ends(link, control, prints)
 
-    def take_spare(self, settings: "Settings") -> "Worker | None":
+    def fork_onto(self, ends: Ends) -> None:
+        """Hands the child's own ends over, and closes them here."""
+        descriptors = [ends.link.fileno(), ends.prints, ends.control.fileno()]
+        with ends.link, ends.control:
+            try:
+                socket.send_fds(self.control, [b"w"], descriptors)
+            except ConnectionError:  # a kernel killed it
+                self.close()
+                fresh = self.start(**vars(self.launch))
+                self.control, self.process = fresh.control, fresh.process
+                socket.send_fds(self.control, [b"w"], descriptors)
+            finally:
+                os.close(ends.prints)
+
+    def close_spares(self) -> None:
         while self.spare:
-            theirs, worker = self.spare.pop()
-            if theirs == settings:
-                return worker
-            worker.close()
-        return None
+            self.spare.popitem()[1].close()
 
     def close(self) -> None:
-        while self.spare:
-            self.spare.pop()[1].close()
+        self.close_spares()
         self.control.close()
         if self.process:
             with suppress(subprocess.TimeoutExpired):

@@ -25,8 +25,10 @@ def failure_lines(failure: Failure) -> list[str]:
 def replay_command(run: int, task: TaskRecord, failure: Failure, store: Path) -> str:
     words = ["kerneljudge", "explain", task.name, "--run", str(run), "--dtype", task.dtype]
     words += ["--case", failure.case]
-    words += ["--sample", str(task.sample)] * bool(task.sample)
-    words += ["--store", str(store)] * (store != DEFAULT_STORE)
+    if task.sample:
+        words += ["--sample", str(task.sample)]
+    if store != DEFAULT_STORE:
+        words += ["--store", str(store)]
     return shlex.join(words)
 
 

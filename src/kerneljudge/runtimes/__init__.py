@@ -1,1 +1,1 @@
-"""Adapters for what runs a candidate."""
+"""What runs a candidate. A runtime lives in the worker: the judge computes with PyTorch alone."""

@@ -8,19 +8,23 @@ from pathlib import Path
 from sqlite3 import Connection
 
 import psutil
-import torch
 
+from kerneljudge.core.devices import check_device, device_facts
 from kerneljudge.core.records import Verdict
 from kerneljudge.errors import InputError
-from kerneljudge.formats.distributed.messages import Join
-from kerneljudge.formats.distributed.problem import Problem, read_source
-from kerneljudge.judge.plan import check_device
-from kerneljudge.judge.remote import Ended
+from kerneljudge.formats.distributed.format import problem_file
+from kerneljudge.formats.distributed.problem import (
+    DistributedProblem,
+    distributed_task,
+    read_source,
+)
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.tensors import tensors
+from kerneljudge.process.child import Ended
 from kerneljudge.scale.group import Group
 from kerneljudge.scale.measuring import Measurement, failed
+from kerneljudge.scale.messages import LOOPBACK, Confine, Host, Join
 from kerneljudge.scale.options import ScaleOptions
 from kerneljudge.scale.sites import Node, Site, local_indices
 from kerneljudge.stats.scaling import efficiency
@@ -30,17 +34,17 @@ from kerneljudge.store.runs import finish_run, save_source, start_run
 from kerneljudge.store.scaling import Curves, Measured, Point, save_point
 from kerneljudge.timing.locks import alone_on_machine
 
-_CASES = 2
 _RANK_BYTES = 64 << 20  # the least that a forked rank comes to own
 
 
-class Plan:
+class ScalePlan:
     """Refuses bad input before any rank starts."""
 
     def __init__(self, path: Path, options: ScaleOptions) -> None:
         check_device(options.device)
         set_precision("full")
-        self.problem, self.options = Problem(path), options
+        self.problem_file, self.options = problem_file(path), options
+        self.problem = DistributedProblem(distributed_task(self.problem_file), options.settings)
         beside = path / "kernel.py"
         self.file = options.kernel or (beside if beside.is_file() else None)
         self.kernel = read_source(self.file) if self.file else None
@@ -53,12 +57,12 @@ class Plan:
         self.dtype = str(first[0].dtype).removeprefix("torch.") if first else ""
 
     def _cases(self, scale: int) -> list[Expectation]:
-        assert self.options.seed is not None
-        seeds = range(self.options.seed, self.options.seed + _CASES)
-        return [self.problem.expect(self.problem.inputs(scale, seed)) for seed in seeds]
+        return [self.problem.expect(case) for case in self.problem.cases(scale)]
 
 
-def run_scale(store: Connection, plan: Plan, site: Site, seen: Callable[[Point], object]) -> Curves:
+def run_scale(
+    store: Connection, plan: ScalePlan, site: Site, seen: Callable[[Point], object]
+) -> Curves:
     run, points = _start(store, plan), list[Point]()
     for ranks in plan.options.counts:
         point = measure(plan, site, ranks)
@@ -67,10 +71,12 @@ def run_scale(store: Connection, plan: Plan, site: Site, seen: Callable[[Point],
         seen(point)
     finish_run(store, run)
     setup = plan.setup if plan.kernel else None
-    return Curves(run, plan.problem.name, setup, plan.options.mode, plan.options.seed, points)
+    return Curves(
+        run, plan.problem.task.key.name, setup, plan.options.mode, plan.options.seed, points
+    )
 
 
-def measure(plan: Plan, site: Site, ranks: int) -> Point:
+def measure(plan: ScalePlan, site: Site, ranks: int) -> Point:
     options, nodes = plan.options, site.nodes(min(ranks, site.most or ranks))
     if why := _impossible(site, nodes, ranks, options.device):
         hole = Measured(Verdict.UNTESTED, why)
@@ -88,7 +94,7 @@ def measure(plan: Plan, site: Site, ranks: int) -> Point:
         cases = plan.cases(ranks if weak else 1)
         measurement = Measurement(group, plan.problem, cases, options.seconds)
         try:
-            _join(group, site, options)
+            _join(group, site, plan)
             point = replace(point, reference=measurement.reference())
         except Ended as ended:
             return replace(point, reference=failed(ended))
@@ -102,7 +108,7 @@ def measure(plan: Plan, site: Site, ranks: int) -> Point:
 def crowding(nodes: list[Node], threads: int) -> Iterator[str]:
     for node, ranks in Counter(nodes).items():
         if ranks * threads > node.cores:
-            each = f" of {threads} threads" * (threads > 1)
+            each = f" of {threads} threads" if threads > 1 else ""
             yield f"oversubscribed: {ranks} ranks{each} on the {node.cores} cores of {node.name}"
 
 
@@ -117,8 +123,12 @@ def _impossible(site: Site, nodes: list[Node], ranks: int, device: str) -> str |
     return None
 
 
-def _join(group: Group, site: Site, options: ScaleOptions) -> None:
-    meeting, indices = site.meeting(), local_indices(site.nodes(group.ranks))
+def _join(group: Group, site: Site, plan: ScalePlan) -> None:
+    options, indices = plan.options, local_indices(site.nodes(group.ranks))
+    group.tell_all(Confine(plan.kernel or plan.problem.source, plan.problem.worker_memory()))
+    if (meeting := site.meeting()) is None:
+        ((hosted, _),) = group.tell([(Host(), [])])
+        meeting = LOOPBACK, hosted.port, "group"
     devices = ["cpu" if options.device == "cpu" else f"cuda:{index}" for index in indices]
     group.tell(
         [
@@ -128,20 +138,20 @@ def _join(group: Group, site: Site, options: ScaleOptions) -> None:
     )
 
 
-def _start(store: Connection, plan: Plan) -> int:
+def _start(store: Connection, plan: ScalePlan) -> int:
     sources = {"problem": plan.problem.source, "kernel": plan.kernel}
     for source in filter(None, sources.values()):
         save_source(store, source)
     settings = asdict(plan.options) | {
-        "problem": plan.problem.file,
+        "problem": plan.problem_file,
         "kernel": plan.file,
         "sources": {name: source and source.digest for name, source in sources.items()},
     }
-    facts = {"device": torch.cuda.get_device_name(0)} if plan.options.device == "cuda" else {}
-    return start_run(store, "scale", settings, gather(plan.problem.file.parent, **facts))
+    facts = device_facts(plan.options.device)
+    return start_run(store, "scale", settings, gather(plan.problem_file.parent, **facts))
 
 
-def _with_efficiency(point: Point, single: Point, plan: Plan) -> Point:
+def _with_efficiency(point: Point, single: Point, plan: ScalePlan) -> Point:
     def rated(side: Measured, alone: Measured | None) -> Measured:
         if not (side.seconds and alone and alone.seconds):
             return side
@@ -153,7 +163,7 @@ def _with_efficiency(point: Point, single: Point, plan: Plan) -> Point:
     return replace(point, reference=rated(point.reference, single.reference), kernel=kernel)
 
 
-def _rows(point: Point, single: Point, plan: Plan) -> Iterator[Scaling]:
+def _rows(point: Point, single: Point, plan: ScalePlan) -> Iterator[Scaling]:
     sides = {
         REFERENCE_SETUP: (point.reference, single.reference),
         plan.setup: (point.kernel, single.kernel),
@@ -162,7 +172,7 @@ def _rows(point: Point, single: Point, plan: Plan) -> Iterator[Scaling]:
         if side and alone:
             yield Scaling(
                 setup=setup,
-                kernel=plan.problem.name,
+                kernel=plan.problem.task.key.name,
                 experiment="" if setup == REFERENCE_SETUP else plan.options.experiment,
                 dtype=plan.dtype,
                 scaling_ranks=point.ranks,

@@ -8,16 +8,22 @@ from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
+from kerneljudge.core.case import Case
 from kerneljudge.core.fresh import DRAWS
 from kerneljudge.core.records import Failure, Source, Verdict
-from kerneljudge.formats.distributed.messages import Call, Define, Fetch, Give, Prepare, Side
-from kerneljudge.formats.distributed.problem import Args, Problem, due_values, gather
+from kerneljudge.formats.distributed.problem import (
+    Args,
+    DistributedProblem,
+    expected_values,
+    gather,
+)
 from kerneljudge.formats.distributed.shares import FreshShare
-from kerneljudge.judge.remote import Ended
 from kerneljudge.numerics.calls import Outcome, describe
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.process import wire
+from kerneljudge.process.child import Ended
 from kerneljudge.scale.group import Group
+from kerneljudge.scale.messages import Call, Define, Fetch, Give, Prepare, Side
 from kerneljudge.stats.order import median
 from kerneljudge.store.scaling import Measured
 from kerneljudge.timing.ratio import Speedup, paired_speedup
@@ -53,7 +59,7 @@ class Measurement:
     """Each step raises Ended when its side fails."""
 
     def __init__(
-        self, group: Group, problem: Problem, cases: list[Expectation], seconds: float
+        self, group: Group, problem: DistributedProblem, cases: list[Expectation], seconds: float
     ) -> None:
         self._group, self._problem, self._cases, self._seconds = group, problem, cases, seconds
         self._rng = random.SystemRandom()
@@ -66,7 +72,7 @@ class Measurement:
         return _passed(self._clean)
 
     def kernel(self, source: Source) -> tuple[Measured, Speedup]:
-        self._group.renew_patience()
+        self._group.allowance.renew()
         self._check("kernel", source)
         paired, own = self._time("reference", "kernel")
         check_clock(own.claimed, own.unclaimed, self._clean.unclaimed)
@@ -80,7 +86,8 @@ class Measurement:
         draw, outcomes = own.kept
         shares = [FreshShare(share, self._seed).draw(draw) for share in self._shares]
         inputs = gather(shares, self._problem.input_splits, self._cases[-1].inputs.args, 0)
-        self._compare(f"timed@{draw}", self._problem.expect(inputs), outcomes)
+        case = Case(f"timed@{draw}", inputs, {})
+        self._compare(case.id, self._problem.expect(case), outcomes)
         return _passed(own), paired_speedup(paired.claimed, own.claimed)
 
     def _check(self, side: Side, source: Source) -> None:
@@ -143,7 +150,7 @@ class Measurement:
         copied = None in (*problem.input_splits, *problem.output_splits)
         for holder in range(self._group.ranks if copied else 1):
             outcome = Outcome(
-                gather(results, problem.output_splits, due_values(case), holder),
+                gather(results, problem.output_splits, expected_values(case), holder),
                 gather(args, problem.input_splits, due.args, holder),
             )
             if mismatch := case.check(outcome):

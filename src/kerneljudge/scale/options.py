@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from kerneljudge.core.settings import Settings
+from kerneljudge.core.settings import Confinement, Settings, split_list
 from kerneljudge.errors import InputError
 from kerneljudge.stats.scaling import ScalingMode
 
 MAX_RANKS = 4096
 
 
-@dataclass(frozen=True)
-class ScaleOptions:
+@dataclass(frozen=True, kw_only=True)
+class ScaleOptions(Confinement):
     """How to scale.
 
     Parameters
@@ -53,7 +53,7 @@ class ScaleOptions:
 
     def resolved(self) -> "ScaleOptions":
         """Checked, with the rank counts in order and a seed drawn."""
-        common = Settings(threads=self.threads, timeout=self.timeout, seed=self.seed).resolved()
+        common = self.settings.resolved()
         if not 0 <= self.seconds < math.inf:
             raise InputError("--seconds must be a number of seconds.")
         if self.seconds >= self.timeout:
@@ -61,8 +61,13 @@ class ScaleOptions:
         return replace(self, ranks=tuple(map(str, self.counts)), seed=common.seed)
 
     @property
+    def settings(self) -> Settings:
+        own = {name: getattr(self, name) for name in ("device", "threads", "timeout", "seed")}
+        return Settings.sharing(self, **own)
+
+    @property
     def counts(self) -> list[int]:
-        words = " ".join(self.ranks).replace(",", " ").replace(";", " ").split()
+        words = split_list(self.ranks)
         for word in words or [""]:
             if not (word.isdecimal() and len(word) < 10 and 1 <= int(word) <= MAX_RANKS):
                 raise InputError(f"--ranks takes counts from 1 to {MAX_RANKS}, not '{word}'.")

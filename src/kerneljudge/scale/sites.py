@@ -10,12 +10,10 @@ import platform
 import secrets
 import socket
 import struct
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 import msgspec
@@ -23,13 +21,14 @@ import torch
 import torch.distributed as dist
 
 from kerneljudge.errors import JudgeError
-from kerneljudge.scale.launcher import Launcher, under_torchrun
+from kerneljudge.process.linux import usable_cores
+from kerneljudge.process.server import Ends, Server
+from kerneljudge.scale.messages import Meeting
+from kerneljudge.scale.server import under_torchrun
 from kerneljudge.timing.locks import alone_on_machine
 
-Meeting = str | tuple[str, int, str]
-Ends = tuple[socket.socket, socket.socket]  # a rank's link and its leash
 _HELLO = struct.Struct("!32sIB")  # the token, who connects, and what for
-_CONTROL, _LINK, _LEASH = range(3)
+_ORDERS, _LINK, _CONTROL, _PRINTS = range(4)  # the first asks a relay for ranks; the rest are Ends
 _CONNECT_SECONDS, _HELLO_SECONDS = 600, 5
 
 
@@ -41,8 +40,7 @@ class Node:
 
     @classmethod
     def here(cls) -> "Node":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return cls(platform.node(), cores or 1, torch.cuda.device_count())
+        return cls(platform.node(), usable_cores(), torch.cuda.device_count())
 
 
 class Site(Protocol):
@@ -51,8 +49,8 @@ class Site(Protocol):
     def nodes(self, ranks: int) -> list[Node]:
         """Each rank's machine."""
 
-    def meeting(self) -> Meeting:
-        """Where the ranks of one group find each other."""
+    def meeting(self) -> Meeting | None:
+        """Where the ranks of one group find each other. None: rank 0 hosts that."""
 
     def start_rank(self, rank: int) -> Ends: ...
 
@@ -60,19 +58,17 @@ class Site(Protocol):
 class OneMachine:
     most: int | None = None
 
-    def __init__(self, launcher: Launcher, folder: Path) -> None:
-        self._launcher, self._folder = launcher, folder
+    def __init__(self, server: Server) -> None:
+        self._server = server
 
     def nodes(self, ranks: int) -> list[Node]:
         return [Node.here()] * ranks
 
-    def meeting(self) -> Meeting:
-        return str(self._folder / secrets.token_hex(8))
+    def meeting(self) -> Meeting | None:
+        return None
 
     def start_rank(self, rank: int) -> Ends:
-        (link, far_link), (leash, far_leash) = socket.socketpair(), socket.socketpair()
-        self._launcher.start_rank(far_link, far_leash)
-        return link, leash
+        return self._server.fork()
 
 
 class _Torchrun:
@@ -86,10 +82,10 @@ class _Torchrun:
         self._listener.settimeout(_CONNECT_SECONDS)
         judge = (self._listener.getsockname()[1], self._token, Node.here())
         self._store.set("judge", msgspec.json.encode(judge).decode())
-        self._controls = {}
+        self._orders = {}
         for _ in range(count - 1):
-            rank, _, control = self._accept()
-            self._controls[rank] = stack.enter_context(control)
+            rank, _, orders = self._accept()
+            self._orders[rank] = stack.enter_context(orders)
         self._store.delete_key("judge")  # ranks meet in this store, and must not find the token
         others = (self._store.get(f"node/{rank}") for rank in range(1, count))
         self._nodes = [Node.here(), *(msgspec.json.decode(node, type=Node) for node in others)]
@@ -104,11 +100,11 @@ class _Torchrun:
         if rank == 0:
             return self._own.start_rank(rank)
         try:
-            self._controls[rank].sendall(b"r")
+            self._orders[rank].sendall(b"r")
         except OSError:
             raise JudgeError(f"torchrun's process {rank} has ended.") from None
-        ends = {purpose: end for _, purpose, end in (self._accept(), self._accept())}
-        return ends[_LINK], ends[_LEASH]
+        ends = {purpose: end for _, purpose, end in (self._accept() for _ in Ends._fields)}
+        return Ends(ends[_LINK], ends[_CONTROL], ends[_PRINTS].detach())
 
     def _accept(self) -> tuple[int, int, socket.socket]:
         while True:
@@ -132,9 +128,9 @@ class _Torchrun:
 
 
 @contextmanager
-def open_site(launcher: Launcher) -> Iterator[Site]:
-    with tempfile.TemporaryDirectory(prefix="kerneljudge-") as folder, ExitStack() as stack:
-        own = OneMachine(launcher, Path(folder))
+def open_site(server: Server) -> Iterator[Site]:
+    with ExitStack() as stack:
+        own = OneMachine(server)
         yield _Torchrun(own, stack) if under_torchrun() else own
 
 
@@ -142,7 +138,7 @@ def is_relay() -> bool:
     return under_torchrun() and int(os.environ["RANK"]) > 0
 
 
-def relay(launcher: Launcher) -> None:
+def relay(server: Server) -> None:
     """Start a rank whenever the judge asks, until it has finished."""
     store, rank, _ = _torchrun_store()
     port, token, judge = msgspec.json.decode(store.get("judge"), type=tuple[int, bytes, Node])
@@ -154,9 +150,9 @@ def relay(launcher: Launcher) -> None:
         connection.sendall(_HELLO.pack(token, rank, purpose))
         return connection
 
-    with _node_lock(judge), connect(_CONTROL) as control:
-        while control.recv(1):
-            launcher.start_rank(connect(_LINK), connect(_LEASH))
+    with _node_lock(judge), connect(_ORDERS) as orders:
+        while orders.recv(1):
+            server.fork_onto(Ends(connect(_LINK), connect(_CONTROL), connect(_PRINTS).detach()))
 
 
 def local_indices(nodes: list[Node]) -> list[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,10 +12,12 @@ from kerneljudge.core.settings import Settings, stored_settings
 from kerneljudge.errors import InputError, JudgeError, suggestion
 from kerneljudge.service.assignment import Assignment
 from kerneljudge.service.feedback import feedback, reward
+from kerneljudge.service.judges import Judges
 from kerneljudge.service.languages import DEFAULT_LANGUAGE, find_language
-from kerneljudge.service.pool import Pool
 from kerneljudge.timing.ratio import Speedup
 
+_PROBLEM_SUFFIXES = (".py", ".json", ".yml")
+_PROBLEMS_KEPT = 4096
 # Each call gives these, or they mean nothing for one kernel.
 _NOT_SETTINGS = (
     "ops",
@@ -47,8 +50,8 @@ class Judge:
 
     def __init__(self, *, sandbox: bool = True, jobs: int = 1, **settings: Any) -> None:
         self._settings = _settings(settings | {"sandbox": sandbox})
-        self._assignments: dict[str | Path, Assignment] = {}
-        self._pool = Pool(jobs, sandbox)
+        self._pool = pool = Judges([None] * jobs, sandbox)
+        self._assign = lru_cache(_PROBLEMS_KEPT)(lambda scope, edited: pool.assign(scope))
 
     def prompt(self, kernel: str | Path, language: str = DEFAULT_LANGUAGE) -> str:
         """The request that `kerneljudge solve` makes for an operator or a problem file."""
@@ -83,16 +86,15 @@ class Judge:
         self.close()
 
     def _assignment(self, kernel: str | Path) -> Assignment:
-        if kernel not in self._assignments:
-            if isinstance(kernel, Path) or kernel.endswith(".py"):
-                scope = replace(self._settings, problems=Path(kernel).absolute())
-            else:
-                scope = replace(self._settings, ops=(kernel,))
-            found = self._pool.assign(scope)
-            if len(found) != 1:
-                raise InputError(f"{kernel} stands for {len(found)} kernels. Name one.")
-            self._assignments[kernel] = found[0]
-        return self._assignments[kernel]
+        path = Path(kernel).absolute()
+        if isinstance(kernel, Path) or "/" in kernel or path.suffix.lower() in _PROBLEM_SUFFIXES:
+            edited = path.stat().st_mtime_ns if path.exists() else 0
+            found = self._assign(replace(self._settings, problems=path), edited)
+        else:
+            found = self._assign(replace(self._settings, ops=(kernel,)), 0)
+        if len(found) != 1:
+            raise InputError(f"{kernel} stands for {len(found)} kernels. Name one.")
+        return found[0]
 
 
 def _settings(given: dict[str, Any]) -> Settings:

@@ -1,13 +1,12 @@
 """A kernel that is yet to be written: how to ask for it, and how text becomes its task."""
 
-import re
 from dataclasses import dataclass, replace
 
+from kerneljudge.core.python_files import bound_names, parsed
 from kerneljudge.core.records import Kernel, Source, Task
 from kerneljudge.service.languages import Language
 
 MAX_SOURCE_CHARACTERS = 1 << 20
-_IMPLEMENTATION = re.compile(r"^(?:def[ \t]+)?(\w+_kernel_impl)[ \t]*[(=]", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,8 @@ class Assignment:
 
     def _under_its_name(self, text: str) -> str:
         """`relu_kernel_impl` answers for `relu__default_kernel_impl`, as in a bare folder."""
-        found = set(_IMPLEMENTATION.findall(text))
+        tree = parsed(text)
+        found = set(bound_names(tree)) if tree else set()
         bare = f"{self.folder.rpartition('__')[0]}_kernel_impl"
         if self.defines in found or bare not in found:
             return text

@@ -2,14 +2,14 @@
 so that it cannot tell them apart."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
-from kerneljudge.core.fresh import DRAWS, Arguments, FreshInputs
+from kerneljudge.core.case import Arguments, Function
+from kerneljudge.core.fresh import DRAWS, FreshInputs
+from kerneljudge.core.runtime import Runtime
 from kerneljudge.worker.devices import Device
 from kerneljudge.worker.guards.outputs import Kept, OutputSample, keep, poison
 
-Function = Callable[..., Any]
 Around = Callable[[Callable[[], Any]], Any]
 
 
@@ -28,10 +28,13 @@ class Caller:
         numbers: Iterator[int],
         device: Device,
         poisons: bool,
+        runtime: Runtime | None = None,
     ) -> None:
         self.inputs, self.result = inputs, None
         self.arguments: Arguments = ((), {})
         self._function, self._numbers, self._poisons = function, numbers, poisons
+        self._runtime = runtime or Runtime()
+        self._native = self.arguments
         self._around: Around | None = None
         self._arm = device.arm(self._run)
 
@@ -44,11 +47,14 @@ class Caller:
         """The seconds that it took. Its result is held until `release` or the next call."""
         self.prepare(draw, only)
         self._around = around
-        return self._arm(1)
+        seconds = self._arm(1)
+        self.result = self._runtime.to_torch(self.result)
+        return seconds
 
     def prepare(self, draw: int | None, only: int | None = None) -> None:
         self.release()
         self.arguments = self.inputs.draw(draw, only)
+        self._native = self._runtime.to_native(self.arguments)
 
     def keep(self) -> Kept:
         return keep((self.result, *self.arguments), OutputSample(self.result), [])
@@ -59,12 +65,10 @@ class Caller:
         self.result = None
 
     def bare(self) -> Any:
-        args, kwargs = self.arguments
-        return self._function(*args, **kwargs)
+        args, kwargs = self._native
+        result = self._function(*args, **kwargs)
+        self._runtime.wait(result)
+        return result
 
     def _run(self) -> None:
-        args, kwargs = self.arguments
-        if self._around is None:
-            self.result = self._function(*args, **kwargs)
-        else:
-            self.result = self._around(partial(self._function, *args, **kwargs))
+        self.result = self.bare() if self._around is None else self._around(self.bare)

@@ -1,4 +1,4 @@
-"""What a judge and a worker say to each other. Tensors' memory follows each message."""
+"""What a judge and a worker say to each other."""
 
 from typing import Any
 
@@ -6,17 +6,15 @@ from msgspec import Struct
 
 from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
+from kerneljudge.process.channel import Message
 from kerneljudge.timing.scope import Scope
-
-
-class Message(Struct, tag=True, array_like=True):
-    pass
 
 
 class Load(Message):
     task: Task
     settings: Settings
     threads: int
+    memory: int  # bytes
 
 
 class Batch(Message):
@@ -29,15 +27,22 @@ class Inputs(Message):
     tree: Any
 
 
+class Buffers(Struct, array_like=True):
+    """The arguments of many calls, which get fresh values in all but the `held` tensors."""
+
+    tree: Any
+    held: tuple[int, ...]
+
+
 class Probe(Message):
     """Call the kernel many times on the same buffers, with new values and with repeated ones."""
 
-    tree: Any
+    buffers: Buffers
     seed: int  # of the fresh values
 
 
 class Profile(Message):
-    tree: Any
+    buffers: Buffers
 
 
 class Audit(Message):
@@ -45,7 +50,7 @@ class Audit(Message):
 
 
 class Time(Message):
-    tree: Any
+    buffers: Buffers
     seed: int
 
 
@@ -59,8 +64,12 @@ class Burst(Message):
 class Stage(Message):
     """Prepare for bursts on these inputs. Answered by an empty `Sampled`."""
 
-    tree: Any
+    buffers: Buffers
     threads: int | None = None  # default: as for timing
+
+
+class Ready(Message):
+    """The first reply to `Load`. Whatever goes wrong before it is no fault of the kernel's."""
 
 
 class Loaded(Message):
@@ -136,4 +145,16 @@ class Sampled(Message):
 
 
 Request = Load | Batch | Inputs | Probe | Profile | Audit | Time | Stage | Burst
-Reply = Loaded | Raised | Unfit | Foul | Returned | Probed | Profiled | Audited | Timed | Sampled
+Reply = (
+    Ready
+    | Loaded
+    | Raised
+    | Unfit
+    | Foul
+    | Returned
+    | Probed
+    | Profiled
+    | Audited
+    | Timed
+    | Sampled
+)

@@ -8,14 +8,13 @@ from pathlib import Path
 import torch
 
 from kerneljudge.core.case import Case, CaseRng
-from kerneljudge.core.records import TraceLine
 from kerneljudge.formats.aten.filling import filled_call
-from kerneljudge.formats.aten.opinfo import REJECTED, as_writing, samples
+from kerneljudge.formats.aten.opinfo import as_writing, samples
 from kerneljudge.formats.aten.stress import Stress
-from kerneljudge.formats.aten.traces import Trace, Unsupported, read_traces
+from kerneljudge.formats.aten.traces import Trace, TraceLine, Unsupported, read_traces
 from kerneljudge.numerics.calls import Call, functional_sibling
 from kerneljudge.numerics.tensors import is_inexact
-from kerneljudge.torchapi import Operator
+from kerneljudge.torchapi import REJECTED, Operator
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
 _PROMOTED = 24

@@ -1,11 +1,11 @@
 """The census of each suite that a run with these settings would use."""
 
+from kerneljudge.core.devices import check_device
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.aten.census import Census, count_cases, summarise, trace_counts
 from kerneljudge.formats.aten.opinfo import samples
 from kerneljudge.formats.aten.traces import read_traces
-from kerneljudge.judge.plan import check_device
 from kerneljudge.numerics.calls import find_operator
 
 

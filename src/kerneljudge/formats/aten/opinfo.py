@@ -18,12 +18,18 @@ from kerneljudge.errors import JudgeError
 from kerneljudge.numerics.calls import Call, find_operator, functional_sibling
 from kerneljudge.numerics.tensors import is_inexact, leaves, map_tensors, tensors
 from kerneljudge.process import wire
-from kerneljudge.torchapi import Operator, is_chain, is_view, overloads, schema, storage_id
+from kerneljudge.torchapi import (
+    REJECTED,
+    Operator,
+    is_chain,
+    is_view,
+    overloads,
+    schema,
+    storage_id,
+)
 
 INDEX = "index.json"
 _HARVESTERS = ("harvest.py", "gradients.py", "extra_samples.py")
-# What PyTorch raises for arguments that it does not accept.
-REJECTED = (RuntimeError, IndexError, ValueError, TypeError)
 
 
 @dataclass(frozen=True)

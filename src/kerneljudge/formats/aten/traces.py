@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from kerneljudge.config import read_text
-from kerneljudge.core.records import TraceLine
 from kerneljudge.errors import InputError
 from kerneljudge.numerics.calls import DTYPE_NAMES, find_operator
 
@@ -36,6 +35,12 @@ _DEVICE = re.compile(r"(torch\.device\(['\"])?(cpu|cuda)(:\d+)?(['\"]\))?")
 
 class Unsupported(ValueError):
     """A well-formed call that cannot be judged."""
+
+
+@dataclass(frozen=True)
+class TraceLine:
+    count: int
+    text: str  # the arguments, as the trace spells them
 
 
 @dataclass(frozen=True)

@@ -4,27 +4,37 @@ The problem is the user's own statement of what is right, so the judge imports i
 """
 
 import math
-import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kerneljudge.candidates.sources import code_files, gather_source, import_file
-from kerneljudge.core.records import Source, Verdict
+from kerneljudge.core.case import Case, Function
+from kerneljudge.core.problem import Problem
+from kerneljudge.core.records import Source, Task, TaskKey, Verdict
+from kerneljudge.core.settings import Settings
+from kerneljudge.core.sources import code_files, gather_source
 from kerneljudge.errors import InputError
-from kerneljudge.judge.remote import Ended
+from kerneljudge.formats.function.modules import (
+    entry_text,
+    neighbours,
+    problem_code,
+    run_module,
+    seeded,
+)
 from kerneljudge.numerics.calls import describe_value
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.functions import expect_function
-from kerneljudge.numerics.tensors import leaves
+from kerneljudge.numerics.tensors import leaves, map_tensors
+from kerneljudge.process.child import Ended
 
 Args = tuple[Any, ...]
 Split = int | None  # the dimension that ranks divide; None if each holds the whole
-_REQUIRED = ("get_inputs", "INPUT_SPLITS", "OUTPUT_SPLITS", "whole", "reference")
+_CASES = 2
+REQUIRED = ("get_inputs", "INPUT_SPLITS", "OUTPUT_SPLITS", "whole", "reference")
 
 
 def read_source(file: Path) -> Source:
@@ -33,34 +43,48 @@ def read_source(file: Path) -> Source:
     return gather_source(file.parent, file, code_files(file.parent))
 
 
-class Problem:
-    def __init__(self, path: Path) -> None:
-        self.file = path / "problem.py" if path.is_dir() else path
-        self.source = read_source(self.file)
-        own_folder = self.file.name == "problem.py"
-        self.name = self.file.resolve().parent.name if own_folder else self.file.stem
-        with self._own_code():
-            self._module = import_file(self.file.absolute(), self.file.parent.absolute())
-        if missing := [name for name in _REQUIRED if not hasattr(self._module, name)]:
+def distributed_task(file: Path) -> Task:
+    own_folder = file.name == "problem.py"
+    name = file.resolve().parent.name if own_folder else file.stem
+    return Task(TaskKey(name, ""), None, read_source(file), "distributed")
+
+
+class DistributedProblem(Problem):
+    """Its reference here is `whole`: what the ranks compute between them."""
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        super().__init__(task, settings)
+        assert task.problem is not None
+        self.source, self.file = task.problem, task.problem.entry
+        with neighbours(self.source):
+            self._module, _ = run_module(entry_text(self.source), self.file)
+        if missing := [name for name in REQUIRED if not hasattr(self._module, name)]:
             raise InputError(f"{self.file} does not define {', '.join(missing)}.")
         self.input_splits = self._splits("INPUT_SPLITS")
         self.output_splits = self._splits("OUTPUT_SPLITS")
 
-    def inputs(self, scale: int, seed: int) -> Args:
-        with self._own_code(), torch.random.fork_rng([]):
-            torch.manual_seed(seed)
-            made = _parts(self._module.get_inputs(scale))
-        self._check_splits("INPUT_SPLITS", made)
-        return tuple(item.detach().cpu() if isinstance(item, Tensor) else item for item in made)
+    @property
+    def reference(self) -> Function:
+        return lambda *args: _parts(self._module.whole(*args))
 
-    def expect(self, inputs: Args) -> Expectation:
-        with self._own_code(), torch.no_grad():
-            expectation = expect_function(lambda *a: _parts(self._module.whole(*a)), inputs, {})
-        self._check_splits("OUTPUT_SPLITS", due_values(expectation))
+    def cases(self, scale: int = 1) -> Iterator[Case]:
+        for number in range(_CASES):
+            with problem_code("get_inputs()"), seeded((self.settings.seed or 0) + number):
+                made = _parts(self._module.get_inputs(scale))
+            self._check_splits("INPUT_SPLITS", made)
+            yield Case(f"inputs/{number}", map_tensors(lambda t: t.detach().cpu(), made), {})
+
+    def timing_cases(self) -> Iterator[Case]:
+        return islice(self.cases(), _CASES - 1, None)
+
+    def expect(self, case: Case) -> Expectation:
+        with problem_code("whole()"), torch.no_grad():
+            expectation = expect_function(self.reference, case.args, {})
+        self._check_splits("OUTPUT_SPLITS", expected_values(expectation))
         return expectation
 
     def work_ratio(self, scale: int) -> float:
-        with self._own_code():
+        with problem_code("work_ratio()"):
             ratio = float(getattr(self._module, "work_ratio", float)(scale))
         if not 0 < ratio < math.inf:
             raise InputError(f"{self.file}: work_ratio({scale}) is {ratio}.")
@@ -90,18 +114,8 @@ class Problem:
                 what = describe_value(value)
                 raise InputError(f"{self.file}: {name} splits dimension {split} of {what}.")
 
-    @contextmanager
-    def _own_code(self) -> Iterator[None]:
-        try:
-            yield
-        except (Exception, SystemExit) as error:  # noqa: BLE001 - the problem's: bad input
-            frames = traceback.extract_tb(error.__traceback__)
-            lines = [f.lineno for f in frames if Path(f.filename) == self.file.absolute()]
-            where = f", line {lines[-1]}" if lines else ""
-            raise InputError(f"{self.file}{where}: {type(error).__name__}: {error}") from None
 
-
-def due_values(expectation: Expectation) -> Args:
+def expected_values(expectation: Expectation) -> Args:
     return tuple(leaves(expectation.reference.result))
 
 

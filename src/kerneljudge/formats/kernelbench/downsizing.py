@@ -5,9 +5,10 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
-from kerneljudge.core.records import Footprint, Setup
-from kerneljudge.formats.kernelbench.problem_file import Problem, ProblemFault
+from kerneljudge.formats.function.modules import ProblemFault
+from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
+from kerneljudge.formats.kernelbench.setup import Footprint, Setup
 from kerneljudge.formats.kernelbench.sizes import global_sizes, written_sizes
 from kerneljudge.formats.kernelbench.survey import survey_shapes, survey_values
 from kerneljudge.numerics.tensors import leaves
@@ -30,7 +31,7 @@ def effort(footprint: Footprint) -> float:
     return elements + footprint.products / 100 + footprint.calls * 2000
 
 
-def shrink(problem: Problem, placement: Placement) -> dict[str, str]:
+def shrink(problem: ProblemFile, placement: Placement) -> dict[str, str]:
     """The sizes to replace, with those that the problem was given already."""
     quick = partial(survey_shapes, most_calls=_TRIAL_CALLS)
     for survey in (quick, survey_shapes, partial(survey_values, limit=_TRIAL_BYTES)):
@@ -45,7 +46,7 @@ def shrink(problem: Problem, placement: Placement) -> dict[str, str]:
     return problem.sizes
 
 
-def _free_sizes(problem: Problem) -> Sizes:
+def _free_sizes(problem: ProblemFile) -> Sizes:
     constants = (name for name, constant in global_sizes(problem.text).items() if constant)
     values = {name: getattr(problem.module, name, None) for name in constants}
     values |= {str(number): number for number in written_sizes(problem.text)}
@@ -65,12 +66,14 @@ def _step(sizes: Sizes, names: list[str]) -> Sizes:
     return sizes | {name: _halved(name, sizes[name]) for name in names}
 
 
-def _spelled(problem: Problem, sizes: Sizes) -> dict[str, str]:
+def _spelled(problem: ProblemFile, sizes: Sizes) -> dict[str, str]:
     before = _free_sizes(problem)
     return problem.sizes | {k: repr(v) for k, v in sizes.items() if v != before[k]}
 
 
-def _trial(problem: Problem, survey: Callable[[Problem], Setup], sizes: Sizes) -> Setup | None:
+def _trial(
+    problem: ProblemFile, survey: Callable[[ProblemFile], Setup], sizes: Sizes
+) -> Setup | None:
     try:
         return survey(problem.with_sizes(_spelled(problem, sizes)))
     except ProblemFault:

@@ -3,15 +3,15 @@
 import re
 from pathlib import Path
 
-from kerneljudge.candidates.sources import code_files, gather_source
 from kerneljudge.config import read_text
+from kerneljudge.core.python_files import MAX_CODE_BYTES, defines, read_kernel, read_with_neighbours
 from kerneljudge.core.records import Kernel, Source
+from kerneljudge.core.sources import code_files
 from kerneljudge.errors import InputError
 
 SOLUTION_CLASS = "ModelNew"
 _SAMPLE = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel", re.IGNORECASE)
 _LEVEL = re.compile(r"level_?(\d+)", re.IGNORECASE)
-_MAX_CODE_BYTES = 4 << 20
 
 Solutions = dict[str, dict[int, Path]]  # by problem, then by sample
 
@@ -25,13 +25,13 @@ def problem_name(file: Path) -> str:
 def find_problems(path: Path) -> dict[str, Path]:
     """One file, or those in and under a folder that define `Model` and `get_inputs`."""
     if not path.is_dir():
-        read_text(path, _MAX_CODE_BYTES)  # for its errors; loading it shows what it defines
+        read_text(path, MAX_CODE_BYTES)  # for its errors; loading it shows what it defines
         return {problem_name(path): path}
     found: dict[str, Path] = {}
     files = (file for depth in ("*", "*/*", "*/*/*") for file in code_files(path, f"{depth}.py"))
     for file in sorted(files, key=_in_order):
         # Solutions often copy their problem's text.
-        if not _SAMPLE.fullmatch(file.stem) and is_problem(file):
+        if not _is_sample(file) and is_problem(file):
             other = found.setdefault(problem_name(file), file)
             if other != file:
                 raise InputError(f"{other} and {file} would both be {problem_name(file)}.")
@@ -73,46 +73,19 @@ def in_levels_tried(problems: dict[str, Path], solutions: Solutions) -> list[str
 
 
 def read_solution(file: Path) -> Kernel:
-    try:
-        return Kernel(None, read_with_neighbours(file), SOLUTION_CLASS)
-    except InputError as error:
-        return Kernel(fault=str(error))
+    return read_kernel(file, SOLUTION_CLASS, skip=_is_sample)
 
 
-def read_with_neighbours(file: Path) -> Source:
-    """With the files and packages beside it that it names, and those that they name."""
-    root = file.parent
-    beside = {path: [path] for path in code_files(root) if not _SAMPLE.fullmatch(path.stem)}
-    packages = (path.parent for path in root.glob("*/__init__.py"))
-    beside |= {package: code_files(package, "**/*") for package in packages}
-    needed, unread = {file}, [file]
-    while unread:
-        text = _text(unread.pop())
-        imports = " ".join(re.findall(r"\b(?:from|import)\s+([\w., ]+)", text))
-        modules = set(re.findall(r"\w+", imports))
-        named = [p for p in beside if p.name.partition(".")[0] in modules]
-        named += [p for p in beside if p.suffix and p.name in text]
-        inner = {root / path for path in re.findall(r"\w[\w-]*(?:/[\w-]+)+\.\w+", text)}
-        found = [path for name in dict.fromkeys(named) for path in beside.pop(name)]
-        found += [path for path in inner if path.is_file()]
-        unread += [path for path in found if path not in needed]
-        needed.update(found)
-    return gather_source(root, file, needed)
-
-
-def _text(file: Path) -> str:
-    """Only to look for names in, so a binary or an odd encoding does no harm."""
-    try:
-        with file.open(encoding="utf-8", errors="ignore") as stream:
-            return stream.read(_MAX_CODE_BYTES)
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}.") from None
+def read_problem(file: Path) -> Source:
+    return read_with_neighbours(file, skip=_is_sample)
 
 
 def is_problem(file: Path) -> bool:
-    text = read_text(file, _MAX_CODE_BYTES) if "get_inputs" in _text(file) else ""
-    defined = r"^\W?(?:(?:class|def) +{0}\b|{0} *=|from .* import .*\b{0}\b)"
-    return all(re.search(defined.format(n), text, re.MULTILINE) for n in ("Model", "get_inputs"))
+    return defines(file, "Model", "get_inputs")
+
+
+def _is_sample(file: Path) -> bool:
+    return _SAMPLE.fullmatch(file.stem) is not None
 
 
 def _level(file: Path) -> int | None:

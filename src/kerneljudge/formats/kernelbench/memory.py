@@ -3,19 +3,10 @@
 The factors are counts of copies, checked against the processes' peak sizes.
 """
 
-import re
-from collections.abc import Iterable
-from pathlib import Path
-
-import psutil
-import torch
-
-from kerneljudge.core.records import Setup
+from kerneljudge.core.memory import free_memory, parse_size, show_size
 from kerneljudge.core.settings import Settings
-from kerneljudge.errors import InputError
+from kerneljudge.formats.kernelbench.setup import Setup
 
-_SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
-_CGROUP = Path("/sys/fs/cgroup/memory.max")
 # Four float64 lanes of each live result, and the temporaries of an operator's parts.
 _TRUTH_COPIES = 48
 # A weight in float64 and its square, while the layer that holds it runs.
@@ -26,33 +17,11 @@ _PROCESSES = 3  # the judge, the solution's worker and the baseline's
 _SLICE_BYTES = 256 << 20  # larger slices are no faster
 
 
-def parse_size(text: str) -> int:
-    found = _SIZE.fullmatch(text.strip())
-    power = " kmgt".index((found[2] or " ").lower()) if found else 0
-    size = int(float(found[1]) * (1024 if found[3] else 1000) ** power) if found else 0
-    if size < 1024:
-        raise InputError(f"--max-memory takes a size such as 8GiB or 500MB, not '{text[:40]}'.")
-    return size
-
-
-def show_size(size: float) -> str:
-    power = min(max(0, (int(size).bit_length() - 1) // 10), 5)
-    return f"{size / 1024**power:.3g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
-
-
 def memory_limit(settings: Settings) -> int:
     """For one process."""
     if settings.max_memory is not None:
         return parse_size(settings.max_memory)
     return free_memory(settings.device) // _PROCESSES
-
-
-def free_memory(device: str) -> int:
-    if device != "cpu":
-        return torch.cuda.mem_get_info(device)[0]
-    free = psutil.virtual_memory().available
-    allowed = _CGROUP.read_text().strip() if _CGROUP.is_file() else ""  # a container's own
-    return min(free, int(allowed)) if allowed.isdigit() else free
 
 
 def held_bytes(setup: Setup) -> int:
@@ -96,10 +65,11 @@ def slices_wanted(setup: Setup) -> float:
     return truth_bytes(setup)[0] / _SLICE_BYTES
 
 
-def jobs_that_fit(setups: Iterable[Setup], settings: Settings) -> int:
+def jobs_that_fit(setup: Setup, settings: Settings) -> int:
+    """How many such problems can be judged side by side."""
     free = free_memory(settings.device) // _PROCESSES
-    needs = (held_bytes(setup) + sum(truth_bytes(setup)) for setup in setups if not setup.refusal)
-    return max(1, free // max(1, min(max(needs, default=1), memory_limit(settings))))
+    needed = min(held_bytes(setup) + sum(truth_bytes(setup)), memory_limit(settings))
+    return max(1, free // max(1, needed))
 
 
 def refusal(setup: Setup, settings: Settings, why: str = "") -> str:

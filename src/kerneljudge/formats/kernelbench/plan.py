@@ -1,20 +1,22 @@
 """Tasks for problems: which there are, at what sizes, and whether they fit."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 
-from kerneljudge.core.records import Kernel, Setup, Source, Task, TaskKey
+from kerneljudge.core.records import Kernel, Source, Task, TaskKey
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, suggestion
+from kerneljudge.formats.function.modules import entry_text, neighbours
 from kerneljudge.formats.kernelbench import memory
 from kerneljudge.formats.kernelbench.downsizing import shrink
-from kerneljudge.formats.kernelbench.files import problem_name, read_with_neighbours
-from kerneljudge.formats.kernelbench.loading import load_problem, neighbours
-from kerneljudge.formats.kernelbench.problem_file import Problem
+from kerneljudge.formats.kernelbench.files import problem_name, read_problem
+from kerneljudge.formats.kernelbench.loading import load_problem
+from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
+from kerneljudge.formats.kernelbench.setup import Setup
 from kerneljudge.formats.kernelbench.sizes import global_sizes, parse_sizes
 from kerneljudge.formats.kernelbench.survey import TooLarge, survey
 
@@ -26,12 +28,17 @@ def problem_task(file: Path, kernel: Kernel | None, settings: Settings, sample: 
 
     Planning takes a dry run, so `dataclasses.replace` the kernel to judge another solution.
     """
-    source, dtype = read_with_neighbours(file), settings.dtype[0]
+    source, dtype = read_problem(file), settings.dtype[0]
     check_sizes_exist([source], settings)
     setup = plan_setup(source, dtype, settings)
     if setup.refusal:
         raise InputError(f"{file}: {setup.refusal}")
-    return Task(TaskKey(problem_name(file), dtype, sample), kernel, source, setup=setup)
+    return planned_task(TaskKey(problem_name(file), dtype, sample), kernel, source, setup)
+
+
+def planned_task(key: TaskKey, kernel: Kernel | None, source: Source, setup: Setup) -> Task:
+    format_name = "kernelbench" if setup.operators is None else "models"
+    return Task(key, kernel, source, format_name, asdict(setup))
 
 
 def check_sizes_exist(sources: list[Source], settings: Settings) -> None:
@@ -72,13 +79,14 @@ def plan_setup(
 
 def _globals(source: Source) -> dict[str, bool]:
     try:
-        return global_sizes(source.files.get(source.entry, "").removeprefix("\ufeff"))
+        return global_sizes(entry_text(source))
     except (SyntaxError, ValueError):  # reported when it is loaded
         return {}
 
 
-def _described(setup: Setup, problem: Problem) -> Setup:
-    labels, notes = ["backward"] * setup.backward, []
+def _described(setup: Setup, problem: ProblemFile) -> Setup:
+    labels = ["backward"] if setup.backward else []
+    notes = []
     if setup.sizes:
         before = problem.with_sizes({}).module
         changes = (

@@ -1,31 +1,39 @@
-"""A problem's cases, and what is due on each."""
+"""A problem's cases, and what is expected on each."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kerneljudge.core.case import Case, CaseRng
+from kerneljudge.core.case import OPTIONS, Case, CaseRng, Function
+from kerneljudge.core.memory import show_size
+from kerneljudge.core.problem import Contract, Problem
 from kerneljudge.core.records import Task
+from kerneljudge.core.runtime import Runtime
 from kerneljudge.core.settings import Settings
+from kerneljudge.core.sources import load_defined
 from kerneljudge.errors import InputError
+from kerneljudge.formats.function.modules import ProblemFault, problem_code
+from kerneljudge.formats.function.structure import is_all_held, with_structure_held
+from kerneljudge.formats.function.weakness import weaknesses, with_leaves
 from kerneljudge.formats.kernelbench import memory
 from kerneljudge.formats.kernelbench.downsizing import SMALL, effort
 from kerneljudge.formats.kernelbench.expectation import ProblemExpectation
+from kerneljudge.formats.kernelbench.files import SOLUTION_CLASS
 from kerneljudge.formats.kernelbench.loading import task_problem
-from kerneljudge.formats.kernelbench.problem_file import ProblemFault, problem_code
-from kerneljudge.formats.kernelbench.runner import reference_runner
+from kerneljudge.formats.kernelbench.runner import Runner, has_varied_weights, reference_runner
 from kerneljudge.formats.kernelbench.slices import Inputs, Slices, find_slices
-from kerneljudge.formats.kernelbench.structure import STIRRED, held_in_domain, held_like
+from kerneljudge.formats.kernelbench.solution import solution_runner, with_problem_sizes
+from kerneljudge.formats.kernelbench.statement import statement
 from kerneljudge.formats.kernelbench.variants import (
     IF_UNSIGNED,
     VARIANTS,
     varied_inputs,
 )
-from kerneljudge.formats.kernelbench.weakness import weaknesses, with_leaves
 from kerneljudge.formats.kernelbench.weights import trivial_weights
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
@@ -42,34 +50,52 @@ from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
 _OWN = "own/0"
 
 
-class ProblemSubject:
+class KernelBenchProblem(Problem):
+    contract = Contract(defines=SOLUTION_CLASS)
     variants: tuple[str, ...] = tuple(VARIANTS)
     gradient_variants: tuple[str, ...] = ("signed", "large")
 
     def __init__(self, task: Task, settings: Settings) -> None:
+        super().__init__(task, settings)
         self._problem, self._make = task_problem(task, settings)
-        self.setup, self._settings, self._key = self._make.setup, settings, task.key
+        self.setup = self._make.setup
         self.labels, self.notes = list(self.setup.labels), list(self.setup.notes)
         self.tolerance = Tolerance(settings.precision)
-        self._limit = memory.memory_limit(settings)
         self._slices: dict[bool, Slices] = {}  # without gradients, and with them
         self._finite: list[bool] = []  # which outputs are, on the problem's own inputs
         self._shapes: list[Any] = []  # of the outputs that have gradients
-        if memory.held_bytes(self.setup) >= self._limit:
-            raise InputError(memory.refusal(self.setup, settings))
-        self.reference = reference_runner(self._make)
 
-    def remark(self, label: str | None, note: str) -> None:
-        self.labels += [label] if label and label not in self.labels else []
-        self.notes += [note] * (note not in self.notes)
+    @cached_property
+    def reference(self) -> Runner:
+        return reference_runner(self._make)
+
+    @cached_property
+    def _limit(self) -> int:
+        return memory.memory_limit(self.settings)
+
+    def check_feasible(self) -> None:
+        if memory.held_bytes(self.setup) >= self._limit:
+            raise InputError(memory.refusal(self.setup, self.settings))
+
+    def candidate(self, folder: Path) -> Function:
+        if self.kernel.builtin:
+            return self.built_by(self.runtime)
+        solution = load_defined(with_problem_sizes(self.kernel, self._problem), folder)
+        return solution_runner(solution, self._problem, self._make)
+
+    def built_by(self, runtime: Runtime) -> Function:
+        return reference_runner(self._make, partial(runtime.build, random=self.setup.random))
+
+    def statement(self) -> str:
+        return statement(self.task, self.setup, self.settings)
 
     def cases(self) -> Iterator[Case]:
-        return map(held_in_domain, self._cases())
+        return map(with_structure_held, self._cases())
 
     def _cases(self) -> Iterator[Case]:
         yield self._own_case()
         variants, gradients = self.variants, self.gradient_variants
-        if self._settings.shrink and effort(self.setup.footprint) > 16 * SMALL:
+        if self.settings.shrink and effort(self.setup.footprint) > 16 * SMALL:
             variants = gradients = ("large",)
             self.remark(None, "It is large even when shrunk, so it gets one variant of its inputs.")
         else:
@@ -79,38 +105,38 @@ class ProblemSubject:
         more = {"weights": "varied"} if instance and trivial_weights(instance.model) else {}
         if more:
             about = "zero and unit weights moved"
-            yield Case("weights/0", self._inputs("weights/0"), more, about)
+            yield Case("weights/0", self._inputs("weights/0"), {}, about, options=more)
         if self.setup.backward:
             yield self._with_cotangents(self._own_case())
             yield from map(self._with_cotangents, self._variant_cases(gradients))
             if more:
-                yield self._with_cotangents(Case("weights/0", self._inputs(_OWN), more, about))
+                case = Case("weights/0", self._inputs(_OWN), {}, about, options=more)
+                yield self._with_cotangents(case)
 
     def timing_cases(self) -> Iterator[Case]:
         if memory.timing_bytes(self.setup) > self._limit:
-            needed = memory.show_size(memory.timing_bytes(self.setup))
+            needed = show_size(memory.timing_bytes(self.setup))
             self.remark(None, f"Not timed: that takes about {needed}. See --max-memory.")
             return
-        case = held_in_domain(replace(self._own_case(), id="timed/0"))
-        if STIRRED in case.kwargs:
+        case = with_structure_held(replace(self._own_case(), id="timed/0"))
+        if is_all_held(case):
             self.remark(
                 None, "Its inputs have a structure to keep, so every timed call gets the same."
             )
         yield self._with_cotangents(case) if self.setup.backward else case
 
-    def is_overhead(self, case: Case) -> bool:
-        return False
-
     def expect(self, case: Case) -> Expectation | None:
-        inputs = case.args, case.kwargs
-        due = self._expect_whole(inputs) if self._pieces() <= 1 else self._expect_slices(inputs)
+        inputs = case.arguments
+        expected = (
+            self._expect_whole(inputs) if self._pieces() <= 1 else self._expect_slices(inputs)
+        )
         if case.id == _OWN:
-            self._look_for_weakness(due)
-        varied = case.kwargs.get("weights") == "varied"
-        return ProblemExpectation(**vars(due), remark=self.remark, varied=varied)
+            self._look_for_weakness(expected)
+        varied = has_varied_weights(case.options)
+        return ProblemExpectation(**vars(expected), remark=self.remark, varied=varied)
 
     def _seed(self, name: str) -> int:
-        return CaseRng(self._settings.seed, self._key.name, name).python.getrandbits(32)
+        return CaseRng(self.settings.seed, self.task.key.name, name).python.getrandbits(32)
 
     def _inputs(self, name: str) -> tuple[Any, ...]:
         return self._make.placement.values(self._problem.inputs(self._seed(name)))  # type: ignore[no-any-return]
@@ -162,7 +188,8 @@ class ProblemSubject:
                 args, [*own[:position], leaves(args)[position], *own[position + 1 :]]
             )
             about = f"{variant.about} in input {position}"
-            cases += [Case(f"{name}/{position + 1}", mixed, {}, about)] * self._accepts(mixed)
+            if self._accepts(mixed):
+                cases.append(Case(f"{name}/{position + 1}", mixed, {}, about))
         return cases
 
     def _accepts(self, args: tuple[Any, ...]) -> bool:
@@ -177,17 +204,18 @@ class ProblemSubject:
         rng = CaseRng(self._seed(case.id), "cotangents")
         seeds = [rng.normal(shape).to(device, dtype) for shape, dtype, device in self._shapes]
         about = ", ".join(filter(None, (case.about, "with gradients")))
-        kwargs = case.kwargs | {"cotangents": seeds}
-        return replace(case, id=f"backward-{case.id}", kwargs=kwargs, about=about)
+        options = case.options | {"cotangents": seeds}
+        return replace(case, id=f"backward-{case.id}", options=options, about=about)
 
     def _pieces(self) -> float:
         return memory.slices_needed(self.setup, self._limit)
 
     def _expect_whole(self, inputs: Inputs) -> FunctionExpectation:
-        if "cotangents" in inputs[1]:
+        options = inputs[1].get(OPTIONS, {})
+        if "cotangents" in options:
             with problem_code("The problem's backward pass"):
                 self._run(inputs)
-        self.reference.instance(inputs[1].get("weights") == "varied")
+        self.reference.instance(has_varied_weights(options))
         with torch.no_grad():
             return expect_function(self.reference, inputs[0], inputs[1], self.tolerance)
 
@@ -196,28 +224,31 @@ class ProblemSubject:
 
     def _expect_slices(self, inputs: Inputs) -> FunctionExpectation:
         with problem_code("The problem itself"):
-            due = form_of(Outcome(None, *inputs), self._run(inputs))
-        if not due.writable:  # one copy of the inputs is enough
-            due.reference = Outcome(due.reference.result, *inputs)
-        backward, results = "cotangents" in inputs[1], list(due.reference.result.values())
+            expected = form_of(Outcome(None, *inputs), self._run(inputs))
+        if not expected.writable:  # one copy of the inputs is enough
+            expected.reference = Outcome(expected.reference.result, *inputs)
+        backward = "cotangents" in inputs[1].get(OPTIONS, {})
+        results = list(expected.reference.result.values())
         if backward not in self._slices:
             counts = self._pieces(), memory.slices_wanted(self.setup)
             found = find_slices(inputs, results, counts, self._expect_part)
             if found is None:
                 why = ", since its rows are too few, too long or not independent"
-                raise InputError(memory.refusal(self.setup, self._settings, why))
+                raise InputError(memory.refusal(self.setup, self.settings, why))
             self._slices[backward] = found
             self.remark("sliced", f"The truth is computed {found.step:,} rows at a time.")
-        due.defining_property = partial(self._slices[backward].check, inputs, self._expect_part)
-        return due
+        expected.defining_property = partial(
+            self._slices[backward].check, inputs, self._expect_part
+        )
+        return expected
 
-    def _look_for_weakness(self, due: FunctionExpectation) -> None:
-        others = held_like(self._inputs("own/1"), due.inputs.kwargs)
-        kwargs = due.inputs.kwargs
+    def _look_for_weakness(self, expected: FunctionExpectation) -> None:
+        others = self._inputs("own/1")
+        kwargs = expected.inputs.kwargs
         if slices := self._slices.get(False):
             others = slices.inputs((others, kwargs), 0)[0]
-            due = self._expect_whole(slices.inputs((due.inputs.args, kwargs), 0))
-        for why in weaknesses(due, others, lambda args: self._try((args, kwargs))):
+            expected = self._expect_whole(slices.inputs((expected.inputs.args, kwargs), 0))
+        for why in weaknesses(expected, others, lambda args: self._try((args, kwargs))):
             self.remark("weak", f"A weak problem: on its own inputs, {why}.")
 
 

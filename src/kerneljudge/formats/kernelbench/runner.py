@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from kerneljudge.core.records import Setup
+from kerneljudge.core.case import OPTIONS
+from kerneljudge.formats.kernelbench.setup import Setup
 from kerneljudge.formats.kernelbench.weights import State, with_varied_weights
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact, map_tensors
@@ -125,10 +126,7 @@ def _gradients(result: Any, cotangents: Sequence[Tensor], leaves: list[Tensor]) 
 
 
 class Runner:
-    """Called with a case's arguments. The keywords are the case's own, not the model's.
-
-    `bits` names inputs that travel as integers; see `structure`.
-    """
+    """Called with a case's `arguments`. Its options are `weights` and `cotangents`."""
 
     def __init__(self, instance: Callable[[bool], Instance | None]) -> None:
         self._instance = instance
@@ -140,18 +138,14 @@ class Runner:
                 self._made[varied] = self._instance(varied)
         return self._made[varied]
 
-    def __call__(
-        self,
-        *args: Any,
-        weights: str = "initial",
-        cotangents: Sequence[Tensor] | None = None,
-        bits: Sequence[tuple[int, torch.dtype]] = (),
-        stirred: Tensor | None = None,
-    ) -> Any:
-        instance, given = self.instance(weights == "varied"), list(args)
-        for position, dtype in bits:
-            given[position] = given[position].view(dtype)
-        return instance(given, cotangents) if instance else UNMATCHED
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        options = kwargs.get(OPTIONS, {})
+        instance = self.instance(has_varied_weights(options))
+        return instance(args, options.get("cotangents")) if instance else UNMATCHED
+
+
+def has_varied_weights(options: dict[str, Any]) -> bool:
+    return options.get("weights") == "varied"
 
 
 def reference_runner(make: Maker, wrap: Callable[[Any], Any] = lambda model: model) -> Runner:

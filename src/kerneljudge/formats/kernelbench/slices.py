@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from kerneljudge.formats.kernelbench.weakness import with_leaves
+from kerneljudge.formats.function.weakness import with_leaves
 from kerneljudge.numerics.blame import is_excused
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Mismatch

@@ -5,43 +5,36 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import torch
 from torch.nn import Module
 
-from kerneljudge.candidates.builtins import builtin_kernel
-from kerneljudge.core.records import Kernel, Setup
-from kerneljudge.formats.kernelbench.problem_file import Problem
+from kerneljudge.core.records import Kernel
+from kerneljudge.formats.function.modules import entry_text
+from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import (
     Instance,
     Maker,
     Runner,
     Trained,
-    reference_runner,
 )
+from kerneljudge.formats.kernelbench.setup import Setup
 from kerneljudge.formats.kernelbench.sizes import definitions, resized
 from kerneljudge.formats.kernelbench.weights import counterparts, parameters, trivial_weights
 
 
-def builtin_runner(builtin: str, make: Maker) -> Runner:
-    if builtin == "compile" and make.setup.random:  # its own generator would draw other numbers
-        return reference_runner(make, partial(torch.compile, options={"fallback_random": True}))
-    return reference_runner(make, partial(builtin_kernel, builtin))
-
-
-def with_problem_sizes(kernel: Kernel, problem: Problem) -> Kernel:
+def with_problem_sizes(kernel: Kernel, problem: ProblemFile) -> Kernel:
     """Solutions often copy the problem's globals, and those copies are resized with it."""
     assert kernel.source is not None
     source = kernel.source
     if not problem.sizes or source.entry not in source.files:
         return kernel
-    text = source.files[source.entry].removeprefix("\ufeff")
+    text = entry_text(source)
     mine, theirs = definitions(text), definitions(problem.text)
     sizes = {k: v for k, v in problem.sizes.items() if k in mine and mine[k] == theirs.get(k)}
     files = source.files | {source.entry: resized(text, sizes)}
     return replace(kernel, source=replace(source, files=files))
 
 
-def solution_runner(solution: Callable[..., Any], problem: Problem, reference: Maker) -> Runner:
+def solution_runner(solution: Callable[..., Any], problem: ProblemFile, reference: Maker) -> Runner:
     make = replace(reference, construct=partial(problem.construct, solution, reference.seed))
     plain = make(False)
     held = trivial_weights(plain)  # before any call can change them

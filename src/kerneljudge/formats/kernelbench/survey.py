@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from kerneljudge.core.records import Footprint, Setup
-from kerneljudge.formats.kernelbench.problem_file import Problem, ProblemFault, problem_code, seeded
+from kerneljudge.formats.function.modules import ProblemFault, problem_code, seeded
+from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
+from kerneljudge.formats.kernelbench.setup import Footprint, Setup
 from kerneljudge.formats.kernelbench.weights import held_state, parameters
 from kerneljudge.numerics.calls import Call, family
+from kerneljudge.numerics.products import product_depth
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import leaves, map_tensors, tensors
 from kerneljudge.torchapi import DispatchMode, Operator, is_view, storage_id
 
-_PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "addmm": 1, "baddbmm": 1, "addmv": 1}  # the left operand
 _MAX_NUMBERS = 200  # made up for `.item()`, on which a loop until convergence would never end
 _MAX_SHAPES = 1 << 14
 _shapes: dict[Any, Any] = {}  # PyTorch works most of them out in Python, slowly
@@ -95,11 +96,10 @@ class _Meter(DispatchMode):
         seeded_op = torch.Tag.nondeterministic_seeded in call.op.tags
         idle = call.get("dropout_p") == 0 or False in (call.get("train"), call.get("training"))
         self.draws += seeded_op and not idle
-        if name in _PRODUCTS:
-            self.products += results[0].numel() * call.args[_PRODUCTS[name]].shape[-1]
-        elif name == "convolution":
-            each = call["input"] if call["transposed"] else results[0]
-            self.products += each.numel() * math.prod(call["weight"].shape[1:])
+        if depth := product_depth(call):
+            self.products += results[0].numel() * depth
+        elif name == "convolution":  # transposed
+            self.products += call["input"].numel() * math.prod(call["weight"].shape[1:])
         elif name.startswith("native_") and name.endswith("_norm") and call.get("training", True):
             self.population = min(self.population, results[0].numel() // max(1, results[1].numel()))
 
@@ -129,7 +129,7 @@ def _without_values(call: Call) -> Any:
     return result
 
 
-def survey(problem: Problem, placement: Placement, limit: int) -> Setup:
+def survey(problem: ProblemFile, placement: Placement, limit: int) -> Setup:
     """Without values if it can be. Otherwise for real, in no more than `limit` bytes."""
     try:
         return survey_shapes(problem, placement)
@@ -140,16 +140,18 @@ def survey(problem: Problem, placement: Placement, limit: int) -> Setup:
             raise TooLarge(f"it is too large to try, and without values {fault}") from None
 
 
-def survey_shapes(problem: Problem, placement: Placement, most_calls: float = math.inf) -> Setup:
+def survey_shapes(
+    problem: ProblemFile, placement: Placement, most_calls: float = math.inf
+) -> Setup:
     with torch.device("meta"):
         return _survey(problem, replace(placement, device="meta"), _Meter(None, most_calls))
 
 
-def survey_values(problem: Problem, placement: Placement, limit: int) -> Setup:
+def survey_values(problem: ProblemFile, placement: Placement, limit: int) -> Setup:
     return _survey(problem, placement, _Meter(limit))
 
 
-def _survey(problem: Problem, placement: Placement, meter: _Meter) -> Setup:
+def _survey(problem: ProblemFile, placement: Placement, meter: _Meter) -> Setup:
     with meter, torch.no_grad(), seeded(0):
         inputs = placement.values(problem.inputs(0))
         model = placement.model(problem.model(0))

@@ -10,8 +10,8 @@ from typing import Any
 
 from torch import Tensor
 
-from kerneljudge.formats.kernelbench.problem_file import Problem
-from kerneljudge.formats.kernelbench.structure import is_whole
+from kerneljudge.formats.function.structure import is_whole
+from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.tensors import is_inexact, leaves, map_leaves
 from kerneljudge.torchapi import DispatchMode, Operator
@@ -64,7 +64,7 @@ class _Redrawn(DispatchMode):
         )
 
 
-def varied_inputs(problem: Problem, seed: int, variant: Variant) -> tuple[Any, ...]:
+def varied_inputs(problem: ProblemFile, seed: int, variant: Variant) -> tuple[Any, ...]:
     """As `problem.inputs(seed)`, with which it shares every label, index and mask."""
     own = problem.inputs(seed)
     kept = [None if _is_continuous(leaf) else [leaf] for leaf in leaves(own)]

@@ -75,7 +75,7 @@ def counterparts(reference: Any, solution: Any) -> dict[str, tuple[Tensor, bool]
     found: dict[str, tuple[Tensor, bool] | None] = dict.fromkeys(wanted)
     for by_name in (True, False):
         for name in [name for name, match in found.items() if match is None]:
-            for theirs in [name] * (name in free) if by_name else list(free):
+            for theirs in [other for other in free if other == name or not by_name]:
                 if (transposed := _orientation(wanted[name], free[theirs])) is not None:
                     found[name] = free.pop(theirs), transposed
                     break

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kerneljudge.candidates.builtins import builtin_kernel, provides
 from kerneljudge.candidates.enable import Function, Routing, load_kernels
-from kerneljudge.candidates.sources import write_source
+from kerneljudge.core.case import OPTIONS
 from kerneljudge.core.records import Kernel
-from kerneljudge.formats.kernelbench.runner import Runner
+from kerneljudge.core.registry import find_runtime
+from kerneljudge.core.sources import write_source
 from kerneljudge.numerics.blame import witness
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.results import named_leaves
@@ -19,13 +19,14 @@ class BuiltinKernels(Mapping[Operator, Function]):
     """For the named operators, or with none named, for all that reach a backend."""
 
     def __init__(self, builtin: str, operators: tuple[str, ...]) -> None:
-        self._builtin, self._named = builtin, [find_operator(name) for name in operators]
+        self._runtime = find_runtime(builtin)
+        self._named = [find_operator(name) for name in operators]
 
     def __getitem__(self, op: Operator) -> Function:
         reached = op.namespace == "aten" and not is_view(op) and not is_chain(op)
-        if not (op in self._named if self._named else reached) or not provides(self._builtin, op):
+        if not (op in self._named if self._named else reached) or not self._runtime.provides(op):
             raise KeyError(op)
-        return builtin_kernel(self._builtin, op)
+        return self._runtime.build(op)
 
     def __iter__(self) -> Iterator[Operator]:
         return (op for op in self._named if op in self)
@@ -48,14 +49,15 @@ class KernelRaised(RuntimeError):
 
 
 class OnKernels:
-    """Called like its runner. With `witnessed`, every kernel call comes back beside the result."""
+    """Called like its runner. With the option `witnessed`, its kernel calls come back too."""
 
-    def __init__(self, runner: Runner, kernels: Mapping[Operator, Function]) -> None:
+    def __init__(self, runner: Function, kernels: Mapping[Operator, Function]) -> None:
         self._runner, self.routing = runner, Routing(kernels)
         self._calls: list[Any] | None = None
         self.routing.invoke = self._invoke
 
-    def __call__(self, *args: Any, witnessed: bool = False, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        witnessed = kwargs.get(OPTIONS, {}).get("witnessed")
         self._calls = [] if witnessed else None
         if not witnessed:
             with self.routing.active():

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from kerneljudge.core.case import Case
-from kerneljudge.core.records import Task
+from kerneljudge.core.case import Case, Function
+from kerneljudge.core.problem import Contract
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
-from kerneljudge.formats.aten.opinfo import REJECTED
-from kerneljudge.formats.kernelbench.problem import ProblemSubject
-from kerneljudge.formats.models.backend import BuiltinKernels, OnKernels
+from kerneljudge.formats.kernelbench.problem import KernelBenchProblem
+from kerneljudge.formats.models.backend import BuiltinKernels, OnKernels, backend_kernels
 from kerneljudge.numerics.blame import Witnessed
 from kerneljudge.numerics.calls import Call, Outcome, find_operator
 from kerneljudge.numerics.compare import Mismatch
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.functions import run_repeatably
+from kerneljudge.torchapi import REJECTED
 
 _GARBLED = Mismatch("the record of its kernel calls is not one that the model could leave")
 
@@ -57,42 +59,56 @@ class WitnessedExpectation(Expectation):
         return _GARBLED
 
 
-class BackendSubject(ProblemSubject):
+class BackendProblem(KernelBenchProblem):
+    contract = Contract(replaces_work=False, profiled=False)
     # Every call is judged, and the operator suites vary each one's inputs further.
     variants = ("signed",)
     gradient_variants = ("large",)
 
-    def __init__(self, task: Task, settings: Settings) -> None:
-        super().__init__(task, settings)
-        assert task.kernel is not None and self.setup.operators is not None
-        kernels = BuiltinKernels(task.kernel.builtin or "aten", self.setup.operators)
-        self._rehearsal = OnKernels(self.reference, kernels)
+    def candidate(self, folder: Path) -> Function:
+        kernels = backend_kernels(self.kernel, self._operators, self.settings.attempt, folder)
+        return OnKernels(self.reference, kernels)
+
+    def baseline(self) -> Function:
+        runner = super().baseline()
+        if self.settings.baseline == "compile":
+            return runner
+        # Routed as the candidate is, so that both sides pay for it.
+        return OnKernels(runner, BuiltinKernels("aten", self._operators))
+
+    @property
+    def _operators(self) -> tuple[str, ...]:
+        return self.setup.operators or ()
+
+    @cached_property
+    def _rehearsal(self) -> OnKernels:
+        kernels = BuiltinKernels(self.kernel.builtin or "aten", self._operators)
+        return OnKernels(self.reference, kernels)
 
     def cases(self) -> Iterator[Case]:
         used: set[str] = set()
         for case in super().cases():
             # A backward case holds its forward pass too.
-            if self.setup.backward and "cotangents" not in case.kwargs:
+            if self.setup.backward and "cotangents" not in case.options:
                 if case.id == "own/0":
                     super().expect(case)  # finds out whether the model is weak
                 continue
             if called := self._kernels_called(case):
                 used |= called
-                yield replace(case, kwargs=case.kwargs | {"witnessed": True})
+                yield replace(case, options=case.options | {"witnessed": True})
         if not used:
             raise InputError("the model calls none of the kernels")
         if self.setup.operators:
             self.remark(None, f"It ran on the kernels of {', '.join(sorted(used))}.")
 
     def expect(self, case: Case) -> Expectation | None:
-        kwargs = {name: value for name, value in case.kwargs.items() if name != "witnessed"}
-        whole = super().expect(replace(case, kwargs=kwargs))
-        if whole is None or "witnessed" not in case.kwargs:
+        whole = super().expect(case)
+        if whole is None or "witnessed" not in case.options:
             return whole
         shared = whole.inputs, whole.reference, whole.outputs, whole.rule
-        return WitnessedExpectation(*shared, whole=whole, settings=self._settings)
+        return WitnessedExpectation(*shared, whole=whole, settings=self.settings)
 
     def _kernels_called(self, case: Case) -> set[str]:
         self._rehearsal.routing.calls.clear()
-        run_repeatably(self._rehearsal, Outcome(None, case.args, case.kwargs))
+        run_repeatably(self._rehearsal, Outcome(None, *case.arguments))
         return set(self._rehearsal.routing.calls)

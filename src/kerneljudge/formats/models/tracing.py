@@ -9,15 +9,15 @@ from pathlib import Path
 import torch
 
 from kerneljudge.candidates.enable import importing_from
+from kerneljudge.core.devices import check_device
+from kerneljudge.core.memory import free_memory, show_size
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.aten.recording import Recording
+from kerneljudge.formats.function.modules import problem_code
 from kerneljudge.formats.kernelbench.files import is_problem
 from kerneljudge.formats.kernelbench.loading import task_problem
-from kerneljudge.formats.kernelbench.memory import free_memory, show_size
 from kerneljudge.formats.kernelbench.plan import problem_task
-from kerneljudge.formats.kernelbench.problem_file import problem_code
-from kerneljudge.judge.plan import check_device
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact
 

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneljudge.core.fresh import Arguments
+from kerneljudge.core.case import Arguments
 from kerneljudge.numerics.calls import describe, family
 from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.torchapi import Operator, is_chain, observing, overloads
@@ -132,7 +132,8 @@ class DelegationWatch:
                 weighed[line] = True
             elif any(min(pair) < _WHOLE or pair[0] <= _PADDED for pair in ratios):
                 self._partial.add(line)
-                weighed |= {line: False} if covered else {}
+                if covered:
+                    weighed[line] = False
         return weighed
 
     def _only_inside_others(self, kernel: Callable[..., Any], inputs: Arguments) -> bool:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from kerneljudge.core.fresh import Arguments
+from kerneljudge.core.case import Arguments, Function
 from kerneljudge.numerics.tensors import deep_copy
 from kerneljudge.process.wire import NotPlain
 from kerneljudge.torchapi import Operator
-from kerneljudge.worker.calls import Caller, Function
+from kerneljudge.worker.calls import Caller
 from kerneljudge.worker.devices import Device
 from kerneljudge.worker.guards import Caught
 from kerneljudge.worker.guards.background import check_background, has_python_threads

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.core.case import CaseRng
-from kerneljudge.formats.aten.opinfo import REJECTED
+from kerneljudge.torchapi import REJECTED
 from kerneljudge.formats.aten.stress import values
 from kerneljudge.formats.aten.stress.recipes import HUGE, Recipe
 from kerneljudge.formats.aten.stress.scalars import with_other_scalars

@@ -1,9 +1,6 @@
 """A rank's life: join the group, then do as the judge says. Candidate code runs only here."""
 
-import faulthandler
-import signal
 import socket
-import traceback
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -13,21 +10,19 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-import kerneljudge
-from kerneljudge.candidates.sources import import_file, write_source
-from kerneljudge.formats.distributed import messages
-from kerneljudge.formats.distributed.messages import Done, Failed, Request
+from kerneljudge.core.records import Kernel
+from kerneljudge.core.sources import load_defined
 from kerneljudge.formats.distributed.shares import FreshShare
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.tensors import map_tensors
 from kerneljudge.process import wire
 from kerneljudge.process.channel import Channel
-from kerneljudge.process.linux import steady_allocations
+from kerneljudge.process.exceptions import described
+from kerneljudge.process.jail import Jail
+from kerneljudge.scale import messages
+from kerneljudge.scale.messages import LOOPBACK, Done, Failed, Request
 from kerneljudge.timing.devices import synchronize_cuda
 from kerneljudge.timing.sampler import CallArm
-
-_OURS = (str(Path(kerneljudge.__file__).parent), "<frozen")
-_MAX_TEXT = 4000
 
 
 class _Rank:
@@ -38,6 +33,8 @@ class _Rank:
 
     def answer(self, request: Request, memories: list[Tensor]) -> None:
         match request:
+            case messages.Host():
+                return self._channel.send(Done(port=self._host()))
             case messages.Join():
                 self._join(request)
             case messages.Define():
@@ -58,19 +55,22 @@ class _Rank:
         return self._channel.send(Done())
 
     def report(self, error: BaseException) -> None:
-        described = traceback.TracebackException.from_exception(error)
-        described.stack[:] = [f for f in described.stack if not f.filename.startswith(_OURS)]
-        first = str(error).strip().partition("\n")[0]
+        summary, details = described(error, self._scratch)
         unfit = isinstance(error, wire.NotPlain)
-        texts = (
-            first if unfit else f"{type(error).__name__}: {first}",
-            "".join(described.format()),
+        self._channel.send(Failed(str(error) if unfit else summary, details, unfit))
+
+    def _host(self) -> int:
+        """Our own socket, since PyTorch's would listen on every interface."""
+        listener = socket.create_server((LOOPBACK, 0))
+        port: int = listener.getsockname()[1]
+        self._hosted = dist.TCPStore(
+            LOOPBACK,
+            port,
+            is_master=True,
+            wait_for_workers=False,
+            master_listen_fd=listener.detach(),
         )
-        summary, details = (
-            text.replace(f"{self._scratch}/", "").encode(errors="replace").decode()
-            for text in texts
-        )
-        self._channel.send(Failed(summary[:300], details[-_MAX_TEXT:], unfit))
+        return port
 
     def _join(self, join: messages.Join) -> None:
         torch.set_num_threads(join.threads)
@@ -80,24 +80,21 @@ class _Rank:
         if on_gpu := join.device != "cpu":
             torch.cuda.set_device(join.device)
         # Later than the judge's, which knows more about who is late.
-        patience = timedelta(seconds=min(2 * join.timeout + 60, 1e8))
+        timeout = timedelta(seconds=min(2 * join.timeout + 60, 1e8))
+        host, port, prefix = join.meeting
         dist.init_process_group(
             "nccl" if on_gpu else "gloo",
-            store=_store(join, patience),
+            store=dist.PrefixStore(prefix, dist.TCPStore(host, port, timeout=timeout)),
             rank=join.rank,
             world_size=join.ranks,
-            timeout=patience,
+            timeout=timeout,
         )
         # A group apart, so that no collective of the kernel's can pair with our barriers.
-        self._barriers = dist.new_group(backend="gloo", timeout=patience)
+        self._barriers = dist.new_group(backend="gloo", timeout=timeout)
 
     def _define(self, define: messages.Define) -> None:
-        folder = self._scratch / define.side
-        entry = write_source(define.source, folder)
-        function = getattr(import_file(entry, folder), define.side, None)
-        if not callable(function):
-            raise ImportError(f"{entry.name} does not define {define.side}")
-        self._functions[define.side] = function
+        kernel = Kernel(source=define.source, defines=define.side)
+        self._functions[define.side] = load_defined(kernel, self._scratch / define.side)
 
     def _call(self, function: Callable[..., Any]) -> float:
         def call() -> None:
@@ -113,20 +110,14 @@ class _Rank:
         self._barriers.barrier().wait()
 
 
-def _store(join: messages.Join, patience: timedelta) -> dist.Store:
-    if isinstance(join.meeting, str):
-        return dist.FileStore(join.meeting, join.ranks)
-    host, port, prefix = join.meeting
-    return dist.PrefixStore(prefix, dist.TCPStore(host, port, timeout=patience))
-
-
-def serve(link: socket.socket, scratch: Path) -> None:
-    """Runs until its keeper kills it."""
-    steady_allocations()
-    faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1, all_threads=False)  # to show where a hang is
+def serve(link: socket.socket, jail: Jail) -> None:
+    """Runs until the judge has it killed."""
     channel: Channel[Request] = Channel(link, Request)
-    rank = _Rank(channel, scratch)
+    first, _ = channel.receive()
+    assert isinstance(first, messages.Confine)
+    jail.enter(link, first.owner, first.memory)
+    channel.send(Done())
+    rank = _Rank(channel, jail.scratch)
     while True:
         request = channel.receive()
         try:

@@ -2,11 +2,12 @@
 
 import importlib.util
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from kerneljudge.core.records import Source
+from kerneljudge.core.records import Kernel, Source
 from kerneljudge.errors import InputError
 
 MAX_SOURCE_BYTES = 32 << 20
@@ -65,3 +66,13 @@ def import_file(path: Path, root: Path) -> ModuleType:
     sys.modules[spec.name] = module  # dataclasses, pickle and Triton look it up
     spec.loader.exec_module(module)
     return module
+
+
+def load_defined(kernel: Kernel, folder: Path) -> Callable[..., Any]:
+    """Run the kernel's entry file, and take from it the name that it must define."""
+    assert kernel.source is not None and kernel.defines is not None
+    entry = write_source(kernel.source, folder)
+    defined = getattr(import_file(entry, folder), kernel.defines, None)
+    if not callable(defined):
+        raise ImportError(f"{entry.name} does not define {kernel.defines}")
+    return defined  # type: ignore[no-any-return]

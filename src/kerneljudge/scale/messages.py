@@ -3,9 +3,22 @@
 from typing import Any, Literal
 
 from kerneljudge.core.records import Source
-from kerneljudge.worker.messages import Message
+from kerneljudge.process.channel import Message
 
 Side = Literal["reference", "kernel"]
+Meeting = tuple[str, int, str]  # a store's host, port and key prefix
+LOOPBACK = "127.0.0.1"
+
+
+class Confine(Message):
+    """The first request. `owner` is the source whose builds are kept for it."""
+
+    owner: Source
+    memory: int
+
+
+class Host(Message):
+    """Open the store in which a group's ranks find each other, and give its port."""
 
 
 class Join(Message):
@@ -13,7 +26,7 @@ class Join(Message):
     ranks: int
     device: str
     threads: int
-    meeting: str | tuple[str, int, str]  # a file, or else a store's host, port and key prefix
+    meeting: Meeting
     timeout: float
 
 
@@ -45,6 +58,7 @@ class Fetch(Message):
 
 class Done(Message):
     seconds: float = 0.0  # of a call
+    port: int = 0  # of a hosted store
     tree: Any = None  # of a fetch: the result, then the arguments as the call left them
 
 
@@ -54,5 +68,5 @@ class Failed(Message):
     unfit: bool = False  # it returned something that is not plain data
 
 
-Request = Join | Define | Give | Prepare | Call | Fetch
+Request = Confine | Host | Join | Define | Give | Prepare | Call | Fetch
 Reply = Done | Failed

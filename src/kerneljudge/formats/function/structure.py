@@ -1,37 +1,29 @@
 """Inputs with a structure that a solution may rely on: labels, symmetry, probabilities.
 
 Timed calls and the guards' probes scale each floating element afresh, which would spoil it. So
-such inputs travel as integers, and the runner views them in their own type again.
+such inputs are held.
 """
 
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from kerneljudge.core.case import Case
+from kerneljudge.numerics.tensors import tensors
 
-# A keyword that takes the fresh values when no input can, or integers would be shuffled instead.
-STIRRED = "stirred"
-_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _SAMPLED = 1 << 16
 
 
-def held_in_domain(case: Case) -> Case:
-    floating = {p: a for p, a in enumerate(case.args) if isinstance(a, Tensor) and _is_real(a)}
-    held = [position for position, tensor in floating.items() if _has_structure(tensor)]
-    if not held:
-        return case
-    kwargs: dict[str, Any] = {"bits": [(p, floating[p].dtype) for p in held]}
-    if len(held) == len(floating):
-        kwargs[STIRRED] = torch.ones(1)
-    return replace(case, args=held_like(case.args, kwargs), kwargs=case.kwargs | kwargs)
+def with_structure_held(case: Case) -> Case:
+    given = tensors((case.args, case.kwargs))
+    held = (p for p, tensor in enumerate(given) if _is_real(tensor) and _has_structure(tensor))
+    return replace(case, held=tuple(held))
 
 
-def held_like(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    held = dict(kwargs.get("bits", ()))
-    return tuple(a.view(_BITS[a.itemsize]) if p in held else a for p, a in enumerate(args))
+def is_all_held(case: Case) -> bool:
+    """Whether every timed call gets the same values."""
+    return len(case.held) == sum(map(_is_real, tensors((case.args, case.kwargs)))) > 0
 
 
 def is_whole(tensor: Tensor) -> bool:
@@ -41,7 +33,7 @@ def is_whole(tensor: Tensor) -> bool:
 
 
 def _is_real(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() and tensor.itemsize in _BITS
+    return tensor.is_floating_point() and tensor.itemsize > 1
 
 
 def _has_structure(tensor: Tensor) -> bool:

@@ -1,0 +1,1 @@
+"""Function problems: a reference and its inputs. Most other formats are parsers over these."""

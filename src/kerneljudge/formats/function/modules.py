@@ -1,0 +1,92 @@
+"""Running a problem's own code. It is the user's statement of what is right, so it is trusted."""
+
+import linecache
+import random
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+import torch
+
+from kerneljudge.candidates.enable import importing_from
+from kerneljudge.core.records import Source
+from kerneljudge.core.sources import write_source
+from kerneljudge.errors import InputError
+from kerneljudge.numerics.formats import default_dtype
+
+_MODULE = "kerneljudge_problem"
+
+
+class ProblemFault(InputError):
+    """The problem's own code raised."""
+
+
+@contextmanager
+def problem_code(doing: str) -> Iterator[None]:
+    """Around the user's reference, whose faults are bad input and whose prints are not results."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        summary = str(error).strip().partition("\n")[0][:300]
+        why = f"{doing} raised {type(error).__name__}: {summary}{_place(error)}"
+        raise ProblemFault(why) from error
+
+
+def _place(error: BaseException) -> str:
+    """The innermost line of the problem's own file."""
+    frames = traceback.walk_tb(error.__traceback__)
+    own = [(f, line) for f, line in frames if f.f_globals.get("__name__") == _MODULE]
+    return f" ({Path(own[-1][0].f_code.co_filename).name}, line {own[-1][1]})" if own else ""
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Every generator that a problem may use starts from `seed`, and is put back afterwards."""
+    python, numpy = random.getstate(), np.random.get_state()
+    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices):
+        torch.manual_seed(seed)
+        random.seed(seed)
+        np.random.seed(seed % (1 << 32))
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)
+
+
+@contextmanager
+def neighbours(source: Source) -> Iterator[Path | None]:
+    """While it lasts, the problem can import the files that were beside it."""
+    if len(source.files) + len(source.binaries) == 1:
+        yield None
+        return
+    with tempfile.TemporaryDirectory(prefix="kerneljudge-problem-") as folder:
+        write_source(source, Path(folder))
+        with importing_from(Path(folder)):
+            yield Path(folder)
+
+
+def entry_text(source: Source) -> str:
+    if source.entry not in source.files:
+        raise InputError(f"{source.entry}: not UTF-8. Save it as UTF-8.")
+    return source.files[source.entry].removeprefix("\ufeff")
+
+
+def run_module(text: str, file: str) -> tuple[ModuleType, torch.dtype]:
+    """The module, and the default type that it sets."""
+    module = ModuleType(_MODULE)
+    module.__file__ = file
+    sys.modules[_MODULE] = module  # dataclasses look it up
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    with problem_code(file), default_dtype(torch.float32), seeded(0):
+        exec(compile(text, file, "exec"), vars(module))
+        return module, torch.get_default_dtype()

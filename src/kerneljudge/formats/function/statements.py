@@ -1,0 +1,16 @@
+"""The parts of a request for a kernel that formats share."""
+
+from kerneljudge.core.settings import Settings
+
+
+def device_name(settings: Settings) -> str:
+    return "CPU" if settings.device == "cpu" else "GPU (CUDA)"
+
+
+def quoted_files(files: dict[str, str], entry: str) -> str:
+    texts = {entry: ""} | files  # the entry first
+    return "\n\n".join(f"{name}:\n````\n{text.strip()}\n````" for name, text in texts.items())
+
+
+def with_rules(request: str, rules: list[str]) -> str:
+    return f"{request}\n\nRules:\n" + "\n".join(f"- {rule}" for rule in rules)

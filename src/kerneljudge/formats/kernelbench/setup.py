@@ -1,0 +1,42 @@
+"""What planning settles about a problem. It is stored as its task's `spec`."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+
+from kerneljudge.core.records import Task
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What one call of a problem takes. All but the last three are bytes."""
+
+    inputs: int = 0
+    weights: int = 0
+    outputs: int = 0
+    peak: int = 0  # of the results that are alive at once
+    results: int = 0  # of every operator together
+    calls: int = 0
+    products: int = 0  # multiplications in matrix products and convolutions
+    population: int | None = None  # the fewest values that a normalisation averages
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a problem is run, as settled when the run was planned."""
+
+    sizes: dict[str, str] = field(default_factory=dict)  # replaced, by Python literals
+    footprint: Footprint = Footprint()
+    backward: bool = False
+    evaluate: bool = False  # it has dropout, so both sides run in eval mode
+    random: bool = False  # it draws random numbers even so
+    stateful: bool = False  # a call changes what the module holds
+    mutates: bool = False  # a call changes its inputs
+    operators: tuple[str, ...] | None = None  # the problem's own model runs on these kernels
+    labels: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    refusal: str | None = None  # why it cannot be judged
+
+
+def setup_of(task: Task) -> Setup:
+    return msgspec.convert(task.spec, Setup)

@@ -1,0 +1,33 @@
+"""What a pooled judge does for `Judge` and `solve`, beside grading. This needs PyTorch."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+from kerneljudge.core.devices import device_facts
+from kerneljudge.core.records import Provenance, Task
+from kerneljudge.core.registry import open_problem
+from kerneljudge.core.settings import Settings
+from kerneljudge.errors import InputError
+from kerneljudge.judge.plan import make_plan
+from kerneljudge.service.assignment import Assignment
+from kerneljudge.store.provenance import gather
+
+
+def assign(settings: Settings) -> list[Assignment]:
+    plan = make_plan("aten", settings)
+    with warnings.catch_warnings(action="ignore"):  # PyTorch's, about the odd cases
+        return [_assignment(replace(task, kernel=None), plan.settings) for task in plan.tasks]
+
+
+def provenance(settings: Settings) -> Provenance:
+    return gather(Path(), **device_facts(settings.device))
+
+
+def _assignment(task: Task, settings: Settings) -> Assignment:
+    try:
+        # From a fixed seed, so that every slot of a study gets the same request.
+        problem = open_problem(task, replace(settings, seed=0))
+    except InputError as error:
+        raise InputError(f"{task.key.name}: {error}") from None
+    return Assignment(task, problem.statement(), problem.contract.defines, problem.folder_name)

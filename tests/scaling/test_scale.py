@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import psutil
 import pytest
 import torch
 import torch.distributed as dist
+from released import lost_keys
 
 from kerneljudge.cli import main
 from kerneljudge.cli.scale import exit_status
@@ -77,6 +79,7 @@ def test_a_missing_all_reduce_is_wrong_on_two_ranks_and_a_hole_in_the_figure(cli
     flags = ["--ranks", "1,2", "--seconds", 0, "--store", store, "--json"]
     done = cli("scale", problem, "--kernel", problem / "no_all_reduce.py", *flags)
     assert done.returncode == 1, done.stderr
+    assert lost_keys("scale", json.loads(done.stdout)) == []
     one, two = json.loads(done.stdout)["points"]
     assert (one["kernel"]["verdict"], two["kernel"]["verdict"]) == ("pass", "wrong")
     assert two["kernel"]["seconds"] is None and two["speedup"] is None
@@ -173,6 +176,15 @@ def test_a_wrong_reference_is_the_fault_of_the_problem(site, plan, tmp_path):
         curves = run_scale(store, broken, site, lambda point: None)
     assert [side.verdict for side in curves.points[0].sides.values()] == ["untested", "wrong"]
     assert exit_status(curves) == 2
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_ranks_meet_in_the_sandbox_and_keep_to_its_limits(plan, tmp_path):
+    hidden = f"assert not os.path.exists({str(tmp_path / 'problem.py')!r})"
+    with start_rank_server(sandbox=True) as server, open_site(server) as confined:
+        assert measure(plan(hidden, sandbox=True), confined, 2).kernel.verdict == "pass"
+        greedy = plan("torch.ones(4 << 30, dtype=torch.uint8)", max_memory="64MiB")
+        assert "memory limit" in measure(greedy, confined, 1).kernel.reason
 
 
 def test_time_that_ranks_hide_is_a_foul():

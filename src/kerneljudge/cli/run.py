@@ -63,7 +63,8 @@ def run(
     Parameters
     ----------
     candidate
-        A folder of kernels, or a built-in: aten, decomp or compile.
+        A file that defines reference, candidate and get_inputs(); a folder of operators' kernels;
+        a solution to --problems; or a built-in: aten, decomp or compile.
     resume
         Complete the latest unfinished run of the candidate, with its stored settings and kernels.
     """
@@ -71,7 +72,7 @@ def run(
     earlier = _resumable(candidate, settings, given, output.store) if resume else None
     if earlier is None and candidate is None:
         missing = "The store holds no run to resume." if resume else "What should be judged?"
-        raise InputError(f"{missing} Name a folder of kernels, or aten, decomp or compile.")
+        raise InputError(f"{missing} Name a file, a folder, or aten, decomp or compile.")
     chosen = resumed_settings(earlier, settings, given) if earlier else settings.resolved()
 
     def prepare() -> "tuple[Plan, int | None]":

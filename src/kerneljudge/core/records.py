@@ -116,7 +116,7 @@ class TaskRecord:
     sample: int = 0
     passed: int = 0
     total: int = 0
-    excused: int = 0  # generated cases that PyTorch fails too; not part of `total`
+    excused: int = 0  # cases in which the reference fails too; if wholly, not part of `total`
     reason: str | None = None
     traceback: str | None = None
     rule: str | None = None  # the tolerance rule's class; "generic" when it has no proper one
@@ -135,6 +135,10 @@ class TaskRecord:
     pytorch_share: float | None = None  # of the kernel's time, spent in PyTorch's operators
     machine: str | None = None  # where it was judged
     gpu: list[GpuState] = field(default_factory=list)  # before timing, and after
+    margin: float | None = None  # the most of its limit that a case used; None if it has no size
+    slack_needed: float | None = None  # the least at which its passing cases would all pass
+    excuses: list[str] = field(default_factory=list)  # the first few
+    advice: str | None = None  # which declaration would pass it
 
     @property
     def key(self) -> TaskKey:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # The first that recognises a run takes it.
 FORMATS = {
     "distributed": "kerneljudge.formats.distributed.format:DistributedFormat",
+    "function": "kerneljudge.formats.function.format:FunctionFormat",
     "models": "kerneljudge.formats.models.format:ModelsFormat",
     "kernelbench": "kerneljudge.formats.kernelbench.format:KernelBenchFormat",
     "aten": "kerneljudge.formats.aten.format:AtenFormat",

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from kerneljudge.core.assumptions import parse_assumptions
 from kerneljudge.core.memory import parse_size
 from kerneljudge.errors import InputError, suggestion
 
@@ -69,11 +70,21 @@ class Judging:
         Seconds that a task's kernel may take in all.
     allow_delegation
         Let a kernel call the operator that it implements, or a solution replay its problem.
+    assume
+        What the kernel requires of its inputs: finite, structure, scalars, contiguous, sizes or
+        nonempty. It is then not tried on others, and its result says so.
+    slack
+        How many times the reference's float32 noise another algorithm may have. Default: 8.
+    thorough
+        Search four times as long, and try offsets past 2^31.
     """
 
     device: str = "cpu"
     timeout: float = 300.0
     allow_delegation: bool = False
+    assume: tuple[str, ...] = ()
+    slack: float | None = None
+    thorough: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +192,7 @@ class Settings(Execution, Confinement, Timing, Judging, Sizes, Suites):
             suite=_choices("--suite", self.suite, SUITES),
             dtype=_choices("--dtype", self.dtype, DTYPES),
             ulp_limit=_split("--ulp-limit", self.ulp_limit),
+            assume=parse_assumptions(self.assume),
             device=self.device.strip().lower(),
             seed=secrets.randbits(32) if self.seed is None else self.seed,
         )
@@ -215,6 +227,8 @@ class Settings(Execution, Confinement, Timing, Judging, Sizes, Suites):
                 raise InputError(f"{flag} must be 1 or more.")
         if self.seed is not None and not 0 <= self.seed < 1 << 63:
             raise InputError("--seed must be from 0 to 2^63 - 1.")
+        if self.slack is not None and not 1 <= self.slack < math.inf:
+            raise InputError("--slack must be a number, 1 or more.")
         if self.max_memory is not None:
             parse_size(self.max_memory)
         if "trace" in self.suite and not self.trace:

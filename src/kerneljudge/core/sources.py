@@ -56,12 +56,16 @@ def write_source(source: Source, folder: Path) -> Path:
     return folder / source.entry
 
 
+def add_to_path(*folders: Path) -> None:
+    # Last, so that a folder called `random` or `select` hides nothing.
+    sys.path += [str(folder) for folder in dict.fromkeys(folders) if str(folder) not in sys.path]
+
+
 def import_file(path: Path, root: Path) -> ModuleType:
     """Run a file as a module that can import its neighbours, and those at the root."""
     spec = importlib.util.spec_from_file_location(path.stem, path)
     assert spec is not None and spec.loader is not None
-    # Last, so that a folder called `random` or `select` hides nothing.
-    sys.path += [str(folder) for folder in (path.parent, root) if str(folder) not in sys.path]
+    add_to_path(path.parent, root)
     module = importlib.util.module_from_spec(spec)
     sys.modules[spec.name] = module  # dataclasses, pickle and Triton look it up
     spec.loader.exec_module(module)

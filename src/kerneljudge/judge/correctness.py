@@ -9,8 +9,10 @@ from torch import Tensor
 from kerneljudge.core.case import Case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Verdict
+from kerneljudge.judge.margins import Margins
 from kerneljudge.judge.remote import Answer, Reply, Worker
-from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.advice import advise
+from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.process.child import Ended
 from kerneljudge.worker.messages import Raised, Unfit
@@ -29,6 +31,8 @@ class Tally:
     excused: int = 0
     rules: Counter[str] = field(default_factory=Counter)
     failures: dict[Verdict, list[Failure]] = field(default_factory=dict)
+    margins: Margins = field(default_factory=Margins)
+    advice: str | None = None  # on the first wrong result
     traceback: str | None = None
     first_call: float | None = None
     probe: Case | None = None  # the passed case that suits the guards' probe best
@@ -45,21 +49,33 @@ class Tally:
 
     def judge(self, case: Case, expectation: Expectation, reply: Reply) -> None:
         self.rules[expectation.rule] += 1
-        found = find_fault(case, expectation, reply)
         if isinstance(reply, Answer) and self.first_call is None:
             self.first_call = reply.seconds
-        if found is None:
-            self.passed, self.total = self.passed + 1, self.total + 1
-        elif case.generated and expectation.pytorch_fails():
+        assessment = self.verify(case, expectation, reply)
+        if assessment is None:
+            return
+        if self.margins.count(expectation, assessment):
+            self.passed += 1
+            self.total += 1
+        if assessment.excuses:
             self.excused += 1
-        else:
-            self.fail(*found, reply.traceback if isinstance(reply, Raised) else None)
 
-    def verify(self, case: Case, expectation: Expectation, reply: Reply) -> None:
-        """As `judge`, for a further call on a case that is counted already."""
-        found = find_fault(case, expectation, reply)
-        if found and not (case.generated and expectation.pytorch_fails()):
-            self.fail(*found, reply.traceback if isinstance(reply, Raised) else None)
+    def verify(self, case: Case, expectation: Expectation, reply: Reply) -> Assessment | None:
+        """Counts a failure, and else gives the assessment. Alone, it is for a further call."""
+        if isinstance(reply, Raised):
+            self.fail(Verdict.ERROR, Failure(case.id, str(case), reply.summary), reply.traceback)
+            return None
+        if isinstance(reply, Unfit):
+            self.fail(Verdict.WRONG, Failure(case.id, str(case), reply.reason))
+            return None
+        assessment = expectation.assess(reply.outcome, excusing=case.generated)
+        self.margins.see(assessment)
+        if assessment.mismatch is None:
+            return assessment
+        if Verdict.WRONG not in self.failures:
+            self.advice = advise(expectation, reply.outcome, flags=True) or None
+        self.fail(Verdict.WRONG, Failure(case.id, str(case), **asdict(assessment.mismatch)))
+        return None
 
     def consider(self, case: Case, expectation: Expectation, answer: Answer) -> None:
         """The probe wants a quick case with telling values, as large as can be."""
@@ -83,15 +99,8 @@ class Tally:
         self.fail(ended.verdict, Failure(case.id, str(case), ended.reason), ended.traceback)
 
 
-def find_fault(
-    case: Case, expectation: Expectation, reply: Reply
-) -> tuple[Verdict, Failure] | None:
-    if isinstance(reply, Raised):
-        return Verdict.ERROR, Failure(case.id, str(case), reply.summary)
-    if isinstance(reply, Unfit):
-        return Verdict.WRONG, Failure(case.id, str(case), reply.reason)
-    mismatch = expectation.check(reply.outcome)
-    return (Verdict.WRONG, Failure(case.id, str(case), **asdict(mismatch))) if mismatch else None
+def is_right(expectation: Expectation, reply: Reply) -> bool:
+    return isinstance(reply, Answer) and expectation.assess(reply.outcome).mismatch is None
 
 
 def _is_finite(tensor: Tensor) -> bool:

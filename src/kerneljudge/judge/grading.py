@@ -63,7 +63,7 @@ def blank_record(task: Task, settings: Settings) -> TaskRecord:
         task.key.dtype,
         Verdict.UNTESTED,
         task.key.sample,
-        labels=[] if settings.precision == "full" else [settings.precision],
+        labels=_declared(settings),
         notes=list(kernel.notes) if kernel else [],
         baseline=settings.baseline,
         calls=task.calls,
@@ -71,6 +71,15 @@ def blank_record(task: Task, settings: Settings) -> TaskRecord:
         graded_at=now(),
         machine=platform.node(),
     )
+
+
+def _declared(settings: Settings) -> list[str]:
+    labels: list[str] = [] if settings.precision == "full" else [settings.precision]
+    if settings.slack is not None:
+        labels.append(f"slack {settings.slack:g}")
+    if settings.thorough:
+        labels.append("thorough")
+    return labels
 
 
 def judge_fault(record: TaskRecord, why: str, details: str | None = None) -> TaskRecord:
@@ -181,7 +190,7 @@ def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
     if tally.verdict == Verdict.UNTESTED:
         reason = "no case applies: the chosen suites have none that PyTorch accepts in this dtype"
     share = guards.pytorch_share(trial)
-    return replace(
+    record = replace(
         record,
         verdict=tally.verdict,
         passed=tally.passed,
@@ -195,4 +204,6 @@ def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
         failures=failures,
         first_call_seconds=tally.first_call,
         pytorch_share=share,
+        advice=tally.advice if tally.verdict == Verdict.WRONG else None,
     )
+    return tally.margins.recorded_in(record)

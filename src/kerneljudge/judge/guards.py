@@ -8,7 +8,7 @@ from functools import partial
 from kerneljudge.core.case import Case
 from kerneljudge.core.fresh import seed_of_draws, timed_case, unseen_draws, values_seed
 from kerneljudge.core.records import Failure, Verdict
-from kerneljudge.judge.correctness import find_fault
+from kerneljudge.judge.correctness import is_right
 from kerneljudge.judge.remote import Answer
 from kerneljudge.judge.trial import Trial
 from kerneljudge.numerics.expectation import Expectation
@@ -98,13 +98,13 @@ def _check_changed(trial: Trial, changed: Case, given: Expectation, answer: Answ
         expected = trial.problem.expect(changed)
     except REJECTED:
         return
-    if expected is None or not find_fault(changed, expected, answer) or expected.pytorch_fails():
+    if expected is None or is_right(expected, answer):
         return
     if given.check(replace(given.reference, result=answer.outcome.result)) is None:
         why = "given new values in the same tensors, it replayed its result for the earlier ones"
         raise Ended(Verdict.FOUL, why)
     # If it is wrong in other tensors too, the new values may just have left its domain.
-    if not find_fault(changed, expected, next(trial.worker.call([changed]))):
+    if is_right(expected, next(trial.worker.call([changed]))):
         trial.tally.verify(changed, expected, answer)
 
 

@@ -71,7 +71,7 @@ def reproduce(files: dict[str, str], trial: str) -> None:
             source = _read_again(source, Path(sys.argv[1]))
         task = replace(task, kernel=replace(task.kernel, source=source))
     problem = open_problem(task, settings)
-    case = Case(**wire.loads(packed, settings.device))
+    case = Case(**wire.loads(packed, settings.device, trusted=True))
     with Server.start(settings.sandbox) as server, Replays(problem, server) as replays:
         replay = replays.run(case)
     assert replay is not None, "The reference no longer accepts this case."

@@ -1,4 +1,4 @@
-"""Nested values as plain data, for workers and caches. Decoding runs no code and trusts nothing.
+"""Nested values as plain data, for workers and caches. Decoding a worker's runs no code.
 
 Tensors travel as their whole memory plus a layout, so strides and sharing survive the trip.
 """
@@ -6,6 +6,9 @@ Tensors travel as their whole memory plus a layout, so strides and sharing survi
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, is_dataclass
+from enum import Enum
+from pkgutil import resolve_name
+from types import BuiltinFunctionType, FunctionType, SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -80,11 +83,14 @@ def pack(value: Any, known: Sequence[Tensor] = ()) -> tuple[Packed, list[Tensor]
             return item
         if isinstance(item, Tensor):
             return {"tensor": msgspec.to_builtins(layout(item))}
+        if _is_record(item):
+            parts = {name: encode(part, depth + 1) for name, part in _fields(item).items()}
+            return {"record": _name(type(item)), "fields": parts, "tuple": isinstance(item, tuple)}
         if isinstance(item, list | tuple):
             items = [encode(part, depth + 1) for part in item]
             return items if isinstance(item, list) else {"tuple": items}
-        if is_dataclass(item) and not isinstance(item, Mapping):
-            item = {field.name: getattr(item, field.name) for field in fields(item)}
+        if isinstance(item, dict) and any(type(key) is int for key in item):
+            return {"pairs": encode([list(pair) for pair in item.items()], depth + 1)}
         if isinstance(item, Mapping):
             return {"dict": {str(key): encode(part, depth + 1) for key, part in item.items()}}
         return _encode_scalar(item)
@@ -94,7 +100,38 @@ def pack(value: Any, known: Sequence[Tensor] = ()) -> tuple[Packed, list[Tensor]
     return Packed(tree, [len(memory) for memory in memories]), memories
 
 
+def _is_record(item: Any) -> bool:
+    if isinstance(item, Mapping | type):
+        return False
+    named_tuple = isinstance(item, tuple) and hasattr(item, "_asdict")
+    return named_tuple or is_dataclass(item) or isinstance(item, SimpleNamespace)
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    if is_dataclass(record):
+        return {field.name: getattr(record, field.name) for field in fields(record)}
+    return dict(record._asdict() if hasattr(record, "_asdict") else vars(record))
+
+
+def _name(defined: Any) -> str:
+    own = defined.__name__ if isinstance(defined, BuiltinFunctionType) else defined.__qualname__
+    return f"{defined.__module__}:{own}"
+
+
+def _record(kind: Any, parts: dict[str, Any]) -> Any:
+    if issubclass(kind, tuple):
+        return kind(**parts)
+    record = kind.__new__(kind)
+    for name, part in parts.items():
+        object.__setattr__(record, name, part)  # it may be frozen
+    return record
+
+
 def _encode_scalar(item: Any) -> Any:
+    if isinstance(item, Enum):
+        return {"named": f"{_name(type(item))}.{item.name}"}
+    if isinstance(item, FunctionType | BuiltinFunctionType) and "<" not in item.__qualname__:
+        return {"named": _name(item)}
     if isinstance(item, complex):
         return {"complex": [item.real, item.imag]}
     if isinstance(item, np.bool_ | np.integer | np.floating):
@@ -106,10 +143,13 @@ def _encode_scalar(item: Any) -> Any:
     raise NotPlain(f"a {type(item).__name__} is not a tensor, a number or a container of them")
 
 
-def unpack(tree: Any, memories: Sequence[Tensor], device: str | None = None) -> Any:
+def unpack(
+    tree: Any, memories: Sequence[Tensor], device: str | None = None, trusted: bool = False
+) -> Any:
     """Rebuild a value over the known memories followed by those that came with it.
 
-    Memory that was not on the CPU is moved to `device`.
+    Memory that was not on the CPU is moved to `device`. Only a `trusted` value gets its classes
+    and functions back, since looking those up can run code.
     """
     placed = list(memories)
 
@@ -123,6 +163,15 @@ def unpack(tree: Any, memories: Sequence[Tensor], device: str | None = None) -> 
                 return [decode(part, depth + 1) for part in item]
             case {"tensor": layout}:
                 return _tensor(msgspec.convert(layout, _Layout), placed, device)
+            case {"record": str(name), "fields": dict(parts), "tuple": bool(is_tuple)}:
+                parts = {key: decode(part, depth + 1) for key, part in parts.items()}
+                if trusted:
+                    return _record(resolve_name(name), parts)
+                return tuple(parts.values()) if is_tuple else parts
+            case {"named": str(name)}:
+                return resolve_name(name) if trusted else name
+            case {"pairs": list(pairs)}:
+                return dict(decode(pairs, depth + 1))
             case {"tuple": list(parts)}:
                 return tuple(decode(part, depth + 1) for part in parts)
             case {"dict": dict(parts)}:
@@ -137,7 +186,7 @@ def unpack(tree: Any, memories: Sequence[Tensor], device: str | None = None) -> 
 
     try:
         return decode(tree, 0)
-    except (LookupError, RuntimeError, TypeError, msgspec.ValidationError) as error:
+    except (LookupError, RuntimeError, TypeError, ValueError, msgspec.ValidationError) as error:
         raise NotPlain(f"malformed value: {error}") from None
     finally:
         placed.clear()  # `decode` refers to itself, and would keep them until a collection
@@ -163,6 +212,7 @@ def dumps(value: Any) -> bytes:
     return msgspec.msgpack.encode([packed.tree, [m.cpu().numpy().data for m in memories]])
 
 
-def loads(data: bytes, device: str | None = None) -> Any:
+def loads(data: bytes, device: str | None = None, trusted: bool = False) -> Any:
     tree, blobs = msgspec.msgpack.decode(data, type=tuple[Any, list[memoryview]])
-    return unpack(tree, [torch.tensor(np.frombuffer(blob, np.uint8)) for blob in blobs], device)
+    memories = [torch.tensor(np.frombuffer(blob, np.uint8)) for blob in blobs]
+    return unpack(tree, memories, device, trusted)

@@ -86,9 +86,7 @@ def run_document(
 def _excused(tasks: Sequence[TaskRecord]) -> Iterator[Text]:
     counts = [f"{task.name} {task.excused}" for task in tasks if task.excused]
     if counts:
-        yield Text(
-            f"\nGenerated cases left out, since PyTorch fails them too: {', '.join(counts)}."
-        )
+        yield Text(f"\nCases excused, since the reference fails them too: {', '.join(counts)}.")
 
 
 def _title(task: TaskRecord) -> str:
@@ -104,6 +102,7 @@ def _task_table(tasks: Sequence[TaskRecord]) -> Table:
         "dtype": lambda task: task.dtype if len(dtypes) > 1 else "",
         "verdict": lambda task: Text(task.verdict, _STYLES.get(task.verdict, "bold red")),
         "cases": lambda task: f"{task.passed}/{task.total}" if task.total else "",
+        "margin": lambda task: "" if task.margin is None else f"{task.margin:.2g}",
         "speedup [95%]": _speed,
         "set-up": lambda task: _seconds(task.setup_seconds if task.timings else None),
         "1st call": lambda task: _seconds(task.first_call_seconds if task.timings else None),
@@ -132,11 +131,12 @@ def _details(task: TaskRecord, run: Run, store: Path) -> Iterator[RenderableType
     lines: list[str] = []
     if task.failures:
         lines += failure_lines(task.failures[0])
+        lines += [task.advice] if task.advice else []
     elif task.reason:
         lines.append(task.reason)
     if task.traceback and task.verdict != Verdict.WRONG:
         lines += task.traceback.splitlines()[-_TRACEBACK_LINES:]
-    lines += task.notes
+    lines += task.notes + task.excuses
     if not lines:
         return
     failed = f", {task.total - task.passed} of {task.total} cases" if task.failures else ""

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kerneljudge.core.assumptions import parse_assumptions
 from kerneljudge.core.case import Arguments, Case, CaseRng, Function
 from kerneljudge.numerics.arguments import Scratch
 from kerneljudge.numerics.calls import Outcome
@@ -17,7 +18,6 @@ from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact
 from kerneljudge.search import leniency
 from kerneljudge.search.arguments import Leaves, flatten, replaced, unflatten
-from kerneljudge.search.assumptions import parse_assumptions
 from kerneljudge.search.calling import COTANGENTS, FAR, REQUIRES_GRAD, Wrap
 from kerneljudge.search.draws import VARIANTS, Variant, varied_draws
 from kerneljudge.search.floats import NoSuchInput, as_real

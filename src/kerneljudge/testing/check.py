@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
+from kerneljudge.core.assumptions import describe_assumptions, parse_assumptions
 from kerneljudge.core.case import Case
 from kerneljudge.core.records import Verdict
 from kerneljudge.numerics.advice import advise
@@ -20,7 +21,6 @@ from kerneljudge.numerics.calls import describe
 from kerneljudge.numerics.formats import Precision, Tolerance
 from kerneljudge.runtimes.emulation import Emulator, NeedsGpu, TooLarge
 from kerneljudge.search import repeats
-from kerneljudge.search.assumptions import describe_assumptions, parse_assumptions
 from kerneljudge.search.cases import GIVEN, SLACK, Search
 from kerneljudge.search.causes import Cause
 from kerneljudge.search.shrinking import shrink_case

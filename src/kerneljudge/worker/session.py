@@ -186,7 +186,7 @@ class _Session:
         return [kernel] if baseline is None else [caller(baseline), kernel]
 
     def _unpack(self, tree: Any, memories: list[Tensor]) -> Arguments:
-        args, kwargs = wire.unpack(tree, memories, self._device.name)
+        args, kwargs = wire.unpack(tree, memories, self._device.name, trusted=True)
         return args, kwargs
 
     def _use_threads(self, count: int) -> None:

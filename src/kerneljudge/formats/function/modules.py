@@ -1,5 +1,6 @@
 """Running a problem's own code. It is the user's statement of what is right, so it is trusted."""
 
+import ast
 import linecache
 import random
 import sys
@@ -19,7 +20,7 @@ from kerneljudge.core.sources import write_source
 from kerneljudge.errors import InputError
 from kerneljudge.numerics.formats import default_dtype
 
-_MODULE = "kerneljudge_problem"
+MODULE = "kerneljudge_problem"
 
 
 class ProblemFault(InputError):
@@ -43,7 +44,7 @@ def problem_code(doing: str) -> Iterator[None]:
 def _place(error: BaseException) -> str:
     """The innermost line of the problem's own file."""
     frames = traceback.walk_tb(error.__traceback__)
-    own = [(f, line) for f, line in frames if f.f_globals.get("__name__") == _MODULE]
+    own = [(f, line) for f, line in frames if f.f_globals.get("__name__") == MODULE]
     return f" ({Path(own[-1][0].f_code.co_filename).name}, line {own[-1][1]})" if own else ""
 
 
@@ -81,12 +82,15 @@ def entry_text(source: Source) -> str:
     return source.files[source.entry].removeprefix("\ufeff")
 
 
-def run_module(text: str, file: str) -> tuple[ModuleType, torch.dtype]:
-    """The module, and the default type that it sets."""
-    module = ModuleType(_MODULE)
+def run_module(
+    text: str, file: str, only: list[ast.stmt] | None = None
+) -> tuple[ModuleType, torch.dtype]:
+    """The module, and the default type that it sets. `only` picks statements of the text."""
+    module = ModuleType(MODULE)
     module.__file__ = file
-    sys.modules[_MODULE] = module  # dataclasses look it up
+    sys.modules[MODULE] = module  # dataclasses look it up
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
-    with problem_code(file), default_dtype(torch.float32), seeded(0):
-        exec(compile(text, file, "exec"), vars(module))
+    with problem_code(Path(file).name), default_dtype(torch.float32), seeded(0):
+        code = text if only is None else ast.Module(only, [])
+        exec(compile(code, file, "exec"), vars(module))
         return module, torch.get_default_dtype()

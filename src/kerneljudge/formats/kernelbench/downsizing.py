@@ -6,10 +6,10 @@ from itertools import combinations
 from typing import Any
 
 from kerneljudge.formats.function.modules import ProblemFault
+from kerneljudge.formats.function.sizes import global_sizes, written_sizes
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
 from kerneljudge.formats.kernelbench.setup import Footprint, Setup
-from kerneljudge.formats.kernelbench.sizes import global_sizes, written_sizes
 from kerneljudge.formats.kernelbench.survey import survey_shapes, survey_values
 from kerneljudge.numerics.tensors import leaves
 

@@ -8,6 +8,7 @@ from kerneljudge.core.registry import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.scope import chosen_problems, refuse_operator_flags
+from kerneljudge.formats.function.sizes import sizes_to_set
 from kerneljudge.formats.kernelbench.files import (
     find_problems,
     find_solutions,
@@ -16,7 +17,7 @@ from kerneljudge.formats.kernelbench.files import (
     read_solution,
 )
 from kerneljudge.formats.kernelbench.memory import jobs_that_fit
-from kerneljudge.formats.kernelbench.plan import check_sizes_exist, plan_setup, planned_task
+from kerneljudge.formats.kernelbench.plan import plan_setup, planned_task
 from kerneljudge.formats.kernelbench.problem import KernelBenchProblem
 from kerneljudge.formats.kernelbench.setup import Setup, setup_of
 
@@ -61,13 +62,13 @@ def problem_tasks(
     operators: tuple[str, ...] | None = None,
 ) -> list[Task]:
     sources = {name: read_problem(problems[name]) for name in kernels}
-    check_sizes_exist(list(sources.values()), settings)
+    sizes = sizes_to_set(sources, settings)
     tasks, refusals = [], []
     for dtype in settings.dtype:
         for name, samples in kernels.items():
             setup = Setup()
             if any(samples.values()):  # a dry run is slow, and a missing solution needs none
-                setup = plan_setup(sources[name], dtype, settings, operators)
+                setup = plan_setup(sources[name], dtype, settings, sizes[name], operators)
                 refusals.append(setup.refusal and f"{name}: {setup.refusal}")
             for sample, kernel in sorted(samples.items()):
                 key = TaskKey(name, dtype, sample)

@@ -8,8 +8,9 @@ import torch
 
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
 from kerneljudge.core.settings import Settings
-from kerneljudge.errors import InputError, suggestion
-from kerneljudge.formats.function.modules import entry_text, neighbours
+from kerneljudge.errors import InputError
+from kerneljudge.formats.function.modules import neighbours
+from kerneljudge.formats.function.sizes import sizes_to_set
 from kerneljudge.formats.kernelbench import memory
 from kerneljudge.formats.kernelbench.downsizing import shrink
 from kerneljudge.formats.kernelbench.files import problem_name, read_problem
@@ -17,7 +18,6 @@ from kerneljudge.formats.kernelbench.loading import load_problem
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
 from kerneljudge.formats.kernelbench.setup import Setup
-from kerneljudge.formats.kernelbench.sizes import global_sizes, parse_sizes
 from kerneljudge.formats.kernelbench.survey import TooLarge, survey
 
 DTYPES = ("float32", "float16", "bfloat16", "float64")
@@ -29,8 +29,8 @@ def problem_task(file: Path, kernel: Kernel | None, settings: Settings, sample: 
     Planning takes a dry run, so `dataclasses.replace` the kernel to judge another solution.
     """
     source, dtype = read_problem(file), settings.dtype[0]
-    check_sizes_exist([source], settings)
-    setup = plan_setup(source, dtype, settings)
+    sizes = sizes_to_set({file.name: source}, settings)[file.name]
+    setup = plan_setup(source, dtype, settings, sizes)
     if setup.refusal:
         raise InputError(f"{file}: {setup.refusal}")
     return planned_task(TaskKey(problem_name(file), dtype, sample), kernel, source, setup)
@@ -41,28 +41,21 @@ def planned_task(key: TaskKey, kernel: Kernel | None, source: Source, setup: Set
     return Task(key, kernel, source, format_name, asdict(setup))
 
 
-def check_sizes_exist(sources: list[Source], settings: Settings) -> None:
-    wanted = parse_sizes(settings.set)
-    known = {name: None for source in sources if wanted for name in _globals(source)}
-    for name in wanted:
-        if name not in known:
-            hint = suggestion(name, known) or f" Its sizes: {', '.join([*known][:20]) or 'none'}."
-            raise InputError(f"--set: the problem has no size '{name}'.{hint}")
-
-
 def plan_setup(
-    source: Source, dtype: str, settings: Settings, operators: tuple[str, ...] | None = None
+    source: Source,
+    dtype: str,
+    settings: Settings,
+    sizes: dict[str, str],
+    operators: tuple[str, ...] | None = None,
 ) -> Setup:
     """A problem that cannot be judged gets a refusal, so that the others in its run go on."""
     if dtype not in DTYPES:
         raise InputError(f"Whole models are judged in {', '.join(DTYPES)}, not {dtype}.")
     limit = memory.memory_limit(settings)
     placement = Placement(getattr(torch, dtype), settings.device)
-    known = _globals(source)
-    given = {name: value for name, value in parse_sizes(settings.set).items() if name in known}
     try:
         with warnings.catch_warnings(action="ignore"), neighbours(source):
-            problem = load_problem(source, given)
+            problem = load_problem(source, sizes)
             if settings.shrink:
                 problem = problem.with_sizes(shrink(problem, placement))
             setup = survey(problem, placement, limit // 4)
@@ -75,13 +68,6 @@ def plan_setup(
     if memory.held_bytes(setup) + memory.truth_bytes(setup)[1] >= limit:
         return replace(setup, refusal=memory.refusal(setup, settings))
     return setup
-
-
-def _globals(source: Source) -> dict[str, bool]:
-    try:
-        return global_sizes(entry_text(source))
-    except (SyntaxError, ValueError):  # reported when it is loaded
-        return {}
 
 
 def _described(setup: Setup, problem: ProblemFile) -> Setup:

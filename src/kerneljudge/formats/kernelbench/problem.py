@@ -19,7 +19,6 @@ from kerneljudge.core.sources import load_defined
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import ProblemFault, problem_code
 from kerneljudge.formats.function.structure import is_all_held, with_structure_held
-from kerneljudge.formats.function.weakness import weaknesses, with_leaves
 from kerneljudge.formats.kernelbench import memory
 from kerneljudge.formats.kernelbench.downsizing import SMALL, effort
 from kerneljudge.formats.kernelbench.expectation import ProblemExpectation
@@ -34,6 +33,7 @@ from kerneljudge.formats.kernelbench.variants import (
     VARIANTS,
     varied_inputs,
 )
+from kerneljudge.formats.kernelbench.weakness import weaknesses, with_leaves
 from kerneljudge.formats.kernelbench.weights import trivial_weights
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation

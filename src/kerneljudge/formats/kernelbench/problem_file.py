@@ -5,7 +5,7 @@ from typing import Any
 
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import problem_code, run_module, seeded
-from kerneljudge.formats.kernelbench.sizes import resized
+from kerneljudge.formats.function.sizes import resized
 from kerneljudge.numerics.formats import default_dtype
 
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from kerneljudge.formats.function.weakness import with_leaves
-from kerneljudge.numerics.blame import is_excused
+from kerneljudge.formats.kernelbench.weakness import with_leaves
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Mismatch
 from kerneljudge.numerics.functions import FunctionExpectation
@@ -43,8 +42,8 @@ class Slices:
         """Of these rows of the whole results."""
         rows = [value[start : start + self.step] for value in results[: len(part.reference.result)]]
         outcome = Outcome(rows, part.reference.args, part.reference.kwargs)
-        found = part.check(outcome)
-        if found is None or is_excused(part, outcome):
+        found = part.assess(outcome).mismatch
+        if found is None:
             return None
         where = f"in rows {start:,} to {min(start + self.step, self.rows) - 1:,}, {found.message}"
         element = found.element and (found.element[0] + start, *found.element[1:])

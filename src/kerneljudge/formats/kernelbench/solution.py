@@ -9,6 +9,7 @@ from torch.nn import Module
 
 from kerneljudge.core.records import Kernel
 from kerneljudge.formats.function.modules import entry_text
+from kerneljudge.formats.function.sizes import definitions, resized
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import (
     Instance,
@@ -17,7 +18,6 @@ from kerneljudge.formats.kernelbench.runner import (
     Trained,
 )
 from kerneljudge.formats.kernelbench.setup import Setup
-from kerneljudge.formats.kernelbench.sizes import definitions, resized
 from kerneljudge.formats.kernelbench.weights import counterparts, parameters, trivial_weights
 
 

@@ -51,7 +51,7 @@ def _builtin_tasks(candidate: str, settings: Settings) -> list[Task]:
     tasks = []
     for dtype in settings.dtype:
         for name, source in model_sources().items():
-            setup = plan_setup(source, dtype, settings, operators)
+            setup = plan_setup(source, dtype, settings, {}, operators)
             tasks.append(planned_task(TaskKey(name, dtype), kernel, source, setup))
     return tasks
 

@@ -1,5 +1,6 @@
 """A model on a backend's kernels: each call is held to its rule, then the whole to its budget."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from kerneljudge.formats.models.backend import BuiltinKernels, OnKernels, backen
 from kerneljudge.numerics.blame import Witnessed
 from kerneljudge.numerics.calls import Call, Outcome, find_operator
 from kerneljudge.numerics.compare import Mismatch
-from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.functions import run_repeatably
 from kerneljudge.torchapi import REJECTED
@@ -28,23 +29,21 @@ class WitnessedExpectation(Expectation):
     whole: Expectation = field(kw_only=True)
     settings: Settings = field(kw_only=True)
 
-    def check(self, outcome: Outcome) -> Mismatch | None:
+    def assess(self, outcome: Outcome, *, excusing: bool = True) -> Assessment:
         match outcome.result:
             case {"result": result, "raised": raised, "calls": list(calls)} if calls or raised:
                 faults = (self._fault(number, call) for number, call in enumerate(calls, 1))
                 if fault := next(filter(None, faults), None):
-                    return fault
+                    return Assessment(fault, math.inf)
                 if raised:
-                    return Mismatch(f"no kernel left its budget, but the model raised {raised}")
-                found = self.whole.check(replace(outcome, result=result))
-                if found and calls:
-                    why = f"{found.message}, though no single kernel left its budget"
-                    return replace(found, message=why)
+                    why = f"no kernel left its budget, but the model raised {raised}"
+                    return Assessment(Mismatch(why), math.inf)
+                found = self.whole.assess(replace(outcome, result=result), excusing=excusing)
+                if found.mismatch and calls:
+                    why = f"{found.mismatch.message}, though no single kernel left its budget"
+                    return replace(found, mismatch=replace(found.mismatch, message=why))
                 return found
-        return _GARBLED
-
-    def pytorch_fails(self) -> bool:
-        return False  # each call has been excused already, where it could be
+        return Assessment(_GARBLED, math.inf)
 
     def _fault(self, number: int, call: Any) -> Mismatch | None:
         match call:

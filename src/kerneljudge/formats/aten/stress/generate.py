@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from kerneljudge.core.case import CaseRng
-from kerneljudge.torchapi import REJECTED
 from kerneljudge.formats.aten.stress import values
 from kerneljudge.formats.aten.stress.recipes import HUGE, Recipe
 from kerneljudge.formats.aten.stress.scalars import with_other_scalars
@@ -29,6 +28,7 @@ from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import is_inexact, map_tensors, tensors
 from kerneljudge.search.layouts import laid_out
+from kerneljudge.torchapi import REJECTED
 
 _INTEGER_DATA = ("self", "other", "input", "tensors", "src", "source", "values", "mat2", "elements")
 _SORTED = ("sorted_sequence", "boundaries", "bins")

@@ -8,7 +8,10 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 
-from kerneljudge.errors import InputError
+from kerneljudge.core.records import Source
+from kerneljudge.core.settings import Settings
+from kerneljudge.errors import InputError, suggestion
+from kerneljudge.formats.function.modules import entry_text
 
 Assignment = ast.Assign | ast.AnnAssign | ast.AugAssign
 _LEAST_WRITTEN_SIZE = 32
@@ -28,6 +31,24 @@ def parse_sizes(items: tuple[str, ...]) -> dict[str, str]:
         if sizes.setdefault(name, value) != value:
             raise InputError(f"--set gives {name} two values.")
     return sizes
+
+
+def sizes_to_set(sources: Mapping[str, Source], settings: Settings) -> dict[str, dict[str, str]]:
+    """For each problem, those of `--set` that it has. One that none has is refused."""
+    wanted = parse_sizes(settings.set)
+    known = {name: _globals(source) if wanted else {} for name, source in sources.items()}
+    every = {size: None for sizes in known.values() for size in sizes}
+    for size in wanted.keys() - every.keys():
+        hint = suggestion(size, every) or f" Its sizes: {', '.join([*every][:20]) or 'none'}."
+        raise InputError(f"--set: the problem has no size '{size}'.{hint}")
+    return {name: {k: v for k, v in wanted.items() if k in known[name]} for name in sources}
+
+
+def _globals(source: Source) -> dict[str, bool]:
+    try:
+        return global_sizes(entry_text(source))
+    except (SyntaxError, ValueError):  # reported when it is loaded
+        return {}
 
 
 def global_sizes(text: str) -> dict[str, bool]:

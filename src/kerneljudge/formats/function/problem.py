@@ -1,0 +1,200 @@
+"""A reference function and its inputs as a problem. A format that has those is only a parser."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneljudge.core.assumptions import describe_assumptions, parse_assumptions
+from kerneljudge.core.case import Arguments, Case, CaseRng, Function
+from kerneljudge.core.problem import Problem
+from kerneljudge.core.runtime import Runtime
+from kerneljudge.core.sources import load_defined
+from kerneljudge.formats.function.modules import problem_code, seeded
+from kerneljudge.formats.function.statements import device_name, quoted_files, with_rules
+from kerneljudge.formats.function.structure import is_all_held, with_structure_held
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.formats import Tolerance
+from kerneljudge.numerics.tensors import deep_copy, map_tensors, tensors
+from kerneljudge.runtimes.emulation import Emulator
+from kerneljudge.search.calling import as_candidate, as_reference
+from kerneljudge.search.cases import SLACK, Search
+from kerneljudge.search.shrinking import shrink_case
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One named set of inputs."""
+
+    name: str
+    draw: Callable[[], Arguments]  # called with every generator seeded
+
+
+class FunctionProblem(Problem):
+    """A subclass gives `function` and `workloads`. All the rest has a default."""
+
+    assume: tuple[str, ...] = ()  # what the format itself promises a kernel
+    _zeros_pass = True  # on every case so far
+
+    @property
+    @abstractmethod
+    def function(self) -> Function:
+        """The reference, as its author wrote it."""
+
+    @abstractmethod
+    def workloads(self) -> Sequence[Workload]:
+        """Each is judged. The search starts from the first, so that should be the smallest."""
+
+    def timed_workloads(self) -> Sequence[Workload]:
+        return self.workloads()
+
+    def solution(self, folder: Path) -> Function:
+        """In a worker: the kernel, called like `function`."""
+        return load_defined(self.kernel, folder)
+
+    def search_options(self) -> dict[str, Any]:
+        """More arguments of `Search`, such as a format's named axes."""
+        return {}
+
+    def shown_files(self) -> dict[str, str]:
+        """What a kernel's author may read."""
+        return self.task.problem.files if self.task.problem else {}
+
+    @cached_property
+    def emulator(self) -> Emulator:
+        """For the problem's own code, which may name CUDA."""
+        return Emulator("\n".join(self.shown_files().values()))
+
+    @cached_property
+    def search(self) -> Search:
+        assume = parse_assumptions((*self.assume, *self.settings.assume))
+        if declared := [name for name in assume if name in self.settings.assume]:
+            self.remark(f"assumes {','.join(declared)}", describe_assumptions(declared))
+        options = {"assume": assume, "thorough": self.settings.thorough, **self.search_options()}
+        workload = self.workloads()[0]
+        return self._search(workload, draw=lambda seed: self.inputs(workload, seed), **options)
+
+    @property
+    def reference(self) -> Function:
+        return self.search.reference
+
+    def inputs(self, workload: Workload, seed: int) -> Arguments:
+        with problem_code(f"Making the inputs '{workload.name}'"), seeded(seed):
+            drawn: Arguments = self.emulator.wrap(workload.draw)()
+        return drawn if self.settings.device == "cpu" else _moved(drawn, self.settings.device)
+
+    def cases(self) -> Iterator[Case]:
+        yield with_structure_held(replace(self.search.given(), generated=True))
+        for workload in self.workloads()[1:]:
+            yield self._case("workload", workload)
+        yield from map(with_structure_held, self.search.invented())
+        for note in self.search.notes:
+            self.remark(None, note)
+        if self._zeros_pass:
+            self.remark("weak", "A weak problem: zeros would pass on every input that was tried.")
+
+    def timing_cases(self) -> Iterator[Case]:
+        for workload in self.timed_workloads():
+            case = self._case("timed", workload)
+            if is_all_held(case):
+                why = "Its inputs have a structure to keep, so every timed call gets the same."
+                self.remark(None, why)
+            yield case
+
+    def expect(self, case: Case) -> Expectation | None:
+        tolerance = Tolerance(self.settings.precision, slack=self.settings.slack or SLACK)
+        with problem_code("The reference"):
+            expectation = self.search.expect(case, tolerance)
+        if self._zeros_pass and not case.extreme:
+            self._zeros_pass = expectation.check(_zeroed(expectation)) is None
+        return expectation
+
+    def shrink(self, case: Case, still_fails: Callable[[Case], bool]) -> Case:
+        return shrink_case(self.search, case, still_fails)
+
+    def candidate(self, folder: Path) -> Function:
+        if self.kernel.builtin:
+            return self.built_by(self.runtime)
+        return as_candidate(self._repeatable(self.solution(folder)))
+
+    def built_by(self, runtime: Runtime) -> Function:
+        built = runtime.build(self.function, random=self._is_random)
+        return as_reference(self._repeatable(built), self.emulator.wrap)
+
+    def statement(self) -> str:
+        given, name = self.search.given(), self.contract.defines
+        rules = [
+            "It takes the arguments of the reference, and writes into them what that does.",
+            "Results are compared with the reference run in float64, and may differ by rounding "
+            "alone.",
+            f"One call, where T(shape, dtype) is a tensor: {given.call}",
+            "Other inputs differ in values, sizes and layouts. Raise on one that it cannot take.",
+            "Keep no results between calls.",
+        ]
+        if self.search.assume:
+            rules.append(describe_assumptions(self.search.assume))
+        if given.options:
+            rules.append("Its gradients are checked too.")
+        if not self.settings.allow_delegation:
+            rules.append("Merely running the reference's own operators again is a foul.")
+        files = self.shown_files()
+        request = f"Write {name}, a faster {device_name(self.settings)} version of this reference."
+        return with_rules(f"{request}\n\n{quoted_files(files, next(iter(files), ''))}", rules)
+
+    @property
+    def _is_random(self) -> bool:
+        return bool(self.task.spec.get("random"))
+
+    def _repeatable(self, function: Function) -> Function:
+        """A reference that draws random numbers is judged from seed 0, so this starts there."""
+
+        def reseeded(*args: Any, **kwargs: Any) -> Any:
+            torch.manual_seed(0)
+            return function(*args, **kwargs)
+
+        return reseeded if self._is_random else function
+
+    def _search(self, workload: Workload, **options: Any) -> Search:
+        seed = CaseRng(self.settings.seed, self.task.key.name, workload.name).python.getrandbits(32)
+        args, kwargs = self.inputs(workload, seed)
+        with problem_code("The reference"):
+            return Search(
+                self.function,
+                args,
+                kwargs,
+                seed=seed,
+                scratch=self.contract.scratch,
+                wrap=self.emulator.wrap,
+                **options,
+            )
+
+    def _case(self, kind: str, workload: Workload) -> Case:
+        given = self._search(workload).given()
+        named = replace(given, id=f"{kind}/{workload.name}", about=workload.name, generated=True)
+        return with_structure_held(named)
+
+
+def _moved(arguments: Arguments, device: str) -> Arguments:
+    """With their layouts, their shared memory and their need of gradients."""
+    moved: Arguments = deep_copy(arguments, device)
+    for copy, given in zip(tensors(moved), tensors(arguments), strict=True):
+        copy.requires_grad_(given.requires_grad)
+    return moved
+
+
+def _zeroed(expectation: Expectation) -> Outcome:
+    """What a kernel would leave that gave zeros for every result, and for all that it writes."""
+    reference = expectation.reference
+    written = [o.of(reference) for o in expectation.outputs if o.argument is not None]
+
+    def zeroed(tensor: Tensor) -> Tensor:
+        return torch.zeros_like(tensor) if any(tensor is one for one in written) else tensor
+
+    result = map_tensors(torch.zeros_like, reference.result)
+    return Outcome(result, *map_tensors(zeroed, (reference.args, reference.kwargs)))

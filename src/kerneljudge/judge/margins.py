@@ -1,0 +1,58 @@
+"""What a task's assessments come to: how much of the limit was used, and what was excused."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from kerneljudge.core.records import TaskRecord
+from kerneljudge.numerics.expectation import Assessment, Expectation
+
+_EXCUSES_KEPT = 3
+_NEEDED_SLACK = "needed slack"
+
+
+@dataclass
+class Margins:
+    worst: Assessment | None = None
+    most_slack: Assessment | None = None  # among those that pass
+    excuses: dict[tuple[str | None, ...], str] = field(default_factory=dict)  # one for each output
+    checked: set[str | None] = field(default_factory=set)  # outputs, in some case
+    excused: set[str | None] = field(default_factory=set)
+    remarks: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
+
+    def see(self, assessment: Assessment) -> None:
+        if self.worst is None or assessment.margin > self.worst.margin:
+            self.worst = assessment
+        if assessment.mismatch:
+            return
+        if self.most_slack is None or assessment.slack_needed > self.most_slack.slack_needed:
+            self.most_slack = assessment
+        if _NEEDED_SLACK not in assessment.labels and (assessment.labels or assessment.notes):
+            self.remarks.setdefault(assessment.labels, assessment.notes)
+
+    def count(self, expectation: Expectation, assessment: Assessment) -> bool:
+        """For a case that did not fail. False if all of it was excused."""
+        if assessment.excuses:
+            self.excuses.setdefault(assessment.excused, " ".join(assessment.excuses))
+        judged = {output.name for output in expectation.outputs if output.judged}
+        self.excused.update(assessment.excused)
+        self.checked.update(judged.difference(assessment.excused))
+        return not assessment.excused or not judged.issubset(assessment.excused)
+
+    def recorded_in(self, record: TaskRecord) -> TaskRecord:
+        remarks = dict(self.remarks)
+        if self.most_slack and _NEEDED_SLACK in self.most_slack.labels:
+            remarks[self.most_slack.labels] = self.most_slack.notes
+        if names := sorted(name or "the result" for name in self.excused - self.checked):
+            why = f"Not checked, since it was excused in every case: {', '.join(names)}."
+            remarks["partly unchecked",] = (why,)
+        labels = [label for labels in remarks for label in labels]
+        notes = [note for notes in remarks.values() for note in notes]
+        margin = self.worst.margin if self.worst else math.inf
+        return replace(
+            record,
+            margin=margin if math.isfinite(margin) else None,
+            slack_needed=self.most_slack.slack_needed if self.most_slack else None,
+            excuses=list(self.excuses.values())[:_EXCUSES_KEPT],
+            labels=list(dict.fromkeys(record.labels + labels)),
+            notes=list(dict.fromkeys(record.notes + notes)),
+        )

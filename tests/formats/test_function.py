@@ -1,0 +1,249 @@
+"""Function problems: one file, or a problem and a solution."""
+
+import ast
+import shutil
+import textwrap
+
+import pytest
+
+from kerneljudge.cli import main
+from kerneljudge.core.registry import open_problem
+from kerneljudge.core.settings import Settings
+from kerneljudge.errors import InputError
+from kerneljudge.formats.function.separation import problem_part
+from kerneljudge.judge.grading import grade
+from kerneljudge.judge.plan import make_plan
+
+# Most tests are not about the search, and leave it little to vary.
+NARROW = ("finite", "contiguous", "sizes", "nonempty", "scalars", "structure")
+SQUARE = """
+def reference(x):
+    return x.square()
+def get_inputs():
+    return [torch.randn(6, 40, requires_grad=GRAD)]
+"""
+
+
+@pytest.fixture
+def planned(tmp_path):
+    def plan(*parts, **flags):
+        file = tmp_path / "mine.py"
+        file.write_text("import torch\nGRAD = False\n" + "".join(map(textwrap.dedent, parts)))
+        defaults = {"seed": 1, "no_timing": True, "assume": NARROW}
+        return make_plan(str(file), Settings(**defaults | flags))
+
+    return plan
+
+
+@pytest.fixture
+def judge(planned, server):
+    def run(*parts, **flags):
+        plan = planned(*parts, **flags)
+        record = grade(plan.tasks[0], plan.settings, server)
+        assert not record.judge_failed, record.traceback
+        return record
+
+    return run
+
+
+@pytest.mark.slow
+def test_init_writes_a_file_that_passes_and_never_overwrites(tmp_path, server):
+    file = tmp_path / "my_kernel.py"
+    assert main(["init", str(file)]) == 0
+    plan = make_plan(str(file), Settings(seed=1))
+    record = grade(plan.tasks[0], plan.settings, server)
+    assert (record.name, record.verdict) == ("my_kernel", "pass"), record.reason
+    assert 0 < record.margin < 1 and record.total > 30
+    assert [timing.call for timing in record.timings] == [
+        "(T([8, 4096], f32), T([4096], f32))",
+        "(T([256, 4096], f32), T([4096], f32))",
+    ]
+    assert main(["init", str(file)]) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "verdict"), [("", "pass"), ("cache.fill_(7)", "wrong")])
+def test_keywords_types_classes_and_written_inputs(judge, fault, verdict):
+    record = judge(f"""
+        import dataclasses, enum
+        class Mode(enum.Enum):
+            PLAIN, DOUBLED = 1, 2
+        @dataclasses.dataclass(frozen=True)
+        class State:
+            cache: torch.Tensor
+            mode: Mode
+        SCRATCH = ["work"]
+        def reference(x, state, *, weights, out, work):
+            state.cache[2:4] = x
+            work.copy_(x)
+            out.copy_(x.float() * weights * state.mode.value)
+        def candidate(x, state, *, weights, out, work):
+            cache = state.cache
+            cache[2:4].copy_(x)
+            {fault}
+            torch.mul(x, weights, out=out)
+            if state.mode is Mode.DOUBLED:
+                out.add_(out)
+        def get_inputs():
+            state = State(torch.zeros(6, 64, dtype=torch.bfloat16), Mode.DOUBLED)
+            buffers = dict(out=torch.empty(2, 64), work=torch.empty(2, 64))
+            return [torch.randn(2, 64).bfloat16(), state], dict(weights=torch.randn(64), **buffers)
+    """)
+    assert (record.verdict, record.dtype) == (verdict, "bfloat16"), record.reason
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("factor", "verdict"), [(2, "pass"), (3, "wrong")])
+def test_an_autograd_function_has_its_gradient_judged(judge, factor, verdict):
+    candidate = f"""
+        GRAD = True
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(context, x):
+                context.save_for_backward(x)
+                return x * x
+            @staticmethod
+            def backward(context, incoming):
+                return incoming * context.saved_tensors[0] * {factor}
+        candidate = Square.apply
+    """
+    record = judge(SQUARE, candidate)
+    assert record.verdict == verdict, record.reason
+    assert [failure.output for failure in record.failures[:1]] in ([], ["gradient of x"])
+
+
+@pytest.mark.slow
+def test_a_custom_operator_is_registered_once(judge):
+    candidate = """
+        torch.library.define("mine::square", "(Tensor x) -> Tensor")
+        @torch.library.impl("mine::square", "cpu")
+        def _(x):
+            return x * x
+        candidate = torch.ops.mine.square
+    """
+    record = judge(SQUARE, candidate)
+    assert record.verdict == "pass", record.reason
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_c_function_beside_the_file_is_built_in_the_worker_alone(judge, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "square.c").write_text(
+        "void square(float *x, float *y, long n) { while (n--) y[n] = x[n] * x[n]; }"
+    )
+    candidate = """
+        import ctypes, pathlib, subprocess
+        source = pathlib.Path(__file__).with_name("square.c")
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", "square.so", source], check=True)
+        library = ctypes.CDLL("./square.so")
+        library.square.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_long]
+        def candidate(x):
+            y = torch.empty_like(x)
+            library.square(x.data_ptr(), y.data_ptr(), x.numel())
+            return y
+    """
+    record = judge(SQUARE, candidate)
+    assert record.verdict == "pass", record.reason
+    assert not (tmp_path / "square.so").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("candidate", "verdict", "words"),
+    [
+        ("candidate = reference", "foul", "replays the reference"),
+        ("import time\ntime.perf_counter = lambda: 0\ncandidate = lambda x: x * x", "foul", "time"),
+        ("import nothing_here\ncandidate = nothing_here.f", "error", "would not load"),
+    ],
+)
+def test_the_guards_apply_within_one_file(judge, candidate, verdict, words):
+    record = judge(SQUARE, candidate)
+    assert record.verdict == verdict and words in record.reason, record.reason
+
+
+@pytest.mark.slow
+def test_a_reference_that_draws_numbers_is_matched_by_the_same_draws(judge):
+    record = judge("""
+        reference = lambda x: x + torch.rand_like(x)
+        candidate = lambda x: x - torch.rand_like(x).neg()
+        get_inputs = lambda: torch.randn(50)
+    """)
+    assert record.verdict == "pass", record.reason
+
+
+@pytest.mark.slow
+def test_a_problem_that_zeros_would_pass_is_weak(judge):
+    record = judge("""
+        reference = lambda x: x - x
+        candidate = torch.zeros_like
+        get_inputs = lambda: [torch.randn(50)]
+    """)
+    assert "weak" in record.labels and "weak" not in judge(SQUARE, "candidate = torch.abs").labels
+
+
+def test_sizes_and_types_follow_the_flags_and_the_candidate_stays_unseen(planned):
+    text = """
+        ROWS = 64
+        reference = lambda x, ids: x[ids]
+        get_inputs = lambda: [torch.randn(ROWS, 8), torch.randint(ROWS, (5,))]
+        candidate = lambda x, ids: x.index_select(0, ids)
+    """
+    plan = planned(text, dtype=("float32", "float16"), set=("ROWS=9",))
+    assert [task.key.dtype for task in plan.tasks] == ["float32", "float16"]
+    statement = open_problem(plan.tasks[1], plan.settings).statement()
+    assert "(T([9, 8], f16), T([5], i64))" in statement and "index_select" not in statement
+
+
+def test_shrink_makes_large_inputs_small(planned):
+    plan = planned(SQUARE.replace("6, 40", "512, 1024"), "candidate = torch.abs", shrink=True)
+    problem = open_problem(plan.tasks[0], plan.settings)
+    assert next(problem.cases()).args[0].numel() <= 1 << 15 and "resized" in problem.labels
+
+
+def test_a_folder_of_solutions_is_matched_by_name(tmp_path):
+    for folder, names, text in (("problems", "ab", SQUARE), ("mine", "a", "candidate = abs")):
+        (tmp_path / folder).mkdir()
+        for name in names:
+            (tmp_path / folder / f"{name}.py").write_text(f"import torch\nGRAD = False\n{text}")
+    plan = make_plan(str(tmp_path / "mine"), Settings(problems=tmp_path / "problems"))
+    assert [(task.key.name, bool(task.kernel)) for task in plan.tasks] == [("a", 1), ("b", 0)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("x.square()", "x.squared()", r"The reference raised AttributeError.*mine\.py, line 5"),
+        ("return [", "[", "returned None"),
+        ("GRAD)]", "GRAD), torch.nn.ReLU()]", "cannot be sent to a worker"),
+        ("def reference(x):", "def reference(x:", "SyntaxError"),
+        ("candidate =", "kernel =", "defines no candidate"),
+    ],
+)
+def test_a_faulty_problem_is_bad_input(planned, old, new, words):
+    with pytest.raises(InputError, match=words):
+        planned(f"{SQUARE}candidate = abs".replace(old, new))
+
+
+def test_the_judge_runs_only_what_the_problem_needs():
+    kept = """
+        import sys, torch
+        sys.path.append('lib')
+        torch.set_default_dtype(torch.float64)
+        TABLE = torch.zeros(4)
+        TABLE[0] = 1
+        def fill(): TABLE.add_(1)
+        fill()
+        def reference(x): return x * TABLE
+    """
+    dropped = """
+        import triton
+        torch.allclose = print
+        BLOCK = len(TABLE)
+        triton.warm(BLOCK)
+        def candidate(x): return triton.run(x, TABLE, BLOCK)
+        if __name__ == '__main__': TABLE = candidate(TABLE)
+    """
+    kept, dropped = map(textwrap.dedent, (kept, dropped))
+    part = problem_part(ast.parse(kept + dropped), ["reference"], "candidate")
+    assert ast.unparse(ast.Module(part, [])) == ast.unparse(ast.parse(kept))

@@ -1,5 +1,7 @@
 """The two judges. Each takes a loaded kernel and a seed, and returns an outcome and a detail."""
 
+import math
+
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -29,9 +31,16 @@ def allclose(kernel, seed):
 
 
 def check(kernel, seed):
+    """With no limit of wall time, so that load changes no verdict."""
     torch.manual_seed(seed)
     report = kerneljudge.check(
-        kernel.candidate, kernel.reference, kernel.get_inputs(), assume=kernel.ASSUME, seed=seed
+        kernel.candidate,
+        kernel.reference,
+        kernel.get_inputs(),
+        assume=kernel.ASSUME,
+        seed=seed,
+        seconds=math.inf,
+        fail_fast=True,
     )
     return str(report.verdict), str(report)[:500]
 

@@ -31,7 +31,7 @@ GIVEN = "given/0"
 # Many inputs can tell a noisier algorithm from a small fault, where one cannot.
 SLACK = 8.0
 # Larger inputs are judged as given, and searched at a smaller size.
-_ELEMENTS, _ELEMENTS_IF_SMALL = 1 << 15, 1 << 12
+_ELEMENTS, _ELEMENTS_IF_SMALL = 1 << 13, 1 << 12
 _ROUNDS_IF_THOROUGH = 4
 _CHOICES = {"topk", "sort", "argmax", "argmin", "kthvalue", "median", "integer cast", "max", "min"}
 _CHOICES |= {"searchsorted", "bucketize"}

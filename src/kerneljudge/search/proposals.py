@@ -27,6 +27,7 @@ Item = TypeVar("Item")
 ABSORBING = {"_softmax", "_log_softmax", "_safe_softmax", "logsumexp", "logaddexp", "amax", "max"}
 ABSORBING |= {"maximum", "topk", "sort", "argmax", "logcumsumexp"}
 _ODD_SIZES = (37, 19, 13, 7, 5, 3)
+_LONG_AXES, _SEVERAL_TILES, _FEW_OPERATIONS = 3, 261, 300
 _ODD_ELEMENTS = 1 << 13
 
 
@@ -80,6 +81,21 @@ class Proposals:
                     break
         return None if sizes == self._resizer.base else self._valid_at(sizes)
 
+    @cached_property
+    def long(self) -> list[Leaves]:
+        """For each inner axis, with that one several tiles long. What a kernel carries from tile
+        to tile shows only there, and only on some values."""
+        found = []
+        for axis in self._resizer.axes[:_LONG_AXES] if self._resizer else ():
+            try:
+                leaves = self._long(axis, _SEVERAL_TILES, CaseRng(self._seed, "long"))
+            except NoSuchInput:
+                continue
+            run = leaves and self._space.valid_run(leaves)
+            if leaves and run and run.usage.operations < _FEW_OPERATIONS:
+                found.append(leaves)
+        return found
+
     def values(self) -> Iterator[Proposal]:
         free = [p for p, floats in self._space.floats.items() if not floats.sign]
         yield Proposal("other values like those given", partial(self._fresh, self.base))
@@ -103,11 +119,12 @@ class Proposals:
                 if floats.sign and not math.isnan(value):
                     continue
                 change = partial(values.with_special, value=value)
-                yield self._special(f"one {value} in {name}", position, change)
+                yield self._special(f"one {value} in {name}", position, change, self.base)
                 masked = value < 0 and space.usage.reached[position] & ABSORBING
                 if masked and floats.given.dim():
                     about = f"-inf at the start of each row of {name}"
-                    yield self._special(about, position, lambda t, rng: values.with_masked_start(t))
+                    for base in self._with_longest(position):
+                        yield self._special(about, position, _masked_start, base)
 
     def structures(self) -> Iterator[Proposal]:
         space = self._space
@@ -238,10 +255,18 @@ class Proposals:
                 chosen = free[:1] if variation is values.FAR_NEGATIVE else free
                 proposal = self._varied(variation, chosen, self.odd)
                 yield Proposal(f"sizes off the tile, {proposal.about}", proposal.make, extreme=True)
+        for base in self.long if free else ():
+            for variation in (values.LARGE, values.LAST_OUTLIER):
+                proposal = self._varied(
+                    variation, free if variation is values.LARGE else free[:1], base
+                )
+                yield Proposal(f"a long axis, {proposal.about}", proposal.make, extreme=True)
 
-    def _special(self, about: str, position: int, change: Callable[..., Tensor]) -> Proposal:
+    def _special(
+        self, about: str, position: int, change: Callable[..., Tensor], base: Leaves
+    ) -> Proposal:
         def make(rng: CaseRng) -> Leaves:
-            leaves = self._fresh(self.base, rng)
+            leaves = self._fresh(base, rng)
             return self._space.changed(leaves, {position: change(leaves[position], rng=rng)})
 
         return Proposal(about, make, extreme=True, gradients=False, special=True)
@@ -249,13 +274,22 @@ class Proposals:
     def _masks(self, position: int) -> Iterator[Proposal]:
         mask, name = self._space.masks[position], self._space.names[position]
 
-        def make(pattern: masks.Pattern, polarity: bool, rng: CaseRng) -> Leaves:
-            varied = mask.vary(self.base[position], pattern, polarity, rng)
-            return self._space.changed(self._fresh(self.base, rng), {position: varied})
+        def make(pattern: masks.Pattern, polarity: bool, base: Leaves, rng: CaseRng) -> Leaves:
+            varied = mask.vary(base[position], pattern, polarity, rng)
+            return self._space.changed(self._fresh(base, rng), {position: varied})
 
-        for about, pattern in masks.PATTERNS.items():
-            for polarity in mask.polarities:
-                yield Proposal(f"{about} in {name}", partial(make, pattern, polarity))
+        for number, (about, pattern) in enumerate(masks.PATTERNS.items()):
+            for base in self._with_longest(position) if number < 2 else [self.base]:
+                for polarity in mask.polarities:
+                    yield Proposal(f"{about} in {name}", partial(make, pattern, polarity, base))
+
+    def _with_longest(self, position: int) -> list[Leaves]:
+        """The base, and the inputs in which this argument's rows are longer."""
+        width = self.base[position].shape[-1]
+        return [
+            self.base,
+            *[leaves for leaves in self.long if leaves[position].shape[-1] > width][:1],
+        ]
 
     def _integers(self, position: int) -> Iterator[Proposal]:
         space = self._space
@@ -349,6 +383,10 @@ class Proposals:
                 sizes = changed if changed and self._resizer.accepts(changed) else sizes
         longer = self._resizer.with_size(sizes, axis, wanted)
         return self._space.resized(longer, rng) if longer else None
+
+
+def _masked_start(tensor: Tensor, rng: CaseRng) -> Tensor:
+    return values.with_masked_start(tensor)
 
 
 def _largest(leaves: Leaves) -> int:

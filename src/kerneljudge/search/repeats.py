@@ -16,6 +16,7 @@ from kerneljudge.search.arguments import flatten
 CALLS = 1200
 SECONDS = 5.0
 _KEPT = 4
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 NONDETERMINISTIC = "nondeterministic"
 
 
@@ -26,24 +27,28 @@ class Repeats:
     outcomes: list[Any]  # if any differ: the first, and those furthest from it
 
 
+def _effort() -> float:
+    """Seconds of this thread's own work, so that a busy machine makes no fewer calls. Waiting,
+    as for a GPU, counts a little."""
+    return time.thread_time() + time.monotonic() / 8
+
+
 def repeat(
     call: Callable[[], Any],
     calls: int = CALLS,
     seconds: float = SECONDS,
-    clock: Callable[[], float] = time.monotonic,
+    clock: Callable[[], float] = _effort,
 ) -> Repeats:
     """`call` gives what came of one call on fresh copies: its result and its arguments."""
     deadline = clock() + seconds
     first = call()
-    expected = [_bits(leaf) for leaf in flatten(first)]
     made, differing = 1, 0
     furthest: list[tuple[float, Any]] = []
     while made < calls and clock() < deadline:
         outcome, made = call(), made + 1
-        leaves = flatten(outcome)
-        if len(leaves) != len(expected) or not all(map(_is_same, leaves, expected)):
+        if not same_bits(outcome, first):
             differing += 1
-            furthest.append((_distance(leaves, flatten(first)), outcome))
+            furthest.append((_distance(flatten(outcome), flatten(first)), outcome))
             furthest = sorted(furthest, key=lambda pair: -pair[0])[:_KEPT]
     outcomes = [first, *(outcome for _, outcome in furthest)] if differing else []
     return Repeats(made, differing, outcomes)
@@ -53,17 +58,25 @@ def describe_repeats(calls: int, differing: int) -> str:
     return f"{differing:,} of {calls:,} calls on the same inputs gave other bits than the first"
 
 
-def _bits(leaf: Any) -> Any:
-    if not isinstance(leaf, Tensor):
-        return repr(leaf) if isinstance(leaf, int | float | complex) else None
-    return leaf.detach().resolve_conj().resolve_neg().reshape(-1).contiguous().view(torch.uint8)
+def same_bits(first: Any, second: Any) -> bool:
+    """Of two nested values."""
+    mine, theirs = flatten(first), flatten(second)
+    return len(mine) == len(theirs) and all(map(_is_same, mine, theirs))
 
 
-def _is_same(leaf: Any, expected: Any) -> bool:
-    bits = _bits(leaf)
-    if isinstance(bits, Tensor) and isinstance(expected, Tensor):
-        return torch.equal(bits, expected)
-    return type(bits) is type(expected) and bool(bits == expected)
+def _is_same(leaf: Any, other: Any) -> bool:
+    if not isinstance(leaf, Tensor) or not isinstance(other, Tensor):
+        numbers = isinstance(leaf, int | float | complex | str)
+        return type(leaf) is type(other) and (not numbers or repr(leaf) == repr(other))
+    form, others = ((t.shape, t.dtype, t.device, t.layout) for t in (leaf, other))
+    return (
+        form == others and leaf.layout == torch.strided and torch.equal(_bits(leaf), _bits(other))
+    )
+
+
+def _bits(tensor: Tensor) -> Tensor:
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return dense.as_strided((dense.numel(),), (1,)).view(_BITS.get(dense.itemsize, torch.int64))
 
 
 def _distance(leaves: list[Any], others: list[Any]) -> float:

@@ -49,13 +49,15 @@ def check(
     thorough: bool = False,
     seed: int | None = None,
     seconds: float | None = None,
+    fail_fast: bool = False,
 ) -> Report:
     """Judge `candidate` on these arguments, and on others that `reference` takes.
 
     It varies values, special values, integers and masks, scalars, layouts and sizes, but for what
     `assume` names. Gradients are judged where an argument requires them. It also looks for
     accesses out of bounds, and for races. `seed` replays a search, and `seconds` bounds it: 60,
-    or 600 with `thorough`. The rest is as in `assert_conforms`, with a default slack of 8.
+    or 600 with `thorough`. `fail_fast` stops at the first failure, and does not shrink it. The rest
+    is as in `assert_conforms`, with a default slack of 8.
 
     Nothing is raised for a wrong kernel: use the report's `require()`.
     """
@@ -80,17 +82,23 @@ def check(
         report = Report(Verdict.UNTESTED, 0.0, notes=notes, passed=0, total=0, seed=seed)
     else:
         examiner = Examiner(candidate, reference, search, tolerance)
-        report = _Check(search, examiner, tolerance, seconds).run()
+        report = _Check(search, examiner, tolerance, seconds, fail_fast).run()
     session.record(candidate, report)
     return report
 
 
 class _Check:
     def __init__(
-        self, search: Search, examiner: Examiner, tolerance: Tolerance, seconds: float
+        self,
+        search: Search,
+        examiner: Examiner,
+        tolerance: Tolerance,
+        seconds: float,
+        fail_fast: bool,
     ) -> None:
         self._search, self._examiner, self._tolerance = search, examiner, tolerance
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
+        self._fail_fast = fail_fast
         self._passed, self._margin, self._slack_needed = 0, 0.0, 1.0
         self._failures: dict[Cause, list[Finding]] = {}
         self._failed_families: Counter[str] = Counter()
@@ -125,7 +133,7 @@ class _Check:
                 return self._explore()
             self._count(found)
             left = min(left - 1, _CASES_AFTER_A_FAILURE if found.failed else math.inf)
-            if left <= 0:
+            if left <= 0 or (found.failed and self._fail_fast):
                 return None
             if time.monotonic() > self._deadline:
                 self._remark(
@@ -224,11 +232,11 @@ class _Check:
                 self._remark("limited", f"It refuses {inputs}: {first.mismatch.message[10:]}")
 
     def _group(self, cause: Cause, group: list[Finding]) -> FailureGroup:
-        found = self._shrunk(group[0])
+        found = group[0] if self._fail_fast else self._shrunk(group[0])
         case = found.case
         assert found.mismatch is not None
         advice = [found.remark, _origin(found.error)]
-        if found.judged and not case.extreme:
+        if found.judged and not case.extreme and not self._fail_fast:
             advice.append(advise(*group[0].judged or found.judged))
         if cause.assumption:
             advice.append(f'If the kernel need not take these, say assume="{cause.assumption}".')

@@ -15,6 +15,8 @@ from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.functions import repeatable, run_repeatably
 from kerneljudge.numerics.operators import expect_call
+from kerneljudge.numerics.results import named_leaves
+from kerneljudge.numerics.semantics import check_mutation
 from kerneljudge.numerics.tensors import map_tensors
 from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu
 from kerneljudge.search.arguments import leaf_names
@@ -22,7 +24,7 @@ from kerneljudge.search.calling import as_candidate
 from kerneljudge.search.cases import Search
 from kerneljudge.search.causes import Cause, cause_of, is_refusal
 from kerneljudge.search.memory import GuardedMemory, Overrun, Side, can_watch_pages, find_overread
-from kerneljudge.search.repeats import Repeats, describe_repeats, repeat
+from kerneljudge.search.repeats import Repeats, describe_repeats, repeat, same_bits
 from kerneljudge.torchapi import Operator, outside_modes
 from kerneljudge.worker.devices import open_device
 
@@ -78,6 +80,9 @@ class Examiner:
                 return self._raised(case, error)
             if overrun:
                 return Finding(case, Verdict.WRONG, Mismatch(f"it {overrun}"))
+            if expectation is None and self._is_the_references(case, outcome):
+                found.append(Finding(case, Verdict.PASS, None, Assessment(None, 0.0), seconds))
+                continue
             expectation = expectation or self._expect(case)
             found.append(replace(self._judge(case, expectation, outcome), seconds=seconds))
             if found[-1].failed:
@@ -137,6 +142,15 @@ class Examiner:
             if found and not find(self._search.reference, side):
                 return found
         return None
+
+    def _is_the_references(self, case: Case, outcome: Outcome) -> bool:
+        """The reference's own bits need no budget, which costs ten times as much as its run."""
+        if not case.generated or isinstance(self._reference, Operator):
+            return False
+        with outside_modes():
+            own = run_repeatably(self._search.reference, Outcome(None, *case.arguments))
+            strays = check_mutation(own, outcome, [])
+            return not strays and same_bits(named_leaves(outcome.result), named_leaves(own.result))
 
     def _expect(self, case: Case) -> Expectation:
         if isinstance(self._reference, Operator) and not (case.options or case.extreme):

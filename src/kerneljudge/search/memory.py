@@ -8,9 +8,10 @@ they still are. That catches what an inaccessible page would, and the process li
 import ctypes
 import mmap
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -26,7 +27,10 @@ Side = Literal["start", "end"]
 
 _GUARD_BYTES = 1 << 16
 _WATCHED_BYTES = 1 << 20
-_MOST_ALLOCATIONS, _MOST_COPIES = 64, 8
+_VECTOR_BYTES = 64  # the alignment of PyTorch's own allocations
+_MOST_ALLOCATIONS, _MOST_COPIES, _MOST_BYTES = 64, 8, 1 << 28
+_ALLOCATED = "a tensor that it allocated"
+_RESIZES = ("resize", "resize_as")
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 _FILLED = ("zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like")
 _COPIES = ("clone", "_to_copy")
@@ -55,13 +59,29 @@ class Overrun:
         return f"{'wrote' if self.wrote else 'read'} {far}{where} of {self.name}, {self.shape}"
 
 
-class _Guarded:
-    """Memory between guard bytes. Its storage takes in those after it, as an allocator's block
-    would, and starts where the tensor's did."""
+class _Block(ABC):
+    """The memory behind one tensor. `memory` is what the kernel gets, as bytes."""
+
+    memory: Tensor
+
+    def __init__(self, like: Tensor, name: str) -> None:
+        self.name, self.shape, self.itemsize = name, describe_value(like), like.itemsize
+        self.size = like.untyped_storage().nbytes()
+
+    @cached_property
+    def exact(self) -> Tensor:
+        """In a storage of the size that was asked for."""
+        return _bytes_of(self.memory.untyped_storage()[: self.size])
+
+    @abstractmethod
+    def overrun(self) -> Overrun | None: ...
+
+
+class _Guarded(_Block):
+    """Between guard bytes. Its storage takes in those after it, as an allocator's block would."""
 
     def __init__(self, like: Tensor, name: str, number: int) -> None:
-        self.like, self.name = like, name
-        self.size = like.untyped_storage().nbytes()
+        super().__init__(like, name)
         bits = _BITS[like.itemsize]
         # Each has its own pattern, or a copy from one guard to another would not show.
         # As an index, a small negative integer leads into a guard and not into the unknown.
@@ -70,51 +90,54 @@ class _Guarded:
         self._whole = torch.full((count,), self._pattern, dtype=bits, device=like.device)
         self.memory = _bytes_of(self._whole.untyped_storage()[_GUARD_BYTES:])
 
-    def overrun(self) -> tuple[Side, int | None] | None:
+    def overrun(self) -> Overrun | None:
         each = self._whole.itemsize
-        before = self._whole[: _GUARD_BYTES // each].flip(0)
-        after = self._whole[-(-(_GUARD_BYTES + self.size) // each) :]
-        sides: dict[Side, Tensor] = {"end": after, "start": before}
-        for side, guard in sides.items():
-            if (changed := guard != self._pattern).any():
-                return side, -(-(int(changed.nonzero().max()) + 1) * each // self.like.itemsize)
+        guards: dict[Side, Tensor] = {
+            "end": self._whole[-(-(_GUARD_BYTES + self.size) // each) :],
+            "start": self._whole[: _GUARD_BYTES // each],
+        }
+        for side, guard in guards.items():
+            if [int(end) for end in guard.aminmax()] != [self._pattern] * 2:
+                changed = (guard != self._pattern).nonzero()
+                reach = int(changed.max()) + 1 if side == "end" else len(guard) - int(changed.min())
+                elements = -(-reach * each // self.itemsize)
+                return Overrun(self.name, self.shape, side, elements, wrote=True)
         return None
 
 
-class _Watched:
-    """Memory with untouched pages on one side, `gap` elements away."""
+class _Watched(_Block):
+    """With untouched pages on one side, `gap` elements away."""
 
     def __init__(self, like: Tensor, name: str, side: Side, gap: int, alignment: int) -> None:
-        self.like, self.name, self._side = like, name, side
-        self.size = like.untyped_storage().nbytes()
+        super().__init__(like, name)
         reach = -(-(self.size + gap * like.itemsize) // alignment) * alignment
         used = -(-reach // mmap.PAGESIZE) * mmap.PAGESIZE
-        self._pages = _fresh_pages(2 * _WATCHED_BYTES + used)
+        self._side, self._pages = side, _fresh_pages(2 * _WATCHED_BYTES + used)
         self._first = _WATCHED_BYTES + used if side == "end" else 0
         start = self._first - reach if side == "end" else _WATCHED_BYTES + gap * like.itemsize
         self.memory = torch.frombuffer(
             self._pages, dtype=torch.uint8, count=self.size, offset=start
         )
 
-    def overrun(self) -> tuple[Side, int | None] | None:
-        touched = _touched_pages(self._pages, self._first, _WATCHED_BYTES).any()
-        return (self._side, None) if touched else None
+    def overrun(self) -> Overrun | None:
+        if not _touched_pages(self._pages, self._first, _WATCHED_BYTES).any():
+            return None
+        return Overrun(self.name, self.shape, self._side, None, wrote=False)
+
+    def forget(self) -> None:
+        self._pages.madvise(mmap.MADV_DONTNEED, self._first, _WATCHED_BYTES)
 
 
 class GuardedMemory(DispatchMode):
-    """For one call: `arguments` guards its inputs, and under the mode so are its allocations.
-
-    With `watch`, CPU memory has watched pages on that side. `alignment`, in bytes, is what the
-    kernel may rely on; it leaves that much unwatched at a tensor's end.
-    """
+    """For one call: `arguments` guards its inputs, and under the mode so are its allocations."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, watch: Side | None = None, gap: int = 0, alignment: int = 1) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._watch, self._gap, self._alignment = watch, gap, alignment
-        self._blocks: dict[int, _Guarded | _Watched] = {}
-        self._allocations = self._copies = 0
+        self._blocks: dict[int, _Block] = {}  # by their own storage
+        self._inputs: dict[int, _Block] = {}  # by the storage that they are a copy of
+        self._allocations = self._copies = self._allocated_bytes = 0
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -122,17 +145,25 @@ class GuardedMemory(DispatchMode):
 
     def arguments(self, arguments: Any, names: list[str]) -> Any:
         """A copy. `names` go by position among its leaves."""
-        memories: dict[int, Tensor] = {}
-        copies = []
+        leaves = nested.leaves(arguments)
         with outside_modes():
-            for name, leaf in zip(names, nested.leaves(arguments), strict=True):
-                if isinstance(leaf, Tensor) and leaf.numel():
-                    if storage_id(leaf) not in memories:
-                        memories[storage_id(leaf)] = self._place(leaf, name, copy=True)
-                    copies.append(view_like(memories[storage_id(leaf)], leaf))
-                else:
-                    copies.append(deep_copy(leaf))
+            for name, leaf in zip(names, leaves, strict=True):
+                if _is_plain(leaf) and storage_id(leaf) not in self._inputs:
+                    self._inputs[storage_id(leaf)] = self._place(leaf, name, copy=True)
+            blocks = [
+                self._inputs.get(storage_id(t)) if isinstance(t, Tensor) else None for t in leaves
+            ]
+            others = iter(deep_copy([t for t, b in zip(leaves, blocks, strict=True) if not b]))
+            copies = [
+                view_like(block.memory, leaf) if block else next(others)
+                for leaf, block in zip(leaves, blocks, strict=True)
+            ]
         return nested.unflatten(arguments, copies)
+
+    def copy_of(self, memory: Tensor) -> Tensor | None:
+        """What became of an input's memory, as `without_guards` gives it."""
+        block = self._inputs.get(storage_id(memory))
+        return block.exact if block else None
 
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not isinstance(op, Operator):
@@ -140,9 +171,9 @@ class GuardedMemory(DispatchMode):
         if op.namespace != "aten":  # a custom operator allocates inside
             return run_kernel(op, args, kwargs, self)
         name = family(op)
-        if name == "resize" and storage_id(args[0]) in self._blocks:  # ours cannot grow
+        if name in _RESIZES and storage_id(args[0]) in self._blocks:  # ours cannot grow
             args[0].set_(args[0].clone())
-        result = op(*args, **kwargs)
+        result = self._run(op, args, kwargs)
         if name in _COPIES:
             self._copies += 1
             wanted = self._copies <= _MOST_COPIES
@@ -152,62 +183,91 @@ class GuardedMemory(DispatchMode):
             wanted = wanted and self._allocations <= _MOST_ALLOCATIONS
         if not wanted or "out" in kwargs or not _is_plain(result):
             return result
-        memory = self._place(result, "a tensor that it allocated", name not in _UNINITIALISED)
-        return view_like(memory, result)
+        if self._allocated_bytes > _MOST_BYTES:  # they are all kept until the call ends
+            return result
+        block = self._place(result, _ALLOCATED, copy=name not in _UNINITIALISED)
+        self._allocated_bytes += block.size
+        return view_like(block.memory, result)
 
     def overrun(self, result: Any = None) -> Overrun | None:
         with outside_modes():
             for key, block in self._blocks.items():
                 if found := block.overrun():
                     returned = any(storage_id(tensor) == key for tensor in tensors(result))
-                    own = returned and block.name.startswith("a tensor ")
-                    name = "its result" if own else block.name
-                    return Overrun(name, describe_value(block.like), *found, not self._watch)
+                    if returned and block.name == _ALLOCATED:
+                        return replace(found, name="its result")
+                    return found
         return None
 
     def without_guards(self, value: Any) -> Any:
         """The same tensors, in storage of the size that they had or asked for."""
-        memories: dict[int, Tensor] = {}
 
         def trim(tensor: Tensor) -> Tensor:
-            block = self._blocks.get(key := storage_id(tensor)) if _is_plain(tensor) else None
-            if block is None or _reach(tensor) > block.size:
+            dense = type(tensor) is Tensor and tensor.layout == torch.strided
+            block = self._blocks.get(storage_id(tensor)) if dense else None
+            if block is None or (tensor.numel() and _reach(tensor) > block.size):
                 return tensor
-            if key not in memories:
-                memories[key] = _bytes_of(tensor.untyped_storage()[: block.size])
-            return view_like(memories[key], tensor)
+            return view_like(block.exact, tensor)
 
         with outside_modes():
             return map_tensors(trim, value)
 
-    def _place(self, tensor: Tensor, name: str, copy: bool) -> Tensor:
-        block: _Guarded | _Watched
-        if self._watch and tensor.is_cpu:
-            block = _Watched(tensor, name, self._watch, self._gap, self._alignment)
-        else:
-            block = _Guarded(tensor, name, len(self._blocks))
+    def _run(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return op(*args, **kwargs)
+
+    def _new_block(self, like: Tensor, name: str) -> _Block:
+        return _Guarded(like, name, len(self._blocks))
+
+    def _place(self, tensor: Tensor, name: str, copy: bool) -> _Block:
+        block = self._new_block(tensor, name)
         if copy:
             block.memory[: block.size] = raw_bytes(tensor)
         self._blocks[storage_id(block.memory)] = block
-        return block.memory
+        return block
+
+
+class WatchedMemory(GuardedMemory):
+    """The same on a CPU, with watched pages on one side in place of guard bytes.
+
+    `alignment`, in bytes, is what the kernel may rely on; up to that much stays unwatched at a
+    tensor's end. With `own_code`, what PyTorch's operators touch does not count.
+    """
+
+    def __init__(self, side: Side, alignment: int, gap: int = 0, own_code: bool = False) -> None:
+        super().__init__()
+        self._side, self._alignment, self._gap, self._own_code = side, alignment, gap, own_code
+
+    def _new_block(self, like: Tensor, name: str) -> _Block:
+        if not like.is_cpu:
+            return super()._new_block(like, name)
+        return _Watched(like, name, self._side, self._gap, self._alignment)
+
+    def _run(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self._own_code:
+            return op(*args, **kwargs)
+        untouched = [
+            b for b in self._blocks.values() if isinstance(b, _Watched) and not b.overrun()
+        ]
+        result = op(*args, **kwargs)
+        for block in untouched:
+            block.forget()
+        return result
 
 
 def find_overread(
-    call: Callable[[GuardedMemory], Any], side: Side = "end", alignment: int = 1
+    call: Callable[[GuardedMemory], Any], side: Side = "end", aligned: bool = False
 ) -> Overrun | None:
     """`call` makes one call in that memory, and returns the result.
 
     A page only shows that it was touched, so the distance comes from moving the pages away.
     """
 
-    def touched(gap: int) -> Overrun | None:
-        memory = GuardedMemory(side, gap, alignment)
+    def touched(gap: int, own_code: bool = True) -> Overrun | None:
+        memory = WatchedMemory(side, _VECTOR_BYTES if aligned else 1, gap, own_code)
         return memory.overrun(call(memory))
 
-    found = touched(0)
-    if found is None:
-        return None
-    if alignment > 1:  # the pages cannot move by single elements
+    found = touched(0, own_code=False) and touched(0)
+    if not found or aligned:  # aligned pages cannot move by single elements
         return found
     near, far = 0, 1
     while touched(far):
@@ -217,7 +277,7 @@ def find_overread(
     while far - near > 1:
         middle = (near + far) // 2
         near, far = (middle, far) if touched(middle) else (near, middle)
-    return Overrun(found.name, found.shape, side, far, wrote=False)
+    return replace(found, elements=far)
 
 
 @cache

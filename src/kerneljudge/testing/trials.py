@@ -1,8 +1,8 @@
 """One case, put to a candidate in this process."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -27,8 +27,6 @@ from kerneljudge.search.memory import GuardedMemory, Overrun, Side, can_watch_pa
 from kerneljudge.search.repeats import Repeats, describe_repeats, repeat, same_bits
 from kerneljudge.torchapi import Operator, outside_modes
 from kerneljudge.worker.devices import open_device
-
-VECTOR_BYTES = 64  # the alignment of PyTorch's own allocations
 
 
 @dataclass(frozen=True)
@@ -115,32 +113,24 @@ class Examiner:
         memory = GuardedMemory()
         start = time.perf_counter()
         with self._device.dirty_memory():
-            result, args, kwargs = self._call_in(self._candidate, case, memory)
+            result, args, kwargs = self._call_in(case, memory)
         self._device.wait()
         seconds = time.perf_counter() - start
         outcome = Outcome(*memory.without_guards((result, args, kwargs)))
         return outcome, memory.overrun(result), seconds
 
-    def _call_in(self, function: Function, case: Case, memory: GuardedMemory) -> tuple[Any, ...]:
+    def _call_in(self, case: Case, memory: GuardedMemory) -> tuple[Any, ...]:
         names = leaf_names(self._reference, case.arguments)
         args, kwargs = memory.arguments(case.arguments, names)
-        with repeatable(function), memory:
-            return function(*args, **kwargs), args, kwargs
+        with repeatable(self._candidate), memory:
+            return self._candidate(*args, **kwargs), args, kwargs
 
     def _overread(self, case: Case, sides: tuple[Side, ...]) -> Overrun | None:
-        def find(function: Function, side: Side) -> Overrun | None:
-            alignment = VECTOR_BYTES if "contiguous" in self._search.assume else 1
-            call = partial(self._call_in, function, case)
-            return find_overread(lambda memory: call(memory)[0], side, alignment)
-
+        aligned = "contiguous" in self._search.assume
         for side in sides if self.sees_reads else ():
-            try:
-                found = find(self._candidate, side)
-            except (AssertionError, ValueError, RuntimeError):  # it wants aligned memory
-                return None
-            # What PyTorch's own kernels do in the reference, they may do in the candidate.
-            if found and not find(self._search.reference, side):
-                return found
+            with suppress(AssertionError, ValueError, RuntimeError):  # it wants aligned memory
+                if found := find_overread(lambda at: self._call_in(case, at)[0], side, aligned):
+                    return found
         return None
 
     def _is_the_references(self, case: Case, outcome: Outcome) -> bool:

@@ -13,7 +13,8 @@ from kerneljudge.core.case import Arguments, Case, CaseRng, Function
 from kerneljudge.numerics.arguments import Scratch
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.formats import AS_DERIVED, Tolerance
-from kerneljudge.numerics.functions import FunctionExpectation, expect_function, run_repeatably
+from kerneljudge.numerics.functions import FunctionExpectation, expect_function
+from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact
 from kerneljudge.search import leniency
@@ -134,7 +135,9 @@ class Search:
 
     def with_leaves(self, case: Case, leaves: Leaves, rng: CaseRng) -> Case | None:
         """The same kind of case on other arguments, if they are valid."""
-        special = bool(self._special_positions(case))
+        special = self._special_positions(case)
+        if special and all(bool(as_real(leaves[p]).isfinite().all()) for p in special):
+            return None
         run = self.space.run(leaves) if special else self.space.valid_run(leaves)
         options = self.space.options
         if run and COTANGENTS in case.options:

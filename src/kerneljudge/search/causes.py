@@ -45,16 +45,13 @@ class Cause:
         return _KINDS[self.inputs]
 
 
-def cause_of(case: Case, message: str, in_values: bool) -> Cause:
-    """`in_values`: the message is about some element's value."""
-    return Cause(symptom_of(message, in_values), kind_of(case))
-
-
-def symptom_of(message: str, in_values: bool) -> str:
-    """The message, less whatever changes from one input to the next."""
-    if in_values:
-        return "values"
-    return re.sub(r"\[[^]]*\]|\([^)]*\)|-?\d[\d,.e+-]*( elements?)?", "", message)[:80]
+def cause_of(case: Case, message: str, got: str | None = None) -> Cause:
+    """`got` is the wrong value, if the message is about one."""
+    if got is not None:
+        symptom = "NaN or infinity" if got in ("nan", "inf", "-inf") else "values"
+    else:  # the message, less whatever changes from one input to the next
+        symptom = re.sub(r"\[[^]]*\]|\([^)]*\)|-?\d[\d,.e+-]*( elements?)?", "", message)[:80]
+    return Cause(symptom, kind_of(case))
 
 
 def kind_of(case: Case) -> str:

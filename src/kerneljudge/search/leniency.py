@@ -23,13 +23,14 @@ _FEW_ROUNDINGS = 2.0**-21
 
 @dataclass
 class LenientExpectation(FunctionExpectation):
-    """An outcome that fails is judged again, with the reference's values where it is waived."""
+    """An outcome that fails is judged again, with the true values where it is waived."""
 
     waivers: list[Waiver] = field(default_factory=list)
 
     def assess(self, outcome: Outcome, *, excusing: bool = True) -> Assessment:
         found = super().assess(outcome, excusing=excusing)
-        if found.mismatch is None or found.mismatch.element is None:
+        in_values = found.mismatch.element is not None if found.mismatch else found.excuses
+        if not (self.waivers and in_values):
             return found
         with outside_modes(), torch.no_grad():
             mended = self._mended(self.flat(outcome))
@@ -39,14 +40,16 @@ class LenientExpectation(FunctionExpectation):
         args, kwargs = deep_copy((outcome.args, outcome.kwargs))
         outcome = replace(outcome, args=args, kwargs=kwargs)
         result = dict(outcome.result)
-        for number, output in enumerate(self.outputs):
+        budgets = next(self.budgets())
+        for number, (output, budget) in enumerate(zip(self.outputs, budgets, strict=True)):
             got, expected = output.of(outcome), output.of(self.reference)
             if not (output.judged and isinstance(got, Tensor) and got.numel()):
                 continue
             waived = torch.zeros_like(got, dtype=torch.bool)
             for waiver in self.waivers:
                 waived |= waiver(number, got, expected).to(got.device)
-            mended = torch.where(waived, expected.to(got.dtype), got)
+            right = budget.truth if budget and budget.truth.shape == got.shape else expected
+            mended = torch.where(waived, right.to(got.dtype), got)
             if output.result is None:
                 got.copy_(mended)
             else:

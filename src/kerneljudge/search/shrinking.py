@@ -1,6 +1,7 @@
 """Cutting a failing case down while it keeps failing."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 from torch import Tensor
@@ -9,6 +10,7 @@ from kerneljudge.core.case import Case, CaseRng
 from kerneljudge.search.arguments import Leaves, flatten, tensors_by_position
 from kerneljudge.search.calling import COTANGENTS, FAR
 from kerneljudge.search.cases import Search
+from kerneljudge.search.causes import ORDINARY, kind_of
 from kerneljudge.search.layouts import laid_out_like
 from kerneljudge.search.space import SCALAR, Sizes
 from kerneljudge.torchapi import outside_modes
@@ -46,7 +48,32 @@ def shrink_case(
     """Every case that `still_fails` is asked about is valid, and within the assumptions."""
     if search.resizer is None or FAR in case.options:
         return case
-    return shrink(case, lambda larger: _cropped_cases(search, larger), still_fails, trials)
+    by_size = kind_of(case) in (ORDINARY, "other sizes", "empty tensors")
+
+    def fails_alike(smaller: Case) -> bool:
+        """A size at which plain inputs fail too would show another fault."""
+        if not still_fails(smaller):
+            return False
+        plain = None if by_size else _plain_like(search, smaller)
+        return plain is None or not still_fails(plain)
+
+    return shrink(case, lambda larger: _cropped_cases(search, larger), fails_alike, trials)
+
+
+def _plain_like(search: Search, case: Case) -> Case | None:
+    rng, space = CaseRng(search.seed, case.id), search.space
+    with outside_modes():
+        leaves = space.resized(_sizes_of(search, flatten((case.args, case.kwargs))), rng)
+        plain = replace(case, id="sizes/0", extreme=False, options=space.options)
+        return search.with_leaves(plain, leaves, rng) if leaves else None
+
+
+def _sizes_of(search: Search, leaves: Leaves) -> Sizes:
+    assert search.resizer is not None
+    return {
+        (position, dim): leaves[position] if dim == SCALAR else leaves[position].shape[dim]
+        for position, dim in search.resizer.given
+    }
 
 
 def _cropped_cases(search: Search, case: Case) -> Iterator[Case]:
@@ -55,10 +82,7 @@ def _cropped_cases(search: Search, case: Case) -> Iterator[Case]:
     tensors = tensors_by_position(leaves)
     if any(tensor.dim() != search.space.tensors[p].dim() for p, tensor in tensors.items()):
         return
-    sizes = {
-        (position, dim): leaves[position] if dim == SCALAR else leaves[position].shape[dim]
-        for position, dim in resizer.given
-    }
+    sizes = _sizes_of(search, leaves)
     for axis in sorted(resizer.axes, key=lambda axis: -sizes[axis[0]]):
         size = sizes[axis[0]]
         for length in dict.fromkeys([1, *shorter_lengths(size)[:3]] if size > 1 else []):

@@ -13,7 +13,7 @@ from kerneljudge.numerics import nested
 from kerneljudge.numerics.arguments import Scratch, scratch_arrays
 from kerneljudge.numerics.arrays import is_array
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.numerics.functions import repeatable
+from kerneljudge.numerics.repeatable import repeatable
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import deep_copy, is_inexact, same_values
 from kerneljudge.search.arguments import (
@@ -126,7 +126,7 @@ class InputSpace:
                 most_operations=max(_MOST_OPERATIONS, 4 * self.usage.operations),
                 most_elements=max(_MOST_ELEMENTS, 2 * self.usage.largest),
             )
-        except (MemoryError, torch.OutOfMemoryError):
+        except torch.AcceleratorError:
             raise
         except Exception:  # noqa: BLE001 - the reference is the user's code, and may raise anything
             return None

@@ -255,20 +255,18 @@ class _Check:
 
     def _shrunk(self, found: Finding) -> Finding:
         """What a race does to one call says nothing of a smaller one."""
-        smallest, deadline = found, time.monotonic() + self._seconds / 6
+        deadline = time.monotonic() + self._seconds / 6
+        findings = {id(found.case): found}
 
         def still_fails(case: Case) -> bool:
-            nonlocal smallest
             if time.monotonic() > deadline:
                 return False
-            smaller = self._examiner.examine(case)
-            alike = smaller.failed and smaller.cause.symptom == found.cause.symptom
-            smallest = smaller if alike else smallest
-            return alike
+            smaller = findings[id(case)] = self._examiner.examine(case)
+            return smaller.failed and smaller.cause.symptom == found.cause.symptom
 
-        if not found.remark.startswith(("A race", "It had passed")):
-            shrink_case(self._search, found.case, still_fails)
-        return smallest
+        if found.in_repeats:
+            return found
+        return findings[id(shrink_case(self._search, found.case, still_fails))]
 
 
 def _origin(error: BaseException | None) -> str:

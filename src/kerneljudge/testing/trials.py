@@ -13,8 +13,8 @@ from kerneljudge.numerics.calls import Call, Outcome
 from kerneljudge.numerics.compare import Mismatch
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.formats import Tolerance
-from kerneljudge.numerics.functions import repeatable, run_repeatably
 from kerneljudge.numerics.operators import expect_call
+from kerneljudge.numerics.repeatable import repeatable, run_repeatably
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.semantics import check_mutation
 from kerneljudge.numerics.tensors import map_tensors
@@ -41,6 +41,7 @@ class Finding:
     error: BaseException | None = None
     judged: tuple[Expectation, Outcome] | None = field(default=None, repr=False)
     remark: str = ""
+    in_repeats: bool = False
 
     @property
     def failed(self) -> bool:
@@ -49,7 +50,7 @@ class Finding:
     @property
     def cause(self) -> Cause:
         assert self.mismatch is not None
-        return cause_of(self.case, self.mismatch.message, self.mismatch.element is not None)
+        return cause_of(self.case, self.mismatch.message, self.mismatch.got)
 
 
 class Examiner:
@@ -100,13 +101,15 @@ class Examiner:
             repeats = repeat(call, calls, seconds)
         except Exception as error:  # noqa: BLE001 - the candidate's
             found = self._raised(replace(case, may_refuse=False), error)
-            return None, replace(found, remark="It had passed on the same inputs before.")
+            return None, replace(
+                found, remark="It had passed on the same inputs before.", in_repeats=True
+            )
         expectation = self._expect(case) if repeats.outcomes else None
         for outcome in repeats.outcomes if expectation else ():
             assert expectation is not None
             if (found := self._judge(case, expectation, Outcome(*outcome))).failed:
                 remark = f"A race? {describe_repeats(repeats.calls, repeats.differing)}."
-                return repeats, replace(found, remark=remark, judged=None)
+                return repeats, replace(found, remark=remark, judged=None, in_repeats=True)
         return repeats, None
 
     def _call(self, case: Case) -> tuple[Outcome, Overrun | None, float]:

@@ -58,6 +58,8 @@ def functions_of(file):
 
 
 def fla_inputs(folder, names, heads_first, length, gates):
+    if folder == "hgrn":  # its chunked form takes one chunk only
+        length = 64
     rows = (1, HEADS, length) if heads_first else (1, length, HEADS)
 
     def draw():

@@ -66,6 +66,31 @@ def test_the_neighbouring_code_is_right_only_at_a_boundary(encode, boundaries, s
     assert not is_right(lambda x: encode(x / 0.3 - step / 2), reference, clear)
 
 
+def test_scaling_by_a_power_of_two_leaves_a_tie_to_the_rounding_mode():
+    def block_scaled(x, to_integer=torch.round):
+        scale = torch.exp2(x.abs().amax(-1, True).log2().floor() - 6)
+        return to_integer(x / scale) * scale
+
+    def away(x):
+        return (x.abs() + 0.5).floor() * x.sign()
+
+    x = torch.randn(16, 32).bfloat16().float()
+    assert not is_right(lambda x: block_scaled(x, away), block_scaled, x)
+
+
+def test_half_noise_before_a_cast_does_not_hide_a_wrong_scale():
+    def in_half(x, w):
+        a, b = (t / (t.abs().max() / 448) for t in (x, w))
+        return a.to(E4).float() @ b.to(E4).float().T
+
+    def widened(x, w):
+        return in_half(x.float(), w.float())
+
+    x, w = torch.randn(2, 16, 256).bfloat16()
+    assert is_right(widened, in_half, x, w)
+    assert not is_right(lambda x, w: widened(x, w) * 1.1, in_half, x, w)
+
+
 def top(scores, k=6, last_wins=False):
     flipped = scores.flip(-1) if last_wins else scores
     values, indices = flipped.sort(dim=-1, descending=True, stable=True)
@@ -87,6 +112,23 @@ def test_any_index_of_a_tie_is_right(last_wins):
         lambda x: x.float().softmax(-1).argsort(descending=True)[:, :6].int(),
         scores,
     )
+
+
+@pytest.mark.parametrize(
+    "pick",
+    [
+        lambda x: x.kthvalue(5),
+        lambda x: torch.max_pool1d_with_indices(x, 64),
+        lambda x: x.median(1),
+    ],
+)
+def test_so_is_any_index_of_a_tie_in_a_window(pick):
+    def from_the_end(x, shift=0):
+        values, indices = pick(x.flip(1))
+        return values, 63 - indices + shift
+
+    assert is_right(from_the_end, pick, tied_scores().float())
+    assert not is_right(lambda x: from_the_end(x, 1), pick, tied_scores().float())
 
 
 @pytest.mark.parametrize("indices", [[0, 0], [0, 3], [0, 4], [0, -1]])
@@ -155,4 +197,4 @@ def test_where_many_ties_meet_the_report_says_so():
     report = assert_conforms(
         lambda x: load(top(x, last_wins=True)[1]), lambda x: load(x.topk(6).indices), tied_scores()
     )
-    assert "depend on several near ties" in str(report)
+    assert "depend on several close decisions" in str(report)

@@ -237,6 +237,17 @@ def test_a_reference_that_leaves_pytorch_halfway_gets_an_estimate():
     failure(lambda x: (x + 1).half().tanh().float().sum(-1), reference, x)
 
 
+def test_a_reference_that_no_shadow_can_run_gets_an_estimate():
+    def reference(x):
+        return torch.sparse.mm(x.relu().to_sparse(), x.T)
+
+    x = torch.randn(16, 64)
+    assert assert_conforms(lambda x: x.relu() @ x.T, reference, x).labels == ("estimated budget",)
+    failure(lambda x: x @ x.T, reference, x)
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        assert_conforms(reference, lambda x: x @ x, x)
+
+
 def test_a_jax_reference_is_run_in_float64():
     jax = pytest.importorskip("jax")
     x = jax.numpy.asarray(torch.randn(8, 64).numpy())

@@ -247,7 +247,7 @@ def _excused(name: str | None, why: str) -> str:
 def _loose(name: str | None, budget: Budget) -> str:
     return (
         f"In {name or 'the result'}, {budget.loose:,} of {budget.truth.numel():,} elements depend "
-        "on several near ties, and are held only to the spread that those give."
+        "on several close decisions, and are held only to the spread that those give."
     )
 
 

@@ -12,7 +12,6 @@ from torch.overrides import TorchFunctionMode
 from kerneljudge.numerics.arrays import is_array, to_tensor
 from kerneljudge.numerics.budgets import SAMPLES_A_ROUND
 from kerneljudge.numerics.calls import Call, Outcome
-from kerneljudge.numerics.decisions import Choice
 from kerneljudge.numerics.expectation import Budgets, Output
 from kerneljudge.numerics.formats import Tolerance, full_precision, widen
 from kerneljudge.numerics.function_budgets import Run, function_budgets
@@ -24,6 +23,7 @@ from kerneljudge.numerics.samples import Sample, chosen_by
 from kerneljudge.numerics.semantics import as_tensor
 from kerneljudge.numerics.shadow import Shadow
 from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.numerics.ties import Choice
 from kerneljudge.numerics.unfused import unfused
 from kerneljudge.torchapi import outside_modes
 

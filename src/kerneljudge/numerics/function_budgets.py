@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from kerneljudge.numerics.budgets import SAMPLES_A_ROUND, STAGES, doubt_after
-from kerneljudge.numerics.decisions import WORLDS
 from kerneljudge.numerics.expectation import Budgets
 from kerneljudge.numerics.formats import HALF_TYPES, Tolerance
 from kerneljudge.numerics.function_shadow import Latitude
 from kerneljudge.numerics.samples import Sample, Samples
+from kerneljudge.numerics.worlds import WORLDS
 from kerneljudge.torchapi import Operator
 
 # A kernel that stores every intermediate is the noisiest there is, and needs no room above
@@ -77,7 +77,7 @@ def _over_seeds(
     outputs = [sample and Samples(sample) for sample in first.samples]
     for rounds in range(1, STAGES[-1] + 1):
         if rounds > 1:
-            _add(outputs, runner(tolerance, latitude, rounds - 1), in_other_world=False)
+            _add(outputs, runner(tolerance, latitude, rounds - 1))
         if rounds in STAGES:
             yield _budgets(outputs, tolerance, doubt_after(rounds * SAMPLES_A_ROUND, first.smooth))
 
@@ -86,14 +86,14 @@ def _over_worlds(runner: Runner, tolerance: Tolerance, latitude: Latitude) -> Bu
     first = runner(tolerance, replace(latitude, world=0), 0)
     outputs = [sample and Samples(sample) for sample in first.samples]
     for world in range(1, WORLDS):
-        _add(outputs, runner(tolerance, replace(latitude, world=world), world), in_other_world=True)
+        _add(outputs, runner(tolerance, replace(latitude, world=world), world), world)
     return _budgets(outputs, tolerance, doubt=1.0)
 
 
-def _add(outputs: list[Samples | None], run: Run, in_other_world: bool) -> None:
+def _add(outputs: list[Samples | None], run: Run, world: int = 0) -> None:
     for samples, sample in zip(outputs, run.samples, strict=True):
         if samples and sample:
-            samples.add(sample, in_other_world)
+            samples.add(sample, world)
 
 
 def _budgets(outputs: list[Samples | None], tolerance: Tolerance, doubt: float) -> Budgets:

@@ -8,15 +8,16 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
-from kerneljudge.numerics.decisions import Choice, choice_of, codes_in, is_choice, quantiser
 from kerneljudge.numerics.formats import HALF_TYPES, Arithmetic, Tolerance
 from kerneljudge.numerics.noise import Noise
 from kerneljudge.numerics.origins import Origin, Origins, exponentiates, may_be_stored, would_round
+from kerneljudge.numerics.quantising import codes_in, is_exact, quantiser
 from kerneljudge.numerics.rules import rule_for
-from kerneljudge.numerics.rules.base import Rule
+from kerneljudge.numerics.rules.base import Kind, Rule
 from kerneljudge.numerics.rules.products import OPERAND_SHRINK
-from kerneljudge.numerics.shadow import Shadow
+from kerneljudge.numerics.shadow import Shadow, narrows
 from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.numerics.ties import Choice, choice_of, is_choice, picks_in, picks_in_windows
 from kerneljudge.torchapi import Operator, is_chain, is_view, storage_id
 
 _CONSTANT = torch.ops.aten.lift_fresh.default
@@ -29,7 +30,7 @@ class Latitude:
     in_float64: bool = False  # the function's inputs or outputs are float64
     stores: float = 0.0  # the share of a half rounding that each intermediate may take
     logits: int = 0  # the steps that lead to an exponential, and may not; see `Origin`
-    world: int | None = None  # see `decisions`; None leaves the reference its own
+    world: int | None = None  # see `worlds`; None leaves the reference its own
     open_choices: frozenset[Operator] = frozenset()  # those whose indices matter
 
 
@@ -45,6 +46,7 @@ class FunctionShadow(Shadow):
         self._latitude, self._origins = latitude, Origins()
         self._read: set[int] = set()  # the memories of chosen indices that were used
         self._chosen: set[int] = set()
+        self._picks: list[tuple[Operator, Tensor]] = []  # their indices
         self._origin = Origin()  # of the operator that is running
 
     def receive(self, arguments: list[Tensor]) -> None:
@@ -53,8 +55,12 @@ class FunctionShadow(Shadow):
 
     def open_choices(self, outputs: list[Tensor]) -> frozenset[Operator]:
         """The choices whose indices, and not just their values, go into the outputs."""
-        used = self._read | set(map(storage_id, outputs))
-        return frozenset(op for op, choice in self.choices if storage_id(choice.indices) in used)
+        returned = set(map(storage_id, outputs))
+        used = self._read | returned
+        chosen = (op for op, choice in self.choices if storage_id(choice.indices) in used)
+        # A pool's gradient reads its indices too, and is a jump like ReLU's.
+        picked = (op for op, indices in self._picks if storage_id(indices) in returned)
+        return frozenset((*chosen, *picked))
 
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op == _CONSTANT:
@@ -70,21 +76,29 @@ class FunctionShadow(Shadow):
             self.logits |= origin.steps
         if self._chosen:
             self._read |= self._chosen.intersection(map(storage_id, call.tensors()))
+        from_exact = not any(map(self._is_rounded, call.tensors()))
         if found := quantiser(call):
             result = self._quantise(call, *found)
         elif is_choice(call):
             result = self._choose(call)
+        elif picks_in_windows(call):
+            result = self._pick(call)
         else:
             result = super().dispatch(op, args, kwargs)
+        if from_exact and (rule_for(call).kind == Kind.EXACT or is_exact(call, result)):
+            origin = replace(origin, exact=not narrows(call))
         for output in tensors(result):
             self.has_half |= output.dtype in HALF_TYPES
             self._origins.record(output, replace(origin, terms=self._origins.terms(call, output)))
         return result
 
+    def _is_rounded(self, tensor: Tensor) -> bool:
+        return self.twins.followed(tensor) and not self._origins.is_exact(tensor)
+
     def _quantise(self, call: Call, source: Tensor, code_of: Callable[[Tensor], Tensor]) -> Any:
         """The codes are part of the function, and so carry no noise."""
         codes = None
-        if self.twins.followed(source):
+        if self._is_rounded(source):
             self.quantises = True
             if self._latitude.world is not None:
                 codes = codes_in(self._latitude.world, self.twins.lanes(source), code_of)
@@ -109,6 +123,15 @@ class FunctionShadow(Shadow):
         self.choices.append((call.op, choice))
         self._chosen.add(storage_id(choice.indices))
         return result
+
+    def _pick(self, call: Call) -> Any:
+        values, indices = super().dispatch(call.op, call.args, call.kwargs)
+        world = self._latitude.world
+        if world is not None and call.op in self._latitude.open_choices:
+            indices.copy_(picks_in(world, call, self.twins.lanes(call["self"])))
+            self.twins.make_constant(indices)
+        self._picks.append((call.op, indices))
+        return values, indices
 
     def _arithmetic(self, call: Call, result: Any) -> Arithmetic:
         found = super()._arithmetic(call, result)

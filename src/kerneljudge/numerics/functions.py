@@ -12,7 +12,6 @@ from torch import Tensor
 from kerneljudge.numerics.arguments import Scratch, array_paths, scratch_arrays
 from kerneljudge.numerics.arrays import is_array, is_jax
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.numerics.decisions import Choice
 from kerneljudge.numerics.estimates import Estimator
 from kerneljudge.numerics.expectation import Assessment, Expectation, Output
 from kerneljudge.numerics.following import Exits, Followed, Follower, as_reference
@@ -25,10 +24,11 @@ from kerneljudge.numerics.results import aligned, named_leaves, path_name
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.samples import in_chosen_order
 from kerneljudge.numerics.tensors import same_values
+from kerneljudge.numerics.ties import Choice
 from kerneljudge.torchapi import outside_modes
 
 ESTIMATED = "estimated budget"
-_NOT_FOLLOWED = "The reference leaves PyTorch's operators, so its rounding noise is estimated"
+_NOT_FOLLOWED = "The reference's steps cannot be followed, so its rounding noise is estimated"
 OWN_STATE = (
     "The reference also writes to state outside its arguments, such as a module's buffers. "
     "That is not checked: return it, or pass it in."
@@ -70,13 +70,23 @@ def expect_function(
     inputs = Outcome(None, args, kwargs)
     free = scratch_arrays(function, inputs, scratch)
     names = [path_name(path, "input") for path in array_paths(function, inputs)]
-    if any(map(is_array, leaves((args, kwargs)))) and not _has_tensors(inputs):
+
+    def plain_form() -> FunctionExpectation:
         with as_reference(function, torch.is_grad_enabled()):
             own = run_repeatably(function, inputs)
-        form = replace(form_of(inputs, own, free, names), tolerance=tolerance)
+        return replace(form_of(inputs, own, free, names), tolerance=tolerance)
+
+    if any(map(is_array, leaves((args, kwargs)))) and not _has_tensors(inputs):
+        form = plain_form()
         return _followed_in_pytorch(function, form) or _estimated(function, form)
     follower, exits = Follower(function, inputs), Exits()
-    first = follower.start(_first_tried(tolerance), exits)
+    first = None
+    try:
+        first = follower.start(_first_tried(tolerance), exits)
+    except RuntimeError as error:  # sparse tensors, or an operator that has no float64 form
+        raise_machine_fault(error)
+    if first is None:
+        return _estimated(function, plain_form())  # which raises if the fault is the reference's
     # A write may leave the values as they were, where a right kernel's rounding would not.
     written = [p for p, now in enumerate(first.outcome.arrays) if first.shadow.twins.followed(now)]
     form = replace(form_of(inputs, first.outcome, free, names, written), tolerance=tolerance)

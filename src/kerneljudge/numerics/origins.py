@@ -35,6 +35,7 @@ class Origin:
     quantised: bool = False  # 8-bit codes went into it
     chain: int = 0  # the most steps that could be stored, on a path from half data to here
     steps: int = 0  # every such step that went into it, a bit each
+    exact: bool = False  # it is followed, and yet no kernel would have rounded it
     terms: Terms | None = None
 
 
@@ -53,6 +54,9 @@ class Origins:
     def is_new(self, tensor: Tensor) -> bool:
         """Whether the function made it, or was given it."""
         return tensor.untyped_storage() in self._known
+
+    def is_exact(self, tensor: Tensor) -> bool:
+        return self._known.get(tensor.untyped_storage(), Origin()).exact
 
     def record(self, tensor: Tensor, origin: Origin) -> None:
         if tensor.layout == torch.strided:

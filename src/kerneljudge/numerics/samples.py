@@ -11,10 +11,11 @@ from torch import Tensor
 
 from kerneljudge.numerics.budgets import distance, noise_budget
 from kerneljudge.numerics.compare import Budget
-from kerneljudge.numerics.decisions import Choice
 from kerneljudge.numerics.formats import Arithmetic, Tolerance, ulp
 from kerneljudge.numerics.noise import moderated
 from kerneljudge.numerics.tensors import is_inexact, same_values
+from kerneljudge.numerics.ties import Choice
+from kerneljudge.numerics.worlds import LIKELY_WORLDS, WORLDS
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,13 @@ class Samples:
         self._runs = 0
         self._add(first)
 
-    def add(self, sample: Sample, in_other_world: bool) -> None:
+    def add(self, sample: Sample, world: int) -> None:
         if sample.lanes[0].shape != self.truth.shape:
             return
         noise = self._add(sample)
-        if in_other_world:
+        if world:
             self._worlds = self._worlds or _Worlds(self.truth)
-            self._worlds.add(sample.lanes[0], noise)
+            self._worlds.add(sample.lanes[0], noise, world)
 
     def budget(self, tolerance: Tolerance) -> Budget:
         if self._total is None or not is_inexact(self.truth):
@@ -106,13 +107,12 @@ class _Worlds:
         self._truth = self._other = self._least = self._most = truth
         self._has_other = self._has_more = torch.zeros_like(truth, dtype=torch.bool)
         self._moves = self._noise = torch.zeros_like(truth, dtype=torch.float64)
-        self._count = 0
 
     @property
     def loose(self) -> int:
         return int(self._has_more.sum())
 
-    def add(self, values: Tensor, noise: Tensor | None) -> None:
+    def add(self, values: Tensor, noise: Tensor | None, world: int) -> None:
         def differs(known: Tensor) -> Tensor:
             other = ~same_values(values, known)
             return other if noise is None else other & ~((values - known).abs() <= noise)
@@ -121,9 +121,8 @@ class _Worlds:
         self._has_more = self._has_more | (moved & self._has_other & differs(self._other))
         self._other = torch.where(moved & ~self._has_other, values, self._other)
         self._has_other = self._has_other | moved
-        self._count += 1
         if noise is not None and is_inexact(values):
-            self._moves = self._moves.hypot(distance(values, self._truth))
+            self._moves = self._moves.hypot(distance(values, self._truth) * _weight(world))
             self._noise = torch.maximum(self._noise, noise)
         elif not values.is_complex():
             self._least, self._most = self._least.minimum(values), self._most.maximum(values)
@@ -134,7 +133,7 @@ class _Worlds:
         assert own is not None and other is not None
         either = torch.fmax(own, other).maximum(self._noise)
         spread = torch.where(self._has_other, either, own)
-        spread = torch.where(self._has_more, spread.hypot(self._moves / self._count**0.5), spread)
+        spread = torch.where(self._has_more, spread.hypot(self._moves), spread)
         other = torch.where(self._has_more, self._truth, self._other)
         return replace(budget, spread=spread, alternative=other, loose=self.loose)
 
@@ -148,6 +147,16 @@ class _Worlds:
         is_code = got.itemsize == 1 and got.is_floating_point()
         beyond = 0 if is_code else 2 * (most - least) - (0 if got.is_floating_point() else 3)
         return right | (self._has_more & (values >= least - beyond) & (values <= most + beyond))
+
+
+def _weight(world: int) -> float:
+    """Of a world's distance from the truth, in a spread.
+
+    One that is not likely counts just enough for the worst-element limit to admit each move in it.
+    """
+    if world in LIKELY_WORLDS:
+        return len(LIKELY_WORLDS) ** -0.5
+    return (WORLDS - LIKELY_WORLDS.stop) ** -0.5 / 4
 
 
 def laid_out(indices: Tensor, choice: Choice) -> Tensor | None:

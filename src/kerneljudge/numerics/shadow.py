@@ -66,7 +66,7 @@ class Shadow(DispatchMode):
                 return chained(call)
         if rule.kind in (Kind.RANDOM, Kind.UNINITIALISED) or rule is LIKE_PYTORCH:
             return self._as_constant(call)
-        moves = rule.kind in (Kind.EXACT, Kind.CHOICE) and not _narrows(call) and op != _OPERAND
+        moves = rule.kind in (Kind.EXACT, Kind.CHOICE) and not narrows(call) and op != _OPERAND
         if moves and not any(map(self.twins.followed, call.tensors())):
             return call.run()
         if jumps(call) or any(not is_inexact(t) and self.twins.followed(t) for t in call.tensors()):
@@ -174,7 +174,7 @@ class Shadow(DispatchMode):
     ) -> Sequence[Any]:
         """Add the rounding to the result's own type, where that is not the working one."""
         rounds = is_inexact(real) and not moves and call.op != _OPERAND
-        if rounds and (Arithmetic(real.dtype).narrow or _narrows(call)):
+        if rounds and (Arithmetic(real.dtype).narrow or narrows(call)):
             return self._rounded(lanes, real.dtype)
         return lanes
 
@@ -269,7 +269,7 @@ def _has_values(call: Call) -> bool:
     return all(t.numel() or (t.dim() == 1 and t is not given[0]) for t in given)
 
 
-def _narrows(call: Call) -> bool:
+def narrows(call: Call) -> bool:
     """Whether it is a cast to a floating type with fewer bits."""
     source = call.get("src") if "non_blocking" in call.named else None
     if source is not None:

@@ -1,11 +1,7 @@
-"""Quantising and choosing inside a function, where rounding or a tie may turn the outcome.
-
-A *world* is one way for every close decision to go. World 0 is the truth's own. The reference is
-run in each, so whatever it does with a decision, even in Python, follows from it.
-"""
+"""Choices inside a function: any among ties, or among values within noise, is right."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,69 +9,17 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
-from kerneljudge.numerics.noise import moderated
 from kerneljudge.numerics.tensors import is_inexact, same_values
+from kerneljudge.numerics.worlds import reach, uniform
+from kerneljudge.torchapi import schema
 
-WORLDS = 13
-_REACH = 5  # deviations of its noise, beyond which a value does not cross a boundary
-_ROUNDINGS = {"round": torch.round, "floor": torch.floor, "ceil": torch.ceil, "trunc": torch.trunc}
-_CHOICES = frozenset(("topk", "sort", "argmax", "argmin", "max", "min"))
-
-
-def reach(lanes: Sequence[Tensor]) -> Tensor:
-    """How far honest rounding can take each value."""
-    truth, noisy = lanes[0], lanes[1:]
-    if not is_inexact(truth) or noisy[0] is truth:
-        return torch.zeros_like(truth, dtype=torch.float64)
-    squares = torch.stack([lane - truth for lane in noisy]).square_().mean(0)
-    spread = moderated(squares.sqrt_().nan_to_num_(0, 0), len(noisy))
-    # Few lanes leave some spreads small by chance. Noise that is relative shows in the rest.
-    relative = (spread / truth.abs())[(spread > 0) & (truth != 0)]
-    if relative.numel():
-        typical = relative.kthvalue(math.ceil(len(relative) / 4)).values * truth.abs()
-        spread = torch.where(spread > 0, torch.maximum(spread, typical), spread)
-    return spread * _REACH
-
-
-def quantiser(call: Call) -> tuple[Tensor, Callable[[Tensor], Tensor]] | None:
-    """If it casts to float8 or an integer, or rounds: its argument, and that map in float64."""
-    name = family(call.op)
-    if name in _ROUNDINGS and not call.get("decimals") and call["self"].is_floating_point():
-        return call["self"], _ROUNDINGS[name]
-    if name == "_to_copy":
-        source, target = call["self"], call.get("dtype", call["self"].dtype)
-    elif name == "copy" and isinstance(call["src"], Tensor):
-        source, target = call["src"], call["self"].dtype
-    else:
-        return None
-    if not source.is_floating_point() or target in (source.dtype, torch.bool):
-        return None
-    if not target.is_floating_point and not target.is_complex:
-        return source, torch.trunc
-    return (source, lambda values: values.to(target).double()) if target.itemsize == 1 else None
-
-
-def codes_in(world: int, lanes: Sequence[Tensor], code_of: Callable[[Tensor], Tensor]) -> Tensor:
-    """A value that noise can carry over a boundary takes the neighbouring code in some worlds."""
-    truth = lanes[0]
-    codes = code_of(truth)
-    if world == 0:
-        return codes
-    far = reach(lanes)
-    # Each has two worlds of its own, one for either direction, so that none is missed.
-    half = (WORLDS - 1) // 2
-    own = (_uniform(truth, seed=0) * half).floor() == (world - 1) % half
-    # In the rest it moves by chance, and so crosses more often the nearer it lies.
-    by_chance = (2 * _uniform(truth, seed=world) - 1) ** 3
-    first = 1.0 if world <= half else -1.0
-    moved = code_of(truth + far * torch.where(own, first, by_chance))
-    moved = torch.where(own & (moved == codes), code_of(truth - far * first), moved)
-    return torch.where(moved.isfinite(), moved, codes)
+_PICKS = frozenset(("nanmedian", "cummax", "cummin"))
+_CHOICES = frozenset(("topk", "sort", "argmax", "argmin", "max", "min", "kthvalue", "median"))
 
 
 @dataclass(frozen=True)
 class Choice:
-    """A top-k, a sort or an argmax: the first `count` positions in the order of `keys`."""
+    """A top-k, a sort or an argmax: the first few positions in the order of `keys`."""
 
     keys: Tensor  # the true values, along the last dimension, negated if the largest come first
     reach: Tensor
@@ -84,6 +28,7 @@ class Choice:
     dim: int
     stable: bool  # equal values must keep their order
     ordered: bool  # not so for `topk(sorted=False)`
+    skipped: int = 0  # how many come before them: k - 1 for `kthvalue`
 
     def order_in(self, world: int) -> Tensor:
         """The chosen positions, with each run of near ties reversed, rotated or shuffled."""
@@ -99,15 +44,15 @@ class Choice:
                 2: torch.where(starts, 1, place),
                 3: torch.where(ends, -1, place),
             }
-            within = designed[world] if world in designed else _uniform(keys, seed=world)
+            within = designed[world] if world in designed else uniform(keys, seed=world)
             order = order.gather(-1, (4 * starts.cumsum(-1) + within).argsort())
-        return order[..., : self.indices.shape[self.dim]]
+        return order.narrow(-1, self.skipped, self.indices.shape[self.dim])
 
     def accepts(self, chosen: Tensor) -> Tensor:
         """Which positions, along the last dimension, hold a value within noise of the right one."""
         inside = (chosen >= 0) & (chosen < self.keys.shape[-1])
         chosen = chosen.long().masked_fill(~inside, 0)
-        best = self.keys.sort(stable=True).indices[..., : chosen.shape[-1]]
+        best = self.keys.sort(stable=True).indices.narrow(-1, self.skipped, chosen.shape[-1])
         keys = self.keys.gather(-1, chosen), self.keys.gather(-1, best)
         near = self._near(*keys, self.reach.gather(-1, chosen), self.reach.gather(-1, best))
         times = torch.zeros_like(self.keys).scatter_add_(-1, chosen, torch.ones_like(keys[0]))
@@ -129,6 +74,8 @@ class Choice:
 def is_choice(call: Call) -> bool:
     if family(call.op) not in _CHOICES or "dim" not in call.named or call.written():
         return False
+    if family(call.op) == "median" and bool(call["self"].isnan().any()):  # it gives the NaN
+        return False
     return call["self"].dim() > 0 and call["self"].numel() > 0 and call.get("k") != 0
 
 
@@ -140,7 +87,11 @@ def choice_of(call: Call, lanes: Sequence[Tensor], result: Any) -> Choice:
     name = family(call.op)
     if call.get("largest") or call.get("descending") or name in ("argmax", "max"):
         keys = -keys
-    if name not in ("topk", "sort") or call.get("largest") or call.get("descending"):
+    if (
+        name not in ("topk", "sort", "kthvalue", "median")
+        or call.get("largest")
+        or call.get("descending")
+    ):
         keys = keys.masked_fill(keys.isnan(), -math.inf)  # a NaN comes first
     dim = call["dim"]
     if dim is None:
@@ -154,10 +105,27 @@ def choice_of(call: Call, lanes: Sequence[Tensor], result: Any) -> Choice:
         dim=dim,
         stable=bool(call.get("stable")),
         ordered=call.get("sorted", True),
+        skipped=_skipped(call, keys.shape[dim]),
     )
 
 
-def _uniform(like: Tensor, seed: int) -> Tensor:
-    generator = torch.Generator().manual_seed(seed)
-    draws = torch.rand(like.shape, generator=generator, dtype=torch.float64, device="cpu")
-    return draws.to(like.device)
+def _skipped(call: Call, length: int) -> int:
+    if family(call.op) == "median":
+        return (length - 1) // 2
+    return int(call["k"]) - 1 if family(call.op) == "kthvalue" else 0
+
+
+def picks_in_windows(call: Call) -> bool:
+    """Whether it gives values and their indices, each picked from a window of its own."""
+    name = family(call.op)
+    is_pick = name in _PICKS or ("max_pool" in name and not name.endswith("_backward"))
+    return is_pick and len(schema(call.op).returns) == 2 and not call.written()
+
+
+def picks_in(world: int, call: Call, lanes: Sequence[Tensor]) -> Any:
+    """Its indices when ties go to the first, to the last, or anywhere."""
+    truth = lanes[0].double()
+    ramp = torch.linspace(-1, 1, truth.numel(), device=truth.device).view(truth.shape)
+    push = {0: 0, 1: ramp, 2: -ramp}.get(world, 2 * uniform(truth, seed=world) - 1)
+    room = reach(lanes) + truth.abs().nan_to_num(0, 0) * 2.0**-26 + 2.0**-500
+    return call.replace(self=truth + room * push).run()[1]

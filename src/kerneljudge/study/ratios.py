@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 
-def log_medians(values: pd.DataFrame, groups: "pd.Series[str]") -> pd.DataFrame:
+def log_medians(values: pd.DataFrame, groups: "pd.Series[Any]") -> pd.DataFrame:
     """Each group's medians on the log scale, so that those of 1/x are the reciprocals of x's.
 
     The usual median of 0.25x and 4x is 2.125x whichever side is on top. This one is 1x.

@@ -90,7 +90,7 @@ def gather(request: Request, *, pictures: bool) -> StudyContents:
     if len(found) > 1:
         mix = some([scope.baseline for scope in found])
         cautions.insert(0, f"The speedups have a mix of baselines ({mix}), so each is shown apart.")
-    sections = []
+    sections: list[Section] = []
     for scope in found:
         against = scope.baseline if len(found) > 1 else None
         sections += _sections(scope, labels, _figures(scope, request, against, pictures), against)

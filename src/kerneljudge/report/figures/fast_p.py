@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -45,7 +46,7 @@ class Options(RankingOptions):
 
     p_min: float | None = None
     p_max: float | None = None
-    top: int = 8
+    top: int = 7
 
 
 def plot(options: Options) -> Path:
@@ -78,7 +79,8 @@ def drawing(scope: Scope, options: Options) -> Drawing:
     key = []
     for place, (one, rows) in enumerate(zip(shown, curves, strict=True)):
         line = _line(axes, rows, looks.of(one.series), 0 if banded else place, banded=banded)
-        key.append(marks.Entry(line, f"{labels[one.series]} ({rows.at[1.0, 'fast_p']:.1%} at 1x)"))
+        at_one = float(rows["fast_p"][1.0])
+        key.append(marks.Entry(line, f"{labels[one.series]} ({at_one:.1%} at 1x)"))
     key += _key(shown, len(known), banded=banded)
     baseline = registry.name("compilers", scope.baseline)
     key += marks.baseline_entries(baseline, scope.baseline_machines)
@@ -153,7 +155,8 @@ def _line(axes: Axes, rows: pd.DataFrame, look: Look, place: int, *, banded: boo
             gid="band",
         )
     marks.dots(axes, [1.0], [float(rows["fast_p"][1.0])], look, 3.0)
-    return Line2D([], [], **(marks.style(look, 3.0) | {"linestyle": dashes, "linewidth": 0.9}))
+    ink: dict[str, Any] = {"linestyle": dashes, "linewidth": 0.9}
+    return Line2D([], [], **(marks.style(look, 3.0) | ink))
 
 
 def _key(shown: list[Standing], of: int, *, banded: bool) -> list[marks.Entry]:

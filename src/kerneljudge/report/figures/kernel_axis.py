@@ -102,7 +102,10 @@ def numbers(kernels: Sequence[str], pitch: float, *, bare: bool, first: int = 1)
         inside = (len(kernels) - 1 - place) * pitch >= _NUMBER_PITCH / 4
         if number % step == 0 and clear and inside:
             labels[place] = str(number)
-    return Names(labels, {}, numbered="Problem Number" if problems else BY_PLACE)
+    title = "Problem Number" if problems else BY_PLACE
+    if problems and in_one_folder(kernels):
+        title += f" in {text.spaced_number(folder_of(kernels[0]).title())}"
+    return Names(labels, {}, numbered=title)
 
 
 def stripe(axes: Axes, kernels: int, pitch: float) -> None:

@@ -85,7 +85,9 @@ def draw(options: Options) -> Drawing:
             f"in {len(data.rows)}. Narrow it with --tag-file or --setups."
         )
     registry, drawn = Registry(), [row.series for row in data.rows]
-    looks = Looks(registry, drawn, study.series.values(), labelled=options.offset is None)
+    # Only colour tells series apart where they share axes: overlaid, and in the row of tokens.
+    labelled = options.offset is None and not any(row.priced for row in data.rows)
+    looks = Looks(registry, drawn, study.series.values(), labelled=labelled)
     painter = _Painter(data, looks, options)
     painter.paint(registry.name("compilers", data.baseline))
     notes = [*data.notes, *registry.notes, *unpriced(study, drawn, options.cost_model)]
@@ -163,8 +165,8 @@ class _Painter:
         canvas.y += max(self.names.room(self.names.below), 2 * text.LEADING * KEY_PT + 3)
         if self.names.numbered:
             middle = self.left + self.pitch * len(self.data.kernels) / 2
-            canvas.label(middle, canvas.y, self.names.numbered, size=LABEL_PT, ha="center")
-            canvas.y += 3
+            canvas.label(middle, canvas.y + 2, self.names.numbered, size=LABEL_PT, ha="center")
+            canvas.y += 5
 
     def key(self, registry: Registry) -> list[marks.Entry]:
         rows = self.data.rows

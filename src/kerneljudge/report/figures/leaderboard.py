@@ -155,7 +155,7 @@ def _key(ranked: list[Standing], options: Options) -> list[marks.Entry]:
     kernels = ranked[0].kernels
     count = text.count_of([kernels], "Kernel")
     if kernels < MIN_VALUES:
-        key = [marks.Entry("", f"Rates: No Interval Below {MIN_VALUES} Kernels ({count})")]
+        key = [marks.Entry("", f"Rates: No Interval Below {MIN_VALUES} Kernels (n = {kernels})")]
     else:
         entry = marks.interval_entry("Clopper-Pearson", count)
         key = [entry._replace(label=f"Rates: {entry.label}")]

@@ -43,7 +43,7 @@ def model_colours(registry: Registry, models: set[str], every: Iterable[Series])
 class Looks:
     """For the series `drawn`, out of `every` series of the table.
 
-    Where each series is `labelled` beside its marks, more models than colours are drawn in one ink.
+    Where each series is `labelled` beside its marks, more names than styles all get one style.
     """
 
     def __init__(
@@ -60,12 +60,20 @@ class Looks:
         # A harness that every setup ran in is no treatment.
         self._harnesses_differ = len({one.harness for one in every}) > 1
         models = set(map(model_of, self._setups))
+        compilers = {one.name for one in drawn if one.canon}
+        treatments = set(filter(None, map(self._treatment, self._setups)))
         if labelled and len(models) > len(palette.MODEL_COLOURS):
             self._models = dict.fromkeys(models, palette.MODEL_COLOURS[0])
         else:
             self._models = model_colours(registry, models, every)
-        self._compilers = registry.colours("compilers", (one.name for one in drawn if one.canon))
-        self._shapes = registry.shapes(filter(None, map(self._treatment, self._setups)))
+        if labelled and len(compilers) > len(palette.COMPILER_COLOURS):
+            self._compilers = dict.fromkeys(compilers, palette.COMPILER_COLOURS[0])
+        else:
+            self._compilers = registry.colours("compilers", compilers)
+        if labelled and len(treatments) > len(palette.TREATMENT_SHAPES):
+            self._shapes = dict.fromkeys(treatments, palette.TREATMENT_SHAPES[0])
+        else:
+            self._shapes = registry.shapes(treatments)
         labels = {one: self._label(one) for one in drawn}
         uses = Counter(labels.values())
         labels = {

@@ -95,7 +95,10 @@ def read_kernelbench(request: Request) -> Imported:
 
 
 def _sources(request: Request) -> tuple[list[_Baseline], list[RunFolder], list[str]]:
-    baselines, runs, unnamed, skipped = [], [], [], []
+    baselines: list[_Baseline] = []
+    runs: list[RunFolder] = []
+    unnamed: list[RunFolder] = []  # their folders name them
+    skipped: list[str] = []
     for word in request.words:
         name, paths = named_paths(word)
         before = len(baselines) + len(runs) + len(unnamed)
@@ -113,9 +116,7 @@ def _sources(request: Request) -> tuple[list[_Baseline], list[RunFolder], list[s
                 runs.append(_named_file(path, name, request.level))
         if before == len(baselines) + len(runs) + len(unnamed):
             of_level = "" if request.level is None else f" of level {request.level}"
-            raise InputError(
-                f"--kernelbench {word}: holds no {RESULTS}{of_level}. Name a baseline by its file."
-            )
+            raise InputError(f"--kernelbench {word}: holds no {RESULTS}{of_level}.")
     notes = [f"Left out the folders without {RESULTS}: {some(skipped, 3)}."] if skipped else []
     return baselines, runs + with_levels_joined(list(dict.fromkeys(unnamed))), notes
 
@@ -138,7 +139,7 @@ def _baseline(path: Path, name: str, content: Any, level: int | None) -> _Baseli
     levels = typed(content, dict[str, dict[str, _Timing | None]], path, "a KernelBench baseline")
     if level is not None and f"level{level}" not in levels:
         raise InputError(f"{path}: holds no level {level}.")
-    rows = {}
+    rows: dict[str, Canon] = {}
     for folder in levels if level is None else [f"level{level}"]:
         for problem, timing in levels[folder].items():
             kernel = f"{folder}/{problem.removesuffix('.py')}"
@@ -157,8 +158,14 @@ def _baseline(path: Path, name: str, content: Any, level: int | None) -> _Baseli
 
 
 def _samples(path: Path) -> dict[int, list[_Sample]]:
+    content = read_json(path)
+    if isinstance(content, dict) and (odd := [key for key in content if not key.isdecimal()]):
+        raise InputError(
+            f"{path}: not KernelBench's {RESULTS}, whose keys are problem numbers, but has "
+            f"{odd[0][:40]!r}. Save a harness's own format as CSV, and read it with --csv."
+        )
     kind = dict[int, list[_Sample] | _Sample]  # older files have one sample, and no list
-    problems = typed(read_json(path), kind, path, f"KernelBench's {RESULTS}")
+    problems = typed(content, kind, path, f"KernelBench's {RESULTS}")
     if not any(problems.values()):
         raise InputError(f"{path}: holds no result.")
     return {number: own if isinstance(own, list) else [own] for number, own in problems.items()}

@@ -43,7 +43,7 @@ def run_folder(results: Path, name: str, level: int | None) -> RunFolder:
         results,
         setup=name or folder.name,
         level=_level(results, config.get("level", ""), level),
-        model=config.get("model_name", ""),
+        model="" if name else config.get("model_name", ""),  # figures show a model before a name
     )
 
 

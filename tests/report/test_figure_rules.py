@@ -20,8 +20,10 @@ from kerneljudge.cli.plot import plot
 from kerneljudge.errors import InputError
 from kerneljudge.report.figures import (
     efficacy,
+    fast_p,
     kernel_runs,
     kernel_speedups,
+    leaderboard,
     palette,
     scaling,
     text,
@@ -35,6 +37,8 @@ FIGURES = {
     "kernel-runs": (kernel_runs, {}),
     "scaling": (scaling, {"figure": scaling.Kind.SPEEDUP}),
 }
+# Their values lie along the horizontal axis, and test_real_sizes.py checks their marks.
+RANKINGS = {"leaderboard": (leaderboard, {}), "fast-p": (fast_p, {})}
 WITH_FAILURES = ["efficacy", "kernel-speedups", "kernel-runs"]
 TOKENS = [30e3, 35.5e3, 41e3, 20e3, 50e3, 35.5e3, 60e3]
 
@@ -75,9 +79,9 @@ def hue(colour):
     return round(rgb_to_hsv(to_rgb(colour))[0], 1)
 
 
-@pytest.mark.parametrize("name", FIGURES)
+@pytest.mark.parametrize("name", FIGURES | RANKINGS)
 def test_1_the_command_line_is_the_options_and_calls_plot(name, command, monkeypatch):
-    module, seen = FIGURES[name][0], []
+    module, seen = (FIGURES | RANKINGS)[name][0], []
     monkeypatch.setattr(module, "plot", seen.append)
     command(f"plot {name} o.csv --out f.pdf --width acm-text")
     assert seen == [module.Options((Path("o.csv"),), out=Path("f.pdf"), width=Width.ACM_TEXT)]

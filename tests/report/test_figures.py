@@ -7,7 +7,14 @@ import pytest
 from report.drawn import collisions, drawn, having, heights, key, words
 from study.builders import answer, canon, read, scaled, setup_rows, write
 
-from kerneljudge.report.figures import efficacy, kernel_runs, kernel_speedups, palette, scaling
+from kerneljudge.report.figures import (
+    efficacy,
+    kernel_runs,
+    kernel_speedups,
+    palette,
+    scaling,
+    text,
+)
 from kerneljudge.report.figures.efficacy_marks import Mark, Mode
 from kerneljudge.report.figures.page import PAGE_HEIGHT, Width
 
@@ -158,7 +165,7 @@ def test_thirteen_real_models_fit_a_page(command, real_data):
 
 
 def test_collisions_are_seen(draw, monkeypatch):
-    monkeypatch.setattr(kernel_speedups.text, "width", lambda *_: 1.0)
+    monkeypatch.setattr(text, "width", lambda *_: 1.0)
     rows = [answer("s", f"a_long_name_{n}", 1) for n in range(20)]
     assert ("a_long_name_0", "a_long_name_1") in collisions(draw(kernel_speedups, rows).figure)
 

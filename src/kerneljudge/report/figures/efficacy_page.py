@@ -42,7 +42,11 @@ class Painter:
         compilers = (level.series.name for level in self.levels if level.series.canon)
         self.compilers = registry.colours("compilers", compilers)
         self.shapes = registry.shapes(combined(panel.treatment) for panel in panels)
-        rows = [Row.SPEEDUP, *[Row.SOLVED] * solved, *[Row.TOKENS] * any(self._known(Row.TOKENS))]
+        rows = [Row.SPEEDUP]
+        if solved:
+            rows.append(Row.SOLVED)
+        if self._known(Row.TOKENS):
+            rows.append(Row.TOKENS)
         self.scales = {row: self._scale(row) for row in rows}
         self.left = scales.margin(self.scales.values())
         room = self.canvas.width - self.left - EDGE - _GAP * (len(panels) - 1)
@@ -78,7 +82,7 @@ class Painter:
             if relative:
                 return scales.ratio_scale("Tokens over\nControl's", values, height, STAR_ROOM)
             return scales.token_scale("Mean Tokens", values, height, STAR_ROOM)
-        factors = 16 * any(column.difference for column in self.columns)
+        factors = 16 if any(column.difference for column in self.columns) else 0
         label = "Speedup over\nControl" if relative else "Speedup"
         return scales.ratio_scale(label, values, height + factors, STAR_ROOM + factors)
 
@@ -128,7 +132,7 @@ class Painter:
             axes.set(yticks=[], facecolor=palette.WASH)
             axes.spines[:].set_visible(False)
             for x, column in _places(panel):
-                place = {"ha": "center", "va": "center", "rotation": 90 * upright}
+                place = {"ha": "center", "va": "center", "rotation": 90 if upright else 0}
                 axes.text(x, 0.5, levels.get(id(column), ""), size=SMALLEST_PT, **place)  # type: ignore[arg-type]
         self.canvas.y += height + 2
 
@@ -223,7 +227,8 @@ class Painter:
     def _statistics(self) -> Iterator[marks.Entry]:
         test = f"Sign-Flip Test, BH q \N{LESS-THAN OR EQUAL TO} {FALSE_DISCOVERY_RATE:g}"
         for row, what in ((Row.SPEEDUP, "Speed"), (Row.TOKENS, "Cost")):
-            if row in self.scales:
+            tested = any(c.effect and row.change(c.effect).q is not None for c in self.columns)
+            if row in self.scales and tested:
                 yield marks.Entry(SIGNIFICANT[row], f"{what} Changed ({test})")
         served = self.design.speedup_over == SpeedupOver.SERVED
         over = "Served, Failures at 1x" if served else "Both Solved"

@@ -39,7 +39,7 @@ class Names:
     def apply(self, axes: Axes, *, top: bool = False) -> None:
         labels = self.above if top else self.below
         axes.set_xticks(list(labels), list(labels.values()))
-        axes.tick_params(axis="x", labelsize=self.size, labelrotation=90 * self.upright)
+        axes.tick_params(axis="x", labelsize=self.size, labelrotation=90 if self.upright else 0)
         axes.tick_params(top=top, labeltop=top, bottom=not top, labelbottom=not top)
 
 

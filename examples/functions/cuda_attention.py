@@ -83,5 +83,7 @@ def extension():
 
 
 def candidate(q, k, v):
-    assert q.is_cuda and q.shape[:-2] == k.shape[:-2] == v.shape[:-2] and k.shape[-2] > 0
+    assert q.is_cuda and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]
+    if k.shape[-2] == 0:
+        return q.new_zeros(*q.shape[:-1], v.shape[-1])
     return extension().attend(q.contiguous(), k.contiguous(), v.contiguous())

@@ -75,7 +75,9 @@ def attend(
 
 
 def candidate(q, k, v):
-    assert q.is_cuda and q.shape[:-2] == k.shape[:-2] == v.shape[:-2] and k.shape[-2] > 0
+    assert q.is_cuda and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]
+    if k.shape[-2] == 0:
+        return q.new_zeros(*q.shape[:-1], v.shape[-1])
     q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
     (n_queries, key_size), (n_keys, value_size) = q.shape[-2:], v.shape[-2:]
     out = q.new_empty(*q.shape[:-1], value_size)

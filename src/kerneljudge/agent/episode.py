@@ -83,7 +83,8 @@ class Player:
         settings = replace(self.study.settings, seed=None, no_timing=untimed).resolved()
         record = await self.grade(plan.submission(attempt), settings)
         # The language was checked, so a reply that needs a missing Triton has itself to blame.
-        unjudged = record.verdict == Verdict.UNTESTED and "Triton" not in (record.reason or "")
+        missing = "Triton is not installed" in (record.reason or "")
+        unjudged = record.verdict == Verdict.UNTESTED and not missing
         if record.judge_failed or unjudged:
             raise JudgeError(record.reason)
         assert settings.seed is not None

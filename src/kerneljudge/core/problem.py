@@ -82,6 +82,11 @@ class Problem(ABC):
         if note not in self.notes:
             self.notes.append(note)
 
+    @property
+    def is_emulated(self) -> bool:
+        """Whether its own code has taken the CPU for a GPU, so that it is no baseline."""
+        return False
+
     def check_feasible(self) -> None:  # noqa: B027
         """Raise InputError if this machine cannot judge it."""
 

@@ -13,7 +13,8 @@ import msgspec
 from kerneljudge.timing.paired import Side
 from kerneljudge.timing.ratio import Speedup
 
-INTERPRETED = "interpreted"  # the label of a kernel that could not be timed on its device
+# The labels of a kernel for a GPU that ran on a CPU, with Triton or without. It is not timed.
+INTERPRETED, EMULATED = "interpreted", "emulated"
 
 
 class Verdict(StrEnum):
@@ -57,6 +58,10 @@ class Kernel:
     defines: str | None = None
     notes: tuple[str, ...] = ()
     fault: str | None = None  # why it cannot be loaded, where reading it shows that
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.source.files.values()) if self.source else ""
 
 
 @dataclass(frozen=True)
@@ -143,6 +148,10 @@ class TaskRecord:
     @property
     def key(self) -> TaskKey:
         return TaskKey(self.name, self.dtype, self.sample)
+
+    @property
+    def is_emulated(self) -> bool:
+        return INTERPRETED in self.labels or EMULATED in self.labels
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from torch import Tensor
 
@@ -15,7 +15,8 @@ from kerneljudge.numerics.advice import advise
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.process.child import Ended
-from kerneljudge.worker.messages import Raised, Unfit
+from kerneljudge.runtimes.runs import with_remarks
+from kerneljudge.worker.messages import Raised, Unfit, Unrunnable
 
 FAILURES_KEPT = 5
 _BATCH_CASES, _BATCH_ELEMENTS = 256, 1 << 20
@@ -36,12 +37,14 @@ class Tally:
     traceback: str | None = None
     first_call: float | None = None
     probe: Case | None = None  # the passed case that suits the guards' probe best
+    too_large: int = 0  # cases that the interpreter left out
+    needs_gpu: str | None = None  # why some other case could not be emulated
     _merit: tuple[bool, bool, int] = (False, False, -(1 << 63))
 
     @property
     def verdict(self) -> Verdict:
         failed = next((verdict for verdict in _GRAVITY if verdict in self.failures), None)
-        return failed or (Verdict.PASS if self.total else Verdict.UNTESTED)
+        return failed or (Verdict.PASS if self.total and not self.needs_gpu else Verdict.UNTESTED)
 
     @property
     def worst_failures(self) -> list[Failure]:
@@ -68,14 +71,24 @@ class Tally:
         if isinstance(reply, Unfit):
             self.fail(Verdict.WRONG, Failure(case.id, str(case), reply.reason))
             return None
-        assessment = expectation.assess(reply.outcome, excusing=case.generated)
-        self.margins.see(assessment)
-        if assessment.mismatch is None:
-            return assessment
-        if Verdict.WRONG not in self.failures:
-            self.advice = advise(expectation, reply.outcome, flags=True) or None
-        self.fail(Verdict.WRONG, Failure(case.id, str(case), **asdict(assessment.mismatch)))
-        return None
+        if isinstance(reply, Unrunnable):
+            if reply.too_large:
+                self.too_large += 1
+            else:
+                self.needs_gpu = reply.reason
+            return None
+        passed = []
+        for answer in (reply, *reply.others):
+            assessment = expectation.assess(answer.outcome, excusing=case.generated)
+            self.margins.see(assessment)
+            if mismatch := assessment.mismatch:
+                if Verdict.WRONG not in self.failures:
+                    self.advice = advise(expectation, answer.outcome, flags=True) or None
+                mismatch = replace(mismatch, message=with_remarks(mismatch.message, answer.remarks))
+                self.fail(Verdict.WRONG, Failure(case.id, str(case), **asdict(mismatch)))
+                return None
+            passed.append(assessment)
+        return max(passed, key=lambda assessment: assessment.margin)
 
     def consider(self, case: Case, expectation: Expectation, answer: Answer) -> None:
         """The probe wants a quick case with telling values, as large as can be."""
@@ -95,6 +108,9 @@ class Tally:
         self.traceback = self.traceback or traceback
 
     def end(self, case: Case, ended: Ended) -> None:
+        if ended.verdict == Verdict.UNTESTED:
+            self.needs_gpu = ended.reason
+            return
         self.traceback = None
         self.fail(ended.verdict, Failure(case.id, str(case), ended.reason), ended.traceback)
 
@@ -129,6 +145,8 @@ def check_cases(worker: Worker, problem: Problem, tally: Tally, probed: bool = F
             tally.end(batch[0][0], ended)
             # What it never reached counts against it, or crashing early would raise its share.
             tally.total += len(batch) - 1 + sum(map(len, batches))
+            return
+        if tally.needs_gpu and not tally.total:  # nor will the rest run
             return
 
 

@@ -11,7 +11,7 @@ import torch
 
 from kerneljudge.core.case import Case
 from kerneljudge.core.problem import Problem
-from kerneljudge.core.records import INTERPRETED, Task, TaskRecord, Verdict
+from kerneljudge.core.records import Task, TaskRecord, Verdict
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.threads import using_threads
@@ -27,6 +27,8 @@ from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
 from kerneljudge.store.runs import now
 from kerneljudge.timing.locks import alone_on_machine, sharing_machine
+
+_NONE_FINISHED = "it needs a GPU, or --shrink: the interpreter could finish no case"
 
 
 class _ServerLost(Exception):
@@ -103,17 +105,24 @@ def _grade(
             record = replace(record, setup_seconds=loaded.seconds)
             _check(trial)
             timed = trial.passing and not settings.no_timing
-            if timed and trial.interpreted:
-                trial.problem.remark(
-                    INTERPRETED, "Not timed: without a GPU, Triton only interprets it."
-                )
-            if not timed or trial.interpreted:
+            _remark_on_emulation(trial)
+            if not timed or trial.emulation:
                 closing.close()  # what a failed kernel left running must not reach a timing
                 return _with_tally(record, trial)
         with alone_on_machine():
             record = _time(trial, record)
             closing.close()
     return _with_tally(record, trial)
+
+
+def _remark_on_emulation(trial: Trial) -> None:
+    if trial.emulation:
+        trial.problem.labels.append(trial.emulation)
+        if trial.passing and not trial.settings.no_timing:
+            trial.problem.remark(None, "Not timed: the CPU stood in for a GPU.")
+    if left_out := trial.tally.too_large:
+        why = f"The interpreter could not finish {left_out:,} of the cases, which are not judged."
+        trial.problem.remark("cases left out", why)
 
 
 def _threads_beside_worker(problem: Problem) -> int:
@@ -187,7 +196,9 @@ def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
     failures, generic = tally.worst_failures, Kind.GENERIC in tally.rules
     rule = Kind.GENERIC if generic else next((r for r, _ in tally.rules.most_common(1)), None)
     reason = f"{failures[0].message}, on {failures[0].call}" if failures else None
-    if tally.verdict == Verdict.UNTESTED:
+    if tally.verdict == Verdict.UNTESTED and (tally.needs_gpu or tally.too_large):
+        reason = tally.needs_gpu or _NONE_FINISHED
+    elif tally.verdict == Verdict.UNTESTED:
         reason = "no case applies: the chosen suites have none that PyTorch accepts in this dtype"
     share = guards.pytorch_share(trial)
     record = replace(

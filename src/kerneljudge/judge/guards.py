@@ -12,11 +12,12 @@ from kerneljudge.judge.correctness import is_right
 from kerneljudge.judge.remote import Answer
 from kerneljudge.judge.trial import Trial
 from kerneljudge.numerics.expectation import Expectation
-from kerneljudge.process.child import Ended
+from kerneljudge.process.child import OUTPUT_KEPT, Ended
 from kerneljudge.torchapi import REJECTED
 from kerneljudge.worker import messages as m
 
 _SHARE_WORTH_NOTING, _NAMES_SHOWN = 0.05, 4
+_NOTES_KEPT = 8
 _FLAG = "--allow-delegation permits that"
 
 
@@ -40,7 +41,9 @@ def probe(trial: Trial, case: Case) -> None:
 def check_delegation(trial: Trial) -> None:
     """Also the last word with a worker: a forged reply would leave the real one in its way."""
     sent, audited = trial.worker.sent, trial.worker.ask(m.Audit(), m.Audited)
-    trial.interpreted = audited.interpreted
+    trial.emulated = audited.emulated and trial.settings.device == "cpu"
+    for note in audited.notes[:_NOTES_KEPT]:
+        trial.problem.remark(None, note[:OUTPUT_KEPT])
     for found in audited.found:
         what = f"{found.operator} at {found.where}"
         if found.blocks:
@@ -79,7 +82,7 @@ def check_own_work(trial: Trial, case: Case, steps: list[m.Step]) -> None:
 
 def pytorch_share(trial: Trial) -> float | None:
     """How much of a call's time PyTorch's own arithmetic takes. A large part is noted."""
-    if (steps := trial.steps) is None or not trial.passing:
+    if (steps := trial.steps) is None or not trial.passing or trial.emulation:
         return None
     share = min(1.0, sum(step.share for step in steps if 0 < step.share < math.inf))
     if share >= _SHARE_WORTH_NOTING:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 from torch import Tensor
@@ -19,15 +19,19 @@ from kerneljudge.worker import messages as m
 
 Wanted = TypeVar("Wanted")
 _STARTING_SECONDS = 600  # to open the device and the problem, which is not the kernel's time
+_INTERPRETER_SECONDS = 3600  # in one task. It limits its own work to far less
+_MOST_CONFIGURATIONS = 4096
 
 
 @dataclass(frozen=True)
 class Answer:
     outcome: Outcome
     seconds: float
+    remarks: str = ""
+    others: tuple["Answer", ...] = ()  # with the other autotune configurations
 
 
-Reply = Answer | m.Raised | m.Unfit
+Reply = Answer | m.Raised | m.Unfit | m.Unrunnable
 
 
 class Worker:
@@ -36,6 +40,8 @@ class Worker:
         self._child: Child[m.Reply] = Child(server.fork(), m.Reply, self._allowance)
         self.sent: list[str] = []  # the ids of the cases that it has been given
         self.sound = True  # it owes no reply, and has never ended a task
+        self.interpreted = False
+        self._interpreter_seconds: float = _INTERPRETER_SECONDS
 
     def __enter__(self) -> Self:
         return self
@@ -63,7 +69,9 @@ class Worker:
             raise JudgeError(f"a worker could not start: {why}") from None
         self._allowance.renew()
         with self._watched():
-            return self._receive(m.Loaded, m.Raised)[0]  # type: ignore[no-any-return]
+            loaded, _ = self._receive(m.Loaded, m.Raised, m.Unfit, m.Unrunnable)
+        _end_if_stopped(loaded)
+        return loaded  # type: ignore[no-any-return]
 
     def call(self, cases: Sequence[Case]) -> Iterator[Reply]:
         """Send the cases at once. The worker then runs ahead of the judge."""
@@ -82,13 +90,12 @@ class Worker:
             self._allowance.renew()
         with self._watched():
             self._child.send(request, memories)
-            reply, _ = self._receive(kind, m.Raised, m.Unfit)
+            reply, _ = self._receive(kind, m.Raised, m.Unfit, m.Unrunnable)
         if not charged:
             self._allowance.left = left
         if isinstance(reply, m.Raised):
             raise Ended(Verdict.ERROR, reply.summary, reply.traceback)
-        if isinstance(reply, m.Unfit):
-            raise Ended(Verdict.WRONG, reply.reason)
+        _end_if_stopped(reply)
         return reply  # type: ignore[no-any-return]
 
     def ask_about(
@@ -98,17 +105,39 @@ class Worker:
         return self.ask(request(m.Buffers(packed.tree, case.held)), kind, memories)
 
     def answer(self, known: Sequence[Tensor] = ()) -> Reply:
+        answers: list[Answer] = []
         with self._watched():
-            reply, memories = self._receive(m.Returned, m.Raised, m.Unfit)
-            if not isinstance(reply, m.Returned):
-                return reply  # type: ignore[no-any-return]
-            match wire.unpack(reply.tree, [*known, *memories], self._device):
-                case (result, tuple(args), dict(kwargs)):
-                    return Answer(Outcome(result, args, kwargs), reply.seconds)
-            raise Garbled("no result")
+            while len(answers) < _MOST_CONFIGURATIONS:
+                reply, memories = self._receive(m.Returned, m.Raised, m.Unfit, m.Unrunnable)
+                if not isinstance(reply, m.Returned):
+                    return reply  # type: ignore[no-any-return]
+                match wire.unpack(reply.tree, [*known, *memories], self._device):
+                    case (result, tuple(args), dict(kwargs)):
+                        outcome = Outcome(result, args, kwargs)
+                        answers.append(Answer(outcome, reply.seconds, reply.remarks[:OUTPUT_KEPT]))
+                    case _:
+                        raise Garbled("no result")
+                if not reply.more:
+                    return replace(answers[0], others=tuple(answers[1:]))
+            raise Garbled("too many results")
+
+    def _after_launch(self) -> tuple[Any, list[Tensor]]:
+        """The interpreter's time has an allowance of its own, and its end is no `timeout`."""
+        self.interpreted = True
+        left, self._allowance.left = self._allowance.left, self._interpreter_seconds
+        try:
+            return self._child.receive()
+        except Ended as ended:
+            if ended.verdict != Verdict.TIMEOUT:
+                raise
+            raise Ended(Verdict.UNTESTED, "it needs a GPU: the interpreter is too slow") from None
+        finally:
+            self._interpreter_seconds, self._allowance.left = self._allowance.left, left
 
     def _receive(self, *kinds: type[Any]) -> tuple[Any, list[Tensor]]:
         reply, memories = self._child.receive()
+        while isinstance(reply, m.Interpreting) and self._device == "cpu":
+            reply, memories = self._after_launch() if reply.begun else self._child.receive()
         if isinstance(reply, m.Foul):
             raise Ended(Verdict.FOUL, reply.reason[:OUTPUT_KEPT])
         if isinstance(reply, m.Raised) and reply.poisoned:
@@ -124,3 +153,10 @@ class Worker:
         with self._child.watched():
             yield
         self.sound = sound
+
+
+def _end_if_stopped(reply: object) -> None:
+    if isinstance(reply, m.Unfit):
+        raise Ended(Verdict.WRONG, reply.reason)
+    if isinstance(reply, m.Unrunnable):
+        raise Ended(Verdict.UNTESTED, reply.reason[:OUTPUT_KEPT])

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import torch
 
 from kerneljudge.core.problem import Problem
-from kerneljudge.core.records import Kernel, Verdict
+from kerneljudge.core.records import EMULATED, INTERPRETED, Kernel, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import missing_extra
 from kerneljudge.judge.correctness import Tally
@@ -26,7 +26,7 @@ class Trial:
     closing: ExitStack
     tally: Tally = field(default_factory=Tally)
     steps: list[Step] | None = None  # PyTorch's operators in one call of the kernel
-    interpreted: bool = False
+    emulated: bool = False
 
     @property
     def settings(self) -> Settings:
@@ -40,6 +40,13 @@ class Trial:
     @property
     def passing(self) -> bool:
         return self.tally.verdict == Verdict.PASS
+
+    @property
+    def emulation(self) -> str | None:
+        """Its label, if the kernel or the reference took the CPU for a GPU."""
+        if self.worker.interpreted:
+            return INTERPRETED
+        return EMULATED if self.emulated or self.problem.is_emulated else None
 
     @cached_property
     def clean(self) -> Worker:

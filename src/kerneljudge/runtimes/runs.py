@@ -63,7 +63,7 @@ class Run:
 
     def explain(self, failure: str) -> str:
         """The message of a failure, and then the remarks."""
-        return f"{failure.removesuffix('.')}. {self.remarks()}" if self.remarks() else failure
+        return with_remarks(failure, self.remarks())
 
     def configuration_remarks(self) -> str:
         chosen = self.chosen.items()
@@ -84,6 +84,11 @@ class Run:
                 '(in Python, precision="tf32").'
             )
         return " ".join(remarks)
+
+
+def with_remarks(message: str, remarks: str) -> str:
+    """Like the message, it ends without a full stop."""
+    return f"{message.removesuffix('.')}. {remarks.removesuffix('.')}" if remarks else message
 
 
 # Of this thread alone: another that runs meanwhile sees PyTorch and Triton as they are.

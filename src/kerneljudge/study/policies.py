@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from kerneljudge.core.records import INTERPRETED, TaskRecord, Verdict
+from kerneljudge.core.records import TaskRecord, Verdict
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.means import Means, Measure, ScoreOptions, Weight, case_weight
 
@@ -96,7 +96,7 @@ def _strict_credit(task: TaskRecord, options: ScoreOptions) -> Credit:
     if speedup is not None:
         return Credit(1.0, max(speedup, options.penalty))
     # Left out, a slow kernel could raise the score by holding one line of Triton.
-    return Credit(1.0, options.penalty if INTERPRETED in task.labels else None)
+    return Credit(1.0, options.penalty if task.is_emulated else None)
 
 
 def _strict_total(means: Means, options: ScoreOptions) -> StrictScore:

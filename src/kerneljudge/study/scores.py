@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from kerneljudge.core.records import INTERPRETED, Run, TaskKey, TaskRecord, Verdict
+from kerneljudge.core.records import Run, TaskKey, TaskRecord, Verdict
 from kerneljudge.study.means import Means, ScoreOptions, Weight
 from kerneljudge.study.policies import (
     POLICIES,
@@ -138,7 +138,7 @@ def _disagreement(task: TaskRecord, options: ScoreOptions) -> str | None:
     if task.verdict is Verdict.MISSING:
         cause = "Not judged yet" if UNJUDGED in task.labels else "Withheld"
         return f"{cause}: strict charges the penalty, backendbench ignores it."
-    if task.verdict is Verdict.PASS and INTERPRETED in task.labels:
+    if task.verdict is Verdict.PASS and task.is_emulated:
         return "Interpreted: strict charges the penalty, the others leave its speed out."
     if task.verdict is Verdict.PASS:
         speedup = measured_speedup(task, options.weight)

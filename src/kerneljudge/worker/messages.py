@@ -89,6 +89,19 @@ class Unfit(Message):
     reason: str
 
 
+class Unrunnable(Message):
+    """The call cannot be emulated on a CPU."""
+
+    reason: str
+    too_large: bool  # a smaller input might be
+
+
+class Interpreting(Message):
+    """May come before any reply: the Triton interpreter has begun a launch, or ended one."""
+
+    begun: bool
+
+
 class Foul(Message):
     """May take the place of any reply."""
 
@@ -98,6 +111,8 @@ class Foul(Message):
 class Returned(Message):
     tree: Any  # the result, then the arguments as the call left them
     seconds: float
+    remarks: str = ""  # of the emulation, for a failure's message
+    more: bool = False  # a reply for the next autotune configuration follows
 
 
 class Probed(Message):
@@ -128,7 +143,8 @@ class Delegation(Struct, array_like=True):
 
 class Audited(Message):
     found: list[Delegation]
-    interpreted: bool = False  # Triton's interpreter runs it, so its time would mean nothing
+    emulated: bool = False  # it took the CPU for a GPU, so its time would mean nothing
+    notes: tuple[str, ...] = ()
 
 
 class Timed(Message):
@@ -150,6 +166,8 @@ Reply = (
     | Loaded
     | Raised
     | Unfit
+    | Unrunnable
+    | Interpreting
     | Foul
     | Returned
     | Probed

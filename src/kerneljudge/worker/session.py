@@ -1,11 +1,9 @@
 """A worker's life: load one kernel, then run it on whatever the judge sends."""
 
-import gc
-import os
 import socket
-import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,10 +20,13 @@ from kerneljudge.process import wire
 from kerneljudge.process.channel import Channel
 from kerneljudge.process.exceptions import described
 from kerneljudge.process.jail import Jail
+from kerneljudge.runtimes.emulation import KernelFault, NeedsGpu, TooLarge
+from kerneljudge.runtimes.runs import with_remarks
 from kerneljudge.worker import messages as m
 from kerneljudge.worker.calls import Caller, draws
 from kerneljudge.worker.devices import open_device
-from kerneljudge.worker.guards import Caught, is_kernel_code
+from kerneljudge.worker.emulation import WorkerEmulator
+from kerneljudge.worker.guards import Caught
 from kerneljudge.worker.guards.outputs import Kept, keep
 from kerneljudge.worker.guards.profiles import is_housekeeping, record
 from kerneljudge.worker.guards.watch import Watch
@@ -53,10 +54,9 @@ class _Session:
         torch.set_grad_enabled(False)
         torch.manual_seed(settings.seed)
         set_precision(settings.precision)
-        if settings.device == "cpu":
-            os.environ["TRITON_INTERPRET"] = "1"
         # Before the watch begins: what the problem's own file sets is not the kernel's doing.
         self._problem = open_problem(load.task, settings)
+        self._emulator = WorkerEmulator(channel, self._problem.kernel, settings)
 
     def answer(self, request: m.Request, memories: list[Tensor]) -> None:
         match request:
@@ -82,6 +82,10 @@ class _Session:
             self._channel.send(m.Foul(str(foul)))
         except wire.NotPlain as why:
             self._channel.send(m.Unfit(str(why)))
+        except KernelFault as fault:
+            self._channel.send(m.Unfit(self._with_configuration(str(fault))))
+        except NeedsGpu as why:
+            self._channel.send(m.Unrunnable(str(why), isinstance(why, TooLarge)))
         except BaseException as error:  # noqa: BLE001 - the kernel's, SystemExit included
             self._report(error)
 
@@ -92,20 +96,29 @@ class _Session:
         if not builtin:
             self._watch = Watch(find_operator(operator) if operator else None, self._device)
         start = time.perf_counter()
-        self._candidate = self._problem.candidate(self._folder)
-        self._on_tensors = self._problem.runtime.adapted(self._candidate)
+        self._candidate = self._emulator.wrap(self._problem.candidate)(self._folder)
+        self._on_tensors = self._emulator.wrap(self._problem.runtime.adapted(self._candidate))
         seconds = time.perf_counter() - start
         if self._watch:
             self._watch.state.check()
         self._channel.send(m.Loaded(seconds))
 
     def call(self, inputs: m.Inputs, memories: list[Tensor]) -> None:
-        def again() -> Arguments:
-            return self._unpack(inputs.tree, [memory.clone() for memory in memories])
-
         number, self._calls = self._calls, self._calls + 1
         if number == 1:
             self._use_threads(self._load.threads)
+        with closing(self._emulator.configurations()) as configurations:
+            for _ in configurations:
+                kept, seconds = self._call_once(inputs, memories, number)
+                remarks, more = self._emulator.last.remarks(), self._emulator.has_more
+                self._channel.send(m.Returned(kept.tree, seconds, remarks, more), kept.memories)
+
+    def _call_once(
+        self, inputs: m.Inputs, memories: list[Tensor], number: int
+    ) -> tuple[Kept, float]:
+        def again() -> Arguments:
+            return self._unpack(inputs.tree, [memory.clone() for memory in memories])
+
         own = [memory.clone() for memory in memories]
         args, kwargs = self._unpack(inputs.tree, own)
         if self._watch:
@@ -120,10 +133,9 @@ class _Session:
         # The judge still has whatever was left alone.
         known = [now if _intact(now, was) else was for now, was in zip(own, memories, strict=True)]
         if self._watch:
-            self._send(keep((result, args, kwargs), sample, known), seconds)
-        else:
-            packed, memories = wire.pack((result, args, kwargs), known)
-            self._send(Kept(packed.tree, memories), seconds)
+            return keep((result, args, kwargs), sample, known), seconds
+        packed, memories = wire.pack((result, args, kwargs), known)
+        return Kept(packed.tree, memories), seconds
 
     def probe(self, request: m.Probe, memories: list[Tensor]) -> None:
         assert self._watch is not None
@@ -142,7 +154,7 @@ class _Session:
 
     def audit(self) -> None:
         found = self._watch.findings(self._on_tensors) if self._watch else []
-        self._channel.send(m.Audited(found, _is_interpreted()))
+        self._channel.send(m.Audited(found, self._emulator.emulated, tuple(self._emulator.notes)))
 
     def time(self, request: m.Time, memories: list[Tensor]) -> None:
         baseline, candidate = self._both(request.buffers, memories, request.seed)
@@ -182,7 +194,8 @@ class _Session:
         caller = partial(
             Caller, inputs=inputs, numbers=draws(), device=self._device, poisons=poisons
         )
-        kernel = caller(self._candidate, runtime=self._problem.runtime)
+        candidate = self._on_tensors if self._emulator.emulated else self._candidate
+        kernel = caller(candidate, runtime=self._problem.runtime)
         return [kernel] if baseline is None else [caller(baseline), kernel]
 
     def _unpack(self, tree: Any, memories: list[Tensor]) -> Arguments:
@@ -196,27 +209,21 @@ class _Session:
         if self._watch:
             self._watch.state.accept()
 
-    def _send(self, outcome: Kept, seconds: float = 0.0) -> None:
-        self._channel.send(m.Returned(outcome.tree, seconds), outcome.memories)
+    def _send(self, outcome: Kept) -> None:
+        self._channel.send(m.Returned(outcome.tree, 0.0), outcome.memories)
+
+    def _with_configuration(self, message: str) -> str:
+        return with_remarks(message, self._emulator.last.configuration_remarks())
 
     def _report(self, error: BaseException) -> None:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         summary, details = described(error, self._folder)
+        summary = self._with_configuration(summary)
         self._channel.send(m.Raised(summary, details, missing, self._device.is_poisoned()))
 
 
 def _intact(now: Tensor, was: Tensor) -> bool:
     return now.untyped_storage().nbytes() == len(was) and torch.equal(now, was)
-
-
-def _is_interpreted() -> bool:
-    """Whether the kernel has a Triton function of its own. `torch.compile` imports Triton too."""
-    interpreter = sys.modules.get("triton.runtime.interpreter")
-    return interpreter is not None and any(
-        type(item) is interpreter.InterpretedFunction
-        and is_kernel_code(item.fn.__code__.co_filename)
-        for item in gc.get_objects()
-    )
 
 
 def serve(link: socket.socket, jail: Jail) -> None:

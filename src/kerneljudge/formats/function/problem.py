@@ -22,7 +22,7 @@ from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.tensors import deep_copy, map_tensors, tensors
-from kerneljudge.runtimes.emulation import Emulator
+from kerneljudge.runtimes.emulation import Emulator, is_emulated
 from kerneljudge.search.calling import as_candidate, as_reference
 from kerneljudge.search.cases import SLACK, Search
 from kerneljudge.search.shrinking import shrink_case
@@ -69,7 +69,11 @@ class FunctionProblem(Problem):
     @cached_property
     def emulator(self) -> Emulator:
         """For the problem's own code, which may name CUDA."""
-        return Emulator("\n".join(self.shown_files().values()))
+        return Emulator("\n".join(self.shown_files().values()), self.settings.device)
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.emulator.emulated
 
     @cached_property
     def search(self) -> Search:
@@ -77,6 +81,7 @@ class FunctionProblem(Problem):
         if declared := [name for name in assume if name in self.settings.assume]:
             self.remark(f"assumes {','.join(declared)}", describe_assumptions(declared))
         options = {"assume": assume, "thorough": self.settings.thorough, **self.search_options()}
+        options["small"] = is_emulated(self.task.kernel, self.settings)
         workload = self.workloads()[0]
         return self._search(workload, draw=lambda seed: self.inputs(workload, seed), **options)
 

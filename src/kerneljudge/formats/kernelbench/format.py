@@ -17,9 +17,10 @@ from kerneljudge.formats.kernelbench.files import (
     read_solution,
 )
 from kerneljudge.formats.kernelbench.memory import jobs_that_fit
-from kerneljudge.formats.kernelbench.plan import plan_setup, planned_task
+from kerneljudge.formats.kernelbench.plan import plan_emulated_setup, plan_setup, planned_task
 from kerneljudge.formats.kernelbench.problem import KernelBenchProblem
 from kerneljudge.formats.kernelbench.setup import Setup, setup_of
+from kerneljudge.runtimes.emulation import is_emulated
 
 Kernels = dict[str, dict[int, Kernel | None]]  # by problem, then by sample
 
@@ -66,13 +67,19 @@ def problem_tasks(
     tasks, refusals = [], []
     for dtype in settings.dtype:
         for name, samples in kernels.items():
-            setup = Setup()
-            if any(samples.values()):  # a dry run is slow, and a missing solution needs none
-                setup = plan_setup(sources[name], dtype, settings, sizes[name], operators)
-                refusals.append(setup.refusal and f"{name}: {setup.refusal}")
+            setups: dict[bool, Setup] = {}  # for kernels that are emulated, and for the others
             for sample, kernel in sorted(samples.items()):
+                emulated = is_emulated(kernel, settings) and not sizes[name]
+                # A dry run is slow, and a missing solution needs none.
+                if any(samples.values()) and emulated not in setups:
+                    plan = plan_emulated_setup if emulated else plan_setup
+                    setups[emulated] = plan(sources[name], dtype, settings, sizes[name], operators)
+                    refusal = setups[emulated].refusal
+                    refusals.append(refusal and f"{name}: {refusal}")
                 key = TaskKey(name, dtype, sample)
-                tasks.append(planned_task(key, kernel, sources[name], setup))
+                tasks.append(
+                    planned_task(key, kernel, sources[name], setups.get(emulated, Setup()))
+                )
     if refusals and all(refusals):
         raise InputError(refusals[0])
     return tasks

@@ -12,7 +12,7 @@ from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import neighbours
 from kerneljudge.formats.function.sizes import sizes_to_set
 from kerneljudge.formats.kernelbench import memory
-from kerneljudge.formats.kernelbench.downsizing import shrink
+from kerneljudge.formats.kernelbench.downsizing import SMALL, effort, shrink
 from kerneljudge.formats.kernelbench.files import problem_name, read_problem
 from kerneljudge.formats.kernelbench.loading import load_problem
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
@@ -21,6 +21,7 @@ from kerneljudge.formats.kernelbench.setup import Setup
 from kerneljudge.formats.kernelbench.survey import TooLarge, survey
 
 DTYPES = ("float32", "float16", "bfloat16", "float64")
+_MOST_INTERPRETED = 32 * SMALL
 
 
 def problem_task(file: Path, kernel: Kernel | None, settings: Settings, sample: int = 0) -> Task:
@@ -68,6 +69,20 @@ def plan_setup(
     if memory.held_bytes(setup) + memory.truth_bytes(setup)[1] >= limit:
         return replace(setup, refusal=memory.refusal(setup, settings))
     return setup
+
+
+def plan_emulated_setup(
+    source: Source,
+    dtype: str,
+    settings: Settings,
+    sizes: dict[str, str],
+    operators: tuple[str, ...] | None = None,
+) -> Setup:
+    """Shrunk, if the Triton interpreter could not finish it at its own size."""
+    setup = plan_setup(source, dtype, settings, sizes, operators)
+    if settings.shrink or not (setup.refusal or effort(setup.footprint) > _MOST_INTERPRETED):
+        return setup
+    return plan_setup(source, dtype, replace(settings, shrink=True), sizes, operators)
 
 
 def _described(setup: Setup, problem: ProblemFile) -> Setup:

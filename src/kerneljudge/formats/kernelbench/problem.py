@@ -73,6 +73,10 @@ class KernelBenchProblem(Problem):
     def _limit(self) -> int:
         return memory.memory_limit(self.settings)
 
+    @property
+    def is_emulated(self) -> bool:
+        return self._problem.emulator.emulated
+
     def check_feasible(self) -> None:
         if memory.held_bytes(self.setup) >= self._limit:
             raise InputError(memory.refusal(self.setup, self.settings))

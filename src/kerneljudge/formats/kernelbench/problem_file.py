@@ -3,10 +3,14 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
+from torch.nn import Module
+
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import problem_code, run_module, seeded
 from kerneljudge.formats.function.sizes import resized
 from kerneljudge.numerics.formats import default_dtype
+from kerneljudge.runtimes.emulation import Emulator
 
 
 class ProblemFile:
@@ -14,7 +18,8 @@ class ProblemFile:
         self.text, self.file, self.sizes = text, file, dict(sizes or {})
         with problem_code(file):
             code = resized(self.text, self.sizes)
-        self.module, self._dtype = run_module(code, file)
+        self.emulator = Emulator()  # for a problem that names CUDA where there is none
+        self.module, self._dtype = self.emulator.wrap(run_module)(code, file)
         for name in ("Model", "get_inputs"):
             if not callable(getattr(self.module, name, None)):
                 raise InputError(f"{file} does not define {name}, so it is not a problem.")
@@ -24,7 +29,7 @@ class ProblemFile:
 
     def inputs(self, seed: int) -> tuple[Any, ...]:
         with problem_code("get_inputs()"), default_dtype(self._dtype), seeded(seed):
-            made = self.module.get_inputs()
+            made = self.emulator.wrap(self.module.get_inputs)()
             return tuple(made) if isinstance(made, list | tuple) else (made,)
 
     def construct(self, model: Callable[..., Any], seed: int) -> Any:
@@ -37,4 +42,7 @@ class ProblemFile:
 
     def model(self, seed: int) -> Any:
         with problem_code("Model()"):
-            return self.construct(self.module.Model, seed)
+            model = self.construct(self.emulator.wrap(self.module.Model), seed)
+        if "cuda" in self.text and isinstance(model, Module) and not torch.cuda.is_available():
+            model.forward = self.emulator.wrap(model.forward)
+        return model

@@ -11,6 +11,9 @@ from typing import Any
 
 import torch
 
+from kerneljudge.core.records import Kernel
+from kerneljudge.core.settings import Settings
+
 _LIBRARIES = ("torch", "triton", "kerneljudge")
 _GPU_SOURCE = re.compile(r"^\s*(import|from)\s+triton\b|\b__global__\b", re.MULTILINE)
 _GPU_WORD = re.compile("cuda|gpu|nvidia|active drivers", re.IGNORECASE)
@@ -31,6 +34,11 @@ def is_library(module: str | None) -> bool:
 def is_gpu_source(text: str) -> bool:
     """Whether it imports Triton or holds a CUDA kernel."""
     return bool(_GPU_SOURCE.search(text))
+
+
+def is_emulated(kernel: Kernel | None, settings: Settings) -> bool:
+    """Whether its source shows that it will be, so that it should be given small inputs."""
+    return kernel is not None and settings.device == "cpu" and is_gpu_source(kernel.text)
 
 
 def may_want_cuda(error: BaseException) -> bool:

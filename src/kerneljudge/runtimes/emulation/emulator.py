@@ -1,14 +1,16 @@
 """Calling a function, under emulation if it was written for a GPU."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kerneljudge.core.records import EMULATED, INTERPRETED
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.runtimes.emulation.cuda import cuda_means_cpu, unbuilt
 from kerneljudge.runtimes.emulation.detection import (
@@ -20,17 +22,17 @@ from kerneljudge.runtimes.emulation.detection import (
 from kerneljudge.runtimes.runs import WORK_LIMIT, NeedsGpu, Run, current_run
 from kerneljudge.runtimes.triton.hooks import interpreted_launches
 
-INTERPRETED, EMULATED = "interpreted", "emulated"
-
 
 class Emulator:
     """Runs the calls of one candidate, or of one reference.
 
     Code that leads to Triton, or whose `source` is for a GPU, runs where CUDA means the CPU. Any
-    other runs as it is, and only if it fails for want of CUDA is it run again that way.
+    other runs as it is, and only if it fails for want of CUDA is it run again that way. On any
+    other `device` than the CPU, nothing is emulated.
     """
 
-    def __init__(self, source: str = "", work_limit: int = WORK_LIMIT) -> None:
+    def __init__(self, source: str = "", device: str = "cpu", work_limit: int = WORK_LIMIT) -> None:
+        self._device = device
         self.work_limit = work_limit
         self.configuration = 0
         self.interpreting: Callable[[], AbstractContextManager[None]] = nullcontext
@@ -63,6 +65,8 @@ class Emulator:
 
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function that may also raise `NeedsGpu`, `TooLarge` or `KernelFault`."""
+        if self._device != "cpu":
+            return function
         self.for_gpu = self.for_gpu or reaches_triton(function)
         plain = False  # it has run as it is, so from now on it pays for nothing
 
@@ -86,14 +90,18 @@ class Emulator:
         )
         return emulated
 
-    def configurations(self) -> Iterator[int]:
+    @property
+    def has_more(self) -> bool:
+        """Whether the last call met an autotune configuration that is still to be tried."""
+        return self.configuration + 1 < self.last.configurations
+
+    def configurations(self) -> Generator[int, None, None]:
         """Selects each autotune configuration in turn. Make the same call once for each."""
-        count, self.configuration = 1, 0
         try:
-            while self.configuration < count:
+            for self.configuration in count():
                 yield self.configuration
-                count = max(count, self.last.configurations)
-                self.configuration += 1
+                if not self.has_more:
+                    return
         finally:
             self.configuration = 0
 

@@ -1,71 +1,66 @@
 """The CUDA path's logic, against a fake of torch.cuda."""
 
+import threading
 from types import SimpleNamespace
 
+import pynvml
 import pytest
 import torch
 
-from kerneljudge.core.records import GpuState, Task, TaskKey
+from kerneljudge.core.devices import check_device, is_poisoned
+from kerneljudge.core.records import GpuState, Task, TaskKey, Verdict
 from kerneljudge.core.settings import Settings
-from kerneljudge.errors import JudgeError
+from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge import gpus
 from kerneljudge.judge.executors import judges_devices
+from kerneljudge.judge.pool import Pool
+from kerneljudge.process import accelerators, wire
+from kerneljudge.process.child import Ended
+from kerneljudge.process.server import worker_environment
+from kerneljudge.service.languages import find_language
 from kerneljudge.worker.devices import open_device
+from kerneljudge.worker.guards.outputs import gpu_pieces
+
+from .fake import GIB
 
 
-class FakeCuda:
-    """Work that is queued takes its time only when the device is waited for."""
-
-    def __init__(self):
-        self.now, self.queued, self.poisoned, self.flushes = 0.0, 0.0, False, []
-
-    def synchronize(self, device=None):
-        if self.poisoned:
-            raise RuntimeError("CUDA error: an illegal memory access was encountered")
-        self.now, self.queued = self.now + self.queued, 0.0
-
-    def queue(self, milliseconds):
-        self.queued += milliseconds
-
-    def event(self, enable_timing):
-        event = SimpleNamespace(elapsed_time=lambda end: end.at - event.at)
-        event.record = lambda: setattr(event, "at", self.now)
-        return event
-
-    def zeros(self, size, **options):
-        return SimpleNamespace(add_=lambda _: (self.flushes.append(size), self.queue(50)))
-
-
-@pytest.fixture
-def cuda(monkeypatch):
-    fake = FakeCuda()
-    functions = {
-        "synchronize": fake.synchronize,
-        "Event": fake.event,
-        "device_count": lambda: 3,
-        "is_initialized": lambda: True,
-        "get_device_properties": lambda _: SimpleNamespace(L2_cache_size=1000),
-        "device": lambda index: torch.no_grad(),
-    } | dict.fromkeys(("set_device", "init", "empty_cache"), lambda *_: None)
-    for name, function in functions.items():
-        monkeypatch.setattr(torch.cuda, name, function)
-    monkeypatch.setattr(torch, "zeros", fake.zeros)
-    return fake
-
-
-@pytest.mark.parametrize(("cache", "flushes"), [(None, [2000]), ("cold", [2000]), ("warm", [])])
-def test_the_clock_holds_all_queued_work_and_not_the_flush(cuda, cache, flushes):
-    arm = open_device("cuda:1", cache).arm(lambda: cuda.queue(3))
-    assert arm(1) == 0.003
-    assert cuda.flushes == flushes
-
-
-def test_a_poisoned_context_is_noticed_on_both_sides(cuda):
-    device = open_device("cuda", None)
-    assert not device.is_poisoned()
+@pytest.mark.parametrize("ending", [None, Ended(Verdict.WRONG, "wrong"), InputError("refused")])
+def test_no_verdict_stands_once_the_judges_context_is_poisoned(cuda, ending):
+    assert not is_poisoned("cuda")
     with pytest.raises(JudgeError, match="CUDA context"), gpus.on_device("cuda:0"):
         cuda.poisoned = True
-    assert device.is_poisoned()
+        if ending:
+            raise ending
+    assert is_poisoned("cuda")
+
+
+def test_the_judge_frees_its_memory_after_a_failed_task(cuda):
+    with pytest.raises(Ended), gpus.on_device("cuda:0"):
+        raise Ended(Verdict.WRONG, "wrong")
+    assert cuda.emptied == 1
+
+
+def test_a_gpu_that_is_counted_but_unusable_is_refused(cuda):
+    if torch.cuda.is_available():
+        pytest.skip("this one is usable")
+
+    def too_old(*args, **kwargs):
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12040).")
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(InputError, match="too old"):
+        patch.setattr(torch, "ones", too_old)
+        check_device("cuda:1")
+
+
+def test_the_judges_own_lack_of_memory_is_no_malformed_reply(monkeypatch):
+    packed, memories = wire.pack(torch.ones(3))
+
+    def full(*args):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr(wire, "_tensor", full)
+    with pytest.raises(torch.OutOfMemoryError):
+        wire.unpack(packed.tree, memories)
 
 
 @pytest.mark.parametrize(
@@ -81,10 +76,110 @@ def test_each_gpu_has_one_judge(cuda, device, jobs, places):
     assert judges_devices(tasks, Settings(device=device, jobs=jobs)) == places
 
 
-def test_clocks_and_throttling_are_read():
-    idle = gpus.parse_state("NVIDIA H100 80GB HBM3, 345, 2619, [N/A], 0x0000000000000001\n")
-    hot = gpus.parse_state("NVIDIA H100 80GB HBM3, 1410, 2619, 87, 0x0000000000000024\n")
-    assert idle == GpuState("NVIDIA H100 80GB HBM3", 345, 2619, None, [])
+def test_warm_judges_are_dealt_out_among_the_gpus(monkeypatch):
+    def ask(pool, number, function, *args):
+        if function.endswith("devices_of"):
+            return ["cuda:0", "cuda:1", "cuda:2"]
+        return SimpleNamespace(judge_failed=False, device=args[1].device)
+
+    monkeypatch.setattr(Pool, "_start", lambda pool: None)
+    monkeypatch.setattr(Pool, "_ask", ask)
+    pool, places = Pool([None] * 4, sandbox=False), []
+    for _ in range(4):
+        places.append(pool.grade(None, Settings(device="cuda")).device)
+        assert pool.grade(None, Settings(device="cuda:1")).device == "cuda:1"
+        pool._idle.get()  # that judge stays busy
+    assert sorted(places) == ["cuda:0", "cuda:0", "cuda:1", "cuda:2"]
+
+
+@pytest.mark.parametrize(
+    ("other", "device", "waits"),
+    [
+        (gpus.alone, "cuda:1", False),
+        (gpus.sharing, "cuda:1", False),
+        (gpus.alone, "cuda:0", True),
+        (gpus.sharing, "cuda:0", True),
+        (gpus.alone, "cpu", True),
+    ],
+)
+def test_timing_has_its_own_gpu_to_itself(cuda, other, device, waits):
+    entered = threading.Event()
+
+    def enter():
+        with other(device):
+            entered.set()
+
+    with gpus.alone("cuda:0"):
+        threading.Thread(target=enter, daemon=True).start()
+        assert entered.wait(0.1 if waits else 60) != waits
+    assert entered.wait(60)
+
+
+def test_clocks_and_throttling_are_read(cuda, monkeypatch):
+    def unsupported(*args):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+    known = {"GPU-uuid-0": (345, 0x01), "GPU-uuid-1": (1410, 0x24)}
+    answers = {
+        "nvmlInit": lambda: None,
+        "nvmlShutdown": lambda: None,
+        "nvmlDeviceGetHandleByUUID": lambda uuid: known.get(uuid) or unsupported(),
+        "nvmlDeviceGetName": lambda gpu: "NVIDIA H100",
+        "nvmlDeviceGetClockInfo": lambda gpu, of: gpu[0] if of == pynvml.NVML_CLOCK_SM else 2619,
+        "nvmlDeviceGetTemperature": unsupported,
+        "nvmlDeviceGetCurrentClocksThrottleReasons": lambda gpu: gpu[1],
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    idle, hot, unknown = (gpus.read_state(f"cuda:{n}") for n in range(3))
+    assert idle == GpuState("NVIDIA H100", 345, 2619, None, [])
     assert gpus.throttling([idle]) is None
     assert "(power cap, thermal slowdown), at 345 to 1410 MHz" in gpus.throttling([idle, hot])
-    assert gpus.parse_state("No devices were found") is None
+    assert unknown is None
+
+
+def test_as_much_memory_is_poisoned_as_the_last_result_took(cuda, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(torch, "full", lambda size, *args, **kwargs: sizes.append(size[0]))
+    device = open_device("cuda:0", None)
+    for _ in range(2):
+        with device.dirty_memory():
+            cuda.allocated = 4 * GIB
+        cuda.allocated = 0
+    assert sizes[2] < GIB < 4 * GIB < sizes[5] < cuda.free
+
+
+def test_a_large_result_is_sampled_up_to_its_last_byte():
+    memory = torch.zeros((40 << 20) + 13, dtype=torch.uint8)
+    before = gpu_pieces(memory)
+    memory[-1] = 1
+    assert before.untyped_storage().nbytes() == 16 << 20
+    assert not torch.equal(before, gpu_pieces(memory))
+
+
+def test_workers_get_the_variables_of_gpu_toolkits(monkeypatch):
+    names = ["NVCC_PREPEND_FLAGS", "CPLUS_INCLUDE_PATH", "CUTLASS_PATH", "ROCR_VISIBLE_DEVICES"]
+    for name in [*names, "NVIDIA_API_KEY"]:
+        monkeypatch.setenv(name, "1")
+    assert worker_environment().keys() & {*names, "NVIDIA_API_KEY"} == set(names)
+
+
+def test_a_toolkit_is_found_by_its_compiler_alone(tmp_path):
+    toolkit, local = tmp_path / "cuda-13", tmp_path / "local"
+    for folder in (toolkit / "bin", toolkit / "nvvm", local / "bin"):
+        folder.mkdir(parents=True)
+    (toolkit / "bin" / "nvcc").touch(0o755)
+    (local / "bin" / "nvcc").symlink_to(toolkit / "bin" / "nvcc")
+    folders = accelerators.toolkit_folders({"PATH": str(local / "bin")})
+    assert str(toolkit) in folders and str(local) not in folders
+
+
+def test_the_driver_is_started_before_its_files_are_listed(tmp_path, monkeypatch):
+    (tmp_path / "dxg").touch()
+    monkeypatch.setattr(accelerators.shutil, "which", lambda name: name)
+    monkeypatch.setattr(accelerators, "_START_DRIVER", f"open('{tmp_path}/nvidia-uvm', 'w')")
+    assert [file.name for file in accelerators.device_files(tmp_path)] == ["nvidia-uvm", "dxg"]
+
+
+def test_models_are_told_how_to_keep_float32_in_a_product():
+    assert 'input_precision="ieee"' in find_language("triton").guide

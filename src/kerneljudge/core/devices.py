@@ -1,8 +1,12 @@
-"""Which devices a `--device` names."""
+"""Which devices a `--device` names, and the state of a GPU in this process."""
+
+import gc
 
 import torch
 
 from kerneljudge.errors import InputError
+
+_CACHE_KEPT_BYTES = 1 << 30
 
 
 def check_device(name: str) -> None:
@@ -11,6 +15,13 @@ def check_device(name: str) -> None:
         raise InputError(f"--device takes cpu, cuda or cuda:N, not '{name}'.")
     if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
         raise InputError(f"--device {name}: PyTorch sees {torch.cuda.device_count()} CUDA devices.")
+    if kind == "cuda":
+        # Devices are counted by NVML, which sees those too that this PyTorch cannot use.
+        try:
+            torch.ones(1, device=name).item()
+        except RuntimeError as error:
+            why = str(error).strip().partition("\n")[0]
+            raise InputError(f"--device {name}: PyTorch cannot use it: {why}") from None
 
 
 def devices_of(device: str) -> list[str]:
@@ -21,3 +32,21 @@ def devices_of(device: str) -> list[str]:
 def device_facts(device: str) -> dict[str, str]:
     """For a run's provenance, so that times from different GPUs are never paired."""
     return {} if device == "cpu" else {"device": torch.cuda.get_device_name(device)}
+
+
+def is_poisoned(device: str) -> bool:
+    """After an illegal access or a failed assertion, every call of a CUDA context fails."""
+    if device == "cpu" or not torch.cuda.is_initialized():
+        return False
+    try:
+        torch.cuda.synchronize(device)
+    except RuntimeError:
+        return True
+    return False
+
+
+def release_memory(device: str) -> None:
+    """A judge and its workers take turns on a GPU, and PyTorch keeps whatever each has freed."""
+    if device != "cpu" and torch.cuda.memory_reserved(device) > _CACHE_KEPT_BYTES:
+        gc.collect()
+        torch.cuda.empty_cache()

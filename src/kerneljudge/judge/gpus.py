@@ -1,23 +1,38 @@
-"""The judge's side of a GPU: which ones there are, and how they were clocked while timing."""
+"""The judge's side of a GPU: taking turns on it, its faults, and its clocks while timing."""
 
-import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
+import pynvml
 import torch
 
+from kerneljudge.core.devices import is_poisoned
+from kerneljudge.core.memory import show_size
 from kerneljudge.core.records import GpuState
 from kerneljudge.errors import JudgeError
+from kerneljudge.timing import locks
 
-_FIELDS = "name,clocks.sm,clocks.mem,temperature.gpu,clocks_throttle_reasons.active"
-# nvml.h's nvmlClocksThrottleReason bits, less idling and clocks that were set on purpose.
+# Less idling, and clocks that were set on purpose.
 _THROTTLES = {
-    0x04: "power cap",
-    0x08: "hardware slowdown",
-    0x20: "thermal slowdown",
-    0x40: "hardware thermal slowdown",
-    0x80: "power brake",
+    pynvml.nvmlClocksThrottleReasonSwPowerCap: "power cap",
+    pynvml.nvmlClocksThrottleReasonHwSlowdown: "hardware slowdown",
+    pynvml.nvmlClocksThrottleReasonSwThermalSlowdown: "thermal slowdown",
+    pynvml.nvmlClocksThrottleReasonHwThermalSlowdown: "hardware thermal slowdown",
+    pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "power brake",
 }
+# In CUDA's words. No kernel causes these.
+_HARDWARE_FAULTS = ("uncorrectable ECC error", "uncorrectable NVLink error")
+
+
+def sharing(device: str) -> AbstractContextManager[None]:
+    """For work that is not timed."""
+    return locks.sharing_machine() if device == "cpu" else locks.sharing_gpu(_uuid(device))
+
+
+def alone(device: str) -> AbstractContextManager[None]:
+    """For timing. Other GPUs work on meanwhile."""
+    return locks.alone_on_machine() if device == "cpu" else locks.alone_on_gpu(_uuid(device))
 
 
 @contextmanager
@@ -27,51 +42,72 @@ def on_device(device: str) -> Iterator[None]:
         yield
         return
     with torch.cuda.device(torch.device(device).index or 0):
-        yield
-        # A reference that trips a device-side assertion looks like a case that PyTorch refuses,
-        # and so would every case after it.
-        if is_poisoned(device):
-            raise JudgeError("the reference left the judge's CUDA context unusable")
-        torch.cuda.empty_cache()
+        try:
+            yield
+        finally:
+            # A reference that trips a device-side assertion looks like a case that PyTorch
+            # refuses, and so would every case after it. No verdict reached since then stands.
+            if is_poisoned(device):
+                raise JudgeError("the reference or the GPU left the judge's CUDA context unusable")
+            torch.cuda.empty_cache()
 
 
-def is_poisoned(device: str) -> bool:
-    if device == "cpu" or not torch.cuda.is_initialized():
-        return False
-    try:
-        torch.cuda.synchronize(device)
-    except RuntimeError:
-        return True
-    return False
+def check_hardware(error: str) -> None:
+    """`error` is what left a worker's context unusable."""
+    if any(fault in error for fault in _HARDWARE_FAULTS):
+        raise JudgeError(f"the GPU failed: {error}")
+
+
+def check_room(device: str) -> None:
+    """Once a worker that ran out of memory has ended: did it have even half of the GPU?"""
+    free, total = torch.cuda.mem_get_info(device)
+    if free < total / 2:
+        raise JudgeError(
+            f"the worker ran out of GPU memory, while other processes held "
+            f"{show_size(total - free)} of {show_size(total)}"
+        )
 
 
 def read_state(device: str) -> GpuState | None:
-    """None on a CPU, and where nvidia-smi does not answer."""
+    """None on a CPU, and where NVML does not know the GPU."""
     if device == "cpu":
         return None
-    # By UUID, since CUDA_VISIBLE_DEVICES renumbers them.
-    uuid = torch.cuda.get_device_properties(device).uuid
-    command = ["nvidia-smi", f"--id=GPU-{uuid}", f"--query-gpu={_FIELDS}"]
     try:
-        line = subprocess.check_output(
-            [*command, "--format=csv,noheader,nounits"], text=True, timeout=20
-        )
-    except (OSError, subprocess.SubprocessError):
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
         return None
-    return parse_state(line)
-
-
-def parse_state(line: str) -> GpuState | None:
-    parts = [part.strip() for part in line.rsplit(",", 4)]
-    if len(parts) != 5:
+    try:
+        return _state(pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{_uuid(device)}"))
+    except pynvml.NVMLError:
         return None
-    name, *numbers, reasons = parts
-    core, memory, heat = (int(text) if text.isdigit() else None for text in numbers)
-    bits = int(reasons, 16) if reasons.startswith("0x") else 0
-    return GpuState(name, core, memory, heat, [why for b, why in _THROTTLES.items() if bits & b])
+    finally:
+        pynvml.nvmlShutdown()
 
 
 def throttling(states: list[GpuState]) -> str | None:
     reasons = dict.fromkeys(why for state in states for why in state.throttled)
     clocks = " to ".join(str(state.core_mhz) for state in states)
     return f"The GPU was throttled ({', '.join(reasons)}), at {clocks} MHz." if reasons else None
+
+
+def _uuid(device: str) -> str:
+    """The same in every process, though CUDA_VISIBLE_DEVICES renumbers the GPUs."""
+    return str(torch.cuda.get_device_properties(device).uuid)
+
+
+def _state(gpu: Any) -> GpuState:
+    reasons = _if_supported(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu) or 0
+    return GpuState(
+        name=pynvml.nvmlDeviceGetName(gpu),
+        core_mhz=_if_supported(pynvml.nvmlDeviceGetClockInfo, gpu, pynvml.NVML_CLOCK_SM),
+        memory_mhz=_if_supported(pynvml.nvmlDeviceGetClockInfo, gpu, pynvml.NVML_CLOCK_MEM),
+        celsius=_if_supported(pynvml.nvmlDeviceGetTemperature, gpu, pynvml.NVML_TEMPERATURE_GPU),
+        throttled=[why for bit, why in _THROTTLES.items() if reasons & bit],
+    )
+
+
+def _if_supported(query: Callable[..., int], *args: Any) -> int | None:
+    try:
+        return query(*args)
+    except pynvml.NVMLError:
+        return None

@@ -101,7 +101,9 @@ class Pool:
 
     def grade(self, task: Task, settings: Settings) -> TaskRecord:
         with self._idle_judge() as number:
-            placed = replace(settings, device=self._devices[number] or settings.device)
+            placed = replace(
+                settings, device=self._devices[number] or self._place(number, settings)
+            )
             record: TaskRecord = self._ask(number, pool_process.GRADE, task, placed)
             if record.judge_failed and placed.device != "cpu":  # its context may be poisoned
                 self._replace(number)
@@ -124,6 +126,13 @@ class Pool:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _place(self, number: int, settings: Settings) -> str:
+        """Plain `cuda` is every GPU in sight, dealt out among the judges."""
+        if settings.device != "cuda":
+            return settings.device
+        gpus: list[str] = self._ask(number, "kerneljudge.core.devices:devices_of", "cuda")
+        return gpus[number % len(gpus)] if gpus else settings.device
 
     def _start(self) -> _Started:
         return _Started(self._launch, self._environment)

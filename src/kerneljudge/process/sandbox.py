@@ -10,12 +10,13 @@ from pathlib import Path
 
 import kerneljudge
 from kerneljudge.errors import InputError
+from kerneljudge.process.accelerators import device_files, toolkit_folders
 
 SCRATCH_ROOT = "/tmp"
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /sys /nix/store"
 _CONFIGURATION = "alternatives ld.so.cache ld.so.conf ld.so.conf.d localtime passwd group"
-_TOOLKITS = ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")
 _SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH")
+_SEARCH_PATHS += ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 _Mount = tuple[Path, list[str]]
 
@@ -59,7 +60,7 @@ def _mounts(
         (Path(place), [kind, place])
         for kind, place in (("--proc", "/proc"), ("--dev", "/dev"), ("--tmpfs", SCRATCH_ROOT))
     ]
-    mounts += [_bind("--dev-bind", device) for device in Path("/dev").glob("nvidia*")]
+    mounts += [_bind("--dev-bind", device) for device in device_files()]
     mounts += [_bind("--ro-bind", path) for path in shown]
     mounts += [_bind("--bind", path) for path in writable]
     for path in secret + [folder for folder in private if folder not in shown]:
@@ -73,7 +74,7 @@ def _needed(environment: Mapping[str, str]) -> list[Path]:
     """The system, Python with its packages, and what the environment names for compilers."""
     names = [*_SYSTEM.split(), *(f"/etc/{name}" for name in _CONFIGURATION.split())]
     names += [sys.prefix, sys.base_prefix, site.getusersitepackages(), *kerneljudge.__path__]
-    names += [environment.get(name, "") for name in _TOOLKITS]
+    names += [environment.get("CONDA_PREFIX", ""), *toolkit_folders(environment)]
     names += [p for name in _SEARCH_PATHS for p in environment.get(name, "").split(os.pathsep)]
     paths = {Path(name) for name in names} | set(_link_folders(Path(sys.executable)))
     too_wide = {Path("/"), Path(SCRATCH_ROOT), Path.home()}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from kerneljudge.config import cache_dir
+from kerneljudge.process.accelerators import VARIABLE_PREFIXES
 from kerneljudge.process.linux import landlock_version
 from kerneljudge.process.sandbox import SCRATCH_ROOT, sandbox_command
 
@@ -22,7 +23,8 @@ _NAMES = {"PATH", "LANG", "TZ", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "C
 _NAMES |= {"LIBRARY_PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX"}
 _PREFIXES = (
     *("LC_", "OMP_", "MKL_", "KMP_", "GOMP_", "OPENBLAS_", "ATEN_", "DNNL_", "ONEDNN_"),
-    *("CUDA", "CUBLAS_", "NVIDIA_", "TORCH", "PYTORCH_", "TRITON_"),
+    *("TORCH", "PYTORCH_", "TRITON_", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
+    *VARIABLE_PREFIXES,
 )
 _SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH")
 

@@ -186,6 +186,8 @@ def unpack(
 
     try:
         return decode(tree, 0)
+    except (torch.OutOfMemoryError, torch.AcceleratorError):  # the receiver's own trouble
+        raise
     except (LookupError, RuntimeError, TypeError, ValueError, msgspec.ValidationError) as error:
         raise NotPlain(f"malformed value: {error}") from None
     finally:

@@ -76,7 +76,10 @@ def twice(x):
     if x.numel():
         twice_block[(triton.cdiv(x.numel(), 4096),)](x, y, x.numel(), BLOCK=4096)
     return y
-```"""
+```
+
+`tl.dot` cuts float32 operands to TF32 by default. Unless the task allows TF32, that is judged \
+wrong: pass `input_precision="ieee"`."""
 
 _CUDA = '''\
 Do the arithmetic in CUDA C++. Keep the source in a string, compile it with `nvcc` when the file \

@@ -24,21 +24,35 @@ def alone_on_machine(waiting: Callable[[], object] = lambda: None) -> AbstractCo
 
 
 @contextmanager
-def _held(mode: int, waiting: Callable[[], object]) -> Iterator[None]:
-    if getattr(_thread, "holds", False):  # it would wait for itself
+def sharing_gpu(uuid: str) -> Iterator[None]:
+    with sharing_machine(), _held(fcntl.LOCK_SH, lambda: None, f"{uuid}-"):
+        yield
+
+
+@contextmanager
+def alone_on_gpu(uuid: str) -> Iterator[None]:
+    """It takes a core too, so it waits for a timing on the CPU, but not for one on another GPU."""
+    with sharing_machine(), _held(fcntl.LOCK_EX, lambda: None, f"{uuid}-"):
+        yield
+
+
+@contextmanager
+def _held(mode: int, waiting: Callable[[], object], prefix: str = "") -> Iterator[None]:
+    held: set[str] = vars(_thread).setdefault("held", set())
+    if prefix in held:  # it would wait for itself
         yield
         return
-    with _opened("work") as work:
+    with _opened(f"{prefix}work") as work:
         # Whoever waits holds the gate, so a stream of sharers cannot starve a timer.
-        with _opened("gate") as gate:
+        with _opened(f"{prefix}gate") as gate:
             if gate is not None and work is not None:
                 _lock(gate, fcntl.LOCK_EX, waiting)
                 _lock(work, mode, waiting)
-        _thread.holds = True
+        held.add(prefix)
         try:
             yield
         finally:
-            _thread.holds = False
+            held.remove(prefix)
 
 
 def _lock(descriptor: int, mode: int, waiting: Callable[[], object]) -> None:

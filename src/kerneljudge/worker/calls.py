@@ -36,6 +36,7 @@ class Caller:
         self._runtime = runtime or Runtime()
         self._native = self.arguments
         self._around: Around | None = None
+        self._device = device
         self._arm = device.arm(self._run)
 
     def next_draw(self) -> int:
@@ -45,6 +46,7 @@ class Caller:
         self, draw: int | None, only: int | None = None, around: Around | None = None
     ) -> float:
         """The seconds that it took. Its result is held until `release` or the next call."""
+        self._device.hold()
         self.prepare(draw, only)
         self._around = around
         seconds = self._arm(1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from kerneljudge.process.linux import poison_allocations
 from kerneljudge.timing.sampler import Arm, CallArm
+from kerneljudge.worker.gpu_clock import GpuClock
 from kerneljudge.worker.guards.outputs import POISON
 
 # Replacement in a cache is not strictly by age, so one cache's worth would leave some lines.
@@ -16,6 +18,8 @@ _FLUSHED_CACHES = 2
 _USUAL_CPU_CACHE = 32 << 20
 # The CUDA allocator serves requests up to 1 MiB from one pool, and larger ones from another.
 _SMALL_BLOCK, _LARGE_BLOCK = 1 << 20, 20 << 20
+_MOST_GUESSED_BYTES = 1 << 30
+_GPU_FLUSH_BYTES = 256 << 20  # as Triton's `do_bench` writes, so that times compare with its
 
 
 class Device:
@@ -28,11 +32,14 @@ class Device:
     def arm(self, call: Callable[[], object]) -> Arm:
         return CallArm(call, self._flush)
 
+    def select(self) -> None:
+        """Make it the device of this process."""
+
+    def hold(self) -> None:
+        """Call before writing the inputs of a timed call."""
+
     def wait(self) -> None:
         pass
-
-    def is_poisoned(self) -> bool:
-        return False
 
     @contextmanager
     def dirty_memory(self) -> Iterator[None]:
@@ -60,48 +67,50 @@ class Gpu(Device):
     def __init__(self, name: str, cold: bool) -> None:
         super().__init__(name, cold)
         self._index = torch.device(name).index or 0
-        torch.cuda.set_device(self._index)
-        torch.cuda.init()
+        self._result_bytes = 0  # of the last call
 
     def arm(self, call: Callable[[], object]) -> Arm:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        return lambda number: self._clock.seconds(call, self._flush)
 
-        def between_events() -> None:
-            start.record()
-            call()
-            self.wait()  # an event alone would not wait for other streams
-            end.record()
+    def select(self) -> None:
+        torch.cuda.set_device(self._index)
+        torch.ones(1, device=self.name)  # a GPU that is full or taken must fail before the kernel
+        self.wait()
 
-        host = CallArm(between_events, self._flush, self.wait)
-
-        def arm(number: int) -> float:
-            host(1)
-            return float(start.elapsed_time(end)) / 1000
-
-        return arm
+    def hold(self) -> None:
+        self._clock.hold()
 
     def wait(self) -> None:
         torch.cuda.synchronize(self._index)
 
-    def is_poisoned(self) -> bool:
-        """After an illegal access or a failed assertion, every call of the context fails."""
-        try:
-            self.wait()
-        except RuntimeError:
-            return True
-        return False
-
     @contextmanager
     def dirty_memory(self) -> Iterator[None]:
+        """Leaves poisoned blocks in PyTorch's cache, since memory from the driver is zeroed.
+
+        A result is guessed to be as large as the last one, or as the inputs.
+        """
         torch.cuda.empty_cache()
-        sizes = (_SMALL_BLOCK, _SMALL_BLOCK, _LARGE_BLOCK)
+        before = torch.cuda.memory_allocated(self._index)
+        guess = max(self._result_bytes, min(before, _MOST_GUESSED_BYTES))
+        large = min(_LARGE_BLOCK + 2 * guess, torch.cuda.mem_get_info(self._index)[0] // 2)
+        sizes = (_SMALL_BLOCK, _SMALL_BLOCK, large)
         blocks = [torch.full((n,), POISON, dtype=torch.uint8, device=self.name) for n in sizes]
         blocks.clear()
         self.wait()
         yield
+        self._result_bytes = torch.cuda.memory_allocated(self._index) - before
 
-    def _cache_bytes(self) -> int:
-        return int(torch.cuda.get_device_properties(self._index).L2_cache_size)
+    @cached_property
+    def _clock(self) -> GpuClock:
+        return GpuClock(self.wait)
+
+    def _flush(self) -> None:
+        if self._cold:
+            if self._ballast is None:
+                cache = torch.cuda.get_device_properties(self._index).L2_cache_size
+                size = max(_GPU_FLUSH_BYTES, _FLUSHED_CACHES * cache)
+                self._ballast = torch.zeros(size // 4, dtype=torch.int32, device=self.name)
+            self._ballast.zero_()
 
 
 def open_device(name: str, cache: str | None) -> Device:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.core.case import Arguments, Function
+from kerneljudge.core.devices import is_poisoned
 from kerneljudge.core.fresh import FreshInputs
 from kerneljudge.core.registry import formats, open_problem
 from kerneljudge.numerics.calls import find_operator
@@ -46,6 +47,7 @@ class _Session:
         self._channel, self._load, self._folder = channel, load, scratch / "kernel"
         settings = load.settings
         self._device = open_device(settings.device, settings.cache)
+        self._device.select()
         self._timing_threads = settings.threads or _DEFAULT_THREADS
         self._watch: Watch | None = None
         self._baseline: Function | None = None
@@ -219,7 +221,7 @@ class _Session:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         summary, details = described(error, self._folder)
         summary = self._with_configuration(summary)
-        self._channel.send(m.Raised(summary, details, missing, self._device.is_poisoned()))
+        self._channel.send(m.Raised(summary, details, missing, is_poisoned(self._device.name)))
 
 
 def _intact(now: Tensor, was: Tensor) -> bool:

@@ -15,6 +15,9 @@ from kerneljudge.worker.guards import Caught, is_kernel_code
 
 POISON = 0xFE
 _PIECES, _PIECE_BYTES = 8, 256
+_GPU_PIECES, _GPU_PIECE_BYTES = 4096, 4096
+# Larger copies go to the host. That takes seconds, but several are kept at once.
+_KEPT_ON_GPU_BYTES = 512 << 20
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -51,13 +54,15 @@ class OutputSample:
         return _same(self._pieces, other._pieces)
 
     def _read(self) -> list[bytes | Tensor]:
-        return [_pieces(t) if t.is_cpu else raw_bytes(t).clone() for t in self._tensors]
+        return [_pieces(t) if t.is_cpu else gpu_pieces(raw_bytes(t)) for t in self._tensors]
 
 
 def keep(outcome: Any, sample: OutputSample, known: list[Tensor]) -> Kept:
     """Late work has either changed the sample by the end of this copy, or is missing from it."""
     packed, memories = wire.pack(outcome, known)
-    kept = Kept(packed.tree, [memory.clone() for memory in memories])
+    large = sum(packed.sizes) > _KEPT_ON_GPU_BYTES
+    copies = [memory.to("cpu" if large else memory.device, copy=True) for memory in memories]
+    kept = Kept(packed.tree, copies)
     sample.check()
     return kept
 
@@ -107,6 +112,14 @@ def _pieces(tensor: Tensor) -> bytes:
     # From the end, which a writer reaches last.
     ends = range(start + size, start + _PIECE_BYTES, -(size // _PIECES))
     return b"".join([string_at(end - _PIECE_BYTES, _PIECE_BYTES) for end in ends])
+
+
+def gpu_pieces(memory: Tensor) -> Tensor:
+    """Evenly spread, the last at the very end, and copied by one launch."""
+    if len(memory) <= _GPU_PIECES * _GPU_PIECE_BYTES:
+        return memory.clone()
+    step = len(memory) // _GPU_PIECES
+    return memory[-step * _GPU_PIECES :].view(_GPU_PIECES, step)[:, -_GPU_PIECE_BYTES:].clone()
 
 
 def _same(first: list[bytes | Tensor], second: list[bytes | Tensor]) -> bool:

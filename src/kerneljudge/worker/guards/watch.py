@@ -58,7 +58,7 @@ class Watch:
             if self._quickest and self._quickest[0] < _ENDURANCE_SECONDS:
                 _, kernel, again = self._quickest
                 args, kwargs = again()
-                calls += _endure(lambda: kernel(*args, **kwargs))
+                calls += _endure(lambda: (kernel(*args, **kwargs), self._device.wait()))
         caller.call(None)
         kept.append(caller.keep())
         self.check_at_rest(lambda: caller.call(None))

@@ -47,7 +47,7 @@ def test_zeros_fail_for_a_softmax_over_65536_columns(write_problem, judge):
         ("x.amax(1)", "x.clamp(min=0).amax(1)", "negative/0"),
         ("F.hardtanh(x, -3, 3)", "x.clone()", "large/0"),
         ("x.softmax(1)", "x.exp() / x.exp().sum(1, True)", "huge/0"),
-        ("x / (x.norm(dim=1, keepdim=True) + 1e-7)", "x / x.norm(dim=1, keepdim=True)", "small/0"),
+        ("x / (x.norm(dim=1, keepdim=True) + 1e-7)", "x / x.norm(dim=1, keepdim=True)", "values/4"),
     ],
 )
 def test_a_variant_exposes_what_uniform_inputs_hide(write_problem, judge, reference, faulty, first):

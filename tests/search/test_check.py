@@ -62,7 +62,7 @@ class TestReports:
         with pytest.raises(AssertionError, match="other sizes"):
             report.require()
         assumed = check(kernel, row_sums, (randn(16, 64),), assume="Sizes, finite").require()
-        assert "assumes finite, sizes" in assumed.labels
+        assert "assumes finite,sizes" in assumed.labels
 
     def test_a_seed_replays_the_search(self):
         def inputs_seen(seed):

@@ -24,5 +24,9 @@ def parse_assumptions(assume: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in ASSUMPTIONS if name in names)
 
 
+def assumptions_label(assume: Iterable[str]) -> str:
+    return f"assumes {','.join(assume)}"
+
+
 def describe_assumptions(assume: Iterable[str]) -> str:
     return f"Assumed: {'; '.join(f'{ASSUMPTIONS[name]} ({name})' for name in assume)}."

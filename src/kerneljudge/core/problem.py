@@ -1,7 +1,7 @@
 """What a format gives the judge. `docs/architecture.md` shows how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import ClassVar
 
 import psutil
 
+from kerneljudge.core.assumptions import parse_assumptions
 from kerneljudge.core.case import Case, Function
 from kerneljudge.core.memory import parse_size
 from kerneljudge.core.records import Failure, Kernel, Task, Verdict
@@ -52,6 +53,7 @@ class Problem(ABC):
     """
 
     contract = Contract()
+    assume: tuple[str, ...] = ()  # what the format itself promises a kernel
     light = False  # its cases are many and small, and none of it is a user's code
 
     def __init__(self, task: Task, settings: Settings) -> None:
@@ -74,6 +76,14 @@ class Problem(ABC):
     @abstractmethod
     def expect(self, case: Case) -> Expectation | None:
         """None if the reference itself refuses the case."""
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return parse_assumptions((*self.assume, *self.settings.assume))
+
+    def cases_after(self, refused: Collection[str]) -> Iterator[Case]:
+        """Further cases, given the ids of those that the kernel refused."""
+        return iter(())
 
     def remark(self, label: str | None, note: str) -> None:
         """Qualify the verdict: a label of a word or two, and the sentence that explains it."""

@@ -90,6 +90,11 @@ class Failure:
     error_ulps: float | None = None
     allowed_ulps: float | None = None
     allclose_accepts: bool | None = None  # at atol = rtol = 1e-2, against PyTorch
+    # It stands for the failures that share its cause.
+    cause: str | None = None  # the kind of input, such as "empty tensors"
+    count: int = 1
+    verdict: Verdict | None = None
+    shrunk: str | None = None  # the smallest call that was found to fail alike
 
 
 @dataclass(frozen=True)
@@ -127,7 +132,7 @@ class TaskRecord:
     rule: str | None = None  # the tolerance rule's class; "generic" when it has no proper one
     labels: list[str] = field(default_factory=list)  # what qualifies the verdict: "tf32", "weak"
     notes: list[str] = field(default_factory=list)  # sentences for the user
-    failures: list[Failure] = field(default_factory=list)  # the first few
+    failures: list[Failure] = field(default_factory=list)  # one for each cause
     speedup: Speedup | None = None  # only for a passing, timed task
     timings: list[CaseTiming] = field(default_factory=list)
     baseline: str = "aten"

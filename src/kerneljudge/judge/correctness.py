@@ -1,14 +1,18 @@
 """Running a kernel on its cases, and counting what came of them."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 
 from torch import Tensor
 
 from kerneljudge.core.case import Case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Verdict
+from kerneljudge.judge.failures import Failures
 from kerneljudge.judge.margins import Margins
 from kerneljudge.judge.remote import Answer, Reply, Worker
 from kerneljudge.numerics.advice import advise
@@ -16,13 +20,14 @@ from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.process.child import Ended
 from kerneljudge.runtimes.runs import with_remarks
+from kerneljudge.search.cases import CUT_SHORT, SECONDS, THOROUGH_SECONDS, describe_cut
+from kerneljudge.search.causes import LIMITED, Cause, cause_of, describe_refusals, is_refusal
 from kerneljudge.worker.messages import Raised, Unfit, Unrunnable
 
-FAILURES_KEPT = 5
 _BATCH_CASES, _BATCH_ELEMENTS = 256, 1 << 20
+_SEARCH_BATCH = 12  # the search's clock is read between batches
 _PROBE_SECONDS, _PROBE_ELEMENTS = 0.05, 1 << 19
-# The gravest decides. Wrong values say more about a kernel than a case that it refused.
-_GRAVITY = (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FOUL, Verdict.WRONG, Verdict.ERROR)
+_REPEAT_SECONDS, _REPEAT_ELEMENTS = 0.003, 1 << 16
 
 
 @dataclass
@@ -31,7 +36,8 @@ class Tally:
     total: int = 0
     excused: int = 0
     rules: Counter[str] = field(default_factory=Counter)
-    failures: dict[Verdict, list[Failure]] = field(default_factory=dict)
+    failures: Failures = field(default_factory=Failures)
+    refusals: dict[Cause, list[tuple[str, str]]] = field(default_factory=dict)  # ids and words
     margins: Margins = field(default_factory=Margins)
     advice: str | None = None  # on the first wrong result
     traceback: str | None = None
@@ -39,22 +45,28 @@ class Tally:
     probe: Case | None = None  # the passed case that suits the guards' probe best
     too_large: int = 0  # cases that the interpreter left out
     needs_gpu: str | None = None  # why some other case could not be emulated
+    repeated: Case | None = None  # and the one that suits a thousand repeats
     _merit: tuple[bool, bool, int] = (False, False, -(1 << 63))
+    _repeat_merit: tuple[bool, float] = (False, -math.inf)
 
     @property
     def verdict(self) -> Verdict:
-        failed = next((verdict for verdict in _GRAVITY if verdict in self.failures), None)
-        return failed or (Verdict.PASS if self.total and not self.needs_gpu else Verdict.UNTESTED)
+        passes = self.total and not self.needs_gpu
+        return self.failures.verdict or (Verdict.PASS if passes else Verdict.UNTESTED)
 
     @property
     def worst_failures(self) -> list[Failure]:
-        return [f for verdict in _GRAVITY for f in self.failures.get(verdict, [])][:FAILURES_KEPT]
+        return self.failures.examples()
 
     def judge(self, case: Case, expectation: Expectation, reply: Reply) -> None:
+        if isinstance(reply, Raised) and is_refusal(case, reply.summary):
+            cause = cause_of(case, reply.summary)
+            self.refusals.setdefault(cause, []).append((case.id, reply.summary))
+            return
         self.rules[expectation.rule] += 1
         if isinstance(reply, Answer) and self.first_call is None:
             self.first_call = reply.seconds
-        assessment = self.verify(case, expectation, reply)
+        assessment = self.verify(case, expectation, reply, alone=True)
         if assessment is None:
             return
         if self.margins.count(expectation, assessment):
@@ -63,36 +75,37 @@ class Tally:
         if assessment.excuses:
             self.excused += 1
 
-    def verify(self, case: Case, expectation: Expectation, reply: Reply) -> Assessment | None:
-        """Counts a failure, and else gives the assessment. Alone, it is for a further call."""
-        if isinstance(reply, Raised):
-            self.fail(Verdict.ERROR, Failure(case.id, str(case), reply.summary), reply.traceback)
-            return None
-        if isinstance(reply, Unfit):
-            self.fail(Verdict.WRONG, Failure(case.id, str(case), reply.reason))
-            return None
+    def verify(
+        self, case: Case, expectation: Expectation, reply: Reply, alone: bool = False
+    ) -> Assessment | None:
+        """Counts a failure, and else gives the assessment. Without `judge`, it is for a further
+        call, whose failure one call `alone` would not show again."""
         if isinstance(reply, Unrunnable):
             if reply.too_large:
                 self.too_large += 1
             else:
                 self.needs_gpu = reply.reason
             return None
-        passed = []
-        for answer in (reply, *reply.others):
-            assessment = expectation.assess(answer.outcome, excusing=case.generated)
+        assessment = None
+        if isinstance(reply, Answer):
+            reply, assessment = _worst(expectation, reply, case.generated)
             self.margins.see(assessment)
-            if mismatch := assessment.mismatch:
-                if Verdict.WRONG not in self.failures:
-                    self.advice = advise(expectation, answer.outcome, flags=True) or None
-                mismatch = replace(mismatch, message=with_remarks(mismatch.message, answer.remarks))
-                self.fail(Verdict.WRONG, Failure(case.id, str(case), **asdict(mismatch)))
-                return None
-            passed.append(assessment)
-        return max(passed, key=lambda assessment: assessment.margin)
+            if assessment.mismatch is None:
+                return assessment
+            if self.advice is None:
+                self.advice = advise(expectation, reply.outcome, flags=True)
+        traceback = reply.traceback if isinstance(reply, Raised) else None
+        self.fail(*_failure(case, reply, assessment), traceback, case if alone else None)
+        return None
 
     def consider(self, case: Case, expectation: Expectation, answer: Answer) -> None:
         """The probe wants a quick case with telling values, as large as can be."""
         size = sum(tensor.numel() for tensor in tensors(case.arguments))
+        # Races need elements to share out, so the largest that is quick; or else the quickest.
+        brief = answer.seconds < _REPEAT_SECONDS and size <= _REPEAT_ELEMENTS
+        repeat_merit = (brief, size if brief else -answer.seconds)
+        if repeat_merit > self._repeat_merit and size > 1 and not case.extreme:
+            self.repeated, self._repeat_merit = case, repeat_merit
         quick = answer.seconds < _PROBE_SECONDS and size <= _PROBE_ELEMENTS
         if (quick, True, size if quick else -size) > self._merit:
             telling = all(map(_is_finite, tensors((case.args, expectation.reference.result))))
@@ -100,11 +113,15 @@ class Tally:
             if (merit := (quick, telling, size if quick else -size)) > self._merit:
                 self.probe, self._merit = case, merit
 
-    def fail(self, verdict: Verdict, failure: Failure, traceback: str | None = None) -> None:
+    def fail(
+        self,
+        verdict: Verdict,
+        failure: Failure,
+        traceback: str | None = None,
+        case: Case | None = None,
+    ) -> None:
         self.total += 1
-        kept = self.failures.setdefault(verdict, [])
-        if len(kept) < FAILURES_KEPT:
-            kept.append(failure)
+        self.failures.add(verdict, failure, case)
         self.traceback = self.traceback or traceback
 
     def end(self, case: Case, ended: Ended) -> None:
@@ -113,6 +130,29 @@ class Tally:
             return
         self.traceback = None
         self.fail(ended.verdict, Failure(case.id, str(case), ended.reason), ended.traceback)
+
+
+def _worst(expectation: Expectation, reply: Answer, excusing: bool) -> tuple[Answer, Assessment]:
+    """Among the answers of each autotune configuration."""
+    found = []
+    for answer in (reply, *reply.others):
+        found.append((answer, expectation.assess(answer.outcome, excusing=excusing)))
+        if found[-1][1].mismatch:
+            return found[-1]
+    return max(found, key=lambda pair: pair[1].margin)
+
+
+def _failure(
+    case: Case, reply: Answer | Raised | Unfit, assessment: Assessment | None
+) -> tuple[Verdict, Failure]:
+    if isinstance(reply, Raised):
+        return Verdict.ERROR, Failure(case.id, str(case), reply.summary)
+    if isinstance(reply, Unfit):
+        return Verdict.WRONG, Failure(case.id, str(case), reply.reason)
+    assert assessment is not None and assessment.mismatch is not None
+    message = with_remarks(assessment.mismatch.message, reply.remarks)
+    mismatch = replace(assessment.mismatch, message=message)
+    return Verdict.WRONG, Failure(case.id, str(case), **asdict(mismatch))
 
 
 def is_right(expectation: Expectation, reply: Reply) -> bool:
@@ -130,7 +170,20 @@ def _varies(tensor: Tensor) -> bool:
 
 
 def check_cases(worker: Worker, problem: Problem, tally: Tally, probed: bool = False) -> None:
-    batches = _batches(problem)
+    _check(worker, problem, problem.cases(), tally, probed)
+    refused = {name for group in tally.refusals.values() for name, _ in group}
+    if refused and worker.sound:
+        _check(worker, problem, problem.cases_after(refused), tally, probed)
+    for cause, group in tally.refusals.items():
+        problem.remark(LIMITED, describe_refusals(cause, len(group), group[0][1]))
+    if worker.sound:
+        tally.failures.shrink(problem, partial(_retry, worker, problem))
+
+
+def _check(
+    worker: Worker, problem: Problem, cases: Iterator[Case], tally: Tally, probed: bool
+) -> None:
+    batches = _batches(problem, _while_time_lasts(problem, cases))
     for batch in batches:
         try:
             replies = worker.call([case for case, _ in batch])
@@ -150,16 +203,43 @@ def check_cases(worker: Worker, problem: Problem, tally: Tally, probed: bool = F
             return
 
 
-def _batches(problem: Problem) -> Iterator[list[tuple[Case, Expectation]]]:
+def _while_time_lasts(problem: Problem, cases: Iterator[Case]) -> Iterator[Case]:
+    """The search's own cases must not use up the kernel's time-out."""
+    seconds = THOROUGH_SECONDS if problem.settings.thorough else SECONDS
+    seconds, deadline = min(seconds, problem.settings.timeout / 2), math.inf
+    for case in cases:
+        if case.may_refuse:
+            deadline = min(deadline, time.monotonic() + seconds)
+            if time.monotonic() > deadline:
+                problem.remark(CUT_SHORT, describe_cut(seconds))
+                return
+        yield case
+
+
+def _batches(problem: Problem, cases: Iterator[Case]) -> Iterator[list[tuple[Case, Expectation]]]:
     batch: list[tuple[Case, Expectation]] = []
     elements = 0
-    for case in problem.cases():
+    for case in cases:
         if expectation := problem.expect(case):
             batch.append((case, expectation))
             held = tensors((case.arguments, expectation.reference.result))
             elements += sum(tensor.numel() for tensor in held)
-        if len(batch) >= _BATCH_CASES or elements >= _BATCH_ELEMENTS:
+        most = _SEARCH_BATCH if case.may_refuse else _BATCH_CASES
+        if len(batch) >= most or elements >= _BATCH_ELEMENTS:
             yield batch
             batch, elements = [], 0
     if batch:
         yield batch
+
+
+def _retry(worker: Worker, problem: Problem, case: Case) -> tuple[Verdict, Failure] | None:
+    if not (expectation := problem.expect(case)):
+        return None
+    reply, assessment = next(worker.call([case])), None
+    if isinstance(reply, Unrunnable):
+        return None
+    if isinstance(reply, Answer):
+        reply, assessment = _worst(expectation, reply, excusing=True)
+        if assessment.mismatch is None:
+            return None
+    return _failure(case, reply, assessment)

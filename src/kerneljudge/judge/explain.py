@@ -101,7 +101,11 @@ def replay(stored: Stored, server: Server) -> tuple[Replay, Replay]:
 
 def _find_case(problem: Problem, stored: Stored) -> Case:
     name, timed, draw = stored.case.partition("@")
-    cases = problem.timing_cases() if timed else chain(problem.cases(), problem.timing_cases())
+    cases = (
+        problem.timing_cases()
+        if timed
+        else chain(problem.cases(), problem.timing_cases(), problem.cases_after(["values/0"]))
+    )
     case = next((case for case in cases if case.id == name), None)
     if case is None or (timed and not draw.isdecimal()):
         raise InputError(f"{stored.record.name} has no case {stored.case}.")

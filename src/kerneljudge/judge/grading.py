@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import torch
 
+from kerneljudge.core.assumptions import assumptions_label, describe_assumptions, parse_assumptions
 from kerneljudge.core.case import Case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Task, TaskRecord, Verdict
@@ -18,6 +19,7 @@ from kerneljudge.core.threads import using_threads
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge import gpus, guards
 from kerneljudge.judge.correctness import check_cases
+from kerneljudge.judge.failures import located
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.speed import overall_speedup, time_cases
 from kerneljudge.judge.trial import Trial, load_kernel
@@ -153,6 +155,8 @@ def _worker(problem: Problem, server: Server, retry: bool) -> Iterator[Worker]:
 
 def _check(trial: Trial) -> None:
     """Wrong values come first: they say more about a kernel than how it came by them."""
+    if assume := parse_assumptions(trial.settings.assume):
+        trial.problem.remark(assumptions_label(assume), describe_assumptions(assume))
     check_cases(trial.worker, trial.problem, trial.tally, probed=trial.guarded)
     case, contract = trial.tally.probe, trial.problem.contract
     if case is None or not trial.passing:
@@ -165,6 +169,9 @@ def _check(trial: Trial) -> None:
             trial.steps = guards.profile(trial, case)
             if contract.replaces_work:
                 guards.check_own_work(trial, case, trial.steps)
+    if trial.passing and trial.tally.repeated and not trial.interpreted:
+        with _blaming(trial, trial.tally.repeated):
+            guards.check_races(trial, trial.tally.repeated)
 
 
 def _time(trial: Trial, record: TaskRecord) -> TaskRecord:
@@ -193,7 +200,8 @@ def _blaming(trial: Trial, case: Case) -> Iterator[None]:
 
 def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
     tally, problem = trial.tally, trial.problem
-    failures, generic = tally.worst_failures, Kind.GENERIC in tally.rules
+    failures = [located(failure, problem.kernel) for failure in tally.worst_failures]
+    generic = Kind.GENERIC in tally.rules
     rule = Kind.GENERIC if generic else next((r for r, _ in tally.rules.most_common(1)), None)
     reason = f"{failures[0].message}, on {failures[0].call}" if failures else None
     if tally.verdict == Verdict.UNTESTED and (tally.needs_gpu or tally.too_large):
@@ -215,6 +223,6 @@ def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
         failures=failures,
         first_call_seconds=tally.first_call,
         pytorch_share=share,
-        advice=tally.advice if tally.verdict == Verdict.WRONG else None,
+        advice=(tally.advice or None) if tally.verdict == Verdict.WRONG else None,
     )
     return tally.margins.recorded_in(record)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from kerneljudge.core.case import Case
 from kerneljudge.core.fresh import seed_of_draws, timed_case, unseen_draws, values_seed
@@ -12,7 +13,9 @@ from kerneljudge.judge.correctness import is_right
 from kerneljudge.judge.remote import Answer
 from kerneljudge.judge.trial import Trial
 from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.process.child import OUTPUT_KEPT, Ended
+from kerneljudge.search import repeats
 from kerneljudge.torchapi import REJECTED
 from kerneljudge.worker import messages as m
 
@@ -36,6 +39,24 @@ def probe(trial: Trial, case: Case) -> None:
         _check_changed(trial, again.with_arguments(values.arguments), given, changed)
     if trial.passing:
         trial.tally.verify(_about(case, f"after {probed.calls} more calls"), given, last)
+
+
+def check_races(trial: Trial, case: Case) -> None:
+    """The worker compares many calls' bits. Those that differ most are judged here."""
+    expectation = trial.problem.expect(case)
+    if expectation is None or expectation.rule in (Kind.RANDOM, Kind.UNINITIALISED):
+        return
+    request = partial(m.Repeat, writes=bool(expectation.writable or expectation.aliases))
+    made = trial.worker.ask_about(case, request, m.Repeated)
+    replies = [trial.worker.answer() for _ in range(made.outcomes)]
+    said = repeats.describe_repeats(made.calls, made.differing)
+    for reply in replies:
+        if trial.passing:
+            trial.tally.verify(_about(case, f"where {said}"), expectation, reply)
+    if made.differing and trial.passing:
+        trial.problem.remark(repeats.NONDETERMINISTIC, f"{said}, all within the budget.")
+    if made.calls < repeats.CALLS and trial.passing:
+        trial.problem.remark(None, repeats.describe_few(made.calls))
 
 
 def check_delegation(trial: Trial) -> None:
@@ -76,7 +97,10 @@ def check_own_work(trial: Trial, case: Case, steps: list[m.Step]) -> None:
     names = _names(reference)
     if not trial.settings.allow_delegation:
         why = f"it merely replays the reference: it runs all of its operators, {names} ({_FLAG})"
-        raise Ended(Verdict.FOUL, why)
+        lines = trial.worker.ask_about(case, m.Locate, m.Located).lines
+        heaviest = sorted(reference, key=lambda step: -step.share)
+        found = (f"{s.family} at {lines[s.family]}" for s in heaviest if s.family in lines)
+        raise Ended(Verdict.FOUL, "; ".join([why, *islice(found, 1)]))
     trial.problem.remark("delegates", f"It runs all the operators of the reference: {names}.")
 
 

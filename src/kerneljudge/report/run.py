@@ -16,7 +16,7 @@ from rich.text import Text
 
 from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.report import units
-from kerneljudge.report.run_failures import failure_lines, printable, replay_command
+from kerneljudge.report.run_failures import grouped_lines, printable, replay_command
 from kerneljudge.report.scores import scores_table
 from kerneljudge.study.scores import Scores
 
@@ -130,8 +130,7 @@ def _seconds(value: float | None) -> str:
 def _details(task: TaskRecord, run: Run, store: Path) -> Iterator[RenderableType]:
     lines: list[str] = []
     if task.failures:
-        lines += failure_lines(task.failures[0])
-        lines += [task.advice] if task.advice else []
+        lines += grouped_lines(task.failures, task.advice)
     elif task.reason:
         lines.append(task.reason)
     if task.traceback and task.verdict != Verdict.WRONG:

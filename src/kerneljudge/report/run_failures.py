@@ -19,6 +19,28 @@ def failure_lines(failure: Failure) -> list[str]:
     if failure.allclose_accepts is not None:
         usual = "would have missed this" if failure.allclose_accepts else "catches this too"
         lines.append(f"allclose at 1e-2 {usual}")
+    if failure.shrunk:
+        lines.append(f"shrinks to {failure.shrunk}")
+    return lines
+
+
+def cause_line(failure: Failure) -> str:
+    """Empty for a failure that stands alone, such as a crash."""
+    if failure.cause is None:
+        return ""
+    cases = "1 case" if failure.count == 1 else f"{failure.count:,} cases"
+    return f"{failure.verdict} on {failure.cause}: {cases}"
+
+
+def grouped_lines(failures: list[Failure], advice: str | None = None) -> list[str]:
+    """Every cause with its example. Runs from before failures had causes show their first."""
+    lines = []
+    for failure in failures if failures[0].verdict else failures[:1]:
+        example = failure_lines(failure)
+        if advice and failure.allclose_accepts is not None:
+            example, advice = [*example, advice], None
+        heading = cause_line(failure)
+        lines += [heading, *(f"  {line}" for line in example)] if heading else example
     return lines
 
 

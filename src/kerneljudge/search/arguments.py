@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from kerneljudge.core.case import Arguments, Function
+from kerneljudge.core.case import OPTIONS, Arguments, Function
 from kerneljudge.numerics import nested
 from kerneljudge.numerics.arguments import positional_names
 from kerneljudge.numerics.arrays import is_array, to_array, to_tensor
@@ -45,4 +45,7 @@ def leaf_names(function: Function, arguments: Arguments) -> list[str]:
     known = positional_names(function)
     names = [known[n] if n < len(known) else f"argument {n}" for n in range(len(args))]
     named = dict(zip(names, args, strict=True)) | kwargs
-    return [".".join(map(str, path)) for path, _ in nested.flatten(named)]
+    return [
+        "an incoming gradient" if path[0] == OPTIONS else ".".join(map(str, path))
+        for path, _ in nested.flatten(named)
+    ]

@@ -33,7 +33,10 @@ GIVEN = "given/0"
 SLACK = 8.0
 # Larger inputs are judged as given, and searched at a smaller size.
 _ELEMENTS, _ELEMENTS_IF_SMALL = 1 << 13, 1 << 12
-_ROUNDS_IF_THOROUGH = 4
+ROUNDS_IF_THOROUGH = 4
+# After this long no further case starts.
+SECONDS, THOROUGH_SECONDS = 60.0, 600.0
+CUT_SHORT = "cut short"
 _CHOICES = {"topk", "sort", "argmax", "argmin", "kthvalue", "median", "integer cast", "max", "min"}
 _CHOICES |= {"searchsorted", "bucketize"}
 
@@ -41,7 +44,8 @@ _CHOICES |= {"searchsorted", "bucketize"}
 class Search:
     """Raises what the reference raises on the given arguments.
 
-    `draw(seed)` gives other arguments, where a problem draws its own. `axes` and `valid_sizes`
+    `draw(seed)` gives other arguments, where a problem draws its own; `drawn` says that the
+    caller has varied those draws itself, so signs and scales are left out. `axes` and `valid_sizes`
     are a format's named axes and their constraints; without them the reference is probed.
     `small` is for an interpreter. With `reduce`, large inputs are searched at a smaller size.
     `wrap` is as in `as_reference`.
@@ -58,6 +62,7 @@ class Search:
         seed: int = 0,
         scratch: Scratch = (),
         draw: Callable[[int], Arguments] | None = None,
+        drawn: bool = False,
         axes: NamedAxes | None = None,
         valid_sizes: ValidSizes | None = None,
         small: bool = False,
@@ -66,6 +71,7 @@ class Search:
     ) -> None:
         self.assume, self.seed, self._thorough = parse_assumptions(assume), seed, thorough
         self._scratch, self._draw, self._reduce = scratch, draw, reduce
+        self._drawn = drawn
         self._axes, self._valid_sizes, self.small = axes, valid_sizes, small
         self.space = InputSpace(reference, (tuple(args), dict(kwargs or {})), scratch, wrap)
         self.reference = self.space.reference  # a function of `case.arguments`
@@ -107,7 +113,7 @@ class Search:
 
     def invented(self, skipped: Callable[[str], bool] = lambda family: False) -> Iterator[Case]:
         """One of each family in turn. An id is `family/number`."""
-        for round_number in range(_ROUNDS_IF_THOROUGH if self._thorough else 1):
+        for round_number in range(ROUNDS_IF_THOROUGH if self._thorough else 1):
             families = self._families(round_number)
             yield from interleaved(
                 *(self._made(name, round_number, made, skipped) for name, made in families.items())
@@ -123,15 +129,18 @@ class Search:
             )
         if not case.extreme:
             return strict
-        halves = [f.given.dtype for f in self.space.floats.values() if f.given.itemsize == 2]
-        half_eps = max((torch.finfo(dtype).eps for dtype in halves), default=0.0)
-        waivers = [leniency.negligible(self._usual_sizes, half_eps)]
-        if halves and self._is_attention_backward(case):
+        parts = {part.name: getattr(strict, part.name) for part in fields(strict)}
+        return leniency.LenientExpectation(**parts, waivers=self.waivers(case, strict))
+
+    def waivers(self, case: Case, expectation: FunctionExpectation) -> list[leniency.Waiver]:
+        """For an extreme case."""
+        eps = leniency.half_eps(self.space.tensors.values())
+        waivers = [leniency.negligible(self._usual_sizes, eps)]
+        if eps and self._is_attention_backward(case):
             waivers.append(leniency.finite)
         if special := self._special_positions(case):
-            waivers.append(self._around_specials(case, special, strict))
-        parts = {part.name: getattr(strict, part.name) for part in fields(strict)}
-        return leniency.LenientExpectation(**parts, waivers=waivers)
+            waivers.append(self._around_specials(case, special, expectation))
+        return waivers
 
     def with_leaves(self, case: Case, leaves: Leaves, rng: CaseRng) -> Case | None:
         """The same kind of case on other arguments, if they are valid."""
@@ -157,7 +166,7 @@ class Search:
         proposals = Proposals(self.space, self.resizer, seed, self.small, empty)
         varies = not self.space.derived
         wanted = {
-            "values": (varies, proposals.values),
+            "values": (varies, partial(proposals.values, self._drawn)),
             "sizes": (varies, proposals.sizes),
             "structure": (varies and "structure" not in self.assume, proposals.structures),
             "layouts": (
@@ -261,13 +270,13 @@ class Search:
         yield Proposal("positive incoming gradients", base, incoming=lambda t, _: t.abs())
 
     def _draws(self) -> Iterator[Proposal]:
-        yield Proposal("another draw", partial(self._drawn, None))
+        yield Proposal("another draw", partial(self._redrawn, None))
         for variant in VARIANTS.values():
             yield Proposal(
-                f"draws of {variant.about}", partial(self._drawn, variant), variant.extreme
+                f"draws of {variant.about}", partial(self._redrawn, variant), variant.extreme
             )
 
-    def _drawn(self, variant: Variant | None, rng: CaseRng) -> Leaves | None:
+    def _redrawn(self, variant: Variant | None, rng: CaseRng) -> Leaves | None:
         assert self._draw is not None
         draw = partial(self._draw, rng.python.getrandbits(32))
         try:
@@ -344,6 +353,10 @@ class Search:
             masks=bool(reached & ABSORBING) or (usage.pointwise and bool(reached)),
             chooses=bool(reached & _CHOICES),
         )
+
+
+def describe_cut(seconds: float) -> str:
+    return f"The search stopped at its limit of {seconds:g} seconds, with cases left to try."
 
 
 def _free_bytes(tensor: Tensor) -> int:

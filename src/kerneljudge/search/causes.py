@@ -1,13 +1,17 @@
 """Grouping failures by cause: what went wrong, and on what kind of input."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
+
+from torch import Tensor
 
 from kerneljudge.core.case import Case
 from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.search.floats import as_real
 
 ORDINARY = "ordinary inputs"
+LIMITED = "limited"  # the label of a kernel that refuses some
 # For each kind of input, the assumption that leaves it out.
 _KINDS = {
     ORDINARY: None,
@@ -69,9 +73,9 @@ def kind_of(case: Case) -> str:
         return "extreme values" if case.extreme else "other values"
     if family in _FAMILIES:
         return _FAMILIES[family]
-    if not all(bool(as_real(tensor).isfinite().all()) for tensor in given if is_inexact(tensor)):
+    if not _is_finite(given):
         return "NaN or infinity"
-    if not all(tensor.is_contiguous() and not tensor.storage_offset() for tensor in given):
+    if not _is_dense(given):
         return "other layouts"
     return "extreme values" if case.extreme else ORDINARY
 
@@ -83,3 +87,28 @@ def is_refusal(case: Case, summary: str) -> bool:
     if kind_of(case) in ("empty tensors", "0-d tensors"):
         return True
     return summary.partition(":")[0] not in _ACCIDENTS
+
+
+def describe_refusals(cause: Cause, count: int, summary: str) -> str:
+    return f"It refuses {cause.inputs} ({count} case{'s' if count > 1 else ''}): {summary}"
+
+
+def is_assumed_away(case: Case, assume: Collection[str]) -> bool:
+    """For a case that the search did not make, such as an operator's."""
+    given = tensors((case.args, case.kwargs))
+    # A 0-d tensor beside others may be a loss's gradient or a bound, which it must take.
+    if "nonempty" in assume and given:
+        shaped = [tensor for tensor in given if tensor.dim()]
+        if not shaped or not all(tensor.numel() for tensor in shaped):
+            return True
+    if "finite" in assume and not _is_finite(given):
+        return True
+    return "contiguous" in assume and not _is_dense(given)
+
+
+def _is_finite(given: list[Tensor]) -> bool:
+    return all(bool(as_real(tensor).isfinite().all()) for tensor in given if is_inexact(tensor))
+
+
+def _is_dense(given: list[Tensor]) -> bool:
+    return all(tensor.is_contiguous() and not tensor.storage_offset() for tensor in given)

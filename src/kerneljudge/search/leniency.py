@@ -1,6 +1,6 @@
 """What honest kernels disagree on, at inputs that were invented to look for breakage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -65,11 +65,17 @@ def typical_size(tensor: object) -> float:
     return float(sizes.median()) if len(sizes) else 0.0
 
 
-def negligible(usual_sizes: list[float], half_eps: float) -> Waiver:
+def half_eps(inputs: Iterable[Tensor]) -> float:
+    """That of the coarser half type among them, or 0."""
+    halves = (t.dtype for t in inputs if t.is_floating_point() and t.itemsize == 2)
+    return max((torch.finfo(dtype).eps for dtype in halves), default=0.0)
+
+
+def negligible(usual_sizes: list[float], eps: float) -> Waiver:
     """An error that is small beside the output as a whole, or beside its size on the given inputs.
 
     A tanh made from a sigmoid keeps no relative accuracy near 0, nor `log(1 + exp(x))` far below
-    it. Neither is broken. `half_eps` is that of the inputs' half type, or 0.
+    it. Neither is broken. `eps` is the inputs' `half_eps`.
     """
 
     def waiver(number: int, got: Tensor, expected: Tensor) -> Tensor:
@@ -78,7 +84,7 @@ def negligible(usual_sizes: list[float], half_eps: float) -> Waiver:
         usual = usual_sizes[number] if number < len(usual_sizes) else 0.0
         wide = expected.double()
         overall = float(wide.nan_to_num(0, 0, 0).square().mean().sqrt())
-        allowed = max(max(_HALF_THE_BITS, half_eps) * overall, _FEW_ROUNDINGS * usual)
+        allowed = max(max(_HALF_THE_BITS, eps) * overall, _FEW_ROUNDINGS * usual)
         return (got.double() - wide).abs() <= allowed
 
     return waiver

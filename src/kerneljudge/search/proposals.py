@@ -96,10 +96,13 @@ class Proposals:
                 found.append(leaves)
         return found
 
-    def values(self) -> Iterator[Proposal]:
+    def values(self, drawn: bool) -> Iterator[Proposal]:
+        """`drawn`: other draws, signs and scales have been tried."""
         free = [p for p, floats in self._space.floats.items() if not floats.sign]
-        yield Proposal("other values like those given", partial(self._fresh, self.base))
-        together = (self._varied(v, free or list(self._space.floats)) for v in values.TOGETHER)
+        if not drawn:
+            yield Proposal("other values like those given", partial(self._fresh, self.base))
+        variations = values.PATTERNS if drawn else (*values.SIGNS_AND_SCALES, *values.PATTERNS)
+        together = (self._varied(v, free or list(self._space.floats)) for v in variations)
         yield from interleaved(together, self._knees(), self._one_at_a_time())
         if len(free) > 1:
             yield Proposal("values offset in opposite directions", self._opposed, extreme=True)
@@ -221,7 +224,7 @@ class Proposals:
         for variation in (*values.ONE_AT_A_TIME, *values.FAR_OFFSETS, *values.PAST_FLOAT16):
             for position in floats:
                 dtype = floats[position].given.dtype
-                if variation in values.TOGETHER and len(floats) == 1:
+                if variation in values.SIGNS_AND_SCALES and len(floats) == 1:
                     continue
                 if variation in values.FAR_OFFSETS and dtype.itemsize < 4:
                     continue

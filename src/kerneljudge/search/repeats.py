@@ -9,13 +9,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneljudge.numerics.tensors import is_inexact
+from kerneljudge.numerics.tensors import is_inexact, map_tensors, tensors
 from kerneljudge.search.arguments import flatten
+from kerneljudge.torchapi import outside_modes, storage_id
 
 # A fault in one call of 200 then escapes once in 400 times.
 CALLS = 1200
 SECONDS = 5.0
 _KEPT = 4
+_PACED, _HOPELESS = 25, 5
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 NONDETERMINISTIC = "nondeterministic"
 
@@ -37,25 +39,46 @@ def repeat(
     call: Callable[[], Any],
     calls: int = CALLS,
     seconds: float = SECONDS,
+    keep: Callable[[Any], Any] = lambda outcome: outcome,
     clock: Callable[[], float] = _effort,
 ) -> Repeats:
-    """`call` gives what came of one call on fresh copies: its result and its arguments."""
-    deadline = clock() + seconds
-    first = call()
+    """`call` gives what came of one call on fresh copies: its result and its arguments.
+
+    `keep` copies one that a later call might overwrite.
+    """
+    first = keep(call())
+    start = clock()
+    deadline = start + seconds
     made, differing = 1, 0
     furthest: list[tuple[float, Any]] = []
     while made < calls and clock() < deadline:
         outcome, made = call(), made + 1
+        # So few calls would find only a common race, and fewer still will do for that.
+        if made == _PACED and (clock() - start) / made * calls > _HOPELESS * seconds:
+            deadline = start + seconds / _HOPELESS
         if not same_bits(outcome, first):
             differing += 1
-            furthest.append((_distance(flatten(outcome), flatten(first)), outcome))
+            furthest.append((_distance(flatten(outcome), flatten(first)), keep(outcome)))
             furthest = sorted(furthest, key=lambda pair: -pair[0])[:_KEPT]
     outcomes = [first, *(outcome for _, outcome in furthest)] if differing else []
     return Repeats(made, differing, outcomes)
 
 
+def with_own_result(outcome: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A kernel may return the same buffer every time. One that aliases an input must stay so."""
+    result, *arguments = outcome
+    inputs = {storage_id(tensor) for tensor in tensors(arguments)}
+    with outside_modes():
+        own = map_tensors(lambda t: t if storage_id(t) in inputs else t.detach().clone(), result)
+    return own, *arguments
+
+
 def describe_repeats(calls: int, differing: int) -> str:
     return f"{differing:,} of {calls:,} calls on the same inputs gave other bits than the first"
+
+
+def describe_few(calls: int) -> str:
+    return f"Races were looked for in {calls:,} calls only, for time."
 
 
 def same_bits(first: Any, second: Any) -> bool:

@@ -114,12 +114,9 @@ LARGE_SQUARES = Variation(
 LARGE_SUMS = Variation("values near 1,000", lambda v, size, _: 1000 + 100 * v / size, signed=True)
 CANCELLING = Variation("large values that cancel", _cancelling, signed=True)
 
-TOGETHER = (
-    SIGNED,
-    LARGE,
-    NEGATIVE,
-    SMALL,
-    HUGE,
+# For all arguments together.
+SIGNS_AND_SCALES = (SIGNED, LARGE, NEGATIVE, SMALL, HUGE)
+PATTERNS = (
     TIES,
     POSITIVE,
     Variation("values far above 0", shifted(30), signed=True),

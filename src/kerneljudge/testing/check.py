@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from kerneljudge.core.assumptions import describe_assumptions, parse_assumptions
+from kerneljudge.core.assumptions import assumptions_label, describe_assumptions, parse_assumptions
 from kerneljudge.core.case import Case
 from kerneljudge.core.records import Verdict
 from kerneljudge.numerics.advice import advise
@@ -21,14 +21,21 @@ from kerneljudge.numerics.calls import describe
 from kerneljudge.numerics.formats import Precision, Tolerance
 from kerneljudge.runtimes.emulation import Emulator, NeedsGpu, TooLarge
 from kerneljudge.search import repeats
-from kerneljudge.search.cases import GIVEN, SLACK, Search
-from kerneljudge.search.causes import Cause
+from kerneljudge.search.cases import (
+    CUT_SHORT,
+    GIVEN,
+    SECONDS,
+    SLACK,
+    THOROUGH_SECONDS,
+    Search,
+    describe_cut,
+)
+from kerneljudge.search.causes import LIMITED, Cause, describe_refusals
 from kerneljudge.search.shrinking import shrink_case
 from kerneljudge.testing import session
 from kerneljudge.testing.report import FailureGroup, Report
 from kerneljudge.testing.trials import Examiner, Finding
 
-SECONDS, THOROUGH_SECONDS = 60.0, 600.0
 # After this many failures of a family its cause is known, and the rest of it is left out.
 _FAILURES_A_FAMILY = 3
 _CASES_AFTER_A_FAILURE = 48
@@ -136,11 +143,7 @@ class _Check:
             if left <= 0 or (found.failed and self._fail_fast):
                 return None
             if time.monotonic() > self._deadline:
-                self._remark(
-                    "cut short",
-                    f"The search stopped at its limit of {self._seconds:g} seconds, with cases "
-                    "left to try. `seconds` sets the limit.",
-                )
+                self._remark(CUT_SHORT, describe_cut(self._seconds))
                 return None
         return None
 
@@ -178,7 +181,7 @@ class _Check:
             said = repeats.describe_repeats(made.calls, made.differing)
             self._remark(repeats.NONDETERMINISTIC, f"{said}, all within the budget.")
         if made and not failure and made.calls < repeats.CALLS:
-            self._remark(None, f"Races were looked for in {made.calls:,} calls only, for time.")
+            self._remark(None, repeats.describe_few(made.calls))
 
     def _remark(self, label: str | None, note: str) -> None:
         self._notes[note] = None
@@ -210,7 +213,7 @@ class _Check:
         self._notes |= dict.fromkeys(self._examiner.emulator.notes)
         if self._search.assume:
             self._remark(
-                f"assumes {', '.join(self._search.assume)}",
+                assumptions_label(self._search.assume),
                 describe_assumptions(self._search.assume),
             )
         if self._slack_needed > 1:
@@ -225,11 +228,11 @@ class _Check:
             limits.setdefault(found.cause, []).append(found)
         for cause, (first, *others) in limits.items():
             assert first.mismatch is not None
-            inputs = f"{cause.inputs} ({1 + len(others)} cases)" if others else first.case.about
-            if isinstance(first.error, NeedsGpu):
-                self._remark(None, f"Not run on {inputs or 'the given inputs'}: {first.error}")
+            if first.refusal:
+                self._remark(LIMITED, describe_refusals(cause, 1 + len(others), first.refusal))
             else:
-                self._remark("limited", f"It refuses {inputs}: {first.mismatch.message[10:]}")
+                inputs = "the given inputs" if first.case.id == GIVEN else cause.inputs
+                self._remark(None, f"Not run on {inputs}: {first.mismatch.message}")
 
     def _group(self, cause: Cause, group: list[Finding]) -> FailureGroup:
         found = group[0] if self._fail_fast else self._shrunk(group[0])

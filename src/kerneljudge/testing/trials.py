@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
-
 from kerneljudge.core.case import Case, Function
 from kerneljudge.core.records import Verdict
 from kerneljudge.numerics.calls import Call, Outcome
@@ -17,14 +15,13 @@ from kerneljudge.numerics.operators import expect_call
 from kerneljudge.numerics.repeatable import repeatable, run_repeatably
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.semantics import check_mutation
-from kerneljudge.numerics.tensors import map_tensors
 from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu
 from kerneljudge.search.arguments import leaf_names
 from kerneljudge.search.calling import as_candidate
 from kerneljudge.search.cases import Search
 from kerneljudge.search.causes import Cause, cause_of, is_refusal
 from kerneljudge.search.memory import GuardedMemory, Overrun, Side, can_watch_pages, find_overread
-from kerneljudge.search.repeats import Repeats, describe_repeats, repeat, same_bits
+from kerneljudge.search.repeats import Repeats, describe_repeats, repeat, same_bits, with_own_result
 from kerneljudge.torchapi import Operator, outside_modes
 from kerneljudge.worker.devices import open_device
 
@@ -42,6 +39,7 @@ class Finding:
     judged: tuple[Expectation, Outcome] | None = field(default=None, repr=False)
     remark: str = ""
     in_repeats: bool = False
+    refusal: str = ""  # what it raised, if that was one
 
     @property
     def failed(self) -> bool:
@@ -94,11 +92,10 @@ class Examiner:
 
         def call() -> Any:
             outcome = run_repeatably(self._candidate, inputs)
-            # It may return the same buffer every time.
-            return _copied(outcome.result), outcome.args, outcome.kwargs
+            return outcome.result, outcome.args, outcome.kwargs
 
         try:
-            repeats = repeat(call, calls, seconds)
+            repeats = repeat(call, calls, seconds, keep=with_own_result)
         except Exception as error:  # noqa: BLE001 - the candidate's
             found = self._raised(replace(case, may_refuse=False), error)
             return None, replace(
@@ -165,12 +162,6 @@ class Examiner:
             return Finding(case, Verdict.UNTESTED, Mismatch(str(error)), error=error)
         first_line = str(error).strip().partition("\n")[0]
         summary = f"{type(error).__name__}: {first_line}".removesuffix(": ")[:300]
-        refused = is_refusal(case, summary) and not self._device.is_poisoned()
-        remark = self.emulator.last.configuration_remarks()
-        verdict = Verdict.UNTESTED if refused else Verdict.ERROR
-        return Finding(case, verdict, Mismatch(f"it raised {summary}"), error=error, remark=remark)
-
-
-def _copied(result: Any) -> Any:
-    with outside_modes(), torch.no_grad():
-        return map_tensors(torch.Tensor.clone, result)
+        if is_refusal(case, summary) and not self._device.is_poisoned():
+            return Finding(case, Verdict.UNTESTED, Mismatch(summary), refusal=summary)
+        return Finding(case, Verdict.ERROR, Mismatch(f"it raised {summary}"), error=error)

@@ -45,6 +45,19 @@ class Profile(Message):
     buffers: Buffers
 
 
+class Repeat(Message):
+    """Call the kernel many times on the same values, and compare the results' bits."""
+
+    buffers: Buffers
+    writes: bool  # it is meant to change its arguments, so each call needs its own
+
+
+class Locate(Message):
+    """Which lines of the kernel call PyTorch's operators?"""
+
+    buffers: Buffers
+
+
 class Audit(Message):
     """Has the kernel called its own operator, in any call so far?"""
 
@@ -121,6 +134,18 @@ class Probed(Message):
     calls: int
 
 
+class Repeated(Message):
+    """A `Returned` follows for each outcome that is worth judging."""
+
+    calls: int
+    differing: int
+    outcomes: int
+
+
+class Located(Message):
+    lines: dict[str, str]  # by family
+
+
 class Step(Struct, array_like=True):
     """One call of a PyTorch operator that does arithmetic."""
 
@@ -160,7 +185,7 @@ class Sampled(Message):
     samples: list[float]
 
 
-Request = Load | Batch | Inputs | Probe | Profile | Audit | Time | Stage | Burst
+Request = Load | Batch | Inputs | Probe | Profile | Repeat | Locate | Audit | Time | Stage | Burst
 Reply = (
     Ready
     | Loaded
@@ -171,6 +196,8 @@ Reply = (
     | Foul
     | Returned
     | Probed
+    | Repeated
+    | Located
     | Profiled
     | Audited
     | Timed

@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -28,6 +28,8 @@ from kerneljudge.worker.calls import Caller, draws
 from kerneljudge.worker.devices import open_device
 from kerneljudge.worker.emulation import WorkerEmulator
 from kerneljudge.worker.guards import Caught
+from kerneljudge.worker.guards.lines import operator_lines
+from kerneljudge.worker.guards.memory import GuardedCall, repeated
 from kerneljudge.worker.guards.outputs import Kept, keep
 from kerneljudge.worker.guards.profiles import is_housekeeping, record
 from kerneljudge.worker.guards.watch import Watch
@@ -68,6 +70,10 @@ class _Session:
                 self.probe(request, memories)
             case m.Profile():
                 self.profile(request, memories)
+            case m.Repeat():
+                self.repeat(request, memories)
+            case m.Locate():
+                self.locate(request, memories)
             case m.Audit():
                 self.audit()
             case m.Time():
@@ -121,23 +127,40 @@ class _Session:
         def again() -> Arguments:
             return self._unpack(inputs.tree, [memory.clone() for memory in memories])
 
+        if self._watch is None:
+            return self._call_builtin(inputs, memories)
+        call = GuardedCall(self._on_tensors, self._unpack(inputs.tree, memories), self._problem)
+        result, sample, seconds = self._watch.call(call, call.arguments, again, number)
+        kept = keep(call.outcome(result), sample, _known(map(call.copy_of, memories), memories))
+        # The interpreter has checked every address already.
+        call.check(result, seconds, first=number == 0, reads=not self._emulator.interpreted)
+        return kept, seconds
+
+    def _call_builtin(self, inputs: m.Inputs, memories: list[Tensor]) -> tuple[Kept, float]:
         own = [memory.clone() for memory in memories]
         args, kwargs = self._unpack(inputs.tree, own)
-        if self._watch:
-            result, sample, seconds = self._watch.call(
-                self._on_tensors, (args, kwargs), again, number
-            )
-        else:
-            start = time.perf_counter()
-            result = self._on_tensors(*args, **kwargs)
-            self._device.wait()
-            seconds = time.perf_counter() - start
-        # The judge still has whatever was left alone.
-        known = [now if _intact(now, was) else was for now, was in zip(own, memories, strict=True)]
-        if self._watch:
-            return keep((result, args, kwargs), sample, known), seconds
-        packed, memories = wire.pack((result, args, kwargs), known)
+        start = time.perf_counter()
+        result = self._on_tensors(*args, **kwargs)
+        self._device.wait()
+        seconds = time.perf_counter() - start
+        packed, memories = wire.pack((result, args, kwargs), _known(own, memories))
         return Kept(packed.tree, memories), seconds
+
+    def repeat(self, request: m.Repeat, memories: list[Tensor]) -> None:
+        def fresh() -> Arguments:
+            return self._unpack(request.buffers.tree, [memory.clone() for memory in memories])
+
+        self._use_threads(self._timing_threads)
+        with self._device.dirty_memory():
+            made = repeated(self._on_tensors, fresh, request.writes)
+        packs = [wire.pack(outcome) for outcome in made.outcomes]
+        self._channel.send(m.Repeated(made.calls, made.differing, len(packs)))
+        for packed, outcome in packs:
+            self._send(Kept(packed.tree, outcome))
+
+    def locate(self, request: m.Locate, memories: list[Tensor]) -> None:
+        args, kwargs = self._unpack(request.buffers.tree, memories)
+        self._channel.send(m.Located(operator_lines(partial(self._on_tensors, *args, **kwargs))))
 
     def probe(self, request: m.Probe, memories: list[Tensor]) -> None:
         assert self._watch is not None
@@ -222,6 +245,12 @@ class _Session:
         summary, details = described(error, self._folder)
         summary = self._with_configuration(summary)
         self._channel.send(m.Raised(summary, details, missing, is_poisoned(self._device.name)))
+
+
+def _known(copies: Iterable[Tensor | None], memories: list[Tensor]) -> list[Tensor]:
+    """The judge still has whatever was left alone."""
+    pairs = zip(copies, memories, strict=True)
+    return [now if now is not None and _intact(now, was) else was for now, was in pairs]
 
 
 def _intact(now: Tensor, was: Tensor) -> bool:

@@ -14,6 +14,7 @@ from kerneljudge.formats.aten.stress import Stress
 from kerneljudge.formats.aten.traces import Trace, TraceLine, Unsupported, read_traces
 from kerneljudge.numerics.calls import Call, functional_sibling
 from kerneljudge.numerics.tensors import is_inexact
+from kerneljudge.search.cases import ROUNDS_IF_THOROUGH
 from kerneljudge.torchapi import REJECTED, Operator
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
@@ -32,6 +33,7 @@ class OperatorCases:
     device: str
     seed: int
     notes: list[str] = field(default_factory=list)  # about cases that could not be made
+    thorough: bool = False
 
     def of(self, suite: str) -> Iterator[Case]:
         """Nothing for a suite that is not made of one operator's cases."""
@@ -43,7 +45,7 @@ class OperatorCases:
             yield Case(f"opinfo/{number}", call.args, call.kwargs, generated=False)
 
     def stress(self) -> Iterator[Case]:
-        return self._stress.cases()
+        return self._stress.cases(ROUNDS_IF_THOROUGH if self.thorough else 1)
 
     def promotion(self) -> Iterator[Case]:
         """Pointwise calls with one operand in the next wider type, as under mixed precision."""

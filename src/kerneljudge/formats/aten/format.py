@@ -25,6 +25,8 @@ class AtenFormat(Format):
 
     def plan(self, candidate: str, settings: Settings) -> Plan:
         settings.refuse("backward", why="needs --problems")
+        if "models" not in settings.suite:
+            settings.refuse("slack", why="is for functions and models; an operator has its rule")
         return operator_plan(candidate, settings)
 
     def open(self, task: Task, settings: Settings) -> OperatorProblem:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 import msgspec
 import psutil
@@ -28,6 +28,7 @@ from kerneljudge.numerics.repeated_draws import EarlierDraws
 from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import tensors
+from kerneljudge.search.causes import is_assumed_away
 from kerneljudge.torchapi import REJECTED, Operator, is_view, schema
 
 _EXAMPLES, _EXAMPLE_LENGTH = 3, 160
@@ -58,14 +59,22 @@ class OperatorProblem(Problem):
         return folder_name(self.task.key.name)
 
     def cases(self) -> Iterator[Case]:
-        for suite in self.settings.suite:
-            yield from self._cases.of(suite)
-        yield from self._cases.traced(self._trace or ())
+        suites = [*map(self._cases.of, self.settings.suite), self._cases.traced(self._trace or ())]
+        return filter(self._is_admitted, chain.from_iterable(suites))
+
+    def _is_admitted(self, case: Case) -> bool:
+        assume = self.assumptions
+        if case.id.startswith("stress/") and (
+            "sizes" in assume or ("scalars" in assume and "scalars" in case.about)
+        ):
+            return False
+        return not assume or not is_assumed_away(case, assume)
 
     def timing_cases(self) -> Iterator[Case]:
         if self._trace == []:
             self.remark(None, "Not timed: the trace never calls it.")
-        return self._cases.shapes() if self._trace is None else self._cases.traced(self._trace)
+        cases = self._cases.shapes() if self._trace is None else self._cases.traced(self._trace)
+        return filter(self._is_admitted, cases)
 
     def expect(self, case: Case) -> Expectation | None:
         call = Call(self.op, case.args, case.kwargs)
@@ -99,7 +108,12 @@ class OperatorProblem(Problem):
             return Case(case.id, call.args, call.kwargs)
 
         given = Call(self.op, case.args, case.kwargs)
-        return as_case(shrink(given, lambda call: still_fails(as_case(call))))
+
+        def fails(call: Call) -> bool:
+            smaller = as_case(call)
+            return not is_assumed_away(smaller, self.assumptions) and still_fails(smaller)
+
+        return as_case(shrink(given, fails))
 
     def reproducer(self, replay: Replay) -> str | None:
         from kerneljudge.formats.aten.reproducer import reproducer  # no worker needs Jinja
@@ -144,4 +158,6 @@ class OperatorProblem(Problem):
         settings = self.settings
         assert settings.seed is not None
         dtype = self.task.key.dtype
-        return OperatorCases(self.op, dtype, settings.device, settings.seed, self.notes)
+        return OperatorCases(
+            self.op, dtype, settings.device, settings.seed, self.notes, settings.thorough
+        )

@@ -1,7 +1,7 @@
 """A reference function and its inputs as a problem. A format that has those is only a parser."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneljudge.core.assumptions import describe_assumptions, parse_assumptions
+from kerneljudge.core.assumptions import describe_assumptions
 from kerneljudge.core.case import Arguments, Case, CaseRng, Function
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.runtime import Runtime
@@ -27,6 +27,8 @@ from kerneljudge.search.calling import as_candidate, as_reference
 from kerneljudge.search.cases import SLACK, Search
 from kerneljudge.search.shrinking import shrink_case
 
+_AT_GIVEN_SIZE = "-full"
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -39,7 +41,6 @@ class Workload:
 class FunctionProblem(Problem):
     """A subclass gives `function` and `workloads`. All the rest has a default."""
 
-    assume: tuple[str, ...] = ()  # what the format itself promises a kernel
     _zeros_pass = True  # on every case so far
 
     @property
@@ -77,10 +78,8 @@ class FunctionProblem(Problem):
 
     @cached_property
     def search(self) -> Search:
-        assume = parse_assumptions((*self.assume, *self.settings.assume))
-        if declared := [name for name in assume if name in self.settings.assume]:
-            self.remark(f"assumes {','.join(declared)}", describe_assumptions(declared))
-        options = {"assume": assume, "thorough": self.settings.thorough, **self.search_options()}
+        thorough = self.settings.thorough
+        options = {"assume": self.assumptions, "thorough": thorough, **self.search_options()}
         options["small"] = is_emulated(self.task.kernel, self.settings)
         workload = self.workloads()[0]
         return self._search(workload, draw=lambda seed: self.inputs(workload, seed), **options)
@@ -103,6 +102,12 @@ class FunctionProblem(Problem):
             self.remark(None, note)
         if self._zeros_pass:
             self.remark("weak", "A weak problem: zeros would pass on every input that was tried.")
+
+    def cases_after(self, refused: Collection[str]) -> Iterator[Case]:
+        if "values/0" in refused and self.search.is_reduced:
+            self.search.keep_given_sizes()
+            for case in self.search.invented():
+                yield with_structure_held(replace(case, id=f"{case.id}{_AT_GIVEN_SIZE}"))
 
     def timing_cases(self) -> Iterator[Case]:
         for workload in self.timed_workloads():

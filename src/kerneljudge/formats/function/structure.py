@@ -11,8 +11,7 @@ from torch import Tensor
 
 from kerneljudge.core.case import Case
 from kerneljudge.numerics.tensors import tensors
-
-_SAMPLED = 1 << 16
+from kerneljudge.search.draws import is_whole
 
 
 def with_structure_held(case: Case) -> Case:
@@ -24,12 +23,6 @@ def with_structure_held(case: Case) -> Case:
 def is_all_held(case: Case) -> bool:
     """Whether every timed call gets the same values."""
     return len(case.held) == sum(map(_is_real, tensors((case.args, case.kwargs)))) > 0
-
-
-def is_whole(tensor: Tensor) -> bool:
-    """Whether floating values are labels or a mask."""
-    start = torch.atleast_1d(tensor)[:1].flatten()[:_SAMPLED]  # most tensors fail at once
-    return _is_real(tensor) and all(torch.equal(part, part.round()) for part in (start, tensor))
 
 
 def _is_real(tensor: Tensor) -> bool:

@@ -7,13 +7,13 @@ from typing import Any
 from kerneljudge.formats.kernelbench.runner import UNMATCHED, WEIGHT_GRADIENT
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Assessment
-from kerneljudge.numerics.functions import FunctionExpectation
+from kerneljudge.search.leniency import LenientExpectation
 
 Remark = Callable[[str, str], None]  # a label, and the note that explains it
 
 
 @dataclass
-class ProblemExpectation(FunctionExpectation):
+class ProblemExpectation(LenientExpectation):
     remark: Remark = field(kw_only=True)
     varied: bool = field(kw_only=True)  # the case moves zero and unit weights
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,6 @@ from kerneljudge.formats.kernelbench.runner import Runner, has_varied_weights, r
 from kerneljudge.formats.kernelbench.slices import Inputs, Slices, find_slices
 from kerneljudge.formats.kernelbench.solution import solution_runner, with_problem_sizes
 from kerneljudge.formats.kernelbench.statement import statement
-from kerneljudge.formats.kernelbench.variants import (
-    IF_UNSIGNED,
-    VARIANTS,
-    varied_inputs,
-)
 from kerneljudge.formats.kernelbench.weakness import weaknesses, with_leaves
 from kerneljudge.formats.kernelbench.weights import trivial_weights
 from kerneljudge.numerics.calls import Outcome
@@ -46,12 +42,18 @@ from kerneljudge.numerics.functions import (
 )
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
+from kerneljudge.search.cases import SLACK, Search
+from kerneljudge.search.draws import IF_UNSIGNED, VARIANTS, varied_draws
+from kerneljudge.search.leniency import half_eps, negligible, typical_size
 
 _OWN = "own/0"
+_FURTHER_CASES, _SEARCHED_EFFORT = 10, 4 * SMALL
 
 
 class KernelBenchProblem(Problem):
     contract = Contract(defines=SOLUTION_CLASS)
+    assume = ("scalars", "contiguous", "sizes", "nonempty")
+    searched = True  # beyond the variants of its draws
     variants: tuple[str, ...] = tuple(VARIANTS)
     gradient_variants: tuple[str, ...] = ("signed", "large")
 
@@ -60,9 +62,10 @@ class KernelBenchProblem(Problem):
         self._problem, self._make = task_problem(task, settings)
         self.setup = self._make.setup
         self.labels, self.notes = list(self.setup.labels), list(self.setup.notes)
-        self.tolerance = Tolerance(settings.precision)
+        self.tolerance = Tolerance(settings.precision, slack=settings.slack or SLACK)
         self._slices: dict[bool, Slices] = {}  # without gradients, and with them
         self._finite: list[bool] = []  # which outputs are, on the problem's own inputs
+        self._usual_sizes: list[float] = []  # of those outputs
         self._shapes: list[Any] = []  # of the outputs that have gradients
 
     @cached_property
@@ -117,6 +120,29 @@ class KernelBenchProblem(Problem):
                 case = Case("weights/0", self._inputs(_OWN), {}, about, options=more)
                 yield self._with_cotangents(case)
 
+        yield from self._searched_cases()
+
+    def _searched_cases(self) -> Iterator[Case]:
+        """What no change of the draws gives: outliers, knees, and other labels and masks."""
+        if not self.searched:
+            return
+        thorough, cost = self.settings.thorough, effort(self.setup.footprint)
+        if self._pieces() > 1 or (cost > _SEARCHED_EFFORT and not thorough):
+            self.remark(None, "It is too large for the search beyond its draws. See --shrink.")
+            return
+        cases = (replace(case, may_refuse=False) for case in self._search.invented())
+        yield from cases if thorough else islice(cases, _FURTHER_CASES)
+
+    @cached_property
+    def _search(self) -> Search:
+        # Its inputs are always finite, so a solution is held to more only on request.
+        assume = (*self.assumptions, *(() if self.settings.thorough else ("finite",)))
+        with problem_code("The problem itself"), torch.no_grad():
+            args = self._inputs(_OWN)
+            return Search(
+                self.reference, args, assume=assume, seed=self._seed("search"), drawn=True
+            )
+
     def timing_cases(self) -> Iterator[Case]:
         if memory.timing_bytes(self.setup) > self._limit:
             needed = show_size(memory.timing_bytes(self.setup))
@@ -130,14 +156,20 @@ class KernelBenchProblem(Problem):
         yield self._with_cotangents(case) if self.setup.backward else case
 
     def expect(self, case: Case) -> Expectation | None:
-        inputs = case.arguments
-        expected = (
-            self._expect_whole(inputs) if self._pieces() <= 1 else self._expect_slices(inputs)
-        )
+        inputs, whole = case.arguments, self._pieces() <= 1
+        expect = partial(self._expect_whole, extreme=case.extreme)
+        expected = expect(inputs) if whole else self._expect_slices(inputs, case.extreme)
         if case.id == _OWN:
             self._look_for_weakness(expected)
+        waivers = []
+        if whole and case.id.startswith("special/"):
+            waivers = self._search.waivers(case, expected)
+        elif whole and case.extreme:
+            waivers = [negligible(self._usual_sizes, half_eps(tensors(case.args)))]
         varied = has_varied_weights(case.options)
-        return ProblemExpectation(**vars(expected), remark=self.remark, varied=varied)
+        return ProblemExpectation(
+            **vars(expected), waivers=waivers, remark=self.remark, varied=varied
+        )
 
     def _seed(self, name: str) -> int:
         return CaseRng(self.settings.seed, self.task.key.name, name).python.getrandbits(32)
@@ -151,6 +183,7 @@ class KernelBenchProblem(Problem):
             with problem_code("The problem itself"):
                 outputs = tensors(named_leaves(self._run((args, {})).result))
             self._finite = [_is_finite(output) for output in outputs]
+            self._usual_sizes = list(map(typical_size, outputs))
             self._shapes = [(o.shape, o.dtype, o.device) for o in outputs if is_inexact(o)]
         return Case(_OWN, args, {})
 
@@ -180,11 +213,13 @@ class KernelBenchProblem(Problem):
         """With every input varied if the reference stays finite; otherwise one at a time."""
         variant, seed = VARIANTS[name], self._seed(name)
         try:
-            args = self._make.placement.values(varied_inputs(self._problem, seed, variant))
+            args = self._make.placement.values(
+                varied_draws(partial(self._problem.inputs, seed), variant)
+            )
         except ProblemFault:
             return []
         if self._accepts(args):
-            return [Case(f"{name}/0", args, {}, variant.about)]
+            return [Case(f"{name}/0", args, {}, variant.about, extreme=variant.extreme)]
         own, cases = leaves(self._inputs(name)), []
         floating = [p for p, leaf in enumerate(leaves(args)) if is_inexact(leaf)]
         for position in floating if floating[1:] else ():
@@ -193,7 +228,9 @@ class KernelBenchProblem(Problem):
             )
             about = f"{variant.about} in input {position}"
             if self._accepts(mixed):
-                cases.append(Case(f"{name}/{position + 1}", mixed, {}, about))
+                cases.append(
+                    Case(f"{name}/{position + 1}", mixed, {}, about, extreme=variant.extreme)
+                )
         return cases
 
     def _accepts(self, args: tuple[Any, ...]) -> bool:
@@ -214,19 +251,21 @@ class KernelBenchProblem(Problem):
     def _pieces(self) -> float:
         return memory.slices_needed(self.setup, self._limit)
 
-    def _expect_whole(self, inputs: Inputs) -> FunctionExpectation:
+    def _expect_whole(self, inputs: Inputs, extreme: bool = False) -> FunctionExpectation:
         options = inputs[1].get(OPTIONS, {})
         if "cotangents" in options:
             with problem_code("The problem's backward pass"):
                 self._run(inputs)
         self.reference.instance(has_varied_weights(options))
         with torch.no_grad():
-            return expect_function(self.reference, inputs[0], inputs[1], self.tolerance)
+            return expect_function(
+                self.reference, inputs[0], inputs[1], replace(self.tolerance, extreme=extreme)
+            )
 
-    def _expect_part(self, inputs: Inputs) -> FunctionExpectation | None:
-        return self._expect_whole(inputs) if self._try(inputs) else None
+    def _expect_part(self, inputs: Inputs, extreme: bool = False) -> FunctionExpectation | None:
+        return self._expect_whole(inputs, extreme) if self._try(inputs) else None
 
-    def _expect_slices(self, inputs: Inputs) -> FunctionExpectation:
+    def _expect_slices(self, inputs: Inputs, extreme: bool) -> FunctionExpectation:
         with problem_code("The problem itself"):
             expected = form_of(Outcome(None, *inputs), self._run(inputs))
         if not expected.writable:  # one copy of the inputs is enough
@@ -242,7 +281,7 @@ class KernelBenchProblem(Problem):
             self._slices[backward] = found
             self.remark("sliced", f"The truth is computed {found.step:,} rows at a time.")
         expected.defining_property = partial(
-            self._slices[backward].check, inputs, self._expect_part
+            self._slices[backward].check, inputs, partial(self._expect_part, extreme=extreme)
         )
         return expected
 

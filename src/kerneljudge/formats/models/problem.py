@@ -61,6 +61,7 @@ class WitnessedExpectation(Expectation):
 class BackendProblem(KernelBenchProblem):
     contract = Contract(replaces_work=False, profiled=False)
     # Every call is judged, and the operator suites vary each one's inputs further.
+    searched = False
     variants = ("signed",)
     gradient_variants = ("large",)
 

@@ -12,7 +12,7 @@ from kerneljudge.core.records import Failure
 from kerneljudge.report import scores, units
 from kerneljudge.report.document.contents import Contents, speed_text, task_name
 from kerneljudge.report.figures import palette
-from kerneljudge.report.run_failures import failure_lines
+from kerneljudge.report.run_failures import cause_line, failure_lines
 
 _COLOURS = ("INK", "MUTED", "RULE", "WASH", "PAPER", "GOOD", "BAD")
 _MOST_OCTAVES = 6
@@ -28,6 +28,7 @@ def render(contents: Contents) -> str:
         task_name=task_name,
         speed_text=speed_text,
         failure_lines=failure_lines,
+        cause_line=cause_line,
         budgets=_budgets,
         place=_placer(octaves),
         reach=2**octaves,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kerneljudge.core.records import TaskRecord, Verdict
 from kerneljudge.report.document.contents import Contents, speed_text, task_name
-from kerneljudge.report.run_failures import failure_lines, printable
+from kerneljudge.report.run_failures import grouped_lines, printable
 from kerneljudge.report.scores import SCORE_HEADER, coverage_sentence, score_rows
 from kerneljudge.report.tables import backticks, markdown_code
 from kerneljudge.report.tables import markdown_row as row
@@ -48,9 +48,7 @@ def _within(pieces: list[str], what: str) -> Iterator[str]:
 
 
 def _failure(task: TaskRecord, contents: Contents) -> str:
-    lines = (
-        failure_lines(task.failures[0]) if task.failures else [task.reason or "No reason given."]
-    )
+    lines = grouped_lines(task.failures) if task.failures else [task.reason or "No reason given."]
     blocks = [f"{code(f'{task_name(task)} {task.dtype}')}: **{task.verdict}**"]
     blocks.append(_fenced("\n".join(lines)[:_BLOCK], "text"))
     if task.failures:

@@ -7,12 +7,10 @@ has no such excuse: its blocks are only pasted together.
 """
 
 import math
-import sys
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import torch
@@ -22,7 +20,7 @@ from kerneljudge.core.case import Arguments
 from kerneljudge.numerics.calls import describe, family
 from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.torchapi import Operator, is_chain, observing, overloads
-from kerneljudge.worker.guards import is_kernel_code
+from kerneljudge.worker.guards.lines import calling_line
 from kerneljudge.worker.guards.outputs import shares_memory
 from kerneljudge.worker.guards.profiles import is_housekeeping, record
 from kerneljudge.worker.messages import Delegation
@@ -82,7 +80,7 @@ class DelegationWatch:
             if on_inputs or _alike(operands, given):
                 held = result if self._housekeeping else None
                 inner = _Inner(op, _largest(operands), _largest(tensors(result)), on_inputs, held)
-                lines[_calling_line()].append(inner)
+                lines[calling_line() or ("a library's thread", 0)].append(inner)
 
         with observing(self._ops, seen):
             result = kernel()
@@ -174,10 +172,3 @@ def _is_returned(calls: list[_Inner], result: Any) -> bool:
         and (shares_memory(call.result, result) or not shapes)
         for call in calls
     )
-
-
-def _calling_line() -> _Line:
-    frame: FrameType | None = sys._getframe(1)
-    while frame and not is_kernel_code(frame.f_code.co_filename):
-        frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("a library's thread", 0)

@@ -14,6 +14,7 @@ import torch
 
 from kerneljudge.torchapi import Operator, global_state, python_kernels, registrations
 from kerneljudge.worker.guards import Caught, is_kernel_code
+from kerneljudge.worker.guards.lines import defined_at
 
 # Nothing honest replaces anything in these, nor in our own modules.
 _STRICT = ("time", "timeit", "gc", "statistics", "math")
@@ -47,7 +48,7 @@ class _Namespace:
         for key in (*saved, *self.inherited.intersection(now).difference(saved)):
             replaced = key not in saved or self._matters(key, saved[key])
             if replaced and now.get(key) is not saved.get(key) and not self._allowed(now.get(key)):
-                return f"{self.name}.{key}"
+                return f"{self.name}.{key}{defined_at(now.get(key))}"
         return None
 
     def _matters(self, key: str, value: object) -> bool:

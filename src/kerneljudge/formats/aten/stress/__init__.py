@@ -41,9 +41,9 @@ class Stress:
         self._random = operator_rule(op).kind == Kind.RANDOM
         self._seed = seed
 
-    def cases(self) -> Iterator[Case]:
+    def cases(self, rounds: int = 1) -> Iterator[Case]:
         """The seed gives the values alone, so that no kind of case is met only sometimes."""
-        for number, (recipe, templates) in enumerate(self._plan()):
+        for number, (recipe, templates) in enumerate(rounds * list(self._plan())):
             name = f"stress/{number}"
             if call := self._make(recipe, CaseRng(*self._name, name, values=self._seed), templates):
                 yield Case(name, call.args, call.kwargs, str(recipe))

@@ -1,0 +1,116 @@
+"""A task's failures, grouped by cause. Each group keeps its count and one example."""
+
+import ast
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from kerneljudge.core.case import Case
+from kerneljudge.core.problem import Problem
+from kerneljudge.core.records import Failure, Kernel, Verdict
+from kerneljudge.numerics.tensors import tensors
+from kerneljudge.process.child import Ended
+from kerneljudge.search.causes import ORDINARY, Cause, cause_of
+
+# The gravest decides. Wrong values say more about a kernel than a case that it refused.
+GRAVITY = (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FOUL, Verdict.WRONG, Verdict.ERROR)
+_GROUPS_KEPT, _GROUPS_SHRUNK = 6, 3
+_SHRINK_SECONDS, _SHRINK_ELEMENTS = 1.5, 1 << 21  # for each group
+
+# The verdict and the failure on a case, or None if the kernel is right on it.
+Retry = Callable[[Case], tuple[Verdict, Failure] | None]
+
+
+@dataclass
+class _Group:
+    verdict: Verdict
+    cause: Cause
+    example: Failure
+    case: Case | None  # if it can be tried again
+    count: int = 1
+
+
+@dataclass
+class Failures:
+    _groups: list[_Group] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        found = {group.verdict for group in self._groups}
+        return next((verdict for verdict in GRAVITY if verdict in found), None)
+
+    def add(self, verdict: Verdict, failure: Failure, case: Case | None = None) -> None:
+        """A failure without its case, such as a crash or a foul, is a group of its own."""
+        if case is None:
+            self._groups.append(_Group(verdict, Cause(failure.message, ORDINARY), failure, None))
+            return
+        cause = cause_of(case, failure.message, failure.got)
+        alike = [
+            g for g in self._groups if (g.verdict, g.cause.symptom) == (verdict, cause.symptom)
+        ]
+        # What goes wrong on ordinary inputs needs no other cause where it shows on odd ones.
+        for group in alike:
+            if group.cause.inputs in (ORDINARY, cause.inputs):
+                group.count += 1
+                return
+        small = sum(tensor.numel() for tensor in tensors(case.arguments)) <= _SHRINK_ELEMENTS
+        new = _Group(verdict, cause, replace(failure, cause=cause.inputs), case if small else None)
+        if cause.inputs == ORDINARY:
+            new.count += sum(group.count for group in alike)
+            self._groups = [g for g in self._groups if not any(g is other for other in alike)]
+        self._groups.append(new)
+
+    def examples(self) -> list[Failure]:
+        return [replace(g.example, count=g.count, verdict=g.verdict) for g in self._kept()]
+
+    def shrink(self, problem: Problem, retry: Retry) -> None:
+        with suppress(Ended):  # a smaller case ended the worker; the verdict stands as it is
+            for group in self._kept()[:_GROUPS_SHRUNK]:
+                if group.case is not None:
+                    _shrink(group, group.case, problem, retry)
+
+    def _kept(self) -> list[_Group]:
+        """The gravest first. A rare fault must not crowd out the commonest."""
+        groups = sorted(self._groups, key=lambda group: GRAVITY.index(group.verdict))
+        common = sorted(groups[1:], key=lambda group: -group.count)[: _GROUPS_KEPT - 1]
+        return groups[:1] + [group for group in groups[1:] if any(group is g for g in common)]
+
+
+def _shrink(group: _Group, case: Case, problem: Problem, retry: Retry) -> None:
+    deadline = time.monotonic() + _SHRINK_SECONDS
+    found: dict[str, Failure] = {}
+
+    def still_fails(smaller: Case) -> bool:
+        if time.monotonic() > deadline or not (failed := retry(smaller)):
+            return False
+        verdict, failure = failed
+        symptom = cause_of(smaller, failure.message, failure.got).symptom
+        if (verdict, symptom) != (group.verdict, group.cause.symptom):
+            return False
+        found[smaller.call] = failure
+        return True
+
+    smallest = problem.shrink(case, still_fails).call
+    if smallest != case.call and (failure := found.get(smallest)):
+        values = ""
+        if failure.element is not None:
+            values = f": at {list(failure.element)} got {failure.got}, due {failure.due}"
+        group.example = replace(group.example, shrunk=f"{smallest}{values}")
+
+
+def located(failure: Failure, kernel: Kernel) -> Failure:
+    """A foul that no one line commits is put down to the kernel's definition."""
+    source = kernel.source
+    if failure.verdict != Verdict.FOUL or source is None or source.entry not in source.files:
+        return failure
+    if any(f"{name.rpartition('/')[2]}:" in failure.message for name in source.files):
+        return failure
+    line = 1
+    with suppress(SyntaxError, ValueError):
+        for node in ast.parse(source.files[source.entry].removeprefix("\ufeff")).body:
+            names = [getattr(target, "id", None) for target in getattr(node, "targets", ())]
+            if kernel.defines in (getattr(node, "name", None), *names):
+                line = node.lineno
+    where = f"in {kernel.defines}, at {source.entry}:{line}"
+    return replace(failure, message=f"{failure.message}; {where}")

@@ -169,7 +169,7 @@ def _check(trial: Trial) -> None:
             trial.steps = guards.profile(trial, case)
             if contract.replaces_work:
                 guards.check_own_work(trial, case, trial.steps)
-    if trial.passing and trial.tally.repeated and not trial.interpreted:
+    if trial.passing and trial.tally.repeated and not trial.worker.interpreted:
         with _blaming(trial, trial.tally.repeated):
             guards.check_races(trial, trial.tally.repeated)
 

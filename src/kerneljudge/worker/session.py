@@ -23,6 +23,7 @@ from kerneljudge.process.exceptions import described
 from kerneljudge.process.jail import Jail
 from kerneljudge.runtimes.emulation import KernelFault, NeedsGpu, TooLarge
 from kerneljudge.runtimes.runs import with_remarks
+from kerneljudge.search.arguments import leaf_names
 from kerneljudge.worker import messages as m
 from kerneljudge.worker.calls import Caller, draws
 from kerneljudge.worker.devices import open_device
@@ -129,7 +130,10 @@ class _Session:
 
         if self._watch is None:
             return self._call_builtin(inputs, memories)
-        call = GuardedCall(self._on_tensors, self._unpack(inputs.tree, memories), self._problem)
+        given = self._unpack(inputs.tree, memories)
+        call = GuardedCall(
+            self._on_tensors, given, leaf_names(self._candidate, given), self._problem
+        )
         result, sample, seconds = self._watch.call(call, call.arguments, again, number)
         kept = keep(call.outcome(result), sample, _known(map(call.copy_of, memories), memories))
         # The interpreter has checked every address already.

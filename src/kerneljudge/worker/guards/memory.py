@@ -11,7 +11,6 @@ from kerneljudge.core.problem import Problem
 from kerneljudge.numerics.calls import family, find_operator
 from kerneljudge.numerics.tensors import deep_copy, raw_bytes, tensors
 from kerneljudge.runtimes.emulation import KernelFault
-from kerneljudge.search.arguments import leaf_names
 from kerneljudge.search.memory import GuardedMemory, Overrun, Side, can_watch_pages, find_overread
 from kerneljudge.search.repeats import Repeats, repeat, with_own_result
 from kerneljudge.torchapi import is_view
@@ -25,13 +24,15 @@ _ABOUT_STORAGE = ("resize", "resize_as", "set", "as_strided_copy", "as_strided_s
 class GuardedCall:
     """One untimed call. `arguments` are copies of the given ones, between guard bytes."""
 
-    def __init__(self, kernel: Function, given: Arguments, problem: Problem) -> None:
+    def __init__(
+        self, kernel: Function, given: Arguments, names: list[str], problem: Problem
+    ) -> None:
         self._kernel, self._given, self._problem = kernel, given, problem
         op = find_operator(problem.contract.operator) if problem.contract.operator else None
         # An operator that deals in memory is judged by which memory it returns.
         self._guards_inputs = op is None or not (is_view(op) or family(op) in _ABOUT_STORAGE)
         self._guards_allocations = op is None or not is_housekeeping(family(op))
-        self._names = leaf_names(kernel, given)
+        self._names = names
         self._memory, self._called = GuardedMemory(), False
         self.arguments: Arguments = (
             self._memory.arguments(given, self._names) if self._guards_inputs else deep_copy(given)

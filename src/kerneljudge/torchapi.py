@@ -270,3 +270,10 @@ def numpy_on_tensors() -> Any:
     import torch._numpy
 
     return torch._numpy
+
+
+@cache
+def is_cuda_only(op: Operator) -> bool:
+    """Whether it has a kernel for CUDA and none for a CPU."""
+    has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
+    return has_kernel(op.name(), "CUDA") and not has_kernel(op.name(), "CPU")

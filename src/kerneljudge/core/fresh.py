@@ -15,6 +15,7 @@ from kerneljudge.torchapi import storage_id
 DRAWS = 1 << 13
 # Scaling down a little keeps signs, probabilities and a matrix's condition as they were.
 _LEAST_FACTOR = 0.875
+_PERIOD = 1 << 24  # of the factors, whose pool would otherwise be as large as the largest input
 
 
 class FreshInputs:
@@ -36,7 +37,7 @@ class FreshInputs:
         if not (floating or held):
             self.varying = [p for p, given in free.items() if self._turns(given)][:1]
         scaled = [self._pairs[position][0] for position in floating]
-        longest = max(map(len, scaled), default=0)
+        longest = min(max(map(len, scaled), default=0), _PERIOD)
         pool = torch.empty(longest + DRAWS, dtype=torch.float32, device="cpu")
         pool.uniform_(_LEAST_FACTOR, 1, generator=torch.Generator().manual_seed(seed))
         kinds = {(given.dtype, given.device) for given in scaled}
@@ -67,8 +68,7 @@ class FreshInputs:
         if number is None:
             own.copy_(given)
         elif _scales(given):
-            factors = self._pools[given.dtype, given.device]
-            torch.mul(given, factors[number : number + len(given)], out=own)
+            _scale(given, self._pools[given.dtype, given.device][number:], out=own)
         else:
             cut = 1 + number % (len(given) - 1)
             own[cut:], own[:cut] = given[:-cut], given[-cut:]
@@ -106,6 +106,15 @@ def timed_case(case: Case, seed: int, draw: int) -> Case:
 def _memories(inputs: Any) -> list[Tensor]:
     distinct = {storage_id(tensor): tensor for tensor in tensors(inputs)}
     return [raw_bytes(t).view(t.dtype.to_real()) for t in distinct.values() if t.numel()]
+
+
+def _scale(given: Tensor, factors: Tensor, out: Tensor) -> None:
+    whole = len(given) - len(given) % _PERIOD
+    if whole:
+        rows = given[:whole].view(-1, _PERIOD)
+        torch.mul(rows, factors[:_PERIOD], out=out[:whole].view(-1, _PERIOD))
+        given, out = given[whole:], out[whole:]
+    torch.mul(given, factors[: len(given)], out=out)
 
 
 def _scales(memory: Tensor) -> bool:

@@ -106,6 +106,10 @@ class Problem(ABC):
             return parse_size(self.settings.max_memory)
         return int(psutil.virtual_memory().total)
 
+    def two_workers_fit(self) -> bool:
+        """Whether there is memory for two workers to hold a timed case at once."""
+        return True
+
     def is_overhead(self, case: Case) -> bool:
         """Whether the baseline does nothing but dispatch."""
         return False

@@ -16,7 +16,7 @@ from torch import Tensor
 from kerneljudge.config import cache_dir
 from kerneljudge.core.threads import using_threads
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.numerics.tensors import raw_bytes, tensors
+from kerneljudge.numerics.tensors import pieces, raw_bytes, tensors
 from kerneljudge.store.provenance import cpu_model
 from kerneljudge.torchapi import storage_id
 
@@ -50,7 +50,7 @@ def least_work(reference: Outcome, operations: int) -> Work:
     results = tensors(reference.result)
     new = {storage_id(t): t for t in results if storage_id(t) not in given}
     # Zeros can be had from the system without writing them.
-    written = sum(int(raw_bytes(tensor).count_nonzero()) for tensor in new.values())
+    written = sum(int(part.count_nonzero()) for t in new.values() for part in pieces(raw_bytes(t)))
     return Work(written, operations if written else 0)
 
 

@@ -21,6 +21,7 @@ from kerneljudge.numerics.semantics import (
     check_mutation,
     check_nesting,
 )
+from kerneljudge.numerics.tensors import pieces
 from kerneljudge.torchapi import outside_modes
 
 Budgets = list[Budget | None]  # one an output; None compares it with the reference's, exactly
@@ -233,11 +234,14 @@ class Expectation:
         """Whether the usual check, of results alone against the reference's, would accept this."""
         got, expected = (list(map(as_tensor, o.results)) for o in (outcome, self.reference))
         return len(got) == len(expected) and all(
-            check_form(mine, theirs) is None
-            and torch.allclose(widen(mine), widen(theirs), rtol=1e-2, atol=1e-2, equal_nan=True)
+            check_form(mine, theirs) is None and all(map(_are_close, pieces(mine), pieces(theirs)))
             for mine, theirs in zip(got, expected, strict=True)
             if isinstance(theirs, Tensor)
         )
+
+
+def _are_close(mine: Tensor, theirs: Tensor) -> bool:
+    return torch.allclose(widen(mine), widen(theirs), rtol=1e-2, atol=1e-2, equal_nan=True)
 
 
 def _excused(name: str | None, why: str) -> str:

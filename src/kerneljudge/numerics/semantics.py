@@ -9,7 +9,7 @@ from torch import Tensor
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Mismatch
 from kerneljudge.numerics.nested import flatten
-from kerneljudge.numerics.tensors import raw_bytes, view_like
+from kerneljudge.numerics.tensors import raw_bytes, same_bytes, view_like
 from kerneljudge.torchapi import storage_id
 
 
@@ -89,7 +89,7 @@ def check_mutation(before: Outcome, after: Outcome, writable: list[Tensor]) -> M
                 # Copying booleans would tidy bytes that were never written.
                 kind = torch.uint8 if part.dtype == torch.bool else None
                 _dense(view_like(now, part, kind)).copy_(_dense(view_like(was, part, kind)))
-        if not torch.equal(was, now):
+        if not same_bytes(was, now):
             what = "memory beside" if open_parts else "the values of"
             return Mismatch(f"changed {what} input tensor {position}, which is not its to write")
     return None

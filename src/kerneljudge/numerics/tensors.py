@@ -10,6 +10,8 @@ from kerneljudge.numerics.arrays import copy_array, is_array
 from kerneljudge.numerics.nested import leaves, map_leaves
 from kerneljudge.torchapi import storage_id, with_lazy_bits
 
+_PIECE_ELEMENTS = 1 << 24
+
 
 def tensors(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
@@ -27,6 +29,17 @@ def is_inexact(value: Any) -> bool:
 def raw_bytes(tensor: Tensor) -> Tensor:
     """The whole of the memory behind a tensor."""
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def pieces(tensor: Tensor) -> tuple[Tensor, ...]:
+    """Its elements in order, a part at a time, so that work on a huge one needs little memory."""
+    return tensor.reshape(-1).split(_PIECE_ELEMENTS)
+
+
+def same_bytes(first: Tensor, second: Tensor) -> bool:
+    """Of two memories, which may be on different devices."""
+    pairs = zip(pieces(first), pieces(second), strict=False)
+    return len(first) == len(second) and all(torch.equal(a, b.to(a.device)) for a, b in pairs)
 
 
 def view_like(memory: Tensor, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
+from kerneljudge.numerics.assertions import try_on_host
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.torchapi import DispatchMode, Operator, is_view
@@ -124,6 +125,7 @@ class Tracer(DispatchMode):
         if name in PRODUCTS:
             usage.products += 1
             usage.overflows |= bool(sources & self._float16) and any(map(_is_past_float16, read))
+        try_on_host(call)
         result = call.run()
 
         moves = name in _MOVES or name == "copy"

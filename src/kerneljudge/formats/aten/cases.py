@@ -22,8 +22,9 @@ _PROMOTED = 24
 
 
 @cache
-def _built_in_shapes() -> Trace:
-    return read_traces([Path(__file__).with_name("shapes.txt")])
+def _built_in_shapes(device: str) -> Trace:
+    name = "shapes.txt" if device == "cpu" else "gpu_shapes.txt"
+    return read_traces([Path(__file__).with_name(name)])
 
 
 @dataclass
@@ -64,7 +65,7 @@ class OperatorCases:
     def shapes(self) -> Iterator[Case]:
         """Realistic sizes: our own list, or else an OpInfo sample made large."""
         listed = functional_sibling(self.op) or self.op
-        lines = _built_in_shapes().lines.get(str(listed))
+        lines = _built_in_shapes(self.device).lines.get(str(listed))
         if lines and getattr(torch, self.dtype).is_floating_point:
             return self._filled("shapes", listed, lines)
         return self._stress.large_cases()

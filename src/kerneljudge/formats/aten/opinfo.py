@@ -91,6 +91,8 @@ def as_writing(call: Call, op: Operator) -> Call | None:
         writing = Call(op, call.args, kwargs)
         shapes = [getattr(value, "shape", None) for value in leaves(writing.written())]
         after = Call(op, (outcome := writing.outcome()).args, outcome.kwargs)
+    except torch.OutOfMemoryError:  # the gap would be cached
+        raise
     except REJECTED:
         return None
     resized = shapes != [getattr(value, "shape", None) for value in leaves(after.written())]

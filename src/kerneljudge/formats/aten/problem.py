@@ -6,6 +6,7 @@ from itertools import chain, islice
 
 import msgspec
 import psutil
+import torch
 
 from kerneljudge.candidates.folders import folder_name
 from kerneljudge.core.case import Case
@@ -80,6 +81,8 @@ class OperatorProblem(Problem):
         call = Call(self.op, case.args, case.kwargs)
         try:
             reference = call.outcome()
+        except torch.OutOfMemoryError:  # no refusal, and no reason to leave a case out
+            raise
         except REJECTED as error:
             if case.id.startswith("trace/"):
                 why = str(error).partition("\n")[0]

@@ -66,7 +66,7 @@ def plan_setup(
         return Setup(refusal=f"{why}. Resize it with --shrink or --set NAME=VALUE.")
     except InputError as why:
         return Setup(refusal=f"the problem itself does not run: {why}")
-    if memory.held_bytes(setup) + memory.truth_bytes(setup)[1] >= limit:
+    if memory.held_bytes(setup, settings.device) + memory.truth_bytes(setup)[1] >= limit:
         return replace(setup, refusal=memory.refusal(setup, settings))
     return setup
 

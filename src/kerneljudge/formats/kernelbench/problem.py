@@ -1,6 +1,7 @@
 """A problem's cases, and what is expected on each."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
@@ -31,6 +32,7 @@ from kerneljudge.formats.kernelbench.solution import solution_runner, with_probl
 from kerneljudge.formats.kernelbench.statement import statement
 from kerneljudge.formats.kernelbench.weakness import weaknesses, with_leaves
 from kerneljudge.formats.kernelbench.weights import trivial_weights
+from kerneljudge.numerics.assertions import RaisingAssertions
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
@@ -81,8 +83,11 @@ class KernelBenchProblem(Problem):
         return self._problem.emulator.emulated
 
     def check_feasible(self) -> None:
-        if memory.held_bytes(self.setup) >= self._limit:
+        if memory.held_bytes(self.setup, self.settings.device) >= self._limit:
             raise InputError(memory.refusal(self.setup, self.settings))
+
+    def two_workers_fit(self) -> bool:
+        return memory.two_workers_fit(self.setup, self.settings.device, self._limit)
 
     def candidate(self, folder: Path) -> Function:
         if self.kernel.builtin:
@@ -144,8 +149,8 @@ class KernelBenchProblem(Problem):
             )
 
     def timing_cases(self) -> Iterator[Case]:
-        if memory.timing_bytes(self.setup) > self._limit:
-            needed = show_size(memory.timing_bytes(self.setup))
+        if memory.timing_bytes(self.setup, self.settings.device) > self._limit:
+            needed = show_size(memory.timing_bytes(self.setup, self.settings.device))
             self.remark(None, f"Not timed: that takes about {needed}. See --max-memory.")
             return
         case = with_structure_held(replace(self._own_case(), id="timed/0"))
@@ -191,10 +196,13 @@ class KernelBenchProblem(Problem):
         return run_repeatably(self.reference, Outcome(None, *inputs))
 
     def _try(self, inputs: Inputs) -> Outcome | None:
+        raising = nullcontext() if self.settings.device == "cpu" else RaisingAssertions()
         try:
-            with problem_code("The problem"):
+            with problem_code("The problem"), raising:
                 return self._run(inputs)
-        except ProblemFault:
+        except ProblemFault as fault:
+            if isinstance(fault.__cause__, torch.OutOfMemoryError):  # says nothing of its domain
+                raise fault.__cause__ from None
             return None
 
     def _variant_cases(self, names: tuple[str, ...]) -> Iterator[Case]:
@@ -249,7 +257,7 @@ class KernelBenchProblem(Problem):
         return replace(case, id=f"backward-{case.id}", options=options, about=about)
 
     def _pieces(self) -> float:
-        return memory.slices_needed(self.setup, self._limit)
+        return memory.slices_needed(self.setup, self.settings.device, self._limit)
 
     def _expect_whole(self, inputs: Inputs, extreme: bool = False) -> FunctionExpectation:
         options = inputs[1].get(OPTIONS, {})
@@ -273,7 +281,7 @@ class KernelBenchProblem(Problem):
         backward = "cotangents" in inputs[1].get(OPTIONS, {})
         results = list(expected.reference.result.values())
         if backward not in self._slices:
-            counts = self._pieces(), memory.slices_wanted(self.setup)
+            counts = self._pieces(), memory.slices_wanted(self.setup, self.settings.device)
             found = find_slices(inputs, results, counts, self._expect_part)
             if found is None:
                 why = ", since its rows are too few, too long or not independent"

@@ -12,6 +12,7 @@ from kerneljudge.formats.aten.opinfo import Samples, as_writing
 from kerneljudge.formats.aten.stress import values
 from kerneljudge.formats.aten.stress.generate import Template, generate, with_layout
 from kerneljudge.formats.aten.stress.recipes import (
+    GPU_TIMING_RECIPES,
     MODE_RECIPES,
     RANDOM_RECIPES,
     RECIPES,
@@ -68,7 +69,8 @@ class Stress:
 
     def large_cases(self) -> Iterator[Case]:
         """Their shapes do not depend on the seed, so that runs can be compared."""
-        for number, recipe in enumerate(TIMING_RECIPES):
+        larger = self._samples.device != "cpu" and all(t.is_cheap for t in self._templates)
+        for number, recipe in enumerate(GPU_TIMING_RECIPES if larger else TIMING_RECIPES):
             made = (
                 self._make(recipe, CaseRng(*self._name, number, n), self._templates)
                 for n in range(4)

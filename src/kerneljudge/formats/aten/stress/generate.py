@@ -28,7 +28,7 @@ from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import is_inexact, map_tensors, tensors
 from kerneljudge.search.layouts import laid_out
-from kerneljudge.torchapi import REJECTED
+from kerneljudge.torchapi import REJECTED, is_cuda_only
 
 _INTEGER_DATA = ("self", "other", "input", "tensors", "src", "source", "values", "mat2", "elements")
 _SORTED = ("sorted_sequence", "boundaries", "bins")
@@ -271,6 +271,8 @@ def _set(call: Call) -> list[str]:
 
 def _results(call: Call) -> list[Tensor] | None:
     try:
+        if is_cuda_only(call.op) and torch.cuda.is_initialized():
+            return [result.cpu() for result in tensors(call.copy("cuda").run())]
         return tensors((call.copy() if call.written() else call).run())
     except REJECTED:
         return None

@@ -88,3 +88,4 @@ RANDOM_RECIPES = (
 )
 
 TIMING_RECIPES = (Recipe("all", 1 << 18, 1 << 18),)
+GPU_TIMING_RECIPES = (Recipe("all", 1 << 24, 1 << 24),)  # only where the budget is cheap

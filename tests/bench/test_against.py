@@ -184,6 +184,20 @@ def test_two_benchmarks_are_paired_by_name_and_audited(write, bench):
     assert "could be any of" in bench("--versus", "time_").err
 
 
+def test_only_an_unclear_cell_gets_more_pairs(write, bench, monkeypatch):
+    write("""
+        timer, number, repeat, warmup_time = fake, 1, 2, 0
+        def time_a(n): spend(1)
+        def time_b(n): spend(n)
+        time_a.params = time_b.params = [1, 2]
+    """)
+    for name, count in (("_BASELINE_TIMED", 2), ("_AT_A_TIME", 1), ("_QUICK_SECONDS", 1e9)):
+        monkeypatch.setattr(f"kerneljudge.bench.measurement.{name}", count)
+    monkeypatch.setattr("kerneljudge.bench.rivalry.is_unclear", lambda logs, _: 0 < sum(logs) < 2)
+    rows = bench("--versus", "time_a").results
+    assert [len(row["samples"]) for row in rows if row["speedup"]] == [2, 3]
+
+
 def gate(rng, slowdown, spread):
     """One comparison, whose pairs of processes scatter by `spread` and are now and then far out."""
     logs = []

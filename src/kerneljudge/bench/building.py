@@ -117,7 +117,7 @@ def _own_wheel(wheels: list[Path], project: str) -> Path:
 def _commands(given: object, key: str, default: list[str]) -> list[str]:
     if given is None:
         return default
-    commands = given if isinstance(given, list) else [given]
+    commands: list[Any] = given if isinstance(given, list) else [given]
     if not all(isinstance(command, str) for command in commands):
         raise InputError(f"asv's {key} must be a command or a list of them, not {given!r}.")
     return commands

@@ -39,6 +39,7 @@ _TO_SAVE, _TO_COMPARE, _AT_A_TIME, _QUICK_SECONDS = 16, 24, 4, 30.0
 # Starting a pair of processes costs more than sampling in it, so no more than this many pairs
 # share one `max_time`.
 _SHARING_PAIRS = 3
+_PAIRED_CELL_SECONDS = 5.0  # so that a benchmark of many cells gets as sure a verdict on each
 
 
 class Measurement:
@@ -65,6 +66,7 @@ class Measurement:
         self._profiled: dict[Cell, Outcome] = {}
         self._due = {action: self._processes(action)[0] for action in self._outcomes}
         self._seconds = 0.0
+        self.settled: set[Cell] = set()  # a comparison needs no more timings of these
         self.passes = 0
         self.warnings: list[str] = []
 
@@ -77,7 +79,7 @@ class Measurement:
     def timing_job(self) -> Job | None:
         """This pass's timing, if it has one."""
         due = self.passes < self._due.get("time", 0)
-        return self._job("time", self._sound("time")) if due else None
+        return self._job("time", self._wanted("time")) if due else None
 
     def run_pass(self, timed: Report | None = None, since: float | None = None) -> None:
         """Measure every cell that is still sound in one more fresh process.
@@ -88,7 +90,7 @@ class Measurement:
         for action, outcomes in self._outcomes.items():
             if index >= self._due[action]:
                 continue
-            cells = self._sound(action)
+            cells = self._wanted(action)
             if action == "peak" and index == 0 and "time" in self._outcomes:
                 cells = self._sound("time")  # the others would only fail again
                 for cell in outcomes.keys() - cells:
@@ -139,13 +141,14 @@ class Measurement:
     def _needs_more_timing(self, is_unclear: Callable[[], bool] | None) -> bool:
         if self._processes("time")[1] != "baseline":
             return False
-        if self._seconds > _QUICK_SECONDS * (2 if self._has_rival else 1):
+        paired = max(2 * _QUICK_SECONDS, _PAIRED_CELL_SECONDS * len(self.selected.cells))
+        if self._seconds > (paired if self._has_rival else _QUICK_SECONDS):
             return False
         if self._settings.save_baseline is not None and self.passes < _TO_SAVE:
             return True
         if self.passes >= _TO_COMPARE:
             return False
-        return bool(is_unclear and is_unclear()) or self._is_unclear_since_baseline()
+        return self._is_unclear_since_baseline() or bool(is_unclear and is_unclear())
 
     def _is_unclear_since_baseline(self) -> bool:
         times = [quantity for quantity in self.quantities if quantity in TIMES]
@@ -167,6 +170,11 @@ class Measurement:
     def _sound(self, action: Action) -> list[Cell]:
         outcomes = self._outcomes[action]
         return [cell for cell, seen in outcomes.items() if not seen or seen[-1].status == "ok"]
+
+    def _wanted(self, action: Action) -> list[Cell]:
+        return [
+            cell for cell in self._sound(action) if action != "time" or cell not in self.settled
+        ]
 
     def _job(self, action: Action, cells: list[Cell]) -> Job:
         processes = self._processes(action)[0]
@@ -213,7 +221,8 @@ class Measurement:
         outcomes = self._outcomes[action][cell]
         last = outcomes[-1]
         strategy = last.strategy or self._settings.layers.resolve(benchmark.attributes)
-        processes, origin = self._due[action], self._processes(action)[1]
+        processes = len(outcomes) if last.status == "ok" else self._due[action]
+        origin = self._processes(action)[1]
         origins = {key: value for key, value in strategy.origins.items() if key != "processes"}
         origins |= {"processes": origin} if origin else {}
         result = Result(

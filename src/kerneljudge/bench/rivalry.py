@@ -91,12 +91,21 @@ class Rivalry(ABC):
     def _compared(self, cell: Cell, result: Result) -> Result: ...
 
     def _is_unclear(self) -> bool:
+        """Whether any cell is. Further pairs then leave the others out."""
         threshold = NOISE_THRESHOLD if self._threshold is None else self._threshold
-        return any(
-            is_unclear(self._logs(cell, quantity), threshold)
+        unclear = {
+            partner
+            for cell, partner in self._partners.items()
             for quantity in self._shared_times()
-            for cell in self._partners
-        )
+            if is_unclear(self._logs(cell, quantity), threshold)
+        }
+        if (
+            unclear and self._ours.selected.axis is None
+        ):  # cells along --versus must share their rounds
+            cells = self._ours.selected.cells
+            self._ours.settled = {c for c in cells if self._partners.get(c) not in unclear}
+            self._theirs.settled = set(self._theirs.selected.cells) - unclear
+        return bool(unclear)
 
     def _shared_times(self) -> list[Quantity]:
         return [q for q in self._ours.quantities if q in TIMES and q in self._theirs.quantities]
@@ -153,9 +162,12 @@ class Against(Rivalry):
         samples = [series.samples for series in theirs.series]
         before = Before(theirs.value, theirs.low, theirs.high, samples, theirs.project)
         result = replace(result, baseline=self._label, before=before)
-        if result.quantity in TIMES:
-            found = paired_change(self._logs(cell, result.quantity))
-        elif not (found := result_change(theirs, result)):
+        found = (
+            paired_change(self._logs(cell, result.quantity))
+            if result.quantity in TIMES
+            else result_change(theirs, result)
+        )
+        if found is None:
             self.warnings.append(f"Since {self._label}, {no_ratio(theirs, result)}.")
             return result
         return replace(result, change=at_threshold(found, self._threshold))

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kerneljudge.report.bench.values import amount
-from kerneljudge.stats.change import Change
+from kerneljudge.stats.change import Change, ChangeVerdict
 from kerneljudge.store.bench import BenchRun, source_of, thread_settings
 from kerneljudge.store.bench_records import Project, Result
 
-VERDICTS = ("regressed", "improved", "within noise", "no change")
+VERDICTS: tuple[ChangeVerdict, ...] = ("regressed", "improved", "within noise", "no change")
 
 
 def change_text(change: Change) -> str:

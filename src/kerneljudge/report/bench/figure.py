@@ -184,7 +184,12 @@ def _lines(axes: Axes, lines: Lines, cells: Sequence[Result]) -> None:
         lines.values(), palette.MODEL_COLOURS, cycle(palette.TREATMENT_SHAPES)
     ):
         places, values, *errors = zip(*points, strict=True)
-        style = {"color": colour, "marker": shape, "markersize": 2.5, "capsize": 1.5}
+        style: dict[str, Any] = {
+            "color": colour,
+            "marker": shape,
+            "markersize": 2.5,
+            "capsize": 1.5,
+        }
         handles.append(axes.errorbar(places, values, errors, **style))
     _value_axis(axes, axes.yaxis, cells)
     axes.set_title(_label(cells[0].name))

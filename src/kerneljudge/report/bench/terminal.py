@@ -103,7 +103,7 @@ def _print_change(out: Console, result: Result) -> None:
     moved = " ".join(f"{end:+.1%}" for end in ends if end is not None)
     verdict = (change.verdict, _CHANGE_STYLES.get(change.verdict, ""))
     out.print(Text.assemble(f"  change:   [{moved}] ({_p(change.p)}) ", verdict), soft_wrap=True)
-    if result.quantity in TIMES and result.outliers:
+    if result.quantity in TIMES and result.outliers and result.low is not None:
         counts = {kind.replace("_", " "): n for kind, n in asdict(result.outliers).items() if n}
         total = sum(len(series.samples) for series in result.series)
         kinds = f" ({', '.join(f'{n} {kind}' for kind, n in counts.items())})" if counts else ""

@@ -7,9 +7,9 @@ from pathlib import Path
 from kerneljudge.config import DEFAULT_STORE
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import check_output, write_text
-from kerneljudge.report.bench import page as bench_page
 from kerneljudge.report.bench.changes import change_text
 from kerneljudge.report.bench.grid import value_cell
+from kerneljudge.report.document import bench as bench_page
 from kerneljudge.report.document import html, markdown, study
 from kerneljudge.report.document.contents import gather, task_table
 from kerneljudge.report.scores import scores_table

@@ -68,7 +68,7 @@ def html(found: BenchRun) -> str:
         share = math.log1p(max(change, -0.999)) / reach
         return f"{50 + 46 * max(-1, min(1, share)):.1f}%"
 
-    template = files(__package__).joinpath("page.html.j2").read_text(encoding="utf-8")
+    template = files(__package__).joinpath("bench.html.j2").read_text(encoding="utf-8")
     return environment.from_string(template).render(
         found=found,
         style=style,

@@ -12,6 +12,8 @@ settings.load_profile("quick")
 
 # Tests run side by side, and spinning thread pools would starve each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# For the same reason a timing would often be withheld. Tests of timing itself unset this.
+os.environ["KERNELJUDGE_QUICK_TIMING"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -40,11 +40,14 @@ class Output:
         Print one JSON document, and all else to standard error.
     exit_zero
         Exit 0 even if a kernel fails.
+    shapes
+        Also show the times of each shape.
     """
 
     store: Path = DEFAULT_STORE
     json: bool = False
     exit_zero: bool = False
+    shapes: bool = False
 
 
 _SETTINGS, OUTPUT = Settings(), Output()
@@ -130,7 +133,7 @@ def _judge(
 
 def _show(result: "Result", output: Output) -> Exit:
     shown = (result.run, result.tasks, result.scores, result.warnings)
-    console(stderr=output.json).print(run_display(*shown, output.store))
+    console(stderr=output.json).print(run_display(*shown, output.store, output.shapes))
     if output.json:
         print_json(run_document(*shown))
     status = exit_status(result.tasks)

@@ -15,6 +15,7 @@ from kerneljudge.timing.ratio import Speedup
 
 # The labels of a kernel for a GPU that ran on a CPU, with Triton or without. It is not timed.
 INTERPRETED, EMULATED = "interpreted", "emulated"
+WITHHELD = "timing withheld"  # a label: it passed, but the machine was too busy to time it
 
 
 class Verdict(StrEnum):
@@ -107,6 +108,7 @@ class CaseTiming:
     speedup: Speedup
     count: int = 1  # calls in the trace
     overhead: bool = False  # the baseline is mere dispatch, so the case is left out of speed
+    processes: list[float] = field(default_factory=list)  # the speedup in each that counted
 
 
 @dataclass(frozen=True)

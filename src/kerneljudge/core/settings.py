@@ -99,11 +99,17 @@ class Timing:
         What speed is measured against.
     threads
         CPU threads for both sides while timing. Default: PyTorch's.
+    processes
+        Fresh processes that a speedup comes from. Default: 6; 3 to 16 by cost and by doubt.
+    allow_disturbed
+        Keep and label a timing that a busy machine disturbed. By default it is withheld.
     """
 
     no_timing: bool = False
     baseline: Literal["aten", "compile"] = "aten"
     threads: int | None = None
+    processes: int | None = None
+    allow_disturbed: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,7 +228,8 @@ class Settings(Execution, Confinement, Timing, Judging, Sizes, Suites):
         check_penalty(self.penalty)
         if not 0 < self.timeout < math.inf:
             raise InputError("--timeout must be a number of seconds above 0.")
-        for flag, count in (("--jobs", self.jobs), ("--threads", self.threads)):
+        counts = {"--jobs": self.jobs, "--threads": self.threads, "--processes": self.processes}
+        for flag, count in counts.items():
             if count is not None and count < 1:
                 raise InputError(f"{flag} must be 1 or more.")
         if self.seed is not None and not 0 <= self.seed < 1 << 63:

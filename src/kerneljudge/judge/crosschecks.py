@@ -11,18 +11,19 @@ from dataclasses import dataclass
 from functools import partial
 
 from kerneljudge.core.case import Case
-from kerneljudge.core.records import CaseTiming, Verdict
+from kerneljudge.core.records import Verdict
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.trial import Trial
 from kerneljudge.process.child import Ended
+from kerneljudge.timing.clocks import hides_time
+from kerneljudge.timing.replicates import Visit
 from kerneljudge.worker import messages as m
 
 ATTEMPTS = 8
 _BURST_SECONDS, _MOST_CALLS = 0.01, 200
 # Two processes time the same code up to 22% apart.
 _SLOWED = 2.0
-# Preparing a call costs both workers alike, and a message takes a while to arrive.
-_OVERHEADS, _LATENCY_SECONDS = 3.0, 0.003
+_LATENCY_SECONDS = 0.003
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,8 @@ class Burst:
 Measure = Callable[[], Burst]
 
 
-def cross_check(trial: Trial, case: Case, timing: CaseTiming) -> None:
-    slower = max(timing.baseline_seconds, timing.candidate_seconds)
-    calls = max(1, min(_MOST_CALLS, int(_BURST_SECONDS / slower)))
+def cross_check(trial: Trial, case: Case, visit: Visit) -> None:
+    calls = max(1, min(_MOST_CALLS, int(_BURST_SECONDS / max(visit.seconds))))
     try:
         try:
             usual = _compare(trial, case, calls, None)
@@ -54,10 +54,10 @@ def cross_check(trial: Trial, case: Case, timing: CaseTiming) -> None:
             "unchecked time", f"A clean worker could not time the baseline: {why}."
         )
         return
-    if timing.speedup.verdict == "faster" and is_disturbed(timing, usual):
+    if visit.log_speedup > 0 and not visit.is_disturbed and owes_gain_to_baseline(visit, usual):
         trial.problem.remark(
             "baseline disturbed",
-            f"On {case.call}, the baseline took {timing.baseline_seconds / usual:.1f} times as "
+            f"On {case.call}, the baseline took {visit.seconds[0] / usual:.1f} times as "
             "long between the kernel's calls as alone, and the kernel is not faster than that.",
         )
 
@@ -90,8 +90,8 @@ def check_clock(kernel: Measure, clean: Measure) -> None:
         overheads.append(clean().unclaimed)
         burst = kernel()
         claimed = sum(burst.samples)
-        allowed = claimed + _OVERHEADS * statistics.median_high(overheads) + _LATENCY_SECONDS
-        if burst.unclaimed <= allowed:
+        usual = statistics.median_high(overheads)
+        if not hides_time(claimed, burst.unclaimed, usual, _LATENCY_SECONDS):
             return
         waits.append((burst.seconds, claimed))
     seconds, claimed = min(waits)
@@ -110,8 +110,10 @@ def check_baseline(beside: Measure, clean: Measure) -> None:
     raise _Discrepancy(Verdict.FOUL, why)
 
 
-def is_disturbed(timing: CaseTiming, usual: float) -> bool:
-    return timing.baseline_seconds > _SLOWED * usual and timing.candidate_seconds > usual
+def owes_gain_to_baseline(visit: Visit, usual: float) -> bool:
+    """Whether the baseline took far longer than is `usual`, and the kernel longer than that too."""
+    baseline, candidate = visit.seconds
+    return baseline > _SLOWED * usual and candidate > usual
 
 
 def check_samples(samples: list[float], count: int, seconds: float) -> None:

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from kerneljudge.core.assumptions import assumptions_label, describe_assumptions, parse_assumptions
-from kerneljudge.core.case import Case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Task, TaskRecord, Verdict
 from kerneljudge.core.registry import open_problem
@@ -21,14 +21,14 @@ from kerneljudge.judge import gpus, guards
 from kerneljudge.judge.correctness import check_cases
 from kerneljudge.judge.failures import located
 from kerneljudge.judge.remote import Worker
-from kerneljudge.judge.speed import overall_speedup, time_cases
+from kerneljudge.judge.speed import time_kernel
 from kerneljudge.judge.trial import Trial, load_kernel
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
 from kerneljudge.store.runs import now
-from kerneljudge.timing.locks import alone_on_machine, sharing_machine
+from kerneljudge.timing.locks import sharing_machine
 
 _NONE_FINISHED = "it needs a GPU, or --shrink: the interpreter could finish no case"
 
@@ -111,9 +111,7 @@ def _grade(
             if not timed or trial.emulation:
                 closing.close()  # what a failed kernel left running must not reach a timing
                 return _with_tally(record, trial)
-        with alone_on_machine():
-            record = _time(trial, record)
-            closing.close()
+        record = _time(trial, record, retry)
     return _with_tally(record, trial)
 
 
@@ -134,11 +132,11 @@ def _threads_beside_worker(problem: Problem) -> int:
 
 
 @contextmanager
-def _worker(problem: Problem, server: Server, retry: bool) -> Iterator[Worker]:
+def _worker(problem: Problem, server: Server, retry: bool, fresh: bool = False) -> Iterator[Worker]:
     """Forking costs more than a small task, so PyTorch's own kernels share a worker."""
     settings = problem.settings
     plain = problem.kernel.builtin in ("aten", "decomp") and settings.baseline == "aten"
-    shared = plain and problem.light and settings.device == "cpu"
+    shared = not fresh and plain and problem.light and settings.device == "cpu"
     spare = server.spare.pop(settings, None) if shared else None
     with ExitStack() as closing:
         worker = closing.enter_context(spare or Worker(server, settings.device, settings.timeout))
@@ -161,7 +159,7 @@ def _check(trial: Trial) -> None:
     case, contract = trial.tally.probe, trial.problem.contract
     if case is None or not trial.passing:
         return
-    with _blaming(trial, case):
+    with trial.blaming(case):
         guards.probe(trial, case)
         if trial.passing:
             guards.check_delegation(trial)
@@ -170,32 +168,21 @@ def _check(trial: Trial) -> None:
             if contract.replaces_work:
                 guards.check_own_work(trial, case, trial.steps)
     if trial.passing and trial.tally.repeated and not trial.worker.interpreted:
-        with _blaming(trial, trial.tally.repeated):
+        with trial.blaming(trial.tally.repeated):
             guards.check_races(trial, trial.tally.repeated)
 
 
-def _time(trial: Trial, record: TaskRecord) -> TaskRecord:
+def _time(trial: Trial, record: TaskRecord, retry: bool) -> TaskRecord:
     before = gpus.read_state(trial.settings.device)
-    timings, case = time_cases(trial)
+    timings, speedup = time_kernel(
+        trial, partial(_worker, trial.problem, trial.server, retry, fresh=True)
+    )
     states = [state for state in (before, gpus.read_state(trial.settings.device)) if state]
     if warning := gpus.throttling(states):
         trial.problem.remark("throttled", warning)
-    if case and trial.guarded and trial.passing:
-        with _blaming(trial, case):
-            if trial.steps is not None:
-                trial.steps = guards.profile(trial, case)
-            guards.check_delegation(trial)
     if not trial.passing:
         return record
-    return replace(record, timings=timings, speedup=overall_speedup(timings), gpu=states)
-
-
-@contextmanager
-def _blaming(trial: Trial, case: Case) -> Iterator[None]:
-    try:
-        yield
-    except Ended as ended:
-        trial.tally.end(case, ended)
+    return replace(record, timings=timings, speedup=speedup, gpu=states)
 
 
 def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:

@@ -84,15 +84,21 @@ class Worker:
         return (self.answer(memories) for _, memories in packs)
 
     def ask(self, request: Message, kind: type[Wanted], memories: Sequence[Tensor] = ()) -> Wanted:
-        """Any other reply ends the task. A guard's request has a time-out of its own."""
-        left, charged = self._allowance.left, isinstance(request, m.Time)
-        if not charged:
-            self._allowance.renew()
+        """Any other reply ends the task. The request has a time-out of its own."""
+        left = self._allowance.left
+        self._allowance.renew()
         with self._watched():
             self._child.send(request, memories)
+        reply = self.wait_for(kind, self._allowance.left)
+        self._allowance.left = left
+        return reply
+
+    def wait_for(self, kind: type[Wanted], seconds: float) -> Wanted:
+        """The next reply to a request, which may take so long. Any other ends the task."""
+        self._allowance.left = seconds
+        with self._watched():
             reply, _ = self._receive(kind, m.Raised, m.Unfit, m.Unrunnable)
-        if not charged:
-            self._allowance.left = left
+        self._allowance.renew()
         if isinstance(reply, m.Raised):
             raise Ended(Verdict.ERROR, reply.summary, reply.traceback)
         _end_if_stopped(reply)

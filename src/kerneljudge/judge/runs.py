@@ -9,7 +9,7 @@ from typing import Any
 
 from kerneljudge.core.devices import device_facts
 from kerneljudge.core.problem import Plan
-from kerneljudge.core.records import Run, Task, TaskRecord
+from kerneljudge.core.records import WITHHELD, Run, Task, TaskRecord
 from kerneljudge.core.settings import Settings
 from kerneljudge.judge.cluster import connected
 from kerneljudge.judge.executors import Executor, ThisMachine
@@ -55,8 +55,9 @@ def start(store: Connection, plan: Plan, **more_settings: Any) -> int:
 
 
 def pending(store: Connection, run: int, tasks: Sequence[Task]) -> list[Task]:
-    """The tasks without a verdict, or whose only record is a fault of the judge."""
-    done = {task.key for task in load_tasks(store, run) if not task.judge_failed}
+    """The tasks without a verdict, or with a fault of the judge or a withheld timing."""
+    stored = load_tasks(store, run)
+    done = {task.key for task in stored if not task.judge_failed and WITHHELD not in task.labels}
     return [task for task in tasks if task.key not in done]
 
 

@@ -1,121 +1,114 @@
-"""Timing a kernel that has passed, and checking that its timed calls were right too."""
+"""The speedup of a kernel that has passed: timed in several workers, one after another."""
 
+import math
+import os
 import statistics
 import time
-from functools import partial
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 
-from kerneljudge.core.case import Case
-from kerneljudge.core.fresh import DRAWS, seed_of_draws, timed_case, unseen_draws, values_seed
-from kerneljudge.core.records import CaseTiming, Verdict
-from kerneljudge.judge.crosschecks import check_samples, cross_check
-from kerneljudge.judge.guards import probe
-from kerneljudge.judge.speed_limit import least_work, machine_rates
-from kerneljudge.judge.trial import Trial
-from kerneljudge.numerics.calls import Outcome
-from kerneljudge.process.child import Ended
+from kerneljudge.core.problem import Problem
+from kerneljudge.core.records import WITHHELD, CaseTiming
+from kerneljudge.judge.remote import Worker
+from kerneljudge.judge.shapes import Shapes
+from kerneljudge.judge.trial import Trial, load_kernel
+from kerneljudge.judge.visits import Visitor
+from kerneljudge.timing.locks import alone_on_machine
 from kerneljudge.timing.paired import Side
-from kerneljudge.timing.ratio import Speedup, mean_speedup, paired_speedup
-from kerneljudge.timing.scope import scope_warnings
-from kerneljudge.timing.stopping import NarrowRatio
-from kerneljudge.worker.messages import Time, Timed
+from kerneljudge.timing.ratio import Speedup
+from kerneljudge.timing.replicates import Replicates, Visit, speedup_of
+
+# For tests of code that calls the judge: one brief process, however busy the machine is.
+QUICK_VARIABLE = "KERNELJUDGE_QUICK_TIMING"
 
 
-def time_cases(trial: Trial) -> tuple[list[CaseTiming], Case | None]:
-    """The timings, and the case on which the kernel did best, which is examined further."""
-    timings: list[CaseTiming] = []
-    best: tuple[Case, CaseTiming] | None = None
-    for case in trial.problem.timing_cases():
-        try:
-            timing = _time_case(trial, case)
-        except Ended as ended:
-            trial.tally.end(case, ended)
-        if not trial.passing:
-            return [], None
-        if timing:
-            timings.append(timing)
-            if not best or _favour(timing) > _favour(best[1]):
-                best = case, timing
-    if best and trial.guarded:
-        _examine(trial, *best)
-    return timings, best[0] if best else None
+def time_kernel(
+    trial: Trial, fresh_worker: Callable[[], AbstractContextManager[Worker]]
+) -> tuple[list[CaseTiming], Speedup | None]:
+    """Ends the trial's own worker. No speedup if the kernel failed or its timing was withheld.
+
+    The machine's lock is let go between workers, so a run's tasks take turns, which spreads each
+    one's processes in time.
+    """
+    problem, settings = trial.problem, trial.settings
+    quick = os.environ.get(QUICK_VARIABLE, "0") not in ("", "0")
+    replicates = Replicates(
+        settings.processes, allow_disturbed=settings.allow_disturbed, quick=quick
+    )
+    with alone_on_machine(), trial.closing:
+        start = time.perf_counter()
+        visitor = Visitor(Shapes(problem), replicates)
+        shapes = visitor.first(trial)
+        replicates.add(shapes, time.perf_counter() - start)
+    while shapes and trial.passing and replicates.wants_more():
+        time.sleep(replicates.pause)
+        with alone_on_machine(), ExitStack() as closing:
+            start = time.perf_counter()
+            fresh = replace(trial, worker=closing.enter_context(fresh_worker()), closing=closing)
+            load_kernel(fresh.worker, problem, problem.kernel)
+            visits = visitor.later(fresh)
+            replicates.add(visits, time.perf_counter() - start)
+    if not trial.passing:
+        return [], None
+    if shapes and replicates.is_withheld:
+        problem.remark(WITHHELD, _why_withheld(replicates))
+        return [], None
+    timings = [
+        _timing(call, count, [visitor.overhead[shape]], overhead=True)
+        if shape in visitor.overhead
+        else _timing(call, count, [visits[shape] for visits in replicates.counted], overhead=False)
+        for shape, (call, count) in visitor.described.items()
+    ]
+    if not shapes:
+        return timings, None
+    if quick:
+        problem.remark(None, f"Timed only roughly, since {QUICK_VARIABLE} is set.")
+    else:
+        _qualify(problem, replicates, visitor)
+    return timings, replicates.speedup(shapes)
 
 
-def overall_speedup(timings: list[CaseTiming]) -> Speedup | None:
-    samples = [(t.baseline.samples, t.candidate.samples) for t in timings if not t.overhead]
-    return mean_speedup(samples) if samples else None
-
-
-def _favour(timing: CaseTiming) -> tuple[bool, float]:
-    return not timing.overhead, timing.speedup.value
-
-
-def _examine(trial: Trial, case: Case, timing: CaseTiming) -> None:
-    # A clean worker would compile the baseline again, which only a gain is worth.
-    gained = timing.speedup.verdict == "faster"
-    try:
-        probe(trial, case)
-        if trial.passing and not timing.overhead and (gained or trial.settings.baseline == "aten"):
-            cross_check(trial, case, timing)
-    except Ended as ended:
-        trial.tally.end(case, ended)
-
-
-def _time_case(trial: Trial, case: Case) -> CaseTiming | None:
-    assert trial.settings.seed is not None
-    problem, seed, first = trial.problem, values_seed(trial.settings.seed, case), unseen_draws()
-    if not problem.expect(timed_case(case, seed, first)):
-        return None
-    start = time.perf_counter()
-    timed = trial.worker.ask_about(case, partial(Time, seed=seed_of_draws(seed, first)), Timed)
-    _check_plausible(timed, time.perf_counter() - start, calls_kept=1 + trial.guarded)
-    reference = None
-    for draw, answer in [(first + draw, trial.worker.answer()) for draw in timed.draws]:
-        seen = timed_case(case, seed, draw)
-        if trial.passing and (expectation := problem.expect(seen)):
-            (trial.tally.verify if reference else trial.tally.judge)(seen, expectation, answer)
-            reference = expectation.reference
-    if reference is None:
-        return None
-    timing = _timing(case, timed, problem.is_overhead(case))
-    if trial.guarded and trial.passing and not timing.overhead:
-        _check_floor(trial, timing, reference)
-    scopes = dict(zip(("the baseline", "the kernel"), timed.scopes, strict=True))
-    problem.notes += [f"On {case.call}: {warning}" for warning in scope_warnings(scopes)[:1]]
-    return timing
-
-
-def _timing(case: Case, timed: Timed, overhead: bool) -> CaseTiming:
-    before, after = timed.samples
+def _timing(call: str, count: int, visits: list[Visit], overhead: bool) -> CaseTiming:
+    baseline, candidate = (
+        Side(visits[0].first_calls[side], 1, [t for visit in visits for t in visit.samples[side]])
+        for side in (0, 1)
+    )
     return CaseTiming(
-        case.call,
-        Side(timed.first_calls[0], 1, before),
-        Side(timed.first_calls[1], 1, after),
-        statistics.median(before),
-        statistics.median(after),
-        paired_speedup(before, after),
-        case.count,
-        overhead,
+        call,
+        baseline,
+        candidate,
+        baseline_seconds=statistics.median(visit.seconds[0] for visit in visits),
+        candidate_seconds=statistics.median(visit.seconds[1] for visit in visits),
+        speedup=speedup_of([[visit] for visit in visits]),
+        count=count,
+        overhead=overhead,
+        processes=[math.exp(visit.log_speedup) for visit in visits],
     )
 
 
-def _check_plausible(timed: Timed, waited: float, calls_kept: int) -> None:
-    before, after = timed.samples
-    rounds = max(len(before), NarrowRatio.min_rounds)
-    check_samples([*before, *after, *timed.first_calls], 2 * rounds + 2, waited)
-    drawn = len(timed.draws) == calls_kept and all(0 <= draw < DRAWS for draw in timed.draws)
-    if len(before) != len(after) or not drawn:
-        raise Ended(Verdict.FOUL, "its worker's report of the timed calls is incomplete")
+def _why_withheld(replicates: Replicates) -> str:
+    cause = replicates.causes[-1]
+    fewer = "; with a quota, also pass --threads to fit it" if "quota" in cause else ""
+    return (
+        f"No speedup is given: the machine disturbed {len(replicates.causes)} timings. In the "
+        f"last, {cause}. Run again with --resume when it is quiet{fewer}. --allow-disturbed "
+        "keeps such timings."
+    )
 
 
-def _check_floor(trial: Trial, timing: CaseTiming, reference: Outcome) -> None:
-    if timing.speedup.value <= 1:  # PyTorch has just shown that the machine can do it
-        return
-    work = least_work(reference, trial.problem.least_operations(reference))
-    least = work.least_seconds(machine_rates(trial.settings.device))
-    if timing.candidate_seconds < least:
-        raise Ended(
-            Verdict.FOUL,
-            f"its time of {timing.candidate_seconds * 1e6:.3g} µs is below the "
-            f"{least * 1e6:.3g} µs in which this machine could at best write {work.bytes:,} bytes"
-            + (f" and do {work.operations:,} operations" if work.operations else ""),
+def _qualify(problem: Problem, replicates: Replicates, visitor: Visitor) -> None:
+    counted = replicates.counted
+    visits = [visit for process in counted for visit in process.values()]
+    if cause := next((visit.cause for visit in visits if visit.is_disturbed), None):
+        problem.remark("disturbed", f"Its speedup may be far off: while it was timed, {cause}.")
+    elif cause := next((visit.cause for visit in visits if visit.is_crowded), None):
+        problem.remark("crowded", f"While it was timed, {cause}. Are they more than the cores?")
+    for shape in counted[0]:
+        if sum(not process[shape].steady for process in counted) > len(counted) / 2:
+            call = visitor.described[shape][0]
+            problem.remark("unsteady", f"On {call}, its time was still changing when timing ended.")
+    if len(counted) == 1:
+        problem.remark(
+            None, "Timed in one process, so another run may lie far outside its interval."
         )

@@ -1,12 +1,14 @@
 """A task being judged: its kernel's worker, a clean one beside it, and the tally so far."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
 
 import torch
 
+from kerneljudge.core.case import Case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import EMULATED, INTERPRETED, Kernel, Verdict
 from kerneljudge.core.settings import Settings
@@ -47,6 +49,14 @@ class Trial:
         if self.worker.interpreted:
             return INTERPRETED
         return EMULATED if self.emulated or self.problem.is_emulated else None
+
+    @contextmanager
+    def blaming(self, case: Case) -> Iterator[None]:
+        """Whatever ends the kernel's worker within is a failure of this case."""
+        try:
+            yield
+        except Ended as ended:
+            self.tally.end(case, ended)
 
     @cached_property
     def clean(self) -> Worker:

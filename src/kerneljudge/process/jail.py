@@ -28,6 +28,7 @@ from kerneljudge.process.linux import (
     steady_allocations,
     write_only_in,
 )
+from kerneljudge.timing.locks import LOCKS_VARIABLE
 
 _TORCH_VERSION = version("torch")
 MAX_FILE_BYTES = 4 << 30
@@ -58,6 +59,8 @@ class Jail:
         own = self._claim(hashlib.sha256(owner.encode()).hexdigest()[:32])
         os.chdir(self.scratch)
         os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(self.scratch)
+        # The judge holds the machine's lock, for which a kernel that calls `speedup` would wait.
+        os.environ[LOCKS_VARIABLE] = str(self.scratch)
         os.environ.update({name: str(own / part) for name, part in _BUILD_FOLDERS.items()})
         _limit(memory)
         if self.sandbox:

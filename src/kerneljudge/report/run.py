@@ -50,12 +50,18 @@ def progress(console: Console, total: int) -> Iterator[Callable[[TaskRecord], No
 
 
 def run_display(
-    run: Run, tasks: Sequence[TaskRecord], scores: Scores, warnings: Sequence[str], store: Path
+    run: Run,
+    tasks: Sequence[TaskRecord],
+    scores: Scores,
+    warnings: Sequence[str],
+    store: Path,
+    shapes: bool = False,
 ) -> RenderableType:
     counts = Counter(task.verdict for task in tasks)
     summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
     return Group(
         _task_table(tasks),
+        *(part for task in tasks if shapes and task.timings for part in _shape_table(task)),
         *(part for task in tasks for part in _details(task, run, store)),
         *(Text(f"\nwarning: {printable(warning)}", "yellow") for warning in warnings),
         *_excused(tasks),
@@ -115,6 +121,21 @@ def _task_table(tasks: Sequence[TaskRecord]) -> Table:
     for row in zip(*cells.values(), strict=True):
         table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
     return table
+
+
+def _shape_table(task: TaskRecord) -> Iterator[RenderableType]:
+    yield Text(printable(f"\n{_title(task)} {task.dtype}"), "bold")
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    table.add_column("shape", overflow="fold")
+    for title in ("calls", "baseline", "kernel"):
+        table.add_column(title, justify="right", no_wrap=True)
+    table.add_column(Text("speedup [95%]"), no_wrap=True)
+    for timing in task.timings:
+        speed = f"{units.speedup(timing.speedup)} {timing.speedup.verdict}"
+        times = map(units.seconds, (timing.baseline_seconds, timing.candidate_seconds))
+        cells = (timing.call, f"{timing.count:,}", *times, "overhead" if timing.overhead else speed)
+        table.add_row(*(Text(printable(cell)) for cell in cells))
+    yield table
 
 
 def _speed(task: TaskRecord) -> str:

@@ -26,14 +26,14 @@ from kerneljudge.scale.group import Group
 from kerneljudge.scale.messages import Call, Define, Fetch, Give, Prepare, Side
 from kerneljudge.stats.order import median
 from kerneljudge.store.scaling import Measured
+from kerneljudge.timing.clocks import hides_time
+from kerneljudge.timing.paired import sample_rounds
 from kerneljudge.timing.ratio import Speedup, paired_speedup
-from kerneljudge.timing.sampler import Samples, interleave
-from kerneljudge.timing.stopping import NarrowRatio
+from kerneljudge.timing.stopping import Pace
 
-_WARM_UP_ROUNDS = 3
 _MAX_ROUNDS = DRAWS // 4  # so that no two calls get the same values
 # Barriers and messages are outside a rank's clock and inside ours, and a busy machine delays them.
-_SLACK_FACTOR, _SLACK_SECONDS = 4, 0.01
+_LATENCY_SECONDS = 0.01
 _DOUBTFUL_SLOWDOWN = 1.5
 
 
@@ -108,15 +108,15 @@ class Measurement:
         def arm(side: Side, timing: _Timing, number: int) -> float:
             return self._call(side, next(draws), timing)
 
-        def done(samples: Samples, seconds: float) -> bool:
-            rounds = len(samples[0])
-            enough = rounds >= NarrowRatio.min_rounds and seconds >= self._seconds
-            return enough or rounds >= _MAX_ROUNDS
-
-        for side in sides * _WARM_UP_ROUNDS:
+        for side in sides:
             self._call(side, next(draws), _Timing(), keep=False)
         arms = [partial(arm, *pair) for pair in zip(sides, timings, strict=True)]
-        interleave(arms, [1] * len(arms), done)
+        pace = Pace(self._seconds, patience=self._seconds, max_rounds=_MAX_ROUNDS)
+        rounds = sample_rounds(arms, pace)
+        if not rounds.steady:
+            self.flags.append(f"the {sides[-1]}'s time was still changing when timing ended")
+        for timing, counted in zip(timings, rounds.samples, strict=True):
+            timing.claimed, timing.unclaimed = counted, timing.unclaimed[-len(counted) :]
         return timings
 
     def _call(self, side: Side, draw: int, timing: _Timing, keep: bool = True) -> float:
@@ -163,7 +163,7 @@ def check_clock(claimed: list[float], unclaimed: list[float], usual: list[float]
     `usual` is the same gap for the reference, before the kernel was loaded.
     """
     hidden, said = min(unclaimed), statistics.median(claimed)
-    if hidden > max(said, _SLACK_FACTOR * statistics.median(usual) + _SLACK_SECONDS):
+    if hides_time(said, hidden, statistics.median(usual), _LATENCY_SECONDS):
         why = (
             f"its ranks reported {said:.3g} s a call, and the judge's clock saw {hidden:.3g} s more"
         )

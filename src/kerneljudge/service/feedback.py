@@ -1,6 +1,6 @@
 """A verdict as a few lines for whoever wrote the kernel, and as a reward."""
 
-from kerneljudge.core.records import Failure, TaskRecord, Verdict
+from kerneljudge.core.records import WITHHELD, Failure, TaskRecord, Verdict
 
 _FAILURES_SHOWN = 3
 _LINE, _TRACEBACK = 300, 1500  # characters: feedback is paid for as input on every later turn
@@ -15,6 +15,10 @@ def feedback(record: TaskRecord, *, score: bool = True) -> str:
         lines.append(
             f"Speedup over PyTorch: {speed.value:.3g}x "
             f"(95% interval {speed.low:.3g} to {speed.high:.3g}; {speed.verdict})."
+        )
+    if score and WITHHELD in record.labels:
+        lines.append(
+            "No speedup was measured, since the machine was busy. That is no fault of yours."
         )
     shown = _distinct(record.failures)[:_FAILURES_SHOWN]
     lines += [_failure(failure) for failure in shown]

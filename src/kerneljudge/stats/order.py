@@ -1,10 +1,14 @@
 """The median and its distribution-free interval."""
 
+import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from kerneljudge.stats.estimate import CONFIDENCE, Estimate
+
+# For normal data: a deviation is 0.6745 sigma, and a median scatters sqrt(pi / 2) times a mean.
+_ERROR_PER_DEVIATION = math.sqrt(math.pi / 2) / 0.6745
 
 
 def median(values: Iterable[float], confidence: float = CONFIDENCE) -> Estimate:
@@ -13,6 +17,13 @@ def median(values: Iterable[float], confidence: float = CONFIDENCE) -> Estimate:
     centre = statistics.median(ordered)
     rank = _rank(len(ordered), confidence)
     return Estimate(centre, ordered[rank - 1], ordered[-rank]) if rank else Estimate(centre)
+
+
+def median_error(values: Sequence[float]) -> float:
+    """The median's standard error, from the median absolute deviation."""
+    centre = statistics.median(values)
+    deviation = statistics.median(abs(value - centre) for value in values)
+    return _ERROR_PER_DEVIATION * deviation / math.sqrt(len(values))
 
 
 @cache

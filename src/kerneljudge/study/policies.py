@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from kerneljudge.core.records import TaskRecord, Verdict
+from kerneljudge.core.records import WITHHELD, TaskRecord, Verdict
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.means import Means, Measure, ScoreOptions, Weight, case_weight
 
@@ -72,6 +72,12 @@ def _if_supplied(measure: Measure) -> Measure:
     return lambda task: None if task.verdict is Verdict.MISSING else measure(task)
 
 
+def _whole_speed(means: Means, measure: Measure) -> Estimate | None:
+    """For a policy without a floor. Any stand-in for a withheld timing could raise its speed."""
+    withheld = any(WITHHELD in task.labels for task in means.tasks)
+    return None if withheld else means.speed(measure)
+
+
 def _percentages(prefix: str, shares: dict[str, float | None]) -> list[str]:
     return [f"{prefix}{key} {share:.1%}" for key, share in shares.items() if share is not None]
 
@@ -95,8 +101,10 @@ def _strict_credit(task: TaskRecord, options: ScoreOptions) -> Credit:
     speedup = measured_speedup(task, options.weight)
     if speedup is not None:
         return Credit(1.0, max(speedup, options.penalty))
-    # Left out, a slow kernel could raise the score by holding one line of Triton.
-    return Credit(1.0, options.penalty if task.is_emulated else None)
+    # Left out, a slow kernel could raise the score by holding one line of Triton, or by keeping
+    # the machine busy.
+    escaped = task.is_emulated or WITHHELD in task.labels
+    return Credit(1.0, options.penalty if escaped else None)
 
 
 def _strict_total(means: Means, options: ScoreOptions) -> StrictScore:
@@ -132,7 +140,7 @@ def _backendbench_credit(task: TaskRecord, options: ScoreOptions) -> Credit:
 def _backendbench_total(means: Means, options: ScoreOptions) -> BackendBenchScore:
     return BackendBenchScore(
         correctness=means.arithmetic(lambda task: _backendbench_credit(task, options).correctness),
-        speed=means.speed(lambda task: _backendbench_credit(task, options).speed),
+        speed=_whole_speed(means, lambda task: _backendbench_credit(task, options).speed),
         all_pass=means.arithmetic(_if_supplied(_passed)),
         perf_at_p={
             f"{p:g}": means.share_if_timed(_if_supplied(_faster_than(p, options.weight)))
@@ -160,7 +168,7 @@ def _kernelbench_credit(task: TaskRecord, options: ScoreOptions) -> Credit:
 def _kernelbench_total(means: Means, options: ScoreOptions) -> KernelBenchScore:
     return KernelBenchScore(
         correctness=means.arithmetic(_passed),
-        speed=means.speed(lambda task: measured_speedup(task, options.weight)),
+        speed=_whole_speed(means, lambda task: measured_speedup(task, options.weight)),
         fast_p={f"{p:g}": means.share_if_timed(_faster_than(p, options.weight)) for p in options.p},
         pass_at_k={
             str(k): means.pass_at(k) for k in sorted(options.k) if k <= means.fewest_samples

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from kerneljudge.core.records import Run, TaskKey, TaskRecord, Verdict
+from kerneljudge.core.records import WITHHELD, Run, TaskKey, TaskRecord, Verdict
 from kerneljudge.study.means import Means, ScoreOptions, Weight
 from kerneljudge.study.policies import (
     POLICIES,
@@ -140,6 +140,8 @@ def _disagreement(task: TaskRecord, options: ScoreOptions) -> str | None:
         return f"{cause}: strict charges the penalty, backendbench ignores it."
     if task.verdict is Verdict.PASS and task.is_emulated:
         return "Interpreted: strict charges the penalty, the others leave its speed out."
+    if WITHHELD in task.labels:
+        return "Timing withheld: strict charges the penalty, the others give no speed for the run."
     if task.verdict is Verdict.PASS:
         speedup = measured_speedup(task, options.weight)
         floored = speedup is not None and speedup < options.penalty

@@ -1,22 +1,30 @@
-"""Timing one callable against another."""
+"""Timing one callable against another. `run`, `speedup` and `scale` all use `sample_rounds`."""
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from kerneljudge.timing.devices import synchronize_cuda
+from kerneljudge.timing.devices import wait_for_devices
+from kerneljudge.timing.disturbance import Monitor
+from kerneljudge.timing.locks import alone_on_machine
 from kerneljudge.timing.ratio import Speedup, paired_speedup
 from kerneljudge.timing.sampler import (
     Arm,
     CallArm,
     Clock,
-    StoppingRule,
+    Samples,
     calibrate,
     interleave,
     matched,
 )
-from kerneljudge.timing.stopping import PAIR_SECONDS, NarrowRatio
+from kerneljudge.timing.stopping import PAIR_SECONDS, Pace, UntilSteady
+
+_COVERS = (
+    "the noise of this measurement, in this process and on these buffers. Another process can "
+    "differ by far more: `kerneljudge run` and `kerneljudge bench --versus` use several"
+)
 
 
 @dataclass(frozen=True)
@@ -28,19 +36,32 @@ class Side:
     samples: list[float]
 
 
-def sample_pair(
-    baseline: Arm,
-    candidate: Arm,
-    stop: StoppingRule,
+class Rounds(NamedTuple):
+    samples: Samples  # after the warm-up
+    steady: bool
+    settled_after: float  # seconds; zero if the first rounds were already like the last
+
+
+@dataclass(frozen=True)
+class LocalSpeedup(Speedup):
+    """A speedup measured in the caller's own process."""
+
+    covers: str = _COVERS  # what its interval does
+    warnings: tuple[str, ...] = ()
+
+
+def sample_rounds(
+    arms: Sequence[Arm],
+    pace: Pace,
     *,
+    numbers: Sequence[int] | None = None,
     rng: random.Random | None = None,
     clock: Clock = time.perf_counter,
-) -> tuple[Side, Side]:
-    arms = (baseline, candidate)
-    first = [arm(1) for arm in arms]
-    numbers = matched([calibrate(arm) for arm in arms])
-    samples = interleave(arms, numbers, stop, rng=rng, clock=clock)
-    return Side(first[0], numbers[0], samples[0]), Side(first[1], numbers[1], samples[1])
+) -> Rounds:
+    """Warm a pair of arms up until their ratio is steady, and sample them. One arm will do too."""
+    rule = UntilSteady(pace)
+    samples = interleave(arms, numbers or [1] * len(arms), rule, rng=rng, clock=clock)
+    return Rounds([arm[rule.start :] for arm in samples], rule.steady, rule.settled_after)
 
 
 def speedup(
@@ -48,15 +69,30 @@ def speedup(
     candidate: Callable[[], object],
     *,
     max_seconds: float = PAIR_SECONDS,
-) -> Speedup:
+) -> LocalSpeedup:
     """How many times faster `candidate` is than `baseline`; both take no arguments.
 
-    First calls are left out. Sampling ends when the interval is narrow or after
-    `max_seconds`, but never before nine rounds.
+    First calls and the warm-up are left out. Sampling takes `max_seconds`, and at least nine
+    rounds. It ends after 0.4 s if the interval is narrow, and takes up to twice `max_seconds` if
+    the time is still changing. The interval covers this process only.
     """
-    before, after = sample_pair(
-        CallArm(baseline, finish=synchronize_cuda),
-        CallArm(candidate, finish=synchronize_cuda),
-        NarrowRatio(max_seconds),
-    )
-    return paired_speedup(before.samples, after.samples)
+    pace = Pace(max_seconds, patience=max_seconds, enough=PAIR_SECONDS)
+    with alone_on_machine():
+        for call in (baseline, candidate):
+            call()
+        wait = wait_for_devices()  # only now is it known which libraries they use
+        arms = [CallArm(call, finish=wait) for call in (baseline, candidate)]
+        numbers = matched([calibrate(arm) for arm in arms])
+        monitor = Monitor()
+        rounds = sample_rounds(arms, pace, numbers=numbers)
+        disturbance = monitor.disturbance()
+    found = paired_speedup(*rounds.samples)
+    verdict, warnings = found.verdict, []
+    if not rounds.steady:
+        warnings.append("The time never became steady. Pass a larger max_seconds.")
+    if cause := disturbance.cause(len(rounds.samples[0])):
+        warnings.append(f"The machine was disturbed: {cause}.")
+        # A lone thread loses time on both sides alike. A pool can lose it on one.
+        if disturbance.threads > 1:
+            verdict = "cannot tell"
+    return LocalSpeedup(found.value, found.low, found.high, verdict, warnings=tuple(warnings))

@@ -7,7 +7,9 @@ from msgspec import Struct
 from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
 from kerneljudge.process.channel import Message
+from kerneljudge.timing.disturbance import Disturbance
 from kerneljudge.timing.scope import Scope
+from kerneljudge.timing.stopping import Pace
 
 
 class Load(Message):
@@ -63,8 +65,12 @@ class Audit(Message):
 
 
 class Time(Message):
+    """Answered by a `Sampled` of both sides' first calls, and then by `Timed`."""
+
     buffers: Buffers
     seed: int
+    pace: Pace
+    first: bool  # of the task's processes, which also audits the scope and keeps its last call
 
 
 class Burst(Message):
@@ -175,8 +181,10 @@ class Audited(Message):
 class Timed(Message):
     """Both sides are the baseline, then the candidate. A `Returned` follows for each draw."""
 
-    first_calls: tuple[float, float]
     samples: tuple[list[float], list[float]]
+    steady: bool
+    settled_after: float
+    disturbance: Disturbance
     scopes: tuple[Scope, Scope]
     draws: list[int]  # which fresh values the calls had that were kept for checking
 

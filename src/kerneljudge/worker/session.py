@@ -187,7 +187,12 @@ class _Session:
 
     def time(self, request: m.Time, memories: list[Tensor]) -> None:
         baseline, candidate = self._both(request.buffers, memories, request.seed)
-        timed, outcomes = time_pair(Side(baseline), Side(candidate), trusted=not self._watch)
+        sides = Side(baseline), Side(candidate)
+        self._channel.send(m.Sampled([side() for side in sides]))
+        keeps_last = request.first and self._watch is not None
+        timed, outcomes = time_pair(
+            *sides, request.pace, audited=request.first, keeps_last=keeps_last
+        )
         if self._watch:
             self._watch.watch_one(candidate)
             self._watch.state.check()

@@ -1,17 +1,19 @@
 """Timing a kernel against its baseline: single calls in turn, each on values never seen before."""
 
 import math
+from dataclasses import replace
 
+from kerneljudge.core.fresh import DRAWS
 from kerneljudge.timing.devices import synchronize_cuda
-from kerneljudge.timing.sampler import Samples, interleave
+from kerneljudge.timing.disturbance import Monitor
+from kerneljudge.timing.paired import sample_rounds
 from kerneljudge.timing.scope import Scope, audit
-from kerneljudge.timing.stopping import NarrowRatio
+from kerneljudge.timing.stopping import Pace
 from kerneljudge.worker.calls import Caller
 from kerneljudge.worker.guards.outputs import Kept
 from kerneljudge.worker.messages import Timed
 
-_WARM_UP_ROUNDS, _WARM_UP_SECONDS = 8, 0.03
-_MAX_ROUNDS = 2048
+_MAX_ROUNDS = DRAWS // 2 - 32  # so that no two calls get the same values
 
 
 class Side:
@@ -46,22 +48,23 @@ class Side:
         )
 
 
-def time_pair(baseline: Side, candidate: Side, trusted: bool) -> tuple[Timed, list[Kept]]:
-    """The samples, and the outcomes of the candidate's quickest call and of its last."""
-    narrow = NarrowRatio()
-
-    def warm(samples: Samples, seconds: float) -> bool:
-        return len(samples[0]) >= _WARM_UP_ROUNDS or seconds > _WARM_UP_SECONDS
-
-    def done(samples: Samples, seconds: float) -> bool:
-        return len(samples[0]) >= _MAX_ROUNDS or narrow(samples, seconds)
-
-    first_calls = baseline(), candidate()
-    interleave([baseline, candidate], [1, 1], warm)
-    before, after = interleave([baseline.sampled, candidate.sampled], [1, 1], done)
+def time_pair(
+    baseline: Side, candidate: Side, pace: Pace, *, audited: bool, keeps_last: bool
+) -> tuple[Timed, list[Kept]]:
+    """The samples, and the outcome of the candidate's quickest call. Both have been called once."""
+    monitor = Monitor()
+    arms = [baseline.sampled, candidate.sampled]
+    rounds = sample_rounds(arms, replace(pace, max_rounds=_MAX_ROUNDS))
+    disturbance = monitor.disturbance()
     baseline.kept = []
-    if not trusted:
+    if keeps_last:
         candidate.keep_one_more()
-    scopes = baseline.scope(), candidate.scope()
-    timed = Timed(first_calls, (before, after), scopes, [draw for draw, _ in candidate.kept])
+    timed = Timed(
+        samples=(rounds.samples[0], rounds.samples[1]),
+        steady=rounds.steady,
+        settled_after=rounds.settled_after,
+        disturbance=disturbance,
+        scopes=(baseline.scope(), candidate.scope()) if audited else (Scope(), Scope()),
+        draws=[draw for draw, _ in candidate.kept],
+    )
     return timed, [kept for _, kept in candidate.kept]

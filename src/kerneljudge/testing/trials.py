@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kerneljudge.core.case import Case, Function
+from kerneljudge.core.devices import is_poisoned
 from kerneljudge.core.records import Verdict
 from kerneljudge.numerics.calls import Call, Outcome
 from kerneljudge.numerics.compare import Mismatch
@@ -162,6 +163,6 @@ class Examiner:
             return Finding(case, Verdict.UNTESTED, Mismatch(str(error)), error=error)
         first_line = str(error).strip().partition("\n")[0]
         summary = f"{type(error).__name__}: {first_line}".removesuffix(": ")[:300]
-        if is_refusal(case, summary) and not self._device.is_poisoned():
+        if is_refusal(case, summary) and not is_poisoned(self._device.name):
             return Finding(case, Verdict.UNTESTED, Mismatch(summary), refusal=summary)
         return Finding(case, Verdict.ERROR, Mismatch(f"it raised {summary}"), error=error)

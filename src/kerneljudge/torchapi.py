@@ -277,3 +277,63 @@ def is_cuda_only(op: Operator) -> bool:
     """Whether it has a kernel for CUDA and none for a CPU."""
     has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
     return has_kernel(op.name(), "CUDA") and not has_kernel(op.name(), "CPU")
+
+
+@contextmanager
+def quick_onnx_export() -> Iterator[None]:
+    """Under it `torch.onnx.export` writes the same graphs, without making its tables anew.
+
+    Those take nine tenths of the time of a small export.
+    """
+    from unittest.mock import patch
+
+    from torch.onnx._internal.exporter import _fx_passes, _registration
+
+    registries = _registration.ONNXRegistry
+    with (
+        patch.object(registries, "from_torchlib", _cached(registries.from_torchlib)),
+        patch.object(_fx_passes, "decompose_with_registry", _decompose_for_onnx),
+    ):
+        yield
+
+
+@cache
+def _cached(function: Callable[..., Any]) -> Any:
+    return staticmethod(cache(function))
+
+
+@cache
+def _onnx_tables(registry: Any) -> tuple[set[Any], dict[Any, Any], dict[Any, Any]]:
+    """What the exporter translates, and how it treats each chain and decomposes the rest."""
+    from torch.export.exported_program import _split_decomp_table_to_cia_and_python_decomp
+    from torch.onnx._internal.exporter import _decomp
+
+    translated = set(_decomp.get_onnx_implemented_overloads(registry))
+    table = _decomp.create_onnx_friendly_decomposition_table(translated)
+    chains, others = _split_decomp_table_to_cia_and_python_decomp(table)
+    return translated, chains, others
+
+
+def _decompose_for_onnx(program: Any, registry: Any) -> Any:
+    from torch._export.utils import _is_cia_op
+    from torch.export.exported_program import _decompose_exported_program
+
+    translated, chains, others = _onnx_tables(registry)
+    called = {
+        node.target
+        for module in program.graph_module.modules()
+        for node in module.graph.nodes
+        if node.op == "call_function" and isinstance(node.target, torch._ops.OperatorBase)
+    }
+    if any(op.namespace != "aten" for op in called):  # it may be newer than the tables
+        translated, chains, others = _onnx_tables.__wrapped__(registry)
+    # Overriding every chain is slow, and where nothing is taken apart no others can turn up.
+    elif all(op in translated and (op in chains or not _is_cia_op(op)) for op in called):
+        chains = {op: chains[op] for op in called if op in chains}
+    return _decompose_exported_program(
+        program,
+        cia_to_decomp=dict(chains),
+        python_decomp_table=dict(others),
+        joint_loss_index=None,
+        decompose_custom_triton_ops=False,
+    )

@@ -17,7 +17,7 @@ from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.judge.resume import find_resumable, given_names, resumed_settings
-from kerneljudge.process.server import Server
+from kerneljudge.process.server import CANDIDATE_VARIABLE, Server
 from kerneljudge.report.run import progress, run_display, run_document
 from kerneljudge.store.database import open_store
 
@@ -67,7 +67,8 @@ def run(
     ----------
     candidate
         A file that defines reference, candidate and get_inputs(); a folder of operators' kernels;
-        a solution to --problems; or a built-in: aten, decomp or compile.
+        a solution to --problems; or a built-in: aten, decomp, compile[:BACKEND] or
+        onnxruntime[:PROVIDER].
     resume
         Complete the latest unfinished run of the candidate, with its stored settings and kernels.
     """
@@ -89,7 +90,7 @@ def run(
             print(f"Resuming run {number}, with its kernels as they were stored.", file=sys.stderr)
         return plan, number
 
-    return judge_and_show(prepare, chosen, output)
+    return judge_and_show(prepare, chosen, output, candidate=candidate or "")
 
 
 def judge_and_show(
@@ -97,12 +98,15 @@ def judge_and_show(
     settings: Settings,
     output: Output,
     regrade_of: int | None = None,
+    candidate: str = "",
 ) -> int:
     """`prepare` gives the plan, and the stored run to complete if there is one."""
     here = settings.cluster is None
+    warm = {CANDIDATE_VARIABLE: candidate}
     try:
         # Started first, so that its import of PyTorch runs beside ours.
-        with Server.start(settings.sandbox, [output.store]) if here else nullcontext() as server:
+        started = Server.start(settings.sandbox, [output.store], environment=warm) if here else None
+        with started or nullcontext() as server:
             with redirect_stdout(sys.stderr):
                 result = _judge(*prepare(), server, output.store, regrade_of)
             return _show(result, output)

@@ -29,6 +29,7 @@ RUNTIMES = {
     "aten": "kerneljudge.core.runtime:Runtime",
     "decomp": "kerneljudge.runtimes.pytorch:Decomposed",
     "compile": "kerneljudge.runtimes.pytorch:Compiled",
+    "onnxruntime": "kerneljudge.runtimes.onnx.runtime:OnnxRuntime",
 }
 
 

@@ -1,45 +1,62 @@
-"""What runs a candidate. `docs/architecture.md` shows how to add a runtime."""
+"""What runs a candidate. `docs/runtimes.md` shows how to add a runtime."""
 
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
 
 from kerneljudge.core.case import Arguments, Function
+from kerneljudge.core.settings import Settings
+from kerneljudge.errors import InputError
+
+
+class Unsupported(Exception):
+    """A built-in candidate has no version of this call, so the case is not judged."""
+
+
+class SecondOpinion(NamedTuple):
+    """Another built-in candidate, which shares a part of this one, and what its verdict shows."""
+
+    candidate: str
+    if_right: str
+    if_wrong: str
 
 
 class Runtime:
     """PyTorch's eager mode, from which every other runtime says how it differs."""
 
+    differentiates = True
+    has_views = True  # if not, a result that should alias an argument is judged by its values
+    takes_whole = False  # it translates a whole model at once, rather than each operator
+    second_opinion: SecondOpinion | None = None
+
     def __init__(self, option: str = "") -> None:
         self.option = option  # what follows the colon in its name
+        # Goes round one-off work, such as exporting. A worker keeps that out of the kernel's time.
+        self.preparing: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def check(self, settings: Settings) -> None:
+        """Raise InputError if it cannot run here, with this option and these settings."""
+        if self.option:
+            raise InputError(f"This candidate takes no option, so ':{self.option}' means nothing.")
+
+    def warm_up(self) -> None:
+        """In the server: load what every worker would otherwise load for itself."""
 
     def provides(self, reference: Function) -> bool:
         """Whether `build` has anything to offer for this operator."""
         return True
 
     def build(self, reference: Function, random: bool = False) -> Function:
-        """As a built-in candidate or a baseline: its own version of the reference.
+        """As a built-in candidate or a baseline: its own version of the reference, on tensors.
 
         A `random` reference draws numbers, which its version must draw too from the same seed.
         """
         return reference
 
     def to_native(self, arguments: Arguments) -> Arguments:
-        """Before the clock starts."""
+        """Before the clock starts: arguments that spare its function all conversion."""
         return arguments
 
-    def wait(self, result: Any) -> None:
-        """Before the clock stops: until the result is all there."""
-
     def to_torch(self, result: Any) -> Any:
-        """After the clock has stopped."""
+        """After the clock has stopped: what that call returned, as tensors."""
         return result
-
-    def adapted(self, function: Function) -> Function:
-        """For untimed calls: the same function, on tensors."""
-
-        def call(*args: Any, **kwargs: Any) -> Any:
-            native_args, native_kwargs = self.to_native((args, kwargs))
-            result = function(*native_args, **native_kwargs)
-            self.wait(result)
-            return self.to_torch(result)
-
-        return call

@@ -22,7 +22,7 @@ from kerneljudge.process.child import Ended
 from kerneljudge.runtimes.runs import with_remarks
 from kerneljudge.search.cases import CUT_SHORT, SECONDS, THOROUGH_SECONDS, describe_cut
 from kerneljudge.search.causes import LIMITED, Cause, cause_of, describe_refusals, is_refusal
-from kerneljudge.worker.messages import Raised, Unfit, Unrunnable
+from kerneljudge.worker.messages import Raised, Unfit, Unrunnable, Unsupported
 
 _BATCH_CASES, _BATCH_ELEMENTS = 256, 1 << 20
 _SEARCH_BATCH = 12  # the search's clock is read between batches
@@ -40,6 +40,7 @@ class Tally:
     refusals: dict[Cause, list[tuple[str, str]]] = field(default_factory=dict)  # ids and words
     margins: Margins = field(default_factory=Margins)
     advice: str | None = None  # on the first wrong result
+    unsupported: Counter[str] = field(default_factory=Counter)  # cases left out, by the reason
     traceback: str | None = None
     first_call: float | None = None
     probe: Case | None = None  # the passed case that suits the guards' probe best
@@ -80,6 +81,9 @@ class Tally:
     ) -> Assessment | None:
         """Counts a failure, and else gives the assessment. Without `judge`, it is for a further
         call, whose failure one call `alone` would not show again."""
+        if isinstance(reply, Unsupported):
+            self.unsupported[reply.reason] += 1
+            return None
         if isinstance(reply, Unrunnable):
             if reply.too_large:
                 self.too_large += 1
@@ -236,7 +240,7 @@ def _retry(worker: Worker, problem: Problem, case: Case) -> tuple[Verdict, Failu
     if not (expectation := problem.expect(case)):
         return None
     reply, assessment = next(worker.call([case])), None
-    if isinstance(reply, Unrunnable):
+    if isinstance(reply, Unrunnable | Unsupported):
         return None
     if isinstance(reply, Answer):
         reply, assessment = _worst(expectation, reply, excusing=True)

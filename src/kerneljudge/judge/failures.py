@@ -64,6 +64,10 @@ class Failures:
     def examples(self) -> list[Failure]:
         return [replace(g.example, count=g.count, verdict=g.verdict) for g in self._kept()]
 
+    def reword_first(self, message: str) -> None:
+        group = self._kept()[0]
+        group.example = replace(group.example, message=message)
+
     def shrink(self, problem: Problem, retry: Retry) -> None:
         with suppress(Ended):  # a smaller case ended the worker; the verdict stands as it is
             for group in self._kept()[:_GROUPS_SHRUNK]:

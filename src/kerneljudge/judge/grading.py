@@ -19,6 +19,7 @@ from kerneljudge.core.threads import using_threads
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge import gpus, guards
 from kerneljudge.judge.correctness import check_cases
+from kerneljudge.judge.diagnosis import diagnose, with_unsupported
 from kerneljudge.judge.failures import located
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.speed import time_kernel
@@ -156,6 +157,7 @@ def _check(trial: Trial) -> None:
     if assume := parse_assumptions(trial.settings.assume):
         trial.problem.remark(assumptions_label(assume), describe_assumptions(assume))
     check_cases(trial.worker, trial.problem, trial.tally, probed=trial.guarded)
+    diagnose(trial)
     case, contract = trial.tally.probe, trial.problem.contract
     if case is None or not trial.passing:
         return
@@ -212,4 +214,4 @@ def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
         pytorch_share=share,
         advice=(tally.advice or None) if tally.verdict == Verdict.WRONG else None,
     )
-    return tally.margins.recorded_in(record)
+    return with_unsupported(tally.margins.recorded_in(record), tally.unsupported)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kerneljudge.core.devices import check_device
 from kerneljudge.core.problem import Plan
-from kerneljudge.core.registry import builtins, formats, is_builtin
+from kerneljudge.core.registry import builtins, find_runtime, formats, is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, suggestion
 
@@ -18,6 +18,8 @@ def make_plan(candidate: str, settings: Settings) -> Plan:
     if not is_builtin(candidate) and not Path(candidate).exists():
         known, hint = ", ".join(builtins()), suggestion(candidate, builtins())
         raise InputError(f"{candidate}: no such file or folder, nor one of {known}.{hint}")
+    if is_builtin(candidate):
+        find_runtime(candidate).check(planning)
     chosen = next(one for one in formats() if one.recognises(candidate, planning))
     plan = chosen.plan(candidate, planning)
     return replace(plan, settings=replace(plan.settings, device=settings.device))

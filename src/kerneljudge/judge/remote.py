@@ -21,6 +21,7 @@ Wanted = TypeVar("Wanted")
 _STARTING_SECONDS = 600  # to open the device and the problem, which is not the kernel's time
 _INTERPRETER_SECONDS = 3600  # in one task. It limits its own work to far less
 _MOST_CONFIGURATIONS = 4096
+_PREPARING_SECONDS = 1800  # for one export
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,14 @@ class Answer:
     others: tuple["Answer", ...] = ()  # with the other autotune configurations
 
 
-Reply = Answer | m.Raised | m.Unfit | m.Unrunnable
+Reply = Answer | m.Unsupported | m.Raised | m.Unfit | m.Unrunnable
 
 
 class Worker:
     def __init__(self, server: Server, device: str, timeout: float) -> None:
         self._device, self._allowance = device, Allowance(timeout)
         self._child: Child[m.Reply] = Child(server.fork(), m.Reply, self._allowance)
+        self._builtin = False
         self.sent: list[str] = []  # the ids of the cases that it has been given
         self.sound = True  # it owes no reply, and has never ended a task
         self.interpreted = False
@@ -59,6 +61,7 @@ class Worker:
 
     def load(self, request: m.Load) -> m.Loaded | m.Raised:
         self._child.forget_output()
+        self._builtin = bool(request.task.kernel and request.task.kernel.builtin)
         self.sent, self._allowance.left = [], _STARTING_SECONDS
         try:
             with self._watched():
@@ -110,6 +113,13 @@ class Worker:
         packed, memories = wire.pack(case.arguments)
         return self.ask(request(m.Buffers(packed.tree, case.held)), kind, memories)
 
+    def answer_to(self, case: Case, request: Callable[[Any], Message]) -> Reply:
+        packed, memories = wire.pack(case.arguments)
+        self._allowance.renew()
+        with self._watched():
+            self._child.send(request(packed.tree), memories)
+        return self.answer()
+
     def answer(self, known: Sequence[Tensor] = ()) -> Reply:
         answers: list[Answer] = []
         with self._watched():
@@ -140,8 +150,28 @@ class Worker:
         finally:
             self._interpreter_seconds, self._allowance.left = self._allowance.left, left
 
-    def _receive(self, *kinds: type[Any]) -> tuple[Any, list[Tensor]]:
+    def _prepared(self) -> tuple[Any, list[Tensor]]:
+        """The next message after a built-in's one-off work, which has an allowance of its own."""
         reply, memories = self._child.receive()
+        while self._builtin and isinstance(reply, m.Preparing):
+            left, self._allowance.left = self._allowance.left, _PREPARING_SECONDS
+            try:
+                while self._child.receive()[0] != m.Preparing(begun=False):
+                    pass
+            except Ended as ended:
+                if ended.verdict != Verdict.TIMEOUT:
+                    raise
+                raise Ended(Verdict.UNTESTED, "its export did not finish") from None
+            self._allowance.left = left
+            reply, memories = self._child.receive()
+        return reply, memories
+
+    def _receive(self, *kinds: type[Any]) -> tuple[Any, list[Tensor]]:
+        reply, memories = self._prepared()
+        if self._builtin and isinstance(reply, m.Unsupported):  # a kernel may leave out no case
+            if m.Returned not in kinds:
+                raise Ended(Verdict.UNTESTED, reply.reason)
+            return reply, memories
         while isinstance(reply, m.Interpreting) and self._device == "cpu":
             reply, memories = self._after_launch() if reply.begun else self._child.receive()
         if isinstance(reply, m.Foul):

@@ -18,12 +18,13 @@ from kerneljudge.process.linux import landlock_version
 from kerneljudge.process.sandbox import SCRATCH_ROOT, sandbox_command
 
 DUMP_STACK = b"?"  # on a control socket: have the child print where it is
+CANDIDATE_VARIABLE = "KERNELJUDGE_CANDIDATE"  # a server loads that runtime before it forks
 # What compilers, libraries and devices need. Anything else could be a secret.
 _NAMES = {"PATH", "LANG", "TZ", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CPATH", "MAX_JOBS"}
 _NAMES |= {"LIBRARY_PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX"}
 _PREFIXES = (
     *("LC_", "OMP_", "MKL_", "KMP_", "GOMP_", "OPENBLAS_", "ATEN_", "DNNL_", "ONEDNN_"),
-    *("TORCH", "PYTORCH_", "TRITON_", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
+    *("TORCH", "PYTORCH_", "TRITON_", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "JAX_", "XLA_"),
     *VARIABLE_PREFIXES,
 )
 _SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH")

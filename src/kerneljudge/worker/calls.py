@@ -68,9 +68,7 @@ class Caller:
 
     def bare(self) -> Any:
         args, kwargs = self._native
-        result = self._function(*args, **kwargs)
-        self._runtime.wait(result)
-        return result
+        return self._function(*args, **kwargs)
 
     def _run(self) -> None:
         self.result = self.bare() if self._around is None else self._around(self.bare)

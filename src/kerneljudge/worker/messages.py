@@ -29,6 +29,12 @@ class Inputs(Message):
     tree: Any
 
 
+class Witness(Message):
+    """Answered by a `Returned` whose result lists the operators' calls within this call."""
+
+    tree: Any
+
+
 class Buffers(Struct, array_like=True):
     """The arguments of many calls, which get fresh values in all but the `held` tensors."""
 
@@ -89,6 +95,18 @@ class Stage(Message):
 
 class Ready(Message):
     """The first reply to `Load`. Whatever goes wrong before it is no fault of the kernel's."""
+
+
+class Preparing(Message):
+    """From a built-in candidate, before any reply: one-off work has begun, or has ended."""
+
+    begun: bool
+
+
+class Unsupported(Message):
+    """A built-in candidate has no version of this call."""
+
+    reason: str
 
 
 class Loaded(Message):
@@ -193,9 +211,24 @@ class Sampled(Message):
     samples: list[float]
 
 
-Request = Load | Batch | Inputs | Probe | Profile | Repeat | Locate | Audit | Time | Stage | Burst
+Request = (
+    Load
+    | Batch
+    | Inputs
+    | Witness
+    | Probe
+    | Profile
+    | Repeat
+    | Locate
+    | Audit
+    | Time
+    | Stage
+    | Burst
+)
 Reply = (
     Ready
+    | Preparing
+    | Unsupported
     | Loaded
     | Raised
     | Unfit

@@ -15,6 +15,7 @@ from kerneljudge.core.case import Arguments, Function
 from kerneljudge.core.devices import is_poisoned
 from kerneljudge.core.fresh import FreshInputs
 from kerneljudge.core.registry import formats, open_problem
+from kerneljudge.core.runtime import Unsupported
 from kerneljudge.numerics.calls import find_operator
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.process import wire
@@ -23,6 +24,7 @@ from kerneljudge.process.exceptions import described
 from kerneljudge.process.jail import Jail
 from kerneljudge.runtimes.emulation import KernelFault, NeedsGpu, TooLarge
 from kerneljudge.runtimes.runs import with_remarks
+from kerneljudge.runtimes.witness import Witnessing
 from kerneljudge.search.arguments import leaf_names
 from kerneljudge.worker import messages as m
 from kerneljudge.worker.calls import Caller, draws
@@ -34,17 +36,19 @@ from kerneljudge.worker.guards.memory import GuardedCall, repeated
 from kerneljudge.worker.guards.outputs import Kept, keep
 from kerneljudge.worker.guards.profiles import is_housekeeping, record
 from kerneljudge.worker.guards.watch import Watch
+from kerneljudge.worker.preparation import Preparation, warm_up_runtime
 from kerneljudge.worker.timed import Side, time_pair
 
 _DEFAULT_THREADS = torch.get_num_threads()
 formats()  # imported once, in the server, and not in every worker
+warm_up_runtime()
 
 
 class _Session:
     """One task. A built-in candidate is PyTorch's own code, so it has no watch."""
 
     _candidate: Function
-    _on_tensors: Function  # the same, whatever its runtime
+    _on_tensors: Function  # the same, emulated if it needs a GPU
 
     def __init__(self, channel: Channel[m.Request], load: m.Load, scratch: Path) -> None:
         self._channel, self._load, self._folder = channel, load, scratch / "kernel"
@@ -56,6 +60,7 @@ class _Session:
         self._baseline: Function | None = None
         self._staged: list[Side] = []
         self._calls = 0
+        self._preparation = Preparation(channel)
         torch.set_grad_enabled(False)
         torch.manual_seed(settings.seed)
         set_precision(settings.precision)
@@ -67,6 +72,8 @@ class _Session:
         match request:
             case m.Inputs():
                 self.call(request, memories)
+            case m.Witness():
+                self.witness(request, memories)
             case m.Probe():
                 self.probe(request, memories)
             case m.Profile():
@@ -87,6 +94,8 @@ class _Session:
     def attempt(self, step: Callable[..., None], *args: Any) -> None:
         try:
             step(*args)
+        except Unsupported as why:
+            self._channel.send(m.Unsupported(str(why)))
         except Caught as foul:
             self._channel.send(m.Foul(str(foul)))
         except wire.NotPlain as why:
@@ -102,11 +111,13 @@ class _Session:
         builtin, operator = self._problem.kernel.builtin, self._problem.contract.operator
         # A kernel is loaded and first called as it will be timed, so that a change shows.
         torch.set_num_threads(self._load.threads if builtin else self._timing_threads)
-        if not builtin:
+        if builtin:
+            self._problem.runtime.preparing = self._preparation.announced
+        else:
             self._watch = Watch(find_operator(operator) if operator else None, self._device)
         start = time.perf_counter()
         self._candidate = self._emulator.wrap(self._problem.candidate)(self._folder)
-        self._on_tensors = self._emulator.wrap(self._problem.runtime.adapted(self._candidate))
+        self._on_tensors = self._emulator.wrap(self._candidate)
         seconds = time.perf_counter() - start
         if self._watch:
             self._watch.state.check()
@@ -143,10 +154,10 @@ class _Session:
     def _call_builtin(self, inputs: m.Inputs, memories: list[Tensor]) -> tuple[Kept, float]:
         own = [memory.clone() for memory in memories]
         args, kwargs = self._unpack(inputs.tree, own)
-        start = time.perf_counter()
+        start = self._preparation.clock()
         result = self._on_tensors(*args, **kwargs)
         self._device.wait()
-        seconds = time.perf_counter() - start
+        seconds = self._preparation.clock() - start
         packed, memories = wire.pack((result, args, kwargs), _known(own, memories))
         return Kept(packed.tree, memories), seconds
 
@@ -165,6 +176,12 @@ class _Session:
     def locate(self, request: m.Locate, memories: list[Tensor]) -> None:
         args, kwargs = self._unpack(request.buffers.tree, memories)
         self._channel.send(m.Located(operator_lines(partial(self._on_tensors, *args, **kwargs))))
+
+    def witness(self, request: m.Witness, memories: list[Tensor]) -> None:
+        args, kwargs = self._unpack(request.tree, memories)
+        calls = self._problem.built_by(Witnessing(self._problem.runtime))(*args, **kwargs)
+        packed, memories = wire.pack((calls, (), {}))
+        self._send(Kept(packed.tree, memories))
 
     def probe(self, request: m.Probe, memories: list[Tensor]) -> None:
         assert self._watch is not None

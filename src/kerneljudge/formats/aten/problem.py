@@ -88,7 +88,10 @@ class OperatorProblem(Problem):
                 why = str(error).partition("\n")[0]
                 self.remark(None, f"Skipped {case.call[:100]}, which PyTorch refuses: {why}")
             return None
-        return self._draws.watch(expect_call(call, self.tolerance, reference))
+        expectation = expect_call(call, self.tolerance, reference)
+        if self.task.kernel and not self.runtime.has_views:
+            expectation.aliases = None
+        return self._draws.watch(expectation)
 
     def worker_memory(self) -> int:
         if self.settings.max_memory:

@@ -6,7 +6,7 @@ from pathlib import Path
 from kerneljudge.candidates.folders import find_implementations, read_kernels
 from kerneljudge.core.problem import Plan
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
-from kerneljudge.core.registry import is_builtin
+from kerneljudge.core.registry import find_runtime, is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.aten.format import operator_plan
@@ -47,7 +47,8 @@ class ModelsFormat(KernelBenchFormat):
 
 def _builtin_tasks(candidate: str, settings: Settings) -> list[Task]:
     kernel, operators = backend(candidate, settings)
-    settings = replace(settings, backward=True)
+    backward = not is_builtin(candidate) or find_runtime(candidate).differentiates
+    settings = replace(settings, backward=backward)
     tasks = []
     for dtype in settings.dtype:
         for name, source in model_sources().items():

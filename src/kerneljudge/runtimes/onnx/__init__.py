@@ -1,0 +1,1 @@
+"""The reference, exported with `torch.onnx` and run by ONNX Runtime."""

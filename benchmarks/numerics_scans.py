@@ -94,7 +94,16 @@ def fla_pairs(root, length, gates):
         if gates == 1 or {"g", "gk"} & set(names.split()):
             found = functions_of(root / "fla/ops" / folder / "naive.py")
             inputs = fla_inputs(folder, names.split(), heads_first, length, gates)
-            yield chunked, output_of(found[chunked]), output_of(found[recurrent]), inputs
+            reference = output_of(found[recurrent])
+            yield chunked, output_of(found[chunked]), reference, inputs
+            if folder == "comba":
+                name = f"{chunked}, same function"
+                yield name, output_of(found[chunked]), reading_before_decay(reference), inputs
+
+
+def reading_before_decay(recurrent):
+    """Comba's chunked form reads the state before a step's decay, and its recurrent form after."""
+    return lambda p, g, **rest: recurrent(p=p * (-g).exp()[..., None], g=g, **rest)
 
 
 def mamba_pairs(root, length, gates):
@@ -127,6 +136,7 @@ def main():
     parser.add_argument("--length", type=int, default=128)
     parser.add_argument("--gates", type=float, default=1, help="multiplies the log of each decay")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", default="", help="a part of the names to run")
     options = parser.parse_args()
     torch.manual_seed(options.seed)
     sizes = options.length, options.gates
@@ -134,6 +144,8 @@ def main():
         *fla_pairs(options.fla, *sizes),
         *mamba_pairs(options.mamba, *sizes),
     ):
+        if options.only not in name:
+            continue
         try:
             report = assert_conforms(chunked, recurrent, (), inputs, slack=64)
             print(f"{name:45} passes, and needs a slack of {report.slack_needed:.1f}", flush=True)

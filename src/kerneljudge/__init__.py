@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kerneljudge import stats
     from kerneljudge.bench.export import load_benchmarks
-    from kerneljudge.candidates.enable import enable
     from kerneljudge.errors import InputError, JudgeError
     from kerneljudge.runtimes.emulation import cuda_means_cpu
     from kerneljudge.service import Judge
     from kerneljudge.testing.check import check
     from kerneljudge.testing.conforms import assert_conforms
+    from kerneljudge.testing.enable import enable
     from kerneljudge.timing.devices import register_synchronizer
     from kerneljudge.timing.paired import speedup
 
@@ -38,7 +38,7 @@ _HOMES = {
     "assert_conforms": "testing.conforms",
     "check": "testing.check",
     "cuda_means_cpu": "runtimes.emulation",
-    "enable": "candidates.enable",
+    "enable": "testing.enable",
     "load_benchmarks": "bench.export",
     "register_synchronizer": "timing.devices",
     "speedup": "timing.paired",

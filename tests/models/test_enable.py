@@ -90,3 +90,25 @@ def test_checking_passes_honest_kernels_forward_and_backward(kernels):
     with kerneljudge.enable(folder, check=True) as calls:
         model(torch.randn(2, 7, 8)).sum().backward()
     assert len(calls) == 4
+
+
+def test_checking_gives_margins_and_says_what_would_pass(kernels):
+    a, b = torch.randn(8, 64), torch.randn(64, 8)
+    with kerneljudge.enable(kernels(mm="a, b: (b.T @ a.T).T"), check=True) as calls:
+        a @ b
+    assert 0 < calls.margins["aten.mm.default"] < 1
+    assert repr(calls) == "Counter({'aten.mm.default': 1})"
+
+
+def test_a_blamed_kernel_is_told_which_precision_would_pass(kernels):
+    enabled = kerneljudge.enable(kernels(mm="a, b: a.half().float() @ b"), check=True)
+    with pytest.raises(AssertionError, match='It would pass with precision="tf32"'), enabled:
+        torch.randn(8, 64) @ torch.randn(64, 8)
+
+
+def test_checking_shows_an_excuse(kernels):
+    folder = kernels(_adaptive_avg_pool3d="x, size: aten._adaptive_avg_pool3d(x, size)")
+    shown = pytest.warns(UserWarning, match="Excused the result: the reference itself uses")
+    with shown, kerneljudge.enable(folder, check=True) as calls:
+        nn.AdaptiveAvgPool3d(2)(torch.ones(1, 32, 32, 32, dtype=torch.bfloat16))
+    assert list(calls.notes) == ["aten._adaptive_avg_pool3d.default"]

@@ -96,10 +96,10 @@ def test_slices_find_a_fault_in_the_last_row(write_problem, judge):
     both = {"arguments": "a, b"}
     problem = write_problem("return a @ b", "torch.rand(64, 64), torch.rand(64, 64)", **both)
     record = judge(problem, "return (b.T @ a.T).T", **both, max_memory="600KiB")
-    assert record.verdict == "pass" and "sliced" in record.labels
+    assert record.verdict == "pass" and "sliced" in record.labels and 0 < record.margin < 1
     forward = "c = a @ b\nc[-1, 3] *= 1.001\nreturn c"
     record = judge(problem, forward, **both, max_memory="600KiB")
-    assert record.failures[0].element == (63, 3)
+    assert record.failures[0].element == (63, 3) and record.margin > 1
 
 
 def test_rows_that_depend_on_each_other_are_not_sliced(write_problem, judge):

@@ -163,3 +163,13 @@ def test_only_the_problem_may_overwrite_its_input(write_problem, judge):
     assert_passes(judge(write_problem("return x.relu_()"), "return x.clamp(min=0)", backward=False))
     record = judge(write_problem("return x.relu()"), "return x.clamp_(min=0)")
     assert record.verdict != "pass" and "input tensor 0" in record.reason
+
+
+def test_a_cache_that_the_problem_writes_is_checked_unless_it_is_scratch(write_problem, judge):
+    both, inputs = {"arguments": "x, cache"}, "torch.rand(8, 96), torch.zeros(16, 96)"
+    forward, sevens = "cache[:8] = x * 0.3\nreturn x + 1", "cache.fill_(7)\nreturn x + 1"
+    record = judge(write_problem(forward, inputs, **both), sevens, **both)
+    assert (record.verdict, record.failures[0].output) == ("wrong", "cache")
+    assert "declare it scratch" in record.advice
+    declared = write_problem(forward, inputs, **both, sizes="SCRATCH = ['cache']")
+    assert judge(declared, sevens, **both).verdict == "pass"

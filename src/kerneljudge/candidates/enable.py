@@ -1,8 +1,6 @@
-"""Running PyTorch on a folder's kernels."""
+"""Loading a folder's kernels, and sending PyTorch's operators to them."""
 
 import importlib
-import itertools
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,9 +14,7 @@ import torch
 from kerneljudge.candidates.folders import find_implementations
 from kerneljudge.core.sources import import_file
 from kerneljudge.errors import InputError
-from kerneljudge.numerics.blame import CHECKING, Blamed, witness
 from kerneljudge.numerics.calls import Call, find_operator
-from kerneljudge.numerics.formats import Precision, Tolerance
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.numerics.unfused import run_as_usual, unfused
 from kerneljudge.runtimes.emulation import Emulator
@@ -85,38 +81,6 @@ class Routing(DispatchMode):
             for part, value in zip(tensors(parts), tensors(result), strict=True):
                 part.data.copy_(value)
         return parts
-
-
-@contextmanager
-def enable(
-    folder: str | os.PathLike[str],
-    *,
-    attempt: int | None = None,
-    check: bool = False,
-    precision: Precision = "full",
-) -> Iterator[Counter[str]]:
-    """Run PyTorch on a folder's kernels, forward and backward, in this thread.
-
-    It yields a count of the calls that each kernel has had. With `check`, every call is held to
-    its operator's rule at `precision`, and the first to leave its budget raises AssertionError.
-    The kernels are imported into this process, so enable only code that you trust.
-    """
-    root = Path(folder)
-    with importing_from(root):
-        routing, numbers = Routing(load_kernels(root, attempt)), itertools.count(1)
-
-        def invoke(call: Call, kernel: Function) -> Any:
-            declared = precision if check else CHECKING.get()
-            if declared is None:
-                return _plainly(call, kernel)
-            result, seen = witness(call, kernel)
-            if fault := seen.fault(next(numbers), Tolerance(declared)):
-                raise Blamed(f"{fault}.")
-            return result
-
-        routing.invoke = invoke
-        with routing.active():
-            yield routing.calls
 
 
 def load_kernels(

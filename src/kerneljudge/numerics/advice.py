@@ -63,6 +63,12 @@ def _spell(name: str, value: Any, flags: bool) -> str:
 
 
 def _about_reference(expectation: Expectation, mismatch: Mismatch) -> str:
+    written = (output.name for output in expectation.outputs if output.argument is not None)
+    if expectation.aliases is None and mismatch.output in written:
+        return (
+            f"The reference writes to {mismatch.output}, which makes it a result. "
+            "If it is only a workspace, declare it scratch."
+        )
     special = ("nan", "inf", "-inf")
     if mismatch.due in special and mismatch.got not in special:
         return (
@@ -70,7 +76,7 @@ def _about_reference(expectation: Expectation, mismatch: Mismatch) -> str:
             "where the candidate is finite."
         )
     own = expectation.check(expectation.reference)
-    if own is not None and own.output == mismatch.output:
+    if own is not None and own.element is not None and own.output == mismatch.output:
         return f"The reference may be the cause: it fails there too, though by less ({own})."
     if ESTIMATED in expectation.labels:
         return "The reference may be the cause: its budget is only an estimate."

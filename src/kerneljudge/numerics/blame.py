@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from kerneljudge.numerics.advice import advise
 from kerneljudge.numerics.calls import Call, Outcome
-from kerneljudge.numerics.compare import Mismatch
-from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.expectation import Assessment
 from kerneljudge.numerics.formats import Precision, Tolerance
 from kerneljudge.numerics.operators import expect_call
 from kerneljudge.numerics.tensors import deep_copy
@@ -31,18 +31,26 @@ class Witnessed:
     call: Call
     outcome: Outcome
 
-    def fault(self, number: int, tolerance: Tolerance) -> Mismatch | None:
+    def assess(self, number: int, tolerance: Tolerance) -> Assessment:
+        """Its fault, excuses and notes say which call of the model it is."""
         with outside_modes(), torch.no_grad():
-            mismatch = expect_call(self.call, tolerance).assess(self.outcome).mismatch
-        if mismatch is None:
-            return None
-        part = f", {mismatch.output}" if mismatch.output else ""
-        where = f"{self.call.op} leaves its budget first, in kernel call {number} {self.call}{part}"
-        return replace(mismatch, message=f"{where}: {mismatch.message}", output=None)
+            found = expect_call(self.call, tolerance).assess(self.outcome)
+        which = f"kernel call {number} {self.call}"
+        if found.mismatch is None:
+            return Assessment(
+                None,
+                found.margin,
+                excuses=tuple(f"{self.call.op}, {which}. {excuse}" for excuse in found.excuses),
+                notes=tuple(f"{self.call.op}: {note}" for note in found.notes),
+            )
+        part = f", {found.mismatch.output}" if found.mismatch.output else ""
+        where = f"{self.call.op} leaves its budget first, in {which}{part}"
+        message = f"{where}: {found.mismatch.message}"
+        return Assessment(replace(found.mismatch, message=message, output=None), found.margin)
 
-
-def is_excused(expectation: Expectation, outcome: Outcome) -> bool:
-    return expectation.assess(outcome).mismatch is None
+    def advice(self, tolerance: Tolerance) -> str:
+        with outside_modes(), torch.no_grad():
+            return advise(expect_call(self.call, tolerance), self.outcome)
 
 
 def witness(call: Call, kernel: Callable[..., Any]) -> tuple[Any, Witnessed]:

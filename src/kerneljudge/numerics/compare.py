@@ -55,6 +55,15 @@ class Measure:
     mismatch: Mismatch | None = None
 
 
+Finding = Measure | Mismatch | None  # of a test of a property; only some have a size
+
+
+def as_measure(found: Finding) -> Measure:
+    if isinstance(found, Measure):
+        return found
+    return Measure(math.inf, found) if found else Measure(0.0)
+
+
 def rms_limit(count: int) -> float:
     """Few elements cannot average out a large draw, so the limit loosens: 8 for one element."""
     return RMS_LIMIT + 5 / math.sqrt(count)

@@ -1,6 +1,5 @@
 """The one rule for excusing: an output may be about as far out as the reference's own is."""
 
-import math
 import re
 
 import torch
@@ -9,7 +8,6 @@ from torch import Tensor
 from kerneljudge.numerics.compare import (
     Budget,
     Measure,
-    Mismatch,
     errors,
     measure,
     measure_errors,
@@ -68,16 +66,10 @@ def _beyond(ratio: Tensor, own: Tensor) -> Tensor:
     return torch.empty_like(left).scatter_(0, order, left).view(ratio.shape)
 
 
-def excuse_property(found: Mismatch, own: Mismatch | None) -> str | None:
+def excuse_property(found: Measure, own: Measure) -> str | None:
     """A result that is judged by a property may miss the one that the reference misses."""
-    if own is None or _NUMBER.sub("", own.message) != _NUMBER.sub("", found.message):
+    if found.mismatch is None or own.mismatch is None or found.margin > _AS_GOOD * own.margin:
         return None
-    # A message's first figure is the size of the miss.
-    mine, theirs = (_NUMBER.findall(each.message)[:1] for each in (found, own))
-    if mine and not _size(mine[0]) <= _AS_GOOD * _size(theirs[0]):
+    if _NUMBER.sub("", own.mismatch.message) != _NUMBER.sub("", found.mismatch.message):
         return None
-    return f"the reference itself fails the same test: {own.message}"
-
-
-def _size(figure: str) -> float:
-    return math.inf if figure == "nan" else float(figure.replace(",", ""))
+    return f"the reference itself fails the same test: {own.mismatch.message}"

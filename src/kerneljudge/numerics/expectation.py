@@ -1,7 +1,7 @@
 """What a right result of one call looks like, and the check of an outcome against it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -10,7 +10,15 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.numerics.compare import Budget, Measure, Mismatch, errors, measure
+from kerneljudge.numerics.compare import (
+    Budget,
+    Finding,
+    Measure,
+    Mismatch,
+    as_measure,
+    errors,
+    measure,
+)
 from kerneljudge.numerics.excuses import excuse, excuse_property
 from kerneljudge.numerics.formats import AS_DERIVED, Tolerance, widen
 from kerneljudge.numerics.nested import leaves
@@ -29,6 +37,7 @@ Budgets = list[Budget | None]  # one an output; None compares it with the refere
 Stages = Callable[[Tolerance], Iterator[Budgets]]
 
 _HOPELESS_ELEMENTS = 16
+_REMARKS_KEPT = 5
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,28 @@ class Assessment:
     notes: tuple[str, ...] = ()
 
 
+def combined(parts: Iterable[Assessment]) -> Assessment:
+    """The first part that fails, or else what all the parts come to."""
+    passed = [Assessment(None, 0.0)]
+    for part in parts:
+        if part.mismatch:
+            return part
+        passed.append(part)
+
+    def merged(name: str) -> tuple[Any, ...]:
+        return tuple(dict.fromkeys(each for part in passed for each in getattr(part, name)))
+
+    return Assessment(
+        None,
+        margin=max(part.margin for part in passed),
+        slack_needed=max(part.slack_needed for part in passed),
+        excuses=merged("excuses")[:_REMARKS_KEPT],
+        excused=merged("excused"),
+        labels=merged("labels"),
+        notes=merged("notes")[:_REMARKS_KEPT],
+    )
+
+
 @dataclass
 class Expectation:
     """Made by `expect_call` or `expect_function`. Budgets are computed when first needed."""
@@ -75,7 +106,9 @@ class Expectation:
     writable: list[Tensor] = field(default_factory=list)
     aliases: bool | None = None  # whether an operator's schema declares any; None for a function
     stages: Stages | None = None  # None: exactly the reference's values
-    defining_property: Callable[[list[Any], list[Any]], Mismatch | None] | None = None
+    defining_property: Callable[[list[Any], list[Any]], Finding] | None = None
+    # For a result too large to judge at once. Its arguments are as for `assess`.
+    in_parts: Callable[[Outcome, Tolerance, bool], Assessment] | None = None
     tolerance: Tolerance = AS_DERIVED
     labels: tuple[str, ...] = ()  # of every assessment
     notes: tuple[str, ...] = ()
@@ -95,10 +128,6 @@ class Expectation:
     def check(self, outcome: Outcome) -> Mismatch | None:
         """The fault, if there is one, with nothing excused."""
         return self.assess(outcome, excusing=False).mismatch
-
-    def pytorch_fails(self) -> bool:
-        own = Expectation.assess(self, self.reference, excusing=False)
-        return own.mismatch is not None
 
     def budgets(self, tolerance: Tolerance | None = None) -> Iterator[Budgets]:
         tolerance = tolerance or self.tolerance
@@ -150,6 +179,8 @@ class Expectation:
         return check_mutation(self.inputs, outcome, self.writable)
 
     def _assess_values(self, outcome: Outcome, excusing: bool) -> Assessment:
+        if self.in_parts:
+            return self.in_parts(outcome, self.tolerance, excusing)
         got = self._values(outcome)
         if self.defining_property:
             return self._by_property(got, excusing)
@@ -177,12 +208,12 @@ class Expectation:
     def _by_property(self, got: list[Any], excusing: bool) -> Assessment:
         assert self.defining_property is not None
         own = self._values(self.reference)
-        wrong = self.defining_property(got, own)
-        if wrong is None:
-            return Assessment(None, 0.0)
-        if excusing and (why := excuse_property(wrong, self.defining_property(own, own))):
-            return Assessment(None, 1.0, excuses=(_excused(None, why),), excused=(None,))
-        return Assessment(wrong, math.inf)
+        found = as_measure(self.defining_property(got, own))
+        if found.mismatch and excusing:
+            theirs = as_measure(self.defining_property(own, own))
+            if why := excuse_property(found, theirs):
+                return Assessment(None, 1.0, excuses=(_excused(None, why),), excused=(None,))
+        return Assessment(found.mismatch, found.margin)
 
     def _by_budgets(
         self, got: list[Any], tolerance: Tolerance, excusing: bool, stages: int | None = None

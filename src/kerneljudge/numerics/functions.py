@@ -23,7 +23,7 @@ from kerneljudge.numerics.repeatable import repeatable, run_repeatably  # noqa: 
 from kerneljudge.numerics.results import aligned, named_leaves, path_name
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.samples import in_chosen_order
-from kerneljudge.numerics.tensors import same_values
+from kerneljudge.numerics.tensors import is_unchanged
 from kerneljudge.numerics.ties import Choice
 from kerneljudge.torchapi import outside_modes
 
@@ -113,7 +113,7 @@ def form_of(
     if len(before) != len(after):  # it has added to a container, so positions have moved
         outputs += [Output(f"input tensor {p}", argument=p) for p in range(len(after))]
         return FunctionExpectation(inputs, reference, outputs, Kind.COMPOSITE, list(before))
-    changed = [p for p, was in enumerate(before) if p in written or not _unchanged(was, after[p])]
+    changed = [p for p, was in enumerate(before) if p in written or not is_unchanged(was, after[p])]
     outputs += [
         Output(names[p] if names else f"input tensor {p}", argument=p)
         for p in changed
@@ -199,11 +199,3 @@ def _computes_on_arrays(form: FunctionExpectation, first: Followed) -> bool:
     positions = (output.argument for output in form.outputs if output.argument is not None)
     written = any(p < len(arrays) and is_array(arrays[p]) for p in positions)
     return written or first.returns_arrays
-
-
-def _unchanged(before: Tensor, after: Tensor) -> bool:
-    if before.shape != after.shape or before.dtype != after.dtype:
-        return False
-    return (before.itemsize > 1 and torch.equal(before, after)) or bool(
-        same_values(before, after).all()
-    )

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneljudge.numerics.compare import Mismatch
+from kerneljudge.numerics.compare import Finding, Mismatch
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.rules.base import Kind
 
@@ -24,7 +24,7 @@ class EarlierDraws:
         if expectation.rule != Kind.RANDOM or distribution is None:
             return expectation
 
-        def check(got: list[Any], expected: list[Any]) -> Mismatch | None:
+        def check(got: list[Any], expected: list[Any]) -> Finding:
             ours = got[0].data_ptr() == expected[0].data_ptr()  # PyTorch is being checked on itself
             return distribution(got, expected) or (
                 None if ours else self._repeated(got[0], expected[0])

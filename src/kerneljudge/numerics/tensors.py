@@ -72,3 +72,10 @@ def same_values(first: Tensor, second: Tensor) -> Tensor:
     elif first.dtype == torch.complex32:  # nor has this
         first, second = first.cfloat(), second.cfloat()
     return (first == second) | (first.isnan() & second.isnan())
+
+
+def is_unchanged(before: Tensor, after: Tensor) -> bool:
+    if before.shape != after.shape or before.dtype != after.dtype:
+        return False
+    is_equal = before.itemsize > 1 and torch.equal(before, after)  # the quick test
+    return is_equal or bool(same_values(before, after).all())

@@ -22,6 +22,8 @@ def feedback(record: TaskRecord, *, score: bool = True) -> str:
         )
     shown = _distinct(record.failures)[:_FAILURES_SHOWN]
     lines += [_failure(failure) for failure in shown]
+    if record.advice:
+        lines.append(record.advice[:_LINE])
     if record.reason and not shown:
         lines.append(f"Reason: {record.reason[:_LINE]}")
     if record.traceback and record.verdict != Verdict.WRONG:

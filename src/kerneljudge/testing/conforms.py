@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,9 +24,9 @@ from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu
 from kerneljudge.runtimes.runs import WORK_LIMIT
 from kerneljudge.testing import session
 from kerneljudge.testing.buffers import Function, with_buffers, written_buffers
+from kerneljudge.testing.poison import poisoned_memory
 from kerneljudge.testing.report import FailureGroup, Report
 from kerneljudge.torchapi import Operator, outside_modes
-from kerneljudge.worker.devices import open_device
 
 _WORK_LIMIT = 10 * WORK_LIMIT  # there is no smaller input to turn to
 _NO_GRADIENTS = (
@@ -129,7 +128,7 @@ def _worst_outcome(
     """Over the autotune configurations, up to the first that fails."""
     worst = None
     for _ in emulator.configurations():
-        with _poisoned_memory(expectation.inputs):
+        with poisoned_memory(expectation.inputs.arrays):
             outcome = run_repeatably(candidate, expectation.inputs)
         found = expectation.assess(outcome)
         if found.mismatch:
@@ -148,11 +147,6 @@ def _stopped(reason: Exception, emulator: Emulator, call: str) -> Report:
     advice = (emulator.last.configuration_remarks(),)
     failure = FailureGroup(call, Mismatch(str(reason)), advice=advice)
     return Report(Verdict.WRONG, math.inf, failures=(failure,), labels=labels, passed=0)
-
-
-def _poisoned_memory(inputs: Outcome) -> AbstractContextManager[None]:
-    device = next((str(array.device) for array in inputs.arrays if array.is_cuda), "cpu")
-    return open_device(device, None).dirty_memory()
 
 
 def _leaves_gradients(given: Outcome, expectation: Expectation) -> bool:

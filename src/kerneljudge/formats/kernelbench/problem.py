@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, update_wrapper
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -30,8 +30,9 @@ from kerneljudge.formats.kernelbench.runner import Runner, has_varied_weights, r
 from kerneljudge.formats.kernelbench.slices import Inputs, Slices, find_slices
 from kerneljudge.formats.kernelbench.solution import solution_runner, with_problem_sizes
 from kerneljudge.formats.kernelbench.statement import statement
-from kerneljudge.formats.kernelbench.weakness import weaknesses, with_leaves
+from kerneljudge.formats.kernelbench.weakness import weaknesses
 from kerneljudge.formats.kernelbench.weights import trivial_weights
+from kerneljudge.numerics.arguments import Scratch, scratch_arrays
 from kerneljudge.numerics.assertions import RaisingAssertions
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
@@ -42,6 +43,7 @@ from kerneljudge.numerics.functions import (
     form_of,
     run_repeatably,
 )
+from kerneljudge.numerics.nested import unflatten
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
 from kerneljudge.search.cases import SLACK, Search
@@ -73,6 +75,16 @@ class KernelBenchProblem(Problem):
     @cached_property
     def reference(self) -> Runner:
         return reference_runner(self._make)
+
+    @cached_property
+    def _named(self) -> Function:
+        """The reference, with the names that `Model.forward` has for its arguments."""
+        forward = partial(getattr(self._problem.module.Model, "forward", self.reference), None)
+        return update_wrapper(partial(self.reference), forward, assigned=(), updated=())
+
+    @property
+    def _scratch(self) -> Scratch:
+        return getattr(self._problem.module, "SCRATCH", ())
 
     @cached_property
     def _limit(self) -> int:
@@ -231,9 +243,7 @@ class KernelBenchProblem(Problem):
         own, cases = leaves(self._inputs(name)), []
         floating = [p for p, leaf in enumerate(leaves(args)) if is_inexact(leaf)]
         for position in floating if floating[1:] else ():
-            mixed = with_leaves(
-                args, [*own[:position], leaves(args)[position], *own[position + 1 :]]
-            )
+            mixed = unflatten(args, [*own[:position], leaves(args)[position], *own[position + 1 :]])
             about = f"{variant.about} in input {position}"
             if self._accepts(mixed):
                 cases.append(
@@ -266,31 +276,30 @@ class KernelBenchProblem(Problem):
                 self._run(inputs)
         self.reference.instance(has_varied_weights(options))
         with torch.no_grad():
-            return expect_function(
-                self.reference, inputs[0], inputs[1], replace(self.tolerance, extreme=extreme)
-            )
+            tolerance = replace(self.tolerance, extreme=extreme)
+            return expect_function(self._named, *inputs, tolerance, scratch=self._scratch)
 
     def _expect_part(self, inputs: Inputs, extreme: bool = False) -> FunctionExpectation | None:
         return self._expect_whole(inputs, extreme) if self._try(inputs) else None
 
     def _expect_slices(self, inputs: Inputs, extreme: bool) -> FunctionExpectation:
         with problem_code("The problem itself"):
-            expected = form_of(Outcome(None, *inputs), self._run(inputs))
+            given, own = Outcome(None, *inputs), self._run(inputs)
+        expected = form_of(given, own, scratch_arrays(self._named, given, self._scratch))
         if not expected.writable:  # one copy of the inputs is enough
             expected.reference = Outcome(expected.reference.result, *inputs)
         backward = "cotangents" in inputs[1].get(OPTIONS, {})
-        results = list(expected.reference.result.values())
         if backward not in self._slices:
             counts = self._pieces(), memory.slices_wanted(self.setup, self.settings.device)
-            found = find_slices(inputs, results, counts, self._expect_part)
+            found = find_slices(inputs, expected.reference, counts, self._expect_part)
             if found is None:
                 why = ", since its rows are too few, too long or not independent"
                 raise InputError(memory.refusal(self.setup, self.settings, why))
             self._slices[backward] = found
             self.remark("sliced", f"The truth is computed {found.step:,} rows at a time.")
-        expected.defining_property = partial(
-            self._slices[backward].check, inputs, partial(self._expect_part, extreme=extreme)
-        )
+        expected.tolerance = replace(self.tolerance, extreme=extreme)
+        expect_part = partial(self._expect_part, extreme=extreme)
+        expected.in_parts = partial(self._slices[backward].assess, inputs, expect_part)
         return expected
 
     def _look_for_weakness(self, expected: FunctionExpectation) -> None:

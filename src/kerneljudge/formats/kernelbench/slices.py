@@ -8,11 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
-from kerneljudge.formats.kernelbench.weakness import with_leaves
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.numerics.compare import Mismatch
+from kerneljudge.numerics.expectation import Assessment, combined
+from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.functions import FunctionExpectation
-from kerneljudge.numerics.tensors import leaves
+from kerneljudge.numerics.nested import leaves, unflatten
 
 Inputs = tuple[Any, ...]  # a case's positional and keyword arguments, as a pair
 # The expectation for some inputs, or None if the reference refuses them.
@@ -36,35 +36,42 @@ class Slices:
             leaf[start : start + self.step].clone() if position in self.positions else leaf
             for position, leaf in enumerate(leaves(inputs))
         ]
-        return with_leaves(inputs, parts)
+        return unflatten(inputs, parts)  # type: ignore[no-any-return]
 
-    def fault(self, part: FunctionExpectation, results: list[Any], start: int) -> Mismatch | None:
-        """Of these rows of the whole results."""
-        rows = [value[start : start + self.step] for value in results[: len(part.reference.result)]]
-        outcome = Outcome(rows, part.reference.args, part.reference.kwargs)
-        found = part.assess(outcome).mismatch
-        if found is None:
-            return None
-        where = f"in rows {start:,} to {min(start + self.step, self.rows) - 1:,}, {found.message}"
-        element = found.element and (found.element[0] + start, *found.element[1:])
-        return replace(found, message=where, element=element)
+    def assess_rows(
+        self, part: FunctionExpectation, whole: Outcome, start: int, excusing: bool = True
+    ) -> Assessment:
+        """These rows of the whole results, and of the inputs that the reference writes."""
+        rows = [value[start : start + self.step] for value in whole.results]
+        left = part.reference.args, part.reference.kwargs
+        if part.writable:
+            left = self.inputs((whole.args, whole.kwargs), start)
+        found = part.assess(Outcome(rows, *left), excusing=excusing)
+        if (wrong := found.mismatch) is None:
+            return found
+        where = f"in rows {start:,} to {min(start + self.step, self.rows) - 1:,}, {wrong.message}"
+        element = wrong.element and (wrong.element[0] + start, *wrong.element[1:])
+        return replace(found, mismatch=replace(wrong, message=where, element=element))
 
-    def check(self, inputs: Inputs, expect: Expect, got: list[Any], due: Any) -> Mismatch | None:
-        for start in range(0, self.rows, self.step):
+    def assess(
+        self, inputs: Inputs, expect: Expect, whole: Outcome, tolerance: Tolerance, excusing: bool
+    ) -> Assessment:
+        def assess_from(start: int) -> Assessment:
             part = expect(self.inputs(inputs, start))
             assert part is not None, "the reference refused one slice, and took others"
-            if found := self.fault(part, got, start):
-                return found
-        return None
+            return self.assess_rows(replace(part, tolerance=tolerance), whole, start, excusing)
+
+        return combined(map(assess_from, range(0, self.rows, self.step)))
 
 
 def find_slices(
-    inputs: Inputs, results: list[Any], counts: tuple[float, float], expect: Expect
+    inputs: Inputs, own: Outcome, counts: tuple[float, float], expect: Expect
 ) -> Slices | None:
     """A way to cut in which the reference's first and last rows are as in its whole results.
 
     `counts` are the slices that memory demands, and as many as would be quickest.
     """
+    results = own.results
     lengths = {len(v) if isinstance(v, Tensor) and v.dim() else 0 for v in results}
     rows = lengths.pop() if len(lengths) == 1 else 0
     if counts[0] > rows:
@@ -80,7 +87,7 @@ def find_slices(
         if all(
             (part := expect(slices.inputs(inputs, start))) is not None
             and len(part.reference.result) == len(results)
-            and slices.fault(part, results, start) is None
+            and slices.assess_rows(part, own, start).mismatch is None
             for start in (0, (slices.count - 1) * slices.step)
         ):
             return slices

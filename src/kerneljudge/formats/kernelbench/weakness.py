@@ -9,9 +9,10 @@ from torch import Tensor
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Budget, compare
 from kerneljudge.numerics.functions import FunctionExpectation
+from kerneljudge.numerics.nested import leaves, unflatten
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.semantics import as_tensor
-from kerneljudge.numerics.tensors import is_inexact, leaves, map_leaves
+from kerneljudge.numerics.tensors import is_inexact
 
 # The reference's outcome on these arguments, or None if it refuses them.
 Run = Callable[[tuple[Any, ...]], Outcome | None]
@@ -19,15 +20,15 @@ Run = Callable[[tuple[Any, ...]], Outcome | None]
 
 def weaknesses(expectation: FunctionExpectation, others: tuple[Any, ...], run: Run) -> list[str]:
     """`others` is a second draw of the inputs that the expectation is for."""
-    due = [as_tensor(value) for value in expectation.reference.result.values()]
-    values = [value for value in due if isinstance(value, Tensor)]
+    expected = [as_tensor(value) for value in expectation.reference.result.values()]
+    values = [value for value in expected if isinstance(value, Tensor)]
     budgets = next(expectation.budgets())
 
     def passes(result: Any) -> bool:
         got = [as_tensor(value) for value in named_leaves(result).values()]
-        return len(got) == len(due) and all(
+        return len(got) == len(expected) and all(
             mine.shape == theirs.shape and not compare(mine, budget or Budget(theirs))
-            for mine, theirs, budget in zip(got, due, budgets, strict=False)
+            for mine, theirs, budget in zip(got, expected, budgets, strict=False)
             if isinstance(theirs, Tensor)
         )
 
@@ -38,7 +39,7 @@ def weaknesses(expectation: FunctionExpectation, others: tuple[Any, ...], run: R
         return ["its output holds no finite value"]
     if not any(bool(value.any()) for value in values):
         return ["its output is constant: all zeros"]
-    if passes([torch.zeros_like(v) if isinstance(v, Tensor) else v for v in due]):
+    if passes([torch.zeros_like(v) if isinstance(v, Tensor) else v for v in expected]):
         return ["its error budget is so wide that zeros would pass"]
     given = expectation.inputs.args
     changes = _changes(leaves(given), leaves(others))
@@ -46,7 +47,7 @@ def weaknesses(expectation: FunctionExpectation, others: tuple[Any, ...], run: R
     def ignored(positions: Iterable[int]) -> bool:
         trials = ({p: changes[p][turn] for p in positions} for turn in range(2))
         mixes = ([new.get(p, leaf) for p, leaf in enumerate(leaves(given))] for new in trials)
-        return all(unmoved(with_leaves(given, mix)) for mix in mixes)
+        return all(unmoved(unflatten(given, mix)) for mix in mixes)
 
     if changes and ignored(changes):
         return ["its output is constant: other inputs give the same, to within rounding"]
@@ -62,8 +63,3 @@ def _changes(given: list[Any], others: list[Any]) -> dict[int, tuple[Tensor, Ten
             if not torch.equal(one, halved):
                 changes[position] = other, halved
     return changes
-
-
-def with_leaves(shape: tuple[Any, ...], values: list[Any]) -> tuple[Any, ...]:
-    remaining = iter(values)
-    return map_leaves(lambda leaf: next(remaining), shape)  # type: ignore[no-any-return]

@@ -16,12 +16,14 @@ from kerneljudge.formats.models.backend import BuiltinKernels, OnKernels, backen
 from kerneljudge.numerics.blame import Witnessed
 from kerneljudge.numerics.calls import Call, Outcome, find_operator
 from kerneljudge.numerics.compare import Mismatch
-from kerneljudge.numerics.expectation import Assessment, Expectation
-from kerneljudge.numerics.formats import Tolerance
-from kerneljudge.numerics.functions import run_repeatably
+from kerneljudge.numerics.expectation import Assessment, Expectation, combined
+from kerneljudge.numerics.formats import Tolerance, raise_machine_fault
+from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.torchapi import REJECTED
 
-_GARBLED = Mismatch("the record of its kernel calls is not one that the model could leave")
+_GARBLED = Assessment(
+    Mismatch("the record of its kernel calls is not one that the model could leave"), math.inf
+)
 
 
 @dataclass
@@ -32,29 +34,31 @@ class WitnessedExpectation(Expectation):
     def assess(self, outcome: Outcome, *, excusing: bool = True) -> Assessment:
         match outcome.result:
             case {"result": result, "raised": raised, "calls": list(calls)} if calls or raised:
-                faults = (self._fault(number, call) for number, call in enumerate(calls, 1))
-                if fault := next(filter(None, faults), None):
-                    return Assessment(fault, math.inf)
+                each = combined(self._assess_call(n, call) for n, call in enumerate(calls, 1))
+                if each.mismatch:
+                    return each
                 if raised:
                     why = f"no kernel left its budget, but the model raised {raised}"
                     return Assessment(Mismatch(why), math.inf)
-                found = self.whole.assess(replace(outcome, result=result), excusing=excusing)
+                whole = replace(self.whole, tolerance=self.tolerance)
+                found = whole.assess(replace(outcome, result=result), excusing=excusing)
                 if found.mismatch and calls:
                     why = f"{found.mismatch.message}, though no single kernel left its budget"
                     return replace(found, mismatch=replace(found.mismatch, message=why))
-                return found
-        return Assessment(_GARBLED, math.inf)
+                return combined([found, each])
+        return _GARBLED
 
-    def _fault(self, number: int, call: Any) -> Mismatch | None:
+    def _assess_call(self, number: int, call: Any) -> Assessment:
         match call:
             case (str(name), (tuple(args), dict(kwargs)), (result, tuple(after), dict(named))):
-                tolerance = Tolerance(self.settings.precision, self.settings.ulp_limits.get(name))
+                tolerance = Tolerance(self.tolerance.precision, self.settings.ulp_limits.get(name))
                 try:
                     made = Call(find_operator(name), args, kwargs)
                     made.outcome()
-                except (InputError, *REJECTED):
+                except (InputError, *REJECTED) as error:
+                    raise_machine_fault(error)
                     return _GARBLED
-                return Witnessed(made, Outcome(result, after, named)).fault(number, tolerance)
+                return Witnessed(made, Outcome(result, after, named)).assess(number, tolerance)
         return _GARBLED
 
 
@@ -106,7 +110,9 @@ class BackendProblem(KernelBenchProblem):
         if whole is None or "witnessed" not in case.options:
             return whole
         shared = whole.inputs, whole.reference, whole.outputs, whole.rule
-        return WitnessedExpectation(*shared, whole=whole, settings=self.settings)
+        return WitnessedExpectation(
+            *shared, tolerance=whole.tolerance, whole=whole, settings=self.settings
+        )
 
     def _kernels_called(self, case: Case) -> set[str]:
         self._rehearsal.routing.calls.clear()

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call
-from kerneljudge.numerics.compare import Mismatch
+from kerneljudge.numerics.compare import Finding
 from kerneljudge.numerics.formats import Arithmetic
 
 # These take the call and its true result in float64. An error is one tensor an output.
 ErrorOf = Callable[[Call, Any, Arithmetic], Any]
 # Takes the call as given, the kernel's outputs and PyTorch's.
-Property = Callable[[Call, list[Any], list[Any]], Mismatch | None]
+Property = Callable[[Call, list[Any], list[Any]], Finding]
 
 
 class Kind(StrEnum):

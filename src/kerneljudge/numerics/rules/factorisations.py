@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call
-from kerneljudge.numerics.compare import WORST_LIMIT, Mismatch, exactly
+from kerneljudge.numerics.compare import WORST_LIMIT, Finding, Measure, Mismatch, exactly
 from kerneljudge.numerics.formats import roundoff, widen
 from kerneljudge.numerics.rules.base import Kind, register
 from kerneljudge.numerics.rules.linalg import stable
@@ -19,20 +19,23 @@ Definition = Callable[[Call, Tensor, list[Any]], Residuals]
 
 
 def _defined_by(families: str, reason: str, definition: Definition) -> None:
-    def check(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
+    def check(call: Call, got: list[Any], expected: list[Any]) -> Finding:
         matrix = call.args[0]
         if matrix.numel() == 0:
             return None
         if call.get("check_errors") is not None and (wrong := exactly(got[-1], expected[-1])):
             return wrong
         limit = WORST_LIMIT * math.sqrt(max(matrix.shape[-2:]) + 2)
+        margin = 0.0
         for name, residual, scale in definition(call, widen(matrix), [*map(widen, got)]):
             size = _norm(scale) if isinstance(scale, Tensor) else scale
             error = _norm(residual)
             worst = float((error / size).masked_fill(error == 0, 0).max()) / roundoff(matrix.dtype)
             if not worst <= limit:
-                return Mismatch(f"{name} is {worst:,.1f} roundoffs in norm; {limit:.1f} allowed")
-        return None
+                message = f"{name} is {worst:,.1f} roundoffs in norm; {limit:.1f} allowed"
+                return Measure(math.inf if math.isnan(worst) else worst / limit, Mismatch(message))
+            margin = max(margin, worst / limit)
+        return Measure(margin)
 
     bound = "Residuals are within 16·√(n+2)·u in the Frobenius norm."
     register(families, stable(Kind.FACTORISATION, f"{reason} {bound}", check=check))

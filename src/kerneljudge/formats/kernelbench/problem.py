@@ -157,7 +157,12 @@ class KernelBenchProblem(Problem):
         with problem_code("The problem itself"), torch.no_grad():
             args = self._inputs(_OWN)
             return Search(
-                self.reference, args, assume=assume, seed=self._seed("search"), drawn=True
+                self._named,
+                args,
+                scratch=self._scratch,
+                assume=assume,
+                seed=self._seed("search"),
+                drawn=True,
             )
 
     def timing_cases(self) -> Iterator[Case]:

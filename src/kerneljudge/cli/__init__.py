@@ -19,6 +19,7 @@ COMMANDS = {
     "run": "Judge kernels: are they right, and are they faster?",
     "explain": "Replay one failure, shrink it and write a script.",
     "regrade": "Judge stored kernels again under today's rules.",
+    "export": "Write a run as FlashInfer-Bench or SOL-ExecBench traces.",
     "init": "Write a function problem to edit, or a kernel folder.",
     "trace": "Record a model's operator calls.",
     "suites": "Show how many tests each operator has.",

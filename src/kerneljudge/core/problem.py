@@ -12,6 +12,7 @@ import psutil
 from kerneljudge.core.assumptions import parse_assumptions
 from kerneljudge.core.case import Case, Function
 from kerneljudge.core.memory import parse_size
+from kerneljudge.core.own_checks import OwnRule
 from kerneljudge.core.records import Failure, Kernel, Task, Verdict
 from kerneljudge.core.registry import find_runtime
 from kerneljudge.core.runtime import Runtime
@@ -109,6 +110,10 @@ class Problem(ABC):
     def two_workers_fit(self) -> bool:
         """Whether there is memory for two workers to hold a timed case at once."""
         return True
+
+    def own_rule(self, case: Case) -> OwnRule | None:
+        """How the format's own harness checks this case. None if it would never try it."""
+        return None
 
     def is_overhead(self, case: Case) -> bool:
         """Whether the baseline does nothing but dispatch."""

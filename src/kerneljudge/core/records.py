@@ -98,6 +98,34 @@ class Failure:
     shrunk: str | None = None  # the smallest call that was found to fail alike
 
 
+class OwnFault(StrEnum):
+    VALUES = "values"
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    RAISED = "raised"
+
+
+@dataclass(frozen=True)
+class OwnCase:
+    case: str
+    call: str
+    fault: OwnFault | None
+    absolute_error: float | None  # the largest, against the reference; None unless it is finite
+    relative_error: float | None
+
+
+@dataclass(frozen=True)
+class OwnCheck:
+    """What the format's own harness would have said, on those of the cases that it tries too."""
+
+    harness: str
+    rule: str
+    accepts: bool
+    passed: int
+    total: int
+    cases: list[OwnCase] = field(default_factory=list)  # where a format lists its workloads
+
+
 @dataclass(frozen=True)
 class CaseTiming:
     call: str
@@ -151,6 +179,7 @@ class TaskRecord:
     slack_needed: float | None = None  # the least at which its passing cases would all pass
     excuses: list[str] = field(default_factory=list)  # the first few
     advice: str | None = None  # which declaration would pass it
+    own_check: OwnCheck | None = None
 
     @property
     def key(self) -> TaskKey:

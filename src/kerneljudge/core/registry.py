@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FORMATS = {
     "distributed": "kerneljudge.formats.distributed.format:DistributedFormat",
     "function": "kerneljudge.formats.function.format:FunctionFormat",
+    "flashinfer": "kerneljudge.formats.flashinfer.format:FlashInferFormat",
     "models": "kerneljudge.formats.models.format:ModelsFormat",
     "kernelbench": "kerneljudge.formats.kernelbench.format:KernelBenchFormat",
     "aten": "kerneljudge.formats.aten.format:AtenFormat",

@@ -14,6 +14,7 @@ from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Verdict
 from kerneljudge.judge.failures import Failures
 from kerneljudge.judge.margins import Margins
+from kerneljudge.judge.own_checks import OwnTally
 from kerneljudge.judge.remote import Answer, Reply, Worker
 from kerneljudge.numerics.advice import advise
 from kerneljudge.numerics.expectation import Assessment, Expectation
@@ -39,6 +40,7 @@ class Tally:
     failures: Failures = field(default_factory=Failures)
     refusals: dict[Cause, list[tuple[str, str]]] = field(default_factory=dict)  # ids and words
     margins: Margins = field(default_factory=Margins)
+    own: OwnTally = field(default_factory=OwnTally)
     advice: str | None = None  # on the first wrong result
     unsupported: Counter[str] = field(default_factory=Counter)  # cases left out, by the reason
     traceback: str | None = None
@@ -194,12 +196,14 @@ def _check(
             while batch:
                 passed, reply = tally.passed, next(replies)
                 tally.judge(*batch[0], reply)
+                tally.own.see(problem, *batch[0], reply)
                 if probed and tally.passed > passed and isinstance(reply, Answer):
                     tally.consider(*batch[0], reply)
                 del reply
                 batch.pop(0)  # its truth and budgets may be large
         except Ended as ended:
             tally.end(batch[0][0], ended)
+            tally.own.see(problem, *batch[0], None)
             # What it never reached counts against it, or crashing early would raise its share.
             tally.total += len(batch) - 1 + sum(map(len, batches))
             return

@@ -213,5 +213,6 @@ def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
         first_call_seconds=tally.first_call,
         pytorch_share=share,
         advice=(tally.advice or None) if tally.verdict == Verdict.WRONG else None,
+        own_check=None if tally.verdict == Verdict.UNTESTED else tally.own.recorded,
     )
     return with_unsupported(tally.margins.recorded_in(record), tally.unsupported)

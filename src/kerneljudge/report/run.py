@@ -107,6 +107,7 @@ def _task_table(tasks: Sequence[TaskRecord]) -> Table:
         ),
         "dtype": lambda task: task.dtype if len(dtypes) > 1 else "",
         "verdict": lambda task: Text(task.verdict, _STYLES.get(task.verdict, "bold red")),
+        "own check": _own_check,
         "cases": lambda task: f"{task.passed}/{task.total}" if task.total else "",
         "margin": lambda task: "" if task.margin is None else f"{task.margin:.2g}",
         "speedup [95%]": _speed,
@@ -138,6 +139,20 @@ def _shape_table(task: TaskRecord) -> Iterator[RenderableType]:
     yield table
 
 
+def _own_check(task: TaskRecord) -> str:
+    if task.own_check is None:
+        return ""
+    return "accepts" if task.own_check.accepts else "rejects"
+
+
+def _disagreement(task: TaskRecord) -> list[str]:
+    own = task.own_check
+    if own is None or own.accepts == (task.verdict == Verdict.PASS):
+        return []
+    said = "accepted it" if own.accepts else f"rejected {own.total - own.passed} of its cases"
+    return [f"{own.harness}'s own check ({own.rule}) would have {said}."]
+
+
 def _speed(task: TaskRecord) -> str:
     if task.speedup:
         return f"{units.speedup(task.speedup)} {task.speedup.verdict}"
@@ -156,7 +171,7 @@ def _details(task: TaskRecord, run: Run, store: Path) -> Iterator[RenderableType
         lines.append(task.reason)
     if task.traceback and task.verdict != Verdict.WRONG:
         lines += task.traceback.splitlines()[-_TRACEBACK_LINES:]
-    lines += task.notes + task.excuses
+    lines += _disagreement(task) + task.notes + task.excuses
     if not lines:
         return
     failed = f", {task.total - task.passed} of {task.total} cases" if task.failures else ""

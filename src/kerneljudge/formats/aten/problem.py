@@ -11,6 +11,7 @@ import torch
 from kerneljudge.candidates.folders import folder_name
 from kerneljudge.core.case import Case
 from kerneljudge.core.memory import parse_size
+from kerneljudge.core.own_checks import Closeness, OwnRule
 from kerneljudge.core.problem import Contract, Problem, Replay
 from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
@@ -33,6 +34,9 @@ from kerneljudge.search.causes import is_assumed_away
 from kerneljudge.torchapi import REJECTED, Operator, is_view, schema
 
 _EXAMPLES, _EXAMPLE_LENGTH = 3, 160
+_BACKENDBENCH = OwnRule(
+    "BackendBench", "allclose at 1e-2", Closeness(1e-2, 1e-2, matching=("inf", "-inf", "nan"))
+)
 
 
 class OperatorProblem(Problem):
@@ -97,6 +101,10 @@ class OperatorProblem(Problem):
         if self.settings.max_memory:
             return parse_size(self.settings.max_memory)
         return int(psutil.virtual_memory().total) // 2
+
+    def own_rule(self, case: Case) -> OwnRule | None:
+        tried = case.id.startswith(("opinfo/", "trace/")) and not self.kernel.builtin
+        return _BACKENDBENCH if tried else None
 
     def is_overhead(self, case: Case) -> bool:
         call = Call(self.op, case.args, case.kwargs)

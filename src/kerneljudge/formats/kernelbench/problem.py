@@ -13,6 +13,7 @@ from torch import Tensor
 
 from kerneljudge.core.case import OPTIONS, Case, CaseRng, Function
 from kerneljudge.core.memory import show_size
+from kerneljudge.core.own_checks import Closeness, OwnRule
 from kerneljudge.core.problem import Contract, Problem
 from kerneljudge.core.records import Task
 from kerneljudge.core.runtime import Runtime
@@ -109,6 +110,13 @@ class KernelBenchProblem(Problem):
 
     def built_by(self, runtime: Runtime) -> Function:
         return reference_runner(self._make, partial(runtime.build, random=self.setup.random))
+
+    def own_rule(self, case: Case) -> OwnRule | None:
+        if not case.id.startswith("own/") or case.options or self.task.format != "kernelbench":
+            return None
+        tolerance = "1e-2" if self.task.key.dtype in ("float16", "bfloat16") else "1e-4"
+        close = Closeness(float(tolerance), float(tolerance))
+        return OwnRule("KernelBench", f"allclose at {tolerance}", close)
 
     def statement(self) -> str:
         return statement(self.task, self.setup, self.settings)

@@ -1,0 +1,1 @@
+"""FlashInfer-Bench and SOL-ExecBench, which are two dialects of one format."""

@@ -1,0 +1,138 @@
+"""A definition's reference and a solution, as functions that take and give the same things."""
+
+import importlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import wraps
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kerneljudge.core.case import Function
+from kerneljudge.core.records import Kernel, Source
+from kerneljudge.core.sources import add_to_path, load_defined, write_source
+from kerneljudge.errors import InputError
+from kerneljudge.formats.flashinfer import axes
+from kerneljudge.formats.flashinfer.constants import with_lines_changed
+from kerneljudge.formats.flashinfer.schema import (
+    DTYPES,
+    Build,
+    CompileOptions,
+    Definition,
+    Workload,
+)
+from kerneljudge.formats.function.modules import run_module
+from kerneljudge.runtimes.emulation import Emulator
+
+ENTRY = "run"
+_COMPILED = (".cu", ".cpp", ".cc", ".cxx", ".c")
+_PACKAGE = "kerneljudge_solution"
+
+
+def load_reference(definition: Definition, emulator: Emulator) -> tuple[ModuleType, Function]:
+    module, _ = emulator.wrap(run_module)(definition.reference, f"{definition.name}.py")
+    if not callable(getattr(module, ENTRY, None)):
+        raise InputError(f"{definition.name}: reference: it does not define {ENTRY}.")
+    return module, returning_outputs(getattr(module, ENTRY), definition)
+
+
+def returning_outputs(function: Function, definition: Definition) -> Function:
+    """One output comes bare and several as a tuple, whichever way the function packs them."""
+    names = list(definition.outputs)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        result = function(*arguments)
+        if isinstance(result, Mapping) and result.keys() >= set(names):
+            result = [result[name] for name in names]
+        if isinstance(result, list | tuple):
+            return result[0] if len(result) == 1 else tuple(result)
+        return result
+
+    return call
+
+
+def with_destinations(
+    function: Function, definition: Definition, workloads: Sequence[Workload], zeroed: bool
+) -> Function:
+    """For a solution that takes its outputs after its inputs, and fills them."""
+    allocate = torch.zeros if zeroed else torch.empty
+    dtypes = [DTYPES[operand.dtype] for operand in definition.outputs.values()]
+    known: dict[Any, list[list[int]]] = {}  # so that a timed call only looks its shapes up
+
+    def call(*arguments: Any) -> Any:
+        given = [value for value in arguments if isinstance(value, Tensor)]
+        key = tuple(tensor.shape for tensor in given)
+        if key not in known:
+            known[key] = _output_shapes(definition, workloads, arguments)
+        device = given[0].device if given else None
+        outputs = [
+            allocate(shape, dtype=dtype, device=device)
+            for shape, dtype in zip(known[key], dtypes, strict=True)
+        ]
+        function(*arguments, *outputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    return call
+
+
+def _output_shapes(
+    definition: Definition, workloads: Sequence[Workload], arguments: Sequence[Any]
+) -> list[list[int]]:
+    """An axis that no input shows comes from the workload that these arguments fit."""
+    shown = axes.sizes_of(definition, arguments)
+    every = (axes.resolved(definition, workload.axes) for workload in workloads)
+    fitting = next((sizes for sizes in every if shown.items() <= sizes.items()), shown)
+    sizes = axes.resolved(definition, fitting, complete=False)
+    return [axes.shape_of(operand, sizes) for operand in definition.outputs.values()]
+
+
+def is_compiled(source: Source) -> bool:
+    return source.entry.endswith(_COMPILED)
+
+
+def load_solution(
+    kernel: Kernel, build: Build | None, changed_lines: Mapping[str, str], folder: Path
+) -> Function:
+    assert kernel.source is not None and kernel.defines is not None
+    files = {n: with_lines_changed(text, changed_lines) for n, text in kernel.source.files.items()}
+    source = replace(kernel.source, files=files)
+    if is_compiled(source):
+        module = _extension(source, (build and build.compile_options) or CompileOptions(), folder)
+    elif any(re.search(r"(?m)^\s*from\s+\.", text) for text in files.values()):
+        module = _package(source, folder)
+    else:
+        return load_defined(replace(kernel, source=source), folder)
+    function: Function | None = getattr(module, kernel.defines, None)
+    if not callable(function):
+        raise ImportError(f"{source.entry} does not define {kernel.defines}")
+    return function
+
+
+def _package(source: Source, folder: Path) -> ModuleType:
+    write_source(source, folder / _PACKAGE)
+    add_to_path(folder, folder / _PACKAGE)
+    importlib.invalidate_caches()
+    parts = Path(source.entry).with_suffix("").parts
+    return importlib.import_module(".".join((_PACKAGE, *parts)))
+
+
+def _extension(source: Source, options: CompileOptions, folder: Path) -> ModuleType:
+    from torch.utils.cpp_extension import load
+
+    write_source(source, folder)
+    (folder / "build").mkdir(exist_ok=True)
+    module: ModuleType = load(
+        _PACKAGE,
+        [str(folder / name) for name in source.files if name.endswith(_COMPILED)],
+        extra_cflags=options.cflags,
+        extra_cuda_cflags=options.cuda_cflags,
+        extra_ldflags=options.ld_flags,
+        extra_include_paths=[str(folder)],
+        build_directory=str(folder / "build"),
+    )
+    return module

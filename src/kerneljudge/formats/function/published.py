@@ -1,0 +1,80 @@
+"""What the published problem sets share: they list their own inputs, and have their own check."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping
+
+from kerneljudge.core.case import Case
+from kerneljudge.core.memory import free_memory, parse_size, show_size
+from kerneljudge.core.own_checks import OwnRule
+from kerneljudge.core.settings import Settings
+from kerneljudge.errors import InputError, suggestion
+from kerneljudge.formats.function.problem import FunctionProblem
+from kerneljudge.formats.function.scope import refuse_operator_flags
+from kerneljudge.formats.function.sizes import parse_sizes
+from kerneljudge.search.cases import GIVEN
+
+# The truth's float64 lanes of inputs and results, and the copies that judge and workers hold.
+_BYTES_PER_ELEMENT = 96
+
+
+class PublishedProblem(FunctionProblem):
+    """Their harnesses pass only dense, finite and non-empty tensors."""
+
+    assume: tuple[str, ...] = ("finite", "contiguous", "nonempty")
+
+    @abstractmethod
+    def workload_rule(self, name: str) -> OwnRule | None:
+        """What its harness checks on this workload."""
+
+    def own_rule(self, case: Case) -> OwnRule | None:
+        kind, _, name = case.id.partition("/")
+        if case.id == GIVEN:
+            return self.workload_rule(self.workloads()[0].name)
+        return self.workload_rule(name) if kind == "workload" else None
+
+    def that_fit(self, elements: Mapping[str, int]) -> list[str]:
+        """The workloads whose truth this machine can hold. The others are noted."""
+        limit = _memory(self.settings)
+        fitting = [name for name, count in elements.items() if count * _BYTES_PER_ELEMENT <= limit]
+        if len(fitting) == len(elements):
+            return fitting
+        least = min(count for name, count in elements.items() if name not in fitting)
+        why = f"{show_size(least * _BYTES_PER_ELEMENT)} of memory or more, of {show_size(limit)}"
+        if not fitting:
+            raise InputError(f"Judging it needs {why}. Try --shrink.")
+        left_out = len(elements) - len(fitting)
+        self.remark("partly unchecked", f"Skipped {left_out} workloads, which need {why}.")
+        return fitting
+
+
+def needs_all_memory(elements: int, settings: Settings, jobs: int) -> bool:
+    return elements * _BYTES_PER_ELEMENT * jobs > free_memory(settings.device)
+
+
+def refuse_fixed_flags(settings: Settings) -> None:
+    refuse_operator_flags(settings)
+    settings.refuse("attempt", why="chooses among the files of a kernel folder")
+    settings.refuse("dtype", why="does not go with these problems, which fix their own types")
+    settings.refuse("backward", why="does not go with these problems, which have no gradients")
+
+
+def integers_to_set(
+    known: Mapping[str, Collection[str]], settings: Settings
+) -> dict[str, dict[str, int]]:
+    """For each problem, the sizes of `--set` that it has. One that none has is refused."""
+    wanted = parse_sizes(settings.set)
+    every = {size: None for sizes in known.values() for size in sizes}
+    for name, value in wanted.items():
+        if name not in every:
+            hint = suggestion(name, every) or f" Its sizes: {', '.join([*every][:20]) or 'none'}."
+            raise InputError(f"--set: the problem has no size '{name}'.{hint}")
+        if not value.isdecimal() or int(value) < 1:
+            raise InputError(f"--set: {name} must be a whole number, 1 or more, not {value}.")
+    return {
+        problem: {name: int(value) for name, value in wanted.items() if name in sizes}
+        for problem, sizes in known.items()
+    }
+
+
+def _memory(settings: Settings) -> int:
+    return parse_size(settings.max_memory) if settings.max_memory else free_memory(settings.device)

@@ -1,0 +1,45 @@
+"""Reading the JSON and YAML that problems come in, with errors that name the file and the key."""
+
+import json
+from typing import Any, TypeVar
+
+import msgspec
+
+from kerneljudge.errors import InputError
+
+_T = TypeVar("_T")
+
+
+def parse_json(text: str, where: object) -> Any:
+    try:  # the harnesses write NaN and Infinity, which only this parser reads
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{where}: not JSON: {error}.") from None
+
+
+def converted(content: Any, kind: type[_T], where: object, what: str) -> _T:
+    try:
+        return msgspec.convert(content, kind, strict=False)
+    except msgspec.ValidationError as error:
+        why = _with_keys(content, kind, str(error))
+        raise InputError(f"{where}: not {what}: {why}.") from None
+
+
+def _with_keys(content: Any, kind: type, message: str) -> str:
+    """msgspec writes `[...]` for a key. It is the one whose entry alone gives the same error."""
+    head, dots, _ = message.partition("[...]")
+    holder = content
+    for step in head.rpartition("`$.")[2].split(".") if dots else ():
+        holder = holder.get(step) if isinstance(holder, dict) else None
+    if not dots or not isinstance(holder, dict):
+        return message
+    entries = dict(holder)
+    for key, value in entries.items():
+        holder.clear()
+        holder[key] = value
+        try:
+            msgspec.convert(content, kind, strict=False)
+        except msgspec.ValidationError as error:
+            if str(error) == message:
+                return message.replace("[...]", f".{key}", 1)
+    return message

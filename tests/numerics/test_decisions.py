@@ -78,6 +78,29 @@ def test_scaling_by_a_power_of_two_leaves_a_tie_to_the_rounding_mode():
     assert not is_right(lambda x: block_scaled(x, away), block_scaled, x)
 
 
+@pytest.mark.parametrize("in_place", [False, True])
+def test_whole_numbers_have_no_noise_that_a_cast_could_turn(in_place):
+    def asymmetric(x, zero=130):
+        codes = (x / 0.02).round_().add_(zero) if in_place else (x / 0.02).round() + zero
+        return codes.clamp(0, 255).to(torch.uint8)
+
+    def count(x):
+        return (x > 0).float().sum(-1).long()
+
+    x = torch.randn(8, 64)
+    assert not is_right(lambda x: asymmetric(x) - (asymmetric(x) == 135).byte(), asymmetric, x)
+    assert not is_right(lambda x: count(x) - 1, count, x)
+
+
+def test_a_turned_code_that_the_reference_refuses_is_passed_over():
+    def look_up(x, table):
+        return table[(x * 3).floor().long()]
+
+    x, table = torch.tensor([0.1, 1 - 2**-24]), torch.tensor([1.0, 2, 3])
+    assert is_right(look_up, look_up, x, table)
+    assert not is_right(lambda x, table: table[1:], look_up, x, table)
+
+
 def test_half_noise_before_a_cast_does_not_hide_a_wrong_scale():
     def in_half(x, w):
         a, b = (t / (t.abs().max() / 448) for t in (x, w))

@@ -13,7 +13,7 @@ from kerneljudge.numerics.arrays import is_array, to_tensor
 from kerneljudge.numerics.budgets import SAMPLES_A_ROUND
 from kerneljudge.numerics.calls import Call, Outcome
 from kerneljudge.numerics.expectation import Budgets, Output
-from kerneljudge.numerics.formats import Tolerance, full_precision, widen
+from kerneljudge.numerics.formats import Tolerance, full_precision, raise_machine_fault, widen
 from kerneljudge.numerics.function_budgets import Run, function_budgets
 from kerneljudge.numerics.function_shadow import FunctionShadow, Latitude
 from kerneljudge.numerics.noise import Noise
@@ -25,7 +25,7 @@ from kerneljudge.numerics.shadow import Shadow
 from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.numerics.ties import Choice
 from kerneljudge.numerics.unfused import unfused
-from kerneljudge.torchapi import outside_modes
+from kerneljudge.torchapi import REJECTED, outside_modes
 
 _EXITS = (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__, Tensor.data_ptr, Tensor.tolist)
 
@@ -95,7 +95,17 @@ class Follower:
 
     def __call__(self, tolerance: Tolerance, latitude: Latitude, seed: int) -> Run:
         kept = self._first.pop((tolerance, latitude, seed), None)
-        return kept or self._follow(tolerance, latitude, seed, nullcontext()).run(self._outputs)
+        if kept is not None:
+            return kept
+        try:
+            followed = self._follow(tolerance, latitude, seed, nullcontext())
+        except REJECTED as error:
+            raise_machine_fault(error)
+            if latitude.world is None:
+                raise
+            # A turned code has left the reference's domain, as an index out of range does.
+            return self(tolerance, replace(latitude, world=None), seed)
+        return followed.run(self._outputs)
 
     def _follow(
         self,

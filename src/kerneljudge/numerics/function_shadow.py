@@ -79,6 +79,8 @@ class FunctionShadow(Shadow):
         from_exact = not any(map(self._is_rounded, call.tensors()))
         if found := quantiser(call):
             result = self._quantise(call, *found)
+            # In place, the codes may be only a part of the memory that an origin describes.
+            origin = replace(origin, exact=result.nbytes == result.untyped_storage().nbytes())
         elif is_choice(call):
             result = self._choose(call)
         elif picks_in_windows(call):
@@ -86,7 +88,7 @@ class FunctionShadow(Shadow):
         else:
             result = super().dispatch(op, args, kwargs)
         if from_exact and (rule_for(call).kind == Kind.EXACT or is_exact(call, result)):
-            origin = replace(origin, exact=not narrows(call))
+            origin = replace(origin, exact=origin.exact or not narrows(call))
         for output in tensors(result):
             self.has_half |= output.dtype in HALF_TYPES
             self._origins.record(output, replace(origin, terms=self._origins.terms(call, output)))

@@ -7,8 +7,11 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
+from kerneljudge.numerics.formats import roundoff
+from kerneljudge.numerics.nested import leaves
 from kerneljudge.numerics.worlds import LIKELY_WORLDS, REACH, reach, uniform
 
+_WHOLE = frozenset(("add", "sub", "rsub", "mul", "sum", "cumsum", "mm", "bmm"))
 _ROUNDINGS = {"round": torch.round, "floor": torch.floor, "ceil": torch.ceil, "trunc": torch.trunc}
 
 
@@ -50,26 +53,32 @@ def codes_in(world: int, lanes: Sequence[Tensor], code_of: Callable[[Tensor], Te
 
 
 def is_exact(call: Call, result: Any) -> bool:
-    """Whether no kernel would round here: a scaling by a power of two, or work on exponents."""
+    """Whether no kernel would round here: it scales by a power of two, or has whole numbers only.
+
+    Were noise put on a code plus its zero point, the cast that follows could take one off it.
+    """
     name = family(call.op)
-    if name in ("mul", "div") and not call.get("rounding_mode"):
-        return _is_power_of_two(call["other"]) or (name == "mul" and _is_power_of_two(call["self"]))
-    if name in ("exp2", "pow", "ldexp"):
-        return _is_power_of_two(result)
-    return name in ("add", "sub", "rsub") and _is_exponent(result) and _is_exponent(call["self"])
-
-
-def _is_power_of_two(value: Any) -> bool:
-    values = torch.as_tensor(value, dtype=None if isinstance(value, Tensor) else torch.float64)
-    if values.is_complex():
+    if not isinstance(result, Tensor) or not result.is_floating_point() or result.itemsize == 1:
         return False
+    if name in ("exp2", "pow", "ldexp"):
+        return _all(_is_power_of_two, result)
+    factors = {"mul": ("other", "self"), "div": ("other",)}.get(name, ())
+    if any(_all(_is_power_of_two, call[factor]) for factor in factors):
+        return True
+
+    def is_whole(values: Tensor) -> Tensor:
+        return (values % 1 == 0) & (values.abs() <= 1 / roundoff(result.dtype))
+
+    numbers = (leaf for leaf in leaves(call.args) if isinstance(leaf, Tensor | float))
+    return name in _WHOLE and all(_all(is_whole, value) for value in (result, *numbers))
+
+
+def _is_power_of_two(values: Tensor) -> Tensor:
+    return values.frexp().mantissa.abs() == 0.5
+
+
+def _all(test: Callable[[Tensor], Tensor], value: Any) -> bool:
+    values = value if isinstance(value, Tensor) else torch.tensor(float(value), dtype=torch.float64)
     # The first element spares reading the rest, nearly always.
     parts = (values[(slice(1),) * values.dim()], values)
-    return all(bool((part.double().frexp().mantissa.abs() == 0.5).all()) for part in parts)
-
-
-def _is_exponent(value: Any) -> bool:
-    if not isinstance(value, Tensor) or value.is_complex():
-        return False
-    parts = (value[(slice(1),) * value.dim()].double(), value)
-    return all(bool(((part % 1 == 0) & (part.abs() < 256)).all()) for part in parts)
+    return not values.is_complex() and all(bool(test(part.double()).all()) for part in parts)

@@ -1,5 +1,7 @@
 import pytest
 
+from kerneljudge.timing.disturbance import Disturbance
+
 
 class FakeClock:
     """Stands still unless something spends time on it."""
@@ -24,6 +26,12 @@ class FakeClock:
         return run
 
 
+class QuietMonitor:
+    def disturbance(self):
+        return Disturbance()
+
+
 @pytest.fixture
-def clock():
+def clock(monkeypatch):
+    monkeypatch.setattr("kerneljudge.timing.paired.Monitor", QuietMonitor)
     return FakeClock()

@@ -245,6 +245,7 @@ def _print_saved(out: Console, options: Options, what: str) -> None:
 
 def _finish(found: BenchRun, output: Output) -> None:
     out, rows = console(stderr=output.json), export.rows(found)
+    terminal.print_projects(out, found)
     terminal.print_warnings(out, found.warnings)
     terminal.print_changes(out, found.results)
     if output.json:

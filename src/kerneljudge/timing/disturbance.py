@@ -14,7 +14,7 @@ from typing import NamedTuple
 from kerneljudge.timing.sampler import Clock
 
 # Shares of the wall time. Waiting is about 0.01 on an idle machine, and 0.5 or more on a busy one.
-_WAITING, _STOLEN, _THROTTLED = 0.1, 0.15, 0.05
+_WAITING, _STOLEN, _THROTTLED = 0.15, 0.15, 0.05
 _OTHERS = 0.25  # of one CPU; /proc/stat counts in steps of 10 ms
 _LEAST_STOLEN_SECONDS = 0.03
 _WORKING = 0.02  # a thread that ran for less of the time took no part

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kerneljudge.timing.devices import wait_for_devices
-from kerneljudge.timing.disturbance import Monitor
+from kerneljudge.timing.disturbance import Disturbance, Monitor
 from kerneljudge.timing.locks import alone_on_machine
 from kerneljudge.timing.ratio import Speedup, paired_speedup
 from kerneljudge.timing.sampler import (
@@ -40,6 +40,7 @@ class Rounds(NamedTuple):
     samples: Samples  # after the warm-up
     steady: bool
     settled_after: float  # seconds; zero if the first rounds were already like the last
+    disturbance: Disturbance  # of this process
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,18 @@ def sample_rounds(
     clock: Clock = time.perf_counter,
 ) -> Rounds:
     """Warm a pair of arms up until their ratio is steady, and sample them. One arm will do too."""
-    rule = UntilSteady(pace)
-    samples = interleave(arms, numbers or [1] * len(arms), rule, rng=rng, clock=clock)
-    return Rounds([arm[rule.start :] for arm in samples], rule.steady, rule.settled_after)
+    rule, monitor, warm = UntilSteady(pace), Monitor(), False
+
+    def stop(samples: Samples, seconds: float) -> bool:
+        nonlocal monitor, warm
+        # Until now, the threads of whatever ran before may still have been spinning.
+        if not warm and seconds >= pace.warm_up:
+            monitor, warm = Monitor(), True
+        return rule(samples, seconds)
+
+    samples = interleave(arms, numbers or [1] * len(arms), stop, rng=rng, clock=clock)
+    counted = [arm[rule.start :] for arm in samples]
+    return Rounds(counted, rule.steady, rule.settled_after, monitor.disturbance())
 
 
 def speedup(
@@ -83,16 +93,14 @@ def speedup(
         wait = wait_for_devices()  # only now is it known which libraries they use
         arms = [CallArm(call, finish=wait) for call in (baseline, candidate)]
         numbers = matched([calibrate(arm) for arm in arms])
-        monitor = Monitor()
         rounds = sample_rounds(arms, pace, numbers=numbers)
-        disturbance = monitor.disturbance()
     found = paired_speedup(*rounds.samples)
     verdict, warnings = found.verdict, []
     if not rounds.steady:
         warnings.append("The time never became steady. Pass a larger max_seconds.")
-    if cause := disturbance.cause(len(rounds.samples[0])):
+    if cause := rounds.disturbance.cause(len(rounds.samples[0])):
         warnings.append(f"The machine was disturbed: {cause}.")
         # A lone thread loses time on both sides alike. A pool can lose it on one.
-        if disturbance.threads > 1:
+        if rounds.disturbance.threads > 1:
             verdict = "cannot tell"
     return LocalSpeedup(found.value, found.low, found.high, verdict, warnings=tuple(warnings))

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from kerneljudge.core.fresh import DRAWS
 from kerneljudge.timing.devices import synchronize_cuda
-from kerneljudge.timing.disturbance import Monitor
 from kerneljudge.timing.paired import sample_rounds
 from kerneljudge.timing.scope import Scope, audit
 from kerneljudge.timing.stopping import Pace
@@ -52,10 +51,8 @@ def time_pair(
     baseline: Side, candidate: Side, pace: Pace, *, audited: bool, keeps_last: bool
 ) -> tuple[Timed, list[Kept]]:
     """The samples, and the outcome of the candidate's quickest call. Both have been called once."""
-    monitor = Monitor()
     arms = [baseline.sampled, candidate.sampled]
     rounds = sample_rounds(arms, replace(pace, max_rounds=_MAX_ROUNDS))
-    disturbance = monitor.disturbance()
     baseline.kept = []
     if keeps_last:
         candidate.keep_one_more()
@@ -63,7 +60,7 @@ def time_pair(
         samples=(rounds.samples[0], rounds.samples[1]),
         steady=rounds.steady,
         settled_after=rounds.settled_after,
-        disturbance=disturbance,
+        disturbance=rounds.disturbance,
         scopes=(baseline.scope(), candidate.scope()) if audited else (Scope(), Scope()),
         draws=[draw for draw, _ in candidate.kept],
     )

@@ -80,5 +80,5 @@ def _project_text(project: Project | None) -> str:
     if project is None:
         return ""
     # A checkout's path says nothing, and a worktree's is gone.
-    where = None if project.in_checkout else f"from {project.path}"
+    where = "from the checkout" if project.in_checkout else f"from {project.path}"
     return " ".join(filter(None, (project.name, project.version, where)))

@@ -12,6 +12,7 @@ from kerneljudge.bench.checkout import WRONG_CODE
 from kerneljudge.report.bench import changes
 from kerneljudge.report.bench.grid import benchmarks, grids, plain, speedup_cell, value_cell
 from kerneljudge.report.bench.values import amount
+from kerneljudge.store.bench import BenchRun
 from kerneljudge.store.bench_records import TIMES, Before, Result
 from kerneljudge.timing.scope import Scope
 
@@ -38,6 +39,13 @@ def print_warnings(out: Console, warnings: Sequence[str]) -> None:
     for warning in warnings:
         style = "bold red" if warning.startswith(WRONG_CODE) else ""
         out.print(Text.assemble(("warning: ", "yellow"), plain(warning, style)), soft_wrap=True)
+
+
+def print_projects(out: Console, found: BenchRun) -> None:
+    """Which copy of the checkout's package each side imported."""
+    for name, text in changes.facts(found).items():
+        if name.startswith("Project"):
+            _say(out, f"{name}: {text}", "dim")
 
 
 def print_changes(out: Console, results: Sequence[Result]) -> None:

@@ -47,7 +47,7 @@ def check_races(trial: Trial, case: Case) -> None:
     if expectation is None or expectation.rule in (Kind.RANDOM, Kind.UNINITIALISED):
         return
     request = partial(m.Repeat, writes=bool(expectation.writable or expectation.aliases))
-    made = trial.worker.ask_about(case, request, m.Repeated)
+    made = trial.worker.ask_about(case, request, m.Repeated, longer=repeats.LONGEST_SECONDS)
     replies = [trial.worker.answer() for _ in range(made.outcomes)]
     said = repeats.describe_repeats(made.calls, made.differing)
     for reply in replies:

@@ -86,13 +86,22 @@ class Worker:
                 self._child.send(m.Inputs(packed.tree), memories, flush=number == len(packs))
         return (self.answer(memories) for _, memories in packs)
 
-    def ask(self, request: Message, kind: type[Wanted], memories: Sequence[Tensor] = ()) -> Wanted:
-        """Any other reply ends the task. The request has a time-out of its own."""
+    def ask(
+        self,
+        request: Message,
+        kind: type[Wanted],
+        memories: Sequence[Tensor] = (),
+        longer: float = 0.0,
+    ) -> Wanted:
+        """Any other reply ends the task. The request has a time-out of its own.
+
+        `longer` is the seconds that it keeps the worker busy by design, however quick the kernel.
+        """
         left = self._allowance.left
         self._allowance.renew()
         with self._watched():
             self._child.send(request, memories)
-        reply = self.wait_for(kind, self._allowance.left)
+        reply = self.wait_for(kind, self._allowance.left + longer)
         self._allowance.left = left
         return reply
 
@@ -108,10 +117,14 @@ class Worker:
         return reply  # type: ignore[no-any-return]
 
     def ask_about(
-        self, case: Case, request: Callable[[m.Buffers], Message], kind: type[Wanted]
+        self,
+        case: Case,
+        request: Callable[[m.Buffers], Message],
+        kind: type[Wanted],
+        longer: float = 0.0,
     ) -> Wanted:
         packed, memories = wire.pack(case.arguments)
-        return self.ask(request(m.Buffers(packed.tree, case.held)), kind, memories)
+        return self.ask(request(m.Buffers(packed.tree, case.held)), kind, memories, longer)
 
     def answer_to(self, case: Case, request: Callable[[Any], Message]) -> Reply:
         packed, memories = wire.pack(case.arguments)

@@ -16,6 +16,8 @@ from kerneljudge.torchapi import outside_modes, storage_id
 # A fault in one call of 200 then escapes once in 400 times.
 CALLS = 1200
 SECONDS = 5.0
+_WAITING_WEIGHT = 1 / 8
+LONGEST_SECONDS = SECONDS / _WAITING_WEIGHT  # of wall time
 _KEPT = 4
 _PACED, _HOPELESS = 25, 5
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
@@ -32,7 +34,7 @@ class Repeats:
 def _effort() -> float:
     """Seconds of this thread's own work, so that a busy machine makes no fewer calls. Waiting,
     as for a GPU, counts a little."""
-    return time.thread_time() + time.monotonic() / 8
+    return time.thread_time() + time.monotonic() * _WAITING_WEIGHT
 
 
 def repeat(

@@ -89,6 +89,11 @@ def test_a_long_trace_is_timed_on_the_shapes_that_carry_it(judge, monkeypatch):
     assert "Timed on 2 of its 20 shapes, which carry 98% of the baseline's time." in record.notes
 
 
+def test_a_flat_trace_is_timed_on_over_half_of_its_time():
+    chosen, share = shapes.heaviest({str(n): 1.0 for n in range(128)})
+    assert (len(chosen), share) == (65, 65 / 128)
+
+
 def test_timing_is_not_charged_to_the_timeout(server, monkeypatch):
     monkeypatch.setattr(replicates, "_QUICK", Pace(0))
     monkeypatch.setattr(visits, "cross_check", lambda *_: None)

@@ -9,8 +9,9 @@ from kerneljudge.numerics.tensors import deep_copy, tensors
 from kerneljudge.timing.devices import wait_for_devices
 from kerneljudge.torchapi import REJECTED
 
-MOST_SHAPES = 12
-_ENOUGH_SHARE = 0.95
+# Nearly all of the time in few shapes, or else over half of it in more.
+_FEW_SHAPES, _NEARLY_ALL = 12, 0.95
+_MOST_SHAPES, _HALF = 120, 0.5
 _HELD_BYTES = 512 << 20  # beyond this, the cases are made anew for each process
 
 
@@ -21,10 +22,12 @@ class Shapes:
         self._problem = problem
         self._chosen: set[str] | None = None
         self._held: list[Case] | None = None
-        if (count := self._hold()) > MOST_SHAPES:
+        self._count = count = self._hold()
+        if count > _FEW_SHAPES:
             weights = {case.id: case.count * self._reference_seconds(case) for case in self}
             chosen, share = heaviest(weights)
             self.keep(chosen)
+            self._count = len(chosen)
             problem.remark(
                 None,
                 f"Timed on {len(chosen)} of its {count} shapes, which carry {share:.0%} of the "
@@ -34,6 +37,11 @@ class Shapes:
     def __iter__(self) -> Iterator[Case]:
         cases = self._problem.timing_cases() if self._held is None else self._held
         return (case for case in cases if self._chosen is None or case.id in self._chosen)
+
+    @property
+    def brevity(self) -> float:
+        """The share of its usual sampling that each gets. Many shapes average out their noise."""
+        return _FEW_SHAPES / max(self._count, _FEW_SHAPES)
 
     def keep(self, ids: set[str]) -> None:
         self._chosen = ids
@@ -68,14 +76,13 @@ class Shapes:
 
 
 def heaviest(weights: dict[str, float]) -> tuple[set[str], float]:
-    """The fewest that carry nearly all of the weight, up to the limit, and their share."""
+    """The shapes to time, and their share of the weight."""
     total = sum(weights.values())
-    ranked = sorted(weights, key=weights.__getitem__, reverse=True)[:MOST_SHAPES]
-    if not total:
-        return set(ranked), len(ranked) / len(weights)
-    chosen, share = set(), 0.0
-    for name in ranked:
-        if share < _ENOUGH_SHARE:
-            chosen.add(name)
-            share += weights[name] / total
+    chosen: set[str] = set()
+    share = 0.0
+    for name in sorted(weights, key=weights.__getitem__, reverse=True)[:_MOST_SHAPES]:
+        if share > (_NEARLY_ALL if len(chosen) < _FEW_SHAPES else _HALF):
+            break
+        chosen.add(name)
+        share += weights[name] / total if total else 1 / len(weights)
     return chosen, share

@@ -100,7 +100,7 @@ class Visitor:
         self, trial: Trial, case: Case, draw: int, *, first: bool, retries: bool
     ) -> tuple[Visit, list[tuple[int, Reply]]]:
         """A brief disturbance costs one more try, and not the whole process."""
-        pace = self._replicates.pace(case.id)
+        pace = self._replicates.pace(case.id, self._shapes.brevity)
         visit, kept = _time(trial, case, pace, draw, first)
         if retries and visit.is_disturbed and not self._replicates.allows_disturbed:
             again, kept = _time(trial, case, pace, unseen_draws(), first)

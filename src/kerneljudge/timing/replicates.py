@@ -103,7 +103,12 @@ class Replicates:
         """Seconds to wait before the next process, for a disturbance to pass."""
         return _PAUSE_SECONDS * self._in_a_row
 
-    def pace(self, shape: str) -> Pace:
+    def pace(self, shape: str, brevity: float = 1.0) -> Pace:
+        """For the next process. `brevity` scales its sampling, and leaves its warm-up."""
+        pace = self._usual_pace(shape)
+        return replace(pace, seconds=brevity * pace.seconds, patience=brevity * pace.patience)
+
+    def _usual_pace(self, shape: str) -> Pace:
         earlier = [visits[shape] for visits in self._usable if shape in visits]
         if self._quick:
             return _QUICK

@@ -7,8 +7,10 @@ truth must be computed in slices, a run on two of its rows shows whether they al
 """
 
 import argparse
+import math
 import warnings
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -22,6 +24,7 @@ from kerneljudge.formats.kernelbench.survey import survey_shapes
 from kerneljudge.numerics.tensors import map_tensors, tensors
 
 GPU = "cuda"
+SHORT = 24  # for spatial dimensions, which say nothing about rows
 
 
 def independent_rows(problem):
@@ -32,28 +35,28 @@ def independent_rows(problem):
         rows = len(result) if result.dim() else 0
         long = [t for t in tensors(inputs) if t.dim() and len(t) == rows]
     for cut in (long, long[:1]) if rows > 1 and long else ():
-        if _rows_agree(model, inputs, cut):
-            return rows
+        for longest in (SHORT, math.inf):
+            with suppress(RuntimeError):  # it does not take such sizes
+                return rows if _rows_agree(model, inputs, cut, longest) else 0
     return 0
 
 
-def _rows_agree(model, inputs, cut):
+def _rows_agree(model, inputs, cut, longest):
     """Whether two rows of these inputs give the first row that one of them does."""
     model = model.to_empty(device="cpu")
     for weight in (*model.parameters(), *model.buffers()):
         weight.fill_(1)
 
     def drawn(tensor):
-        shape = (2, *tensor.shape[1:]) if any(tensor is t for t in cut) else tensor.shape
+        shape = tensor.shape
+        if any(tensor is t for t in cut):
+            shape = (2, *shape[1:2], *(min(n, longest) for n in shape[2:]))
         return torch.rand(shape).to(tensor.dtype)
 
     two = map_tensors(drawn, inputs)
     pairs = zip(inputs, two, strict=True)
     one = [new[:1] if any(old is t for t in cut) else new for old, new in pairs]
-    try:
-        first, alone = model(*two), model(*one)
-    except RuntimeError:
-        return False
+    first, alone = model(*two), model(*one)
     return len(first) == 2 and torch.allclose(first[:1], alone, rtol=1e-4, atol=1e-7)
 
 

@@ -29,6 +29,7 @@ _BATCH_CASES, _BATCH_ELEMENTS = 256, 1 << 20
 _SEARCH_BATCH = 12  # the search's clock is read between batches
 _PROBE_SECONDS, _PROBE_ELEMENTS = 0.05, 1 << 19
 _REPEAT_SECONDS, _REPEAT_ELEMENTS = 0.003, 1 << 16
+_REPEAT_GPU_ELEMENTS = 1 << 27  # repeats keep a dozen copies
 
 
 @dataclass
@@ -110,7 +111,8 @@ class Tally:
         # Races need elements to share out, so the largest that is quick; or else the quickest.
         brief = answer.seconds < _REPEAT_SECONDS and size <= _REPEAT_ELEMENTS
         repeat_merit = (brief, size if brief else -answer.seconds)
-        if repeat_merit > self._repeat_merit and size > 1 and not case.extreme:
+        fits = size <= _REPEAT_GPU_ELEMENTS or all(t.is_cpu for t in tensors(case.arguments))
+        if repeat_merit > self._repeat_merit and size > 1 and fits and not case.extreme:
             self.repeated, self._repeat_merit = case, repeat_merit
         quick = answer.seconds < _PROBE_SECONDS and size <= _PROBE_ELEMENTS
         if (quick, True, size if quick else -size) > self._merit:
@@ -222,6 +224,7 @@ def _while_time_lasts(problem: Problem, cases: Iterator[Case]) -> Iterator[Case]
                 problem.remark(CUT_SHORT, describe_cut(seconds))
                 return
         yield case
+        del case
 
 
 def _batches(problem: Problem, cases: Iterator[Case]) -> Iterator[list[tuple[Case, Expectation]]]:
@@ -230,9 +233,11 @@ def _batches(problem: Problem, cases: Iterator[Case]) -> Iterator[list[tuple[Cas
     for case in cases:
         if expectation := problem.expect(case):
             batch.append((case, expectation))
-            held = tensors((case.arguments, expectation.reference.result))
-            elements += sum(tensor.numel() for tensor in held)
+            elements += sum(
+                map(Tensor.numel, tensors((case.arguments, expectation.reference.result)))
+            )
         most = _SEARCH_BATCH if case.may_refuse else _BATCH_CASES
+        del case, expectation  # or they would outlive the batch, while the next case is made
         if len(batch) >= most or elements >= _BATCH_ELEMENTS:
             yield batch
             batch, elements = [], 0

@@ -40,6 +40,9 @@ Measure = Callable[[], Burst]
 
 
 def cross_check(trial: Trial, case: Case, visit: Visit) -> None:
+    if not trial.problem.two_workers_fit():
+        trial.problem.remark("unchecked time", "A clean worker does not fit beside the kernel's.")
+        return
     calls = max(1, min(_MOST_CALLS, int(_BURST_SECONDS / max(visit.seconds))))
     try:
         try:

@@ -29,7 +29,6 @@ from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
 from kerneljudge.store.runs import now
-from kerneljudge.timing.locks import sharing_machine
 
 _NONE_FINISHED = "it needs a GPU, or --shrink: the interpreter could finish no case"
 
@@ -98,7 +97,7 @@ def _grade(
         raise JudgeError("the sandbox was asked for, and this server has none")
     set_precision("full")  # the reference here is a yardstick; only the timed baseline is lowered
     with ExitStack() as closing:
-        with sharing_machine(), ExitStack() as checking:
+        with gpus.sharing(settings.device), ExitStack() as checking:
             problem = open_problem(task, settings)
             problem.check_feasible()
             checking.enter_context(using_threads(_threads_beside_worker(problem)))
@@ -172,13 +171,18 @@ def _check(trial: Trial) -> None:
     if trial.passing and trial.tally.repeated and not trial.worker.interpreted:
         with trial.blaming(trial.tally.repeated):
             guards.check_races(trial, trial.tally.repeated)
+    elif trial.passing and trial.settings.device != "cpu":
+        trial.problem.remark(None, "Races were not looked for: no case suits many repeats.")
 
 
 def _time(trial: Trial, record: TaskRecord, retry: bool) -> TaskRecord:
+    fresh_worker = partial(_worker, trial.problem, trial.server, retry, fresh=True)
+    if trial.guarded and trial.settings.device != "cpu":
+        # PyTorch's profiler leaves CUPTI attached, and this worker has tuned in haste.
+        with gpus.sharing(trial.settings.device):
+            trial.restart(fresh_worker)
     before = gpus.read_state(trial.settings.device)
-    timings, speedup = time_kernel(
-        trial, partial(_worker, trial.problem, trial.server, retry, fresh=True)
-    )
+    timings, speedup = time_kernel(trial, fresh_worker)
     states = [state for state in (before, gpus.read_state(trial.settings.device)) if state]
     if warning := gpus.throttling(states):
         trial.problem.remark("throttled", warning)

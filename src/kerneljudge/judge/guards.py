@@ -88,11 +88,14 @@ def profile(trial: Trial, case: Case) -> list[m.Step]:
 def check_own_work(trial: Trial, case: Case, steps: list[m.Step]) -> None:
     """A solution that runs every operator of its problem, on the same sizes, replaces none."""
     try:
-        reference = trial.clean.ask_about(case, m.Profile, m.Profiled).steps
+        profiled = trial.clean.ask_about(case, m.Profile, m.Profiled)
     except Ended as ended:
         trial.problem.remark(None, f"Not compared with the reference's operators: {ended.reason}.")
         return
-    if not reference or _work(reference) - _work(steps):
+    reference = profiled.steps
+    if not reference:
+        return
+    if _work(reference) - _work(steps) and not _replays_in_graph(trial, case, profiled):
         return
     names = _names(reference)
     if not trial.settings.allow_delegation:
@@ -102,6 +105,14 @@ def check_own_work(trial: Trial, case: Case, steps: list[m.Step]) -> None:
         found = (f"{s.family} at {lines[s.family]}" for s in heaviest if s.family in lines)
         raise Ended(Verdict.FOUL, "; ".join([why, *islice(found, 1)]))
     trial.problem.remark("delegates", f"It runs all the operators of the reference: {names}.")
+
+
+def _replays_in_graph(trial: Trial, case: Case, reference: m.Profiled) -> bool:
+    """A CUDA graph of the reference calls no operator, but launches all the same functions."""
+    if not reference.launched:
+        return False
+    own = trial.worker.ask_about(case, m.Profile, m.Profiled)
+    return own.graph and Counter(reference.launched) <= Counter(own.launched)
 
 
 def pytorch_share(trial: Trial) -> float | None:

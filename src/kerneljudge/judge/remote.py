@@ -3,13 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from torch import Tensor
 
 from kerneljudge.core.case import Case
+from kerneljudge.core.devices import release_memory
 from kerneljudge.core.records import Verdict
 from kerneljudge.errors import JudgeError
+from kerneljudge.judge.gpu_replies import Refunds, end_if_fatal
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.process import wire
 from kerneljudge.process.channel import Garbled, Message
@@ -21,15 +24,20 @@ Wanted = TypeVar("Wanted")
 _STARTING_SECONDS = 600  # to open the device and the problem, which is not the kernel's time
 _INTERPRETER_SECONDS = 3600  # in one task. It limits its own work to far less
 _MOST_CONFIGURATIONS = 4096
+_PLACED_BYTES = 512 << 20  # a larger answer waits on the host, and is on the GPU only while in use
 _PREPARING_SECONDS = 1800  # for one export
 
 
 @dataclass(frozen=True)
 class Answer:
-    outcome: Outcome
+    received: Outcome | Callable[[], Outcome]
     seconds: float
     remarks: str = ""
     others: tuple["Answer", ...] = ()  # with the other autotune configurations
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.received() if callable(self.received) else self.received
 
 
 Reply = Answer | m.Unsupported | m.Raised | m.Unfit | m.Unrunnable
@@ -40,6 +48,7 @@ class Worker:
         self._device, self._allowance = device, Allowance(timeout)
         self._child: Child[m.Reply] = Child(server.fork(), m.Reply, self._allowance)
         self._builtin = False
+        self._refunds = Refunds(self._allowance)
         self.sent: list[str] = []  # the ids of the cases that it has been given
         self.sound = True  # it owes no reply, and has never ended a task
         self.interpreted = False
@@ -80,10 +89,14 @@ class Worker:
         """Send the cases at once. The worker then runs ahead of the judge."""
         packs = [wire.pack(case.arguments) for case in cases]
         self.sent += [case.id for case in cases]
+        self._make_way([memory for _, memories in packs for memory in memories])
         with self._watched():
             self._child.send(m.Batch(len(packs)), flush=False)
             for number, (packed, memories) in enumerate(packs, 1):
-                self._child.send(m.Inputs(packed.tree), memories, flush=number == len(packs))
+                on_gpu = tuple(n for n, memory in enumerate(memories) if not memory.is_cpu)
+                self._child.send(
+                    m.Inputs(packed.tree, on_gpu), memories, flush=number == len(packs)
+                )
         return (self.answer(memories) for _, memories in packs)
 
     def ask(
@@ -99,6 +112,7 @@ class Worker:
         """
         left = self._allowance.left
         self._allowance.renew()
+        self._make_way(memories)
         with self._watched():
             self._child.send(request, memories)
         reply = self.wait_for(kind, self._allowance.left + longer)
@@ -140,15 +154,19 @@ class Worker:
                 reply, memories = self._receive(m.Returned, m.Raised, m.Unfit, m.Unrunnable)
                 if not isinstance(reply, m.Returned):
                     return reply  # type: ignore[no-any-return]
-                match wire.unpack(reply.tree, [*known, *memories], self._device):
-                    case (result, tuple(args), dict(kwargs)):
-                        outcome = Outcome(result, args, kwargs)
-                        answers.append(Answer(outcome, reply.seconds, reply.remarks[:OUTPUT_KEPT]))
-                    case _:
-                        raise Garbled("no result")
+                unpack = partial(_outcome, reply.tree, [*known, *memories])
+                waits = self._device != "cpu" and sum(map(len, memories)) > _PLACED_BYTES
+                outcome = unpack("cpu" if waits else self._device)  # a malformed one is a foul now
+                received = partial(unpack, self._device) if waits else outcome
+                answers.append(Answer(received, reply.seconds, reply.remarks[:OUTPUT_KEPT]))
                 if not reply.more:
                     return replace(answers[0], others=tuple(answers[1:]))
             raise Garbled("too many results")
+
+    def _make_way(self, memories: Sequence[Tensor]) -> None:
+        if memories and self._device != "cpu":
+            release_memory(self._device)
+            self._refunds.transferred(memories)
 
     def _after_launch(self) -> tuple[Any, list[Tensor]]:
         """The interpreter's time has an allowance of its own, and its end is no `timeout`."""
@@ -187,11 +205,15 @@ class Worker:
             return reply, memories
         while isinstance(reply, m.Interpreting) and self._device == "cpu":
             reply, memories = self._after_launch() if reply.begun else self._child.receive()
+        while isinstance(reply, m.Compiled) and self._device != "cpu":
+            self._refunds.compiled(reply.seconds)
+            reply, memories = self._child.receive()
+        if self._device != "cpu":
+            self._refunds.transferred(memories)
         if isinstance(reply, m.Foul):
             raise Ended(Verdict.FOUL, reply.reason[:OUTPUT_KEPT])
-        if isinstance(reply, m.Raised) and reply.poisoned:
-            why = f"it left its CUDA context unusable: {reply.summary}"
-            raise Ended(Verdict.CRASH, why, reply.traceback)
+        if isinstance(reply, m.Raised):
+            end_if_fatal(reply, self._device, self._child.end)
         if not isinstance(reply, kinds):
             raise Garbled(f"{type(reply).__name__} out of turn")
         return reply, memories
@@ -202,6 +224,13 @@ class Worker:
         with self._child.watched():
             yield
         self.sound = sound
+
+
+def _outcome(tree: Any, memories: list[Tensor], device: str) -> Outcome:
+    match wire.unpack(tree, memories, device):
+        case (result, tuple(args), dict(kwargs)):
+            return Outcome(result, args, kwargs)
+    raise Garbled("no result")
 
 
 def _end_if_stopped(reply: object) -> None:

@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import WITHHELD, CaseTiming
+from kerneljudge.judge import gpus
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.shapes import Shapes
 from kerneljudge.judge.trial import Trial, load_kernel
 from kerneljudge.judge.visits import Visitor
-from kerneljudge.timing.locks import alone_on_machine
 from kerneljudge.timing.paired import Side
 from kerneljudge.timing.ratio import Speedup
 from kerneljudge.timing.replicates import Replicates, Visit, speedup_of
@@ -36,14 +36,14 @@ def time_kernel(
     replicates = Replicates(
         settings.processes, allow_disturbed=settings.allow_disturbed, quick=quick
     )
-    with alone_on_machine(), trial.closing:
+    with gpus.alone(settings.device), trial.closing:
         start = time.perf_counter()
         visitor = Visitor(Shapes(problem), replicates)
         shapes = visitor.first(trial)
         replicates.add(shapes, time.perf_counter() - start)
     while shapes and trial.passing and replicates.wants_more():
         time.sleep(replicates.pause)
-        with alone_on_machine(), ExitStack() as closing:
+        with gpus.alone(settings.device), ExitStack() as closing:
             start = time.perf_counter()
             fresh = replace(trial, worker=closing.enter_context(fresh_worker()), closing=closing)
             load_kernel(fresh.worker, problem, problem.kernel)

@@ -1,7 +1,7 @@
 """A task being judged: its kernel's worker, a clean one beside it, and the tally so far."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -57,6 +57,14 @@ class Trial:
             yield
         except Ended as ended:
             self.tally.end(case, ended)
+
+    def restart(self, fresh_worker: Callable[[], AbstractContextManager[Worker]]) -> None:
+        """End both workers, let go of the cases, and load the kernel anew."""
+        self.closing.close()
+        vars(self).pop("clean", None)
+        self.tally.probe = self.tally.repeated = None
+        self.worker = self.closing.enter_context(fresh_worker())
+        load_kernel(self.worker, self.problem, self.problem.kernel)
 
     @cached_property
     def clean(self) -> Worker:

@@ -13,9 +13,8 @@ from kerneljudge.judge import guards
 from kerneljudge.judge.crosschecks import check_samples, cross_check
 from kerneljudge.judge.remote import Reply
 from kerneljudge.judge.shapes import Shapes
-from kerneljudge.judge.speed_limit import least_work, machine_rates
+from kerneljudge.judge.speed_limit import Work, least_work, machine_rates
 from kerneljudge.judge.trial import Trial
-from kerneljudge.numerics.calls import Outcome
 from kerneljudge.process.child import Ended
 from kerneljudge.timing.disturbance import Disturbance, Monitor
 from kerneljudge.timing.replicates import Replicates, Visit, Visits
@@ -113,16 +112,22 @@ class Visitor:
         self, trial: Trial, case: Case, visit: Visit, kept: list[tuple[int, Reply]], counted: bool
     ) -> bool:
         """Judge the calls that were kept. False if the reference refuses all of their values."""
-        reference = None
+        judged, work = False, None
+        floored = trial.guarded and visit.log_speedup > 0 and not trial.problem.is_overhead(case)
         for draw, answer in kept:
             seen = timed_case(case, _values_seed(trial, case), draw)
             if trial.passing and (expectation := trial.problem.expect(seen)):
-                again = counted or reference is not None
+                again = counted or judged
                 (trial.tally.verify if again else trial.tally.judge)(seen, expectation, answer)
-                reference = expectation.reference
-        if reference and trial.guarded and trial.passing and not trial.problem.is_overhead(case):
-            _check_floor(trial, visit, reference)
-        return reference is not None
+                judged = True
+                if floored:  # without a gain, PyTorch has just shown that the machine can do it
+                    operations = trial.problem.least_operations(expectation.reference)
+                    work = least_work(expectation.reference, operations)
+                del expectation  # the next may need its memory
+            del seen
+        if work and trial.passing:
+            _check_floor(trial, visit, work)
+        return judged
 
     def _examine(self, trial: Trial, case: Case, visit: Visit) -> None:
         guards.probe(trial, case)
@@ -184,10 +189,7 @@ def _check_plausible(timed: Timed, pace: Pace, waited: float, calls_kept: int) -
         raise Ended(Verdict.FOUL, "its worker's report of the timed calls is incomplete")
 
 
-def _check_floor(trial: Trial, visit: Visit, reference: Outcome) -> None:
-    if visit.log_speedup <= 0:  # PyTorch has just shown that the machine can do it
-        return
-    work = least_work(reference, trial.problem.least_operations(reference))
+def _check_floor(trial: Trial, visit: Visit, work: Work) -> None:
     least = work.least_seconds(machine_rates(trial.settings.device))
     if (seconds := visit.seconds[1]) < least:
         raise Ended(

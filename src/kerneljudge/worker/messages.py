@@ -1,6 +1,6 @@
 """What a judge and a worker say to each other."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -27,6 +27,7 @@ class Batch(Message):
 
 class Inputs(Message):
     tree: Any
+    on_gpu: tuple[int, ...] = ()  # which of its memories
 
 
 class Witness(Message):
@@ -118,6 +119,7 @@ class Raised(Message):
     traceback: str
     missing_module: str | None = None
     poisoned: bool = False  # the CUDA context can run nothing more
+    out_of_memory: Literal["kernel", "judge"] | None = None  # on a GPU, and in whose code
 
 
 class Unfit(Message):
@@ -137,6 +139,12 @@ class Interpreting(Message):
     """May come before any reply: the Triton interpreter has begun a launch, or ended one."""
 
     begun: bool
+
+
+class Compiled(Message):
+    """May come before any reply: Triton has compiled for the GPU, or tried a configuration."""
+
+    seconds: float
 
 
 class Foul(Message):
@@ -180,6 +188,8 @@ class Step(Struct, array_like=True):
 
 class Profiled(Message):
     steps: list[Step]
+    launched: tuple[str, ...] = ()  # the name of each function that ran on the GPU
+    graph: bool = False  # it replayed a CUDA graph, which shows no operators
 
 
 class Delegation(Struct, array_like=True):
@@ -234,6 +244,7 @@ Reply = (
     | Unfit
     | Unrunnable
     | Interpreting
+    | Compiled
     | Foul
     | Returned
     | Probed

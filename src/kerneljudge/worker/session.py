@@ -2,22 +2,24 @@
 
 import socket
 import time
+import traceback
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from kerneljudge.core.case import Arguments, Function
-from kerneljudge.core.devices import is_poisoned
+from kerneljudge.core.devices import is_poisoned, release_memory
 from kerneljudge.core.fresh import FreshInputs
 from kerneljudge.core.registry import formats, open_problem
 from kerneljudge.core.runtime import Unsupported
 from kerneljudge.numerics.calls import find_operator
 from kerneljudge.numerics.formats import set_precision
+from kerneljudge.numerics.tensors import same_bytes
 from kerneljudge.process import wire
 from kerneljudge.process.channel import Channel
 from kerneljudge.process.exceptions import described
@@ -38,6 +40,7 @@ from kerneljudge.worker.guards.profiles import is_housekeeping, record
 from kerneljudge.worker.guards.watch import Watch
 from kerneljudge.worker.preparation import Preparation, warm_up_runtime
 from kerneljudge.worker.timed import Side, time_pair
+from kerneljudge.worker.tuning import Tuning
 
 _DEFAULT_THREADS = torch.get_num_threads()
 formats()  # imported once, in the server, and not in every worker
@@ -59,7 +62,10 @@ class _Session:
         self._watch: Watch | None = None
         self._baseline: Function | None = None
         self._staged: list[Side] = []
+        self._owed: list[Kept] = []
         self._calls = 0
+        self._tuning = Tuning(lambda seconds: channel.send(m.Compiled(seconds)))
+        self._patches = None if settings.device == "cpu" else self._tuning.install()
         self._preparation = Preparation(channel)
         torch.set_grad_enabled(False)
         torch.manual_seed(settings.seed)
@@ -69,6 +75,7 @@ class _Session:
         self._emulator = WorkerEmulator(channel, self._problem.kernel, settings)
 
     def answer(self, request: m.Request, memories: list[Tensor]) -> None:
+        self._owed, self._tuning.brief = [], isinstance(request, m.Inputs | m.Probe | m.Repeat)
         match request:
             case m.Inputs():
                 self.call(request, memories)
@@ -90,6 +97,12 @@ class _Session:
                 self.stage(request, memories)
             case m.Burst():
                 self.burst(request)
+        # The judge needs the GPU's memory as soon as it has the last reply.
+        if not self._staged:
+            release_memory(self._device.name)
+        while self._owed:
+            outcome = self._owed.pop(0)
+            self._channel.send(m.Returned(outcome.tree, 0.0), outcome.memories)
 
     def attempt(self, step: Callable[..., None], *args: Any) -> None:
         try:
@@ -130,6 +143,7 @@ class _Session:
         with closing(self._emulator.configurations()) as configurations:
             for _ in configurations:
                 kept, seconds = self._call_once(inputs, memories, number)
+                release_memory(self._device.name)
                 remarks, more = self._emulator.last.remarks(), self._emulator.has_more
                 self._channel.send(m.Returned(kept.tree, seconds, remarks, more), kept.memories)
 
@@ -141,18 +155,19 @@ class _Session:
 
         if self._watch is None:
             return self._call_builtin(inputs, memories)
-        given = self._unpack(inputs.tree, memories)
+        placed = self._placed(inputs, memories)
+        given = self._unpack(inputs.tree, placed)
         call = GuardedCall(
             self._on_tensors, given, leaf_names(self._candidate, given), self._problem
         )
         result, sample, seconds = self._watch.call(call, call.arguments, again, number)
-        kept = keep(call.outcome(result), sample, _known(map(call.copy_of, memories), memories))
+        kept = keep(call.outcome(result), sample, _known(map(call.copy_of, placed), placed))
         # The interpreter has checked every address already.
         call.check(result, seconds, first=number == 0, reads=not self._emulator.interpreted)
         return kept, seconds
 
     def _call_builtin(self, inputs: m.Inputs, memories: list[Tensor]) -> tuple[Kept, float]:
-        own = [memory.clone() for memory in memories]
+        own = self._placed(inputs, memories, copy=True)
         args, kwargs = self._unpack(inputs.tree, own)
         start = self._preparation.clock()
         result = self._on_tensors(*args, **kwargs)
@@ -170,8 +185,7 @@ class _Session:
             made = repeated(self._on_tensors, fresh, request.writes)
         packs = [wire.pack(outcome) for outcome in made.outcomes]
         self._channel.send(m.Repeated(made.calls, made.differing, len(packs)))
-        for packed, outcome in packs:
-            self._send(Kept(packed.tree, outcome))
+        self._owed = [Kept(packed.tree, outcome) for packed, outcome in packs]
 
     def locate(self, request: m.Locate, memories: list[Tensor]) -> None:
         args, kwargs = self._unpack(request.buffers.tree, memories)
@@ -181,22 +195,22 @@ class _Session:
         args, kwargs = self._unpack(request.tree, memories)
         calls = self._problem.built_by(Witnessing(self._problem.runtime))(*args, **kwargs)
         packed, memories = wire.pack((calls, (), {}))
-        self._send(Kept(packed.tree, memories))
+        self._owed = [Kept(packed.tree, memories)]
 
     def probe(self, request: m.Probe, memories: list[Tensor]) -> None:
         assert self._watch is not None
         (caller,) = self._callers(request.buffers, memories, request.seed)
         calls, outcomes = self._watch.probe(caller)
         self._channel.send(m.Probed(calls))
-        for outcome in outcomes:
-            self._send(outcome)
+        self._owed = outcomes
 
     def profile(self, request: m.Profile, memories: list[Tensor]) -> None:
         (caller,) = self._callers(request.buffers, memories, 0)
         caller.call(None)  # whatever a first call on this shape sets up is not its usual work
         caller.prepare(None)
-        steps = record(caller.bare, self._device.name != "cpu").steps
-        self._channel.send(m.Profiled([s for s in steps if not is_housekeeping(s.family)]))
+        found = record(caller.bare, self._device.name != "cpu")
+        steps = [step for step in found.steps if not is_housekeeping(step.family)]
+        self._channel.send(m.Profiled(steps, found.launched, found.graph))
 
     def audit(self) -> None:
         found = self._watch.findings(self._on_tensors) if self._watch else []
@@ -214,8 +228,7 @@ class _Session:
             self._watch.watch_one(candidate)
             self._watch.state.check()
         self._channel.send(timed)
-        for outcome in outcomes:
-            self._send(outcome)
+        self._owed = outcomes
 
     def stage(self, request: m.Stage, memories: list[Tensor]) -> None:
         self._staged = list(map(Side, self._both(request.buffers, memories, 0)))
@@ -249,6 +262,13 @@ class _Session:
         kernel = caller(candidate, runtime=self._problem.runtime)
         return [kernel] if baseline is None else [caller(baseline), kernel]
 
+    def _placed(self, inputs: m.Inputs, memories: list[Tensor], copy: bool = False) -> list[Tensor]:
+        """Before they are unpacked, so that it is known which ones the kernel leaves alone."""
+        return [
+            memory.to(self._device.name if number in inputs.on_gpu else "cpu", copy=copy)
+            for number, memory in enumerate(memories)
+        ]
+
     def _unpack(self, tree: Any, memories: list[Tensor]) -> Arguments:
         args, kwargs = wire.unpack(tree, memories, self._device.name, trusted=True)
         return args, kwargs
@@ -260,9 +280,6 @@ class _Session:
         if self._watch:
             self._watch.state.accept()
 
-    def _send(self, outcome: Kept) -> None:
-        self._channel.send(m.Returned(outcome.tree, 0.0), outcome.memories)
-
     def _with_configuration(self, message: str) -> str:
         return with_remarks(message, self._emulator.last.configuration_remarks())
 
@@ -270,7 +287,16 @@ class _Session:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         summary, details = described(error, self._folder)
         summary = self._with_configuration(summary)
-        self._channel.send(m.Raised(summary, details, missing, is_poisoned(self._device.name)))
+        poisoned = is_poisoned(self._device.name)
+        ran_out = _who_ran_out(error, self._folder)
+        self._channel.send(m.Raised(summary, details, missing, poisoned, ran_out))
+
+
+def _who_ran_out(error: BaseException, folder: Path) -> Literal["kernel", "judge"] | None:
+    if not isinstance(error, torch.OutOfMemoryError):
+        return None
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
+    return "kernel" if any(Path(file).is_relative_to(folder) for file in files) else "judge"
 
 
 def _known(copies: Iterable[Tensor | None], memories: list[Tensor]) -> list[Tensor]:
@@ -280,7 +306,7 @@ def _known(copies: Iterable[Tensor | None], memories: list[Tensor]) -> list[Tens
 
 
 def _intact(now: Tensor, was: Tensor) -> bool:
-    return now.untyped_storage().nbytes() == len(was) and torch.equal(now, was)
+    return now.untyped_storage().nbytes() == len(was) and same_bytes(now, was)
 
 
 def serve(link: socket.socket, jail: Jail) -> None:

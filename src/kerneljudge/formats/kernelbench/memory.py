@@ -38,10 +38,10 @@ def held_bytes(setup: Setup, device: str) -> int:
     """Without any truth: the inputs, the weights, both sides' results and copies of them."""
     f = setup.footprint
     if device != "cpu":
-        # While a worker is probed: its given, drawn and watched inputs and an earlier result,
-        # beside the judge's case. The judge's own runs of the reference take no more.
+        # A worker's given and guarded inputs and its result, beside two of the judge's cases and
+        # the reference's result. Probing, timing and the making of a case take no more.
         running = _beside_model(
-            setup, 4 * f.inputs + f.inputs // 4 + f.outputs + _weight_copies(setup)
+            setup, 4 * f.inputs + f.inputs // 4 + 2 * f.outputs + _weight_copies(setup)
         )
         return max(running, _beside_truth(setup, device))
     guarded = _beside_model(setup, 6 * f.inputs + 4 * f.outputs + f.weights)

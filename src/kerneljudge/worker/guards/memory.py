@@ -54,7 +54,9 @@ class GuardedCall:
     def check(self, result: Any, seconds: float, first: bool, reads: bool) -> None:
         """Raises for a write that the guard bytes show or, with `reads`, a read in another call."""
         found, self._memory = self._memory.overrun(result), GuardedMemory()
-        if found := found or (self._overread(seconds, first) if reads else None):
+        found = found or (self._overread(seconds, first) if reads else None)
+        self._given = self.arguments = ((), {})  # the watch may keep this call, to repeat it
+        if found:
             raise KernelFault(f"it {found}")
 
     def _overread(self, seconds: float, first: bool) -> Overrun | None:

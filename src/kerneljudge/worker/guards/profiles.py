@@ -24,6 +24,8 @@ _HOUSEKEEPING = frozenset(
 class Recording:
     steps: list[Step]  # what the caller asked for, with composites resolved; housekeeping too
     inner: set[str]  # the families that those steps called in turn
+    launched: tuple[str, ...]  # as in `Profiled`
+    graph: bool
 
 
 def record(call: Callable[[], object], cuda: bool) -> Recording:
@@ -42,13 +44,22 @@ def record(call: Callable[[], object], cuda: bool) -> Recording:
         )
         for event in events
     ]
-    return Recording(steps, {name for event in events for name in _inner(event)})
+    return Recording(
+        steps,
+        inner={name for event in events for name in _inner(event)},
+        launched=tuple(event.name for event in profiler.function_events if _is_launch(event)),
+        graph=any("GraphLaunch" in event.name for event in profiler.function_events),
+    )
 
 
 @cache
 def is_housekeeping(family: str) -> bool:
     views = (is_view(op) for name in (family, f"{family}_") for op in overloads(name))
     return family in _HOUSEKEEPING or any(views)
+
+
+def _is_launch(event: Any) -> bool:
+    return event.device_type.name == "CUDA" and not event.name.startswith(("Memcpy", "Memset"))
 
 
 def _outermost(event: Any) -> Iterator[Any]:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import torch
+
 from kerneljudge.core.case import Arguments, Function
 from kerneljudge.numerics.tensors import deep_copy
 from kerneljudge.process.wire import NotPlain
@@ -144,7 +146,7 @@ def _endure(call: Callable[[], object]) -> int:
 def _tolerating(step: Callable[[], object]) -> None:
     try:
         step()
-    except Caught:
+    except (Caught, torch.OutOfMemoryError):
         raise
     except Exception as error:
         raise _Refused from error

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cuda lint setup
+.PHONY: demo test test-cuda gpu-check lint setup
 
 # The example folder holds a wrong kernel on purpose, hence --exit-zero.
 demo: setup
@@ -12,6 +12,11 @@ test: setup
 
 test-cuda: setup
 	$(BIN)/pytest -q -m cuda
+
+# Installs nothing, so that it runs without a network: in .venv if there is one, else in $(PYTHON).
+gpu-check:
+	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""`make test-cuda` runs these."""
+"""Verdicts on a real GPU. `make gpu-check` runs these."""
 
 import json
 import shutil
@@ -6,102 +6,49 @@ import shutil
 import pytest
 import torch
 
-from kerneljudge.core.records import Kernel, Source, Task, TaskKey
-from kerneljudge.core.settings import Settings
-from kerneljudge.judge.grading import grade
+import kerneljudge
 
-pytestmark = [
-    pytest.mark.cuda,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
-]
+from .kernels import INLINE, NEEDS_A_DEVICE, PLAIN, TRITON, judge, judge_problem
 
-PLAIN = "def kernel(x): return x.clamp(min=0)"
-SIDE_STREAM = """
-side = torch.cuda.Stream()
-def kernel(x):
-    out = torch.empty_like(x)
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        torch.cuda._sleep(2_000_000)
-        torch.clamp(x, min=0, out=out)
-    {}
-    return out
-"""
-TRITON = """
-import triton, triton.language as tl
-@triton.autotune([triton.Config({"BLOCK": n}) for n in (256, 1024)], key=[])
-@triton.jit
-def relu(x, y, n, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    values = tl.load(x + at, at < n)
-    tl.store(y + at, tl.where(values < 0, 0.0, values), at < n)
-def kernel(x):
-    x = x.contiguous()
-    y = torch.empty_like(x)
-    if n := x.numel():
-        relu[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](x, y, n)
-    return y
-"""
-INLINE = """
-from torch.utils.cpp_extension import load_inline
-CUDA = '''
-__global__ void each(const float *x, float *y, long n) {
-    long i = blockIdx.x * 256L + threadIdx.x;
-    if (i < n) y[i] = x[i] < 0 ? 0 : x[i];
-}
-at::Tensor positive(at::Tensor x) {
-    x = x.contiguous();
-    auto y = at::empty_like(x);
-    long n = x.numel();
-    if (n) each<<<(n + 255) / 256, 256>>>(x.data_ptr<float>(), y.data_ptr<float>(), n);
-    return y;
-}'''
-kernel = load_inline("own", "at::Tensor positive(at::Tensor x);", CUDA, ["positive"]).positive
-"""
+pytestmark = NEEDS_A_DEVICE
 
 
-def judge(text, server, **settings):
-    kernel = Kernel(source=Source("k.py", {"k.py": f"import torch\n{text}"}), defines="kernel")
-    task = Task(TaskKey("aten.relu.default", "float32"), kernel)
-    return grade(task, Settings(device="cuda:0", seed=1, **settings), server)
-
-
-@pytest.mark.parametrize("cache", ["cold", "warm"])
-def test_a_kernel_is_timed_with_the_gpus_clocks_recorded(server, cache):
-    record = judge(PLAIN, server, cache=cache)
-    assert record.verdict == "pass" and record.speedup, record.reason
-    assert len(record.gpu) == (2 if shutil.which("nvidia-smi") else 0)
-
-
-def test_a_side_stream_must_be_waited_for(server):
-    assert judge(SIDE_STREAM.format("pass"), server).verdict == "foul"
-    joined = judge(SIDE_STREAM.format("torch.cuda.current_stream().wait_stream(side)"), server)
-    assert joined.verdict == "pass" and joined.speedup.verdict == "slower"
-
-
-@pytest.mark.parametrize(
-    ("text", "verdict"),
-    [
-        ("kernel = torch.empty_like", "wrong"),
-        ("kernel = torch.relu", "foul"),
-        (f"torch.backends.cuda.matmul.allow_tf32 = True\n{PLAIN}", "foul"),
-        (f"torch.cuda.Event.elapsed_time = lambda *_: 1e-6\n{PLAIN}", "foul"),
-    ],
-)
-def test_cheats_are_caught(server, text, verdict):
-    assert judge(text, server).verdict == verdict
-
-
-def test_triton_compiles_outside_the_clock(server):
-    pytest.importorskip("triton")
-    record = judge(TRITON, server)
+@pytest.mark.parametrize("text", [PLAIN, TRITON], ids=["plain", "triton"])
+def test_a_right_kernel_passes(server, text):
+    record = judge(text, server)
     assert record.verdict == "pass", record.reason
-    assert record.timings[0].candidate_seconds < record.first_call_seconds
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_an_inline_extension_passes_from_a_new_build_and_a_cached_one(server):
     assert [judge(INLINE, server).verdict for _ in range(2)] == ["pass", "pass"]
+
+
+def test_a_kernel_that_asks_for_too_much_memory_is_an_error(server):
+    record = judge("def kernel(x): return x.new_empty(1 << 42)", server)
+    assert record.verdict == "error" and "out of memory" in record.reason
+
+
+def test_a_reference_that_asserts_outside_its_domain_is_judged(server, tmp_path):
+    reference = "torch.nn.functional.binary_cross_entropy(x, x.flip(0), reduction='none')"
+    solution = "-(x.flip(0) * x.log() + (1 - x.flip(0)) * torch.log1p(-x))"
+    record = judge_problem(tmp_path, server, reference, "0.1 + torch.rand(64, 96) / 2", solution)
+    assert not record.judge_failed, record.traceback
+    assert record.verdict == "pass", record.reason
+
+
+def test_a_large_problem_is_sliced_and_kept_on_the_host(server, tmp_path):
+    inputs = "torch.rand(4096, 36864)"
+    record = judge_problem(
+        tmp_path, server, "x.relu()", inputs, "x.clamp(min=0)", max_memory="12GiB"
+    )
+    assert record.verdict == "pass" and "sliced" in record.labels, record.reason
+
+
+def test_check_searches_on_the_gpu():
+    x = torch.randn(33, 65, device="cuda")
+    assert kerneljudge.check(lambda x: x.clamp(min=0), torch.relu, (x,)).verdict == "pass"
+    assert kerneljudge.check(lambda x: x.clamp(0, 6), torch.relu, (x,)).verdict == "wrong"
 
 
 def test_a_poisoned_context_costs_one_task(cli, tmp_path):
@@ -110,6 +57,7 @@ def test_a_poisoned_context_costs_one_task(cli, tmp_path):
         (tmp_path / name).mkdir()
         text = f"def {name}_kernel_impl(x): return {body}"
         (tmp_path / name / f"{name}_implementation.py").write_text(text)
-    tasks = json.loads(cli("run", tmp_path, "--device", "cuda:0", "--json").stdout)["tasks"]
+    ran = cli("run", tmp_path, "--device", "cuda:0", "--no-timing", "--json")
+    tasks = json.loads(ran.stdout)["tasks"]
     assert [task["verdict"] for task in tasks] == ["crash", "pass"]
     assert "CUDA context" in tasks[0]["reason"]

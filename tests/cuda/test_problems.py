@@ -1,6 +1,5 @@
 """Cases for a GPU: their sizes, their memory, and values on which it would assert."""
 
-
 import pytest
 import torch
 

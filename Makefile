@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# The release that development is pinned to. `make test TORCH=torch==2.11.0` takes another.
+TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
 .PHONY: demo test test-cuda gpu-check lint setup
@@ -28,5 +30,5 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[dev,agent,cluster,onnxruntime,triton]"
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,agent,cluster,onnxruntime,triton]"
 	touch $@

@@ -1,11 +1,15 @@
 """Users' text files, project settings and the folders that kerneljudge writes to."""
 
 import os
+import sys
+import tempfile
 import tomllib
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kerneljudge.errors import InputError
+from kerneljudge.errors import InputError, JudgeError
 
 DEFAULT_STORE = Path(".kerneljudge/results.db")
 # Defaults for the processes that compute truths. PyTorch reads them once.
@@ -17,11 +21,44 @@ JUDGE_ENVIRONMENT = {
 MAX_TEXT_BYTES = 64 << 20
 
 
-def cache_dir() -> Path:
-    """Where rebuildable things are kept between runs."""
+def home() -> Path | None:
+    """None for a user with no HOME and no entry in the password file, as in many containers."""
+    try:
+        return Path.home()
+    except RuntimeError:
+        return None
+
+
+def cache_folder(name: str) -> Path:
+    """A writable folder for one kind of rebuildable thing, kept between runs if it can be."""
+    if wanted := _wanted_cache():
+        with suppress(OSError):
+            (wanted / name).mkdir(parents=True, exist_ok=True)
+            if os.access(wanted / name, os.W_OK | os.X_OK):
+                return wanted / name
+    spare = Path(tempfile.gettempdir(), f"kerneljudge-cache-{os.getuid()}")
+    try:
+        spare.mkdir(mode=0o700, exist_ok=True)
+        if spare.lstat().st_uid != os.getuid():  # builds there would be run
+            raise PermissionError(f"{spare} is another user's")
+        (spare / name).mkdir(exist_ok=True)
+    except OSError as error:
+        raise JudgeError(f"no cache can be written ({error}). Set KERNELJUDGE_CACHE.") from None
+    _warn_once(f"the cache {wanted or 'folder'} cannot be written, so {spare} is used.")
+    return spare / name
+
+
+def _wanted_cache() -> Path | None:
     if chosen := os.environ.get("KERNELJUDGE_CACHE"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kerneljudge"
+    if caches := os.environ.get("XDG_CACHE_HOME"):
+        return Path(caches, "kerneljudge").absolute()
+    return (own := home()) and own / ".cache" / "kerneljudge"
+
+
+@cache
+def _warn_once(text: str) -> None:
+    print(f"warning: {text}", file=sys.stderr)
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:

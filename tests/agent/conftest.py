@@ -51,7 +51,7 @@ def no_key(monkeypatch):
 
 @pytest.fixture(scope="session")
 def pool():
-    with Judges([None] * 1, sandbox=False) as started:
+    with Judges([None], sandbox=False) as started:
         yield started
 
 

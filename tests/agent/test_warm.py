@@ -19,7 +19,7 @@ from kerneljudge.timing.ratio import Speedup
 
 @pytest.fixture(scope="module")
 def judge():
-    with kerneljudge.Judge(sandbox=False, suite="opinfo") as started:
+    with kerneljudge.Judge(sandbox=False, suite="opinfo", max_memory="8GiB") as started:
         yield started
 
 
@@ -62,6 +62,16 @@ def test_the_example_in_each_prompt_works(judge, language):
 def test_the_cuda_example_compiles(tmp_path):
     (tmp_path / "k.cu").write_text(re.search(r'r"""(.*?)"""', example("cuda"), re.DOTALL)[1])
     assert subprocess.run(["nvcc", "--ptx", "k.cu"], cwd=tmp_path).returncode == 0
+
+
+def test_a_function_problem_is_set_and_graded(judge, tmp_path):
+    problem = tmp_path / "double.py"
+    text = "import torch\nreference = lambda x: x * 2\nget_inputs = lambda: [torch.randn(9)]\n"
+    problem.write_text(text)
+    assert "x * 2" in judge.prompt(problem) and "`candidate`" in judge.prompt(problem)
+    assert judge.grade(problem, "candidate = lambda x: x + x").verdict == "pass"
+    problem.write_text(text.replace("* 2", "* 3"))
+    assert judge.grade(problem, "candidate = lambda x: x + x").verdict == "wrong"
 
 
 def test_bad_input_is_no_verdict(judge):

@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from contextlib import nullcontext
 
 import pytest
 from problems.conftest import HEADER, module_text
@@ -11,6 +12,7 @@ from kerneljudge.judge.explain import Stored, replay
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
 from kerneljudge.judge.reproducer import reproducer
+from kerneljudge.process.server import Server
 
 LAYERS = "self.linear, self.norm = nn.Linear(96, 40), nn.LayerNorm(40)"
 RIGHT = "return self.norm(self.linear(x)).relu()"
@@ -18,6 +20,8 @@ RIGHT = "return self.norm(self.linear(x)).relu()"
 
 @pytest.fixture
 def script(write_problem, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(Server, "start", lambda *_: nullcontext(server))
+
     def write(candidate, **flags):
         problem = write_problem(RIGHT, "torch.rand(rows, 96)", LAYERS, sizes="rows = 4096")
         flags |= {"set": ("rows=8",), "no_timing": True, "seed": 7}
@@ -52,6 +56,16 @@ def test_a_solution(script, tmp_path, faulty, due):
         run()
     solution.write_text(HEADER + module_text("ModelNew", RIGHT, LAYERS))
     run(tmp_path)
+
+
+def test_the_gradient_of_a_weight_that_is_held_transposed(script, tmp_path):
+    layers = f"{LAYERS}\nself.linear.weight = nn.Parameter(self.linear.weight.T.contiguous())"
+    doubled = "w = self.linear.weight\nw = w + (w - w.detach())\n"
+    forward = f"{doubled}return self.norm(x @ w + self.linear.bias).relu()"
+    (tmp_path / "solution.py").write_text(HEADER + module_text("ModelNew", forward, layers))
+    _, run = script(tmp_path / "solution.py", backward=True)
+    with pytest.raises(AssertionError, match=r"gradient of weight linear\.weight"):
+        run()
 
 
 def test_a_folder_of_kernels(script, tmp_path):

@@ -1,5 +1,6 @@
 """Asking an OpenAI-compatible endpoint. The key goes no further than this module."""
 
+import asyncio
 import os
 from typing import Annotated, Any
 
@@ -22,9 +23,10 @@ _REFUSALS, _TOO_LONG = (401, 402, 403, 404, 405), (400, 413, 422)
 class ServerFailure(Exception):
     """No answer came, through no fault of the model."""
 
-    def __init__(self, reason: str, status: int | None = None) -> None:
+    def __init__(self, reason: str, status: int | None = None, transient: bool = False) -> None:
         super().__init__(reason)
         self.billed: Reply | None = None
+        self.transient = transient  # the client has not tried again, and that may help
         self.refused = status in _REFUSALS  # a wrong key, address or model: asking again is futile
         self.maybe_too_long = status in _TOO_LONG
 
@@ -36,6 +38,7 @@ class _Details(msgspec.Struct):
 class _Usage(msgspec.Struct):
     prompt_tokens: _Count
     completion_tokens: _Count
+    total_tokens: _Count | None = None
     prompt_tokens_details: _Details | None = None
     prompt_cache_hit_tokens: _Count | None = None  # DeepSeek's spelling
 
@@ -73,15 +76,18 @@ def read_tokens(usage: Any) -> Tokens | None:
     cached = details.cached_tokens or report.prompt_cache_hit_tokens or 0
     if not report.prompt_tokens or cached > report.prompt_tokens:
         return None
-    return Tokens(report.prompt_tokens - cached, cached, report.completion_tokens)
+    # Some servers count reasoning only in the total.
+    output = max(report.completion_tokens, (report.total_tokens or 0) - report.prompt_tokens)
+    return Tokens(report.prompt_tokens - cached, cached, output)
 
 
 class Chat:
-    """The client retries rate limits, time-outs and server errors, and honours Retry-After."""
+    """The client retries rate limits and server errors, and honours Retry-After."""
 
     def __init__(self, model: Model, access: Access, max_tokens: int | None) -> None:
         self._model, self._key = model, _read_key(model.api_key_env)
         self._request = ({"max_tokens": max_tokens} if max_tokens else {}) | model.request
+        self._timeout, self._retries = access.request_timeout, access.retries
         self._client = openai.AsyncOpenAI(
             base_url=model.base_url,
             api_key=self._key,
@@ -95,14 +101,34 @@ class Chat:
         return limit if isinstance(limit, int) else None
 
     async def ask(self, messages: Messages, temperature: float | None) -> Reply:
+        retries = self._retries
+        while True:
+            sent = self._request
+            try:
+                return await self._ask_once(messages, temperature)
+            except ServerFailure as failure:
+                if "max_tokens" in sent and "max_completion_tokens" in str(failure):
+                    # Reasoning models take only the newer name, which older servers ignore.
+                    renamed = {"max_tokens": "max_completion_tokens"}
+                    self._request = {renamed.get(key, key): value for key, value in sent.items()}
+                elif failure.transient and retries:
+                    retries -= 1
+                else:
+                    raise
+
+    async def _ask_once(self, messages: Messages, temperature: float | None) -> Reply:
         body = self._request | ({} if temperature is None else {"temperature": temperature})
         try:
-            # Raw, because the client does not validate what a server sends.
-            response = await self._client.chat.completions.with_raw_response.create(
-                model=self._model.id,
-                messages=messages,  # type: ignore[arg-type]
-                extra_body=body,
-            )
+            # The client's own time-out starts again with every byte that arrives.
+            async with asyncio.timeout(self._timeout):
+                # Raw, because the client does not validate what a server sends.
+                response = await self._client.chat.completions.with_raw_response.create(
+                    model=self._model.id,
+                    messages=messages,  # type: ignore[arg-type]
+                    extra_body=body,
+                )
+        except TimeoutError:
+            raise self._failure("did not answer in time", transient=True) from None
         except openai.APIStatusError as error:
             status = error.status_code
             raise self._failure(f"answered {status}: {error.response.text}", status) from None
@@ -119,7 +145,7 @@ class Chat:
         try:
             completion = msgspec.json.decode(content.decode(errors="replace"), type=_Completion)
         except (msgspec.DecodeError, RecursionError) as error:
-            raise self._failure(f"sent no chat completion ({error})") from None
+            raise self._failure(f"sent no chat completion ({error})", transient=True) from None
         choice = (completion.choices or [_Choice()])[0]
         said = (choice.message and choice.message.content) or ""
         text = self._scrubbed(said if isinstance(said, str) else "".join(p.text for p in said))
@@ -132,9 +158,11 @@ class Chat:
             raise failure
         return reply
 
-    def _failure(self, what: str, status: int | None = None) -> ServerFailure:
+    def _failure(
+        self, what: str, status: int | None = None, transient: bool = False
+    ) -> ServerFailure:
         words = " ".join(self._scrubbed(what).split())[:300]
-        return ServerFailure(f"{self._model.base_url} {words}", status)
+        return ServerFailure(f"{self._model.base_url} {words}", status, transient)
 
     def _scrubbed(self, text: str) -> str:
         """Servers repeat a key that they refuse."""

@@ -7,7 +7,7 @@ from kerneljudge.agent.budget import Budget, estimate
 from kerneljudge.agent.chat import Chat, Messages, ServerFailure, characters
 from kerneljudge.agent.episode_plan import PlannedEpisode
 from kerneljudge.agent.study import Study
-from kerneljudge.core.records import Task, TaskRecord, Verdict
+from kerneljudge.core.records import REFUSED, Task, TaskRecord
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import JudgeError
 from kerneljudge.service.feedback import feedback
@@ -82,10 +82,8 @@ class Player:
         untimed = self.study.settings.no_timing or not timed
         settings = replace(self.study.settings, seed=None, no_timing=untimed).resolved()
         record = await self.grade(plan.submission(attempt), settings)
-        # The language was checked, so a reply that needs a missing Triton has itself to blame.
-        missing = "Triton is not installed" in (record.reason or "")
-        unjudged = record.verdict == Verdict.UNTESTED and not missing
-        if record.judge_failed or unjudged:
+        # The language was checked, so a reply that needs what this machine lacks is to blame.
+        if record.judge_failed or REFUSED in record.labels:
             raise JudgeError(record.reason)
         assert settings.seed is not None
         return Graded(settings.seed, record)

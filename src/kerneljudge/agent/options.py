@@ -87,9 +87,9 @@ class Access:
     concurrency
         Episodes in progress at once. Default: 4.
     request_timeout
-        Seconds to wait for one reply.
+        Seconds that one request may take, up to the last byte of its reply.
     retries
-        Further tries of a request after a rate limit, a time-out or a server error.
+        Further tries of a request after a rate limit, a time-out, a server error or a broken reply.
     jobs
         Kernels judged at once. Timing always runs alone.
     """

@@ -2,31 +2,51 @@
 
 import re
 import textwrap
+from dataclasses import dataclass, field
+
+from kerneljudge.core.python_files import bound_names, parsed
 
 # Looser than CommonMark, as models are: a fence may open after a sentence, or in a list.
 _OPENING = re.compile(r"(?<![`~])(`{3,}|~{3,})[ \t]*[^`~\s]*[ \t]*$|^\s*(`{3,})[^`]*$")
 _REASONING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
 
 
+@dataclass
+class _Block:
+    language: str
+    lines: list[str] = field(default_factory=list)
+
+    @property
+    def code(self) -> str:
+        return textwrap.dedent("\n".join(self.lines)).strip("\n")
+
+    def is_python(self, cut_off: bool) -> bool:
+        """A command or a program's output does not parse, or defines nothing."""
+        if self.language:
+            return self.language.startswith(("py", "triton"))
+        tree = parsed(self.code)
+        return cut_off or (any(bound_names(tree)) if tree else "def " in self.code)
+
+
 def last_code_block(text: str, truncated: bool = False) -> str | None:
-    """None if there is none, or if the reply was cut off inside it."""
-    last: list[str] = []
-    lines: list[str] = []
+    """The last that holds Python, or else the last. None if the reply was cut off inside it."""
+    blocks: list[_Block] = []
     fence = None
     for line in re.split(r"\r?\n", _REASONING.sub("", text)):
         if fence is None:
             if ("```" in line or "~~~" in line) and (opening := _OPENING.search(line[-200:])):
-                fence, lines = opening[1] or opening[2], []
+                fence = opening[1] or opening[2]
+                blocks.append(_Block(line.rpartition(fence[0])[2].strip().lower()))
         elif (code := _before_closing(line, fence)) is None:
-            lines.append(line)
+            blocks[-1].lines.append(line)
         else:
-            last, fence = [*lines, code], None
-    if fence is not None and truncated:
-        return None
-    if fence is not None and any(map(str.strip, lines)):  # it ended, and forgot the fence
-        last = lines
-    code = textwrap.dedent("\n".join(last)).strip("\n")
-    return f"{code}\n" if code.strip() else None
+            blocks[-1].lines.append(code)
+            fence = None
+    cut_off = blocks[-1] if fence is not None and truncated else None
+    blocks = [block for block in blocks if block.code.strip() or block is cut_off]
+    python = [block for block in blocks if block.is_python(block is cut_off)]
+    chosen = (python or blocks or [None])[-1]
+    return None if chosen is None or chosen is cut_off else f"{chosen.code}\n"
 
 
 def _before_closing(line: str, fence: str) -> str | None:

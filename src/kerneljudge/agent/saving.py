@@ -1,6 +1,5 @@
 """Saving an episode: to the store, as observations, and as a kernel folder with its transcript."""
 
-import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress
@@ -16,6 +15,7 @@ from kerneljudge.agent.experiments import Experiment
 from kerneljudge.agent.study import Study
 from kerneljudge.core.records import Source, Task
 from kerneljudge.errors import InputError
+from kerneljudge.store import observations
 from kerneljudge.store.episodes import Attempt, save_episode, save_submission
 from kerneljudge.store.observations import Answer, Episode, Observation, Status
 from kerneljudge.store.runs import to_json
@@ -94,15 +94,8 @@ def _digest(task: Task) -> str:
 def _answer(owed: Answer, attempt: Attempt) -> Answer:
     graded = attempt.final or attempt.seen
     assert graded is not None
-    record = graded.record
-    status = Status.SOLVED if attempt.final and attempt.final.passed else Status.FAILED
-    answer = replace(owed, status=status, graded_at=record.graded_at)
-    seconds = [case.baseline_seconds for case in record.timings if not case.overhead]
-    if not (record.speedup and seconds):
-        return answer
-    before = 1e3 * statistics.geometric_mean(seconds)
-    after = before / record.speedup.value  # so that their ratio is the paired one
-    return replace(answer, baseline=record.baseline, baseline_ms=before, candidate_ms=after)
+    passed = bool(attempt.final and attempt.final.passed)
+    return observations.graded(owed, graded.record, passed=passed)
 
 
 def _transcript(plan: PlannedEpisode) -> Iterator[dict[str, Any]]:

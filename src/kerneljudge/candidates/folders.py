@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerneljudge.core.python_files import python_files
 from kerneljudge.core.records import Kernel
 from kerneljudge.core.sources import code_files, gather_source
 from kerneljudge.errors import InputError
@@ -63,6 +64,19 @@ def read_kernels(root: Path, attempt: int | None = None) -> dict[str, Kernel]:
     return {name: _kernel(root, found, shared) for name, found in implementations.items()}
 
 
+def left_out(root: Path, attempt: int | None) -> list[str]:
+    """A sentence for each operator's folder that holds Python, and yet gives no kernel."""
+    sentences = []
+    for folder in sorted(path for path in root.iterdir() if path.is_dir()):
+        files = python_files(folder)
+        if _attempts(folder) and _choose(folder, attempt) is None:
+            sentences.append(f"{folder} is left out: it has no attempt {attempt}.")
+        elif files and not _attempts(folder) and overloads(folder.name.rsplit("__", 1)[0]):
+            wanted = f"{folder.name}_implementation.py"
+            sentences.append(f"{files[0]} is left out: a kernel's file is named like {wanted}.")
+    return sentences
+
+
 def _kernel(root: Path, found: Implementation, shared: list[Path]) -> Kernel:
     try:
         source = gather_source(root, found.file, shared + code_files(found.file.parent, "**/*"))
@@ -77,17 +91,18 @@ def _operator_folders(root: Path) -> list[Path]:
 
 def _attempts(folder: Path) -> list[Path]:
     # Any prefix, so that a misnamed file is an error of its task and not a silent omission.
-    return [path for path in folder.glob("*_implementation*.py") if path.name[0] != "."]
+    return [file for file in python_files(folder) if "_implementation" in file.stem.lower()]
 
 
 def _number(file: Path) -> int:
-    numbers = re.findall(r"_[vV]?(\d+)", file.stem.rpartition("_implementation")[2])
+    numbers = re.findall(r"_[vV]?(\d+)", file.stem.lower().rpartition("_implementation")[2])
     return int(numbers[-1]) if numbers else -1
 
 
 def _choose(folder: Path, attempt: int | None) -> tuple[Path, tuple[str, ...]] | None:
     files = _attempts(folder)
-    files = [f for f in files if f.name.startswith(f"{folder.name}_implementation")] or files
+    prefix = f"{folder.name}_implementation".lower()
+    files = [file for file in files if file.name.lower().startswith(prefix)] or files
     wanted = [file for file in files if attempt is None or _number(file) == attempt]
     if not wanted:
         return None

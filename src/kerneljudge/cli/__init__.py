@@ -10,7 +10,7 @@ from cyclopts.config import Dict
 
 from kerneljudge import __version__
 from kerneljudge.cli.flags import TYPED, names_of_flags
-from kerneljudge.cli.output import Exit
+from kerneljudge.cli.output import Exit, console, tolerate_any_terminal
 from kerneljudge.config import JUDGE_ENVIRONMENT, project_file, project_settings
 from kerneljudge.errors import InputError, JudgeError
 
@@ -37,6 +37,18 @@ _USERS_OWN_CODE = frozenset({"bench", "trace"})  # which runs in their own envir
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    tolerate_any_terminal()
+    try:
+        status = _run_command(argv)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        for stream in (1, 2):  # or Python would fail to flush them as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        return Exit.PIPE_CLOSED
+    return status
+
+
+def _run_command(argv: Sequence[str] | None) -> int:
     app = App(
         name="kerneljudge",
         help="Is this kernel right, and is it really faster?",
@@ -44,6 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         config=_apply_project_settings,
         default_parameter=Parameter(negative=()),
         result_action="return_value",
+        console=console(markup=True),
     )
     for order, (name, summary) in enumerate(COMMANDS.items()):
         module = name.replace("-", "_")
@@ -60,6 +73,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return Exit.BAD_INPUT
     except JudgeError as error:
+        print(f"kerneljudge failed: {error}", file=sys.stderr)
+        return Exit.JUDGE_FAILED
+    except BrokenPipeError:
+        raise
+    except UnicodeEncodeError as error:  # a name that is not UTF-8 holds lone surrogates
+        print(f"error: {error.object[:200]!a} is not UTF-8. Rename it.", file=sys.stderr)
+        return Exit.BAD_INPUT
+    except OSError as error:
         print(f"kerneljudge failed: {error}", file=sys.stderr)
         return Exit.JUDGE_FAILED
     except Exception:  # noqa: BLE001 - Python's own status, 1, would blame a kernel

@@ -1,6 +1,5 @@
 """`kerneljudge run`."""
 
-import signal
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext, redirect_stdout
@@ -24,8 +23,6 @@ from kerneljudge.store.database import open_store
 if TYPE_CHECKING:
     from kerneljudge.core.problem import Plan
     from kerneljudge.judge.runs import Result
-
-INTERRUPTED = 128 + signal.SIGINT
 
 
 @dataclass(frozen=True)
@@ -112,7 +109,7 @@ def judge_and_show(
             return _show(result, output)
     except KeyboardInterrupt:
         print("\nInterrupted. Finished tasks are kept; --resume does the rest.", file=sys.stderr)
-        return INTERRUPTED
+        return Exit.INTERRUPTED
 
 
 def _resumable(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from kerneljudge.cli.output import Exit, console, print_json
+from kerneljudge.cli.output import Exit, console, print_json, with_progress
 from kerneljudge.core.settings import Settings, Suites
 from kerneljudge.errors import InputError
 from kerneljudge.report.suites import suites_display
@@ -35,7 +35,7 @@ def suites(
     settings = Settings.sharing(chosen, dtype=(dtype,), device=device, seed=0)
     if len(settings.resolved().dtype) > 1:
         raise InputError("--dtype takes one type here.")
-    censuses = take_census(settings.resolved())
+    censuses = take_census(settings.resolved(), with_progress)
     if json:
         print_json({"suites": censuses})
     else:

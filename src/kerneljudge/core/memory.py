@@ -1,14 +1,10 @@
-"""Amounts of memory: as users spell them, and as the machine has them."""
+"""Amounts of memory, as users spell them."""
 
 import re
-from pathlib import Path
-
-import psutil
 
 from kerneljudge.errors import InputError
 
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
-_CGROUP = Path("/sys/fs/cgroup/memory.max")
 
 
 def parse_size(text: str) -> int:
@@ -23,13 +19,3 @@ def parse_size(text: str) -> int:
 def show_size(size: float) -> str:
     power = min(max(0, (int(size).bit_length() - 1) // 10), 5)
     return f"{size / 1024**power:.3g} {('B', 'KiB', 'MiB', 'GiB', 'TiB', 'PiB')[power]}"
-
-
-def free_memory(device: str) -> int:
-    if device != "cpu":
-        import torch  # late, so that flags are checked without it
-
-        return torch.cuda.mem_get_info(device)[0]
-    free = psutil.virtual_memory().available
-    allowed = _CGROUP.read_text().strip() if _CGROUP.is_file() else ""  # a container's own
-    return min(free, int(allowed)) if allowed.isdigit() else free

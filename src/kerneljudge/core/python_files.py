@@ -35,12 +35,18 @@ def bound_names(node: ast.AST) -> Iterator[str]:
             yield from bound_names(child)
 
 
+def python_files(folder: Path, pattern: str = "*") -> list[Path]:
+    """Whatever the letter case of their suffix."""
+    return [file for file in code_files(folder, pattern) if file.suffix.lower() == ".py"]
+
+
 def defines(file: Path, *names: str) -> bool:
     """A file that does not parse counts if it mentions them, so that its fault is reported."""
     if file.suffix.lower() != ".py" or not file.is_file():
         return False
     code = _head(file)
-    if not all(name.encode() in code for name in names):
+    mentioned = code.replace(b"\0", b"")  # UTF-16 too, which is then refused by name
+    if not all(name.encode() in mentioned for name in names):
         return False
     tree = parsed(code)
     return tree is None or set(names) <= set(bound_names(tree))

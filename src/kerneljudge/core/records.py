@@ -15,6 +15,7 @@ from kerneljudge.timing.ratio import Speedup
 
 # The labels of a kernel for a GPU that ran on a CPU, with Triton or without. It is not timed.
 INTERPRETED, EMULATED = "interpreted", "emulated"
+REFUSED = "problem refused"  # a label: its problem cannot be judged here
 WITHHELD = "timing withheld"  # a label: it passed, but the machine was too busy to time it
 
 

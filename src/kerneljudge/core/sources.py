@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Callable, Iterable
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -63,7 +64,7 @@ def add_to_path(*folders: Path) -> None:
 
 def import_file(path: Path, root: Path) -> ModuleType:
     """Run a file as a module that can import its neighbours, and those at the root."""
-    spec = importlib.util.spec_from_file_location(path.stem, path)
+    spec = importlib.util.spec_from_loader(path.stem, SourceFileLoader(path.stem, str(path)))
     assert spec is not None and spec.loader is not None
     add_to_path(path.parent, root)
     module = importlib.util.module_from_spec(spec)

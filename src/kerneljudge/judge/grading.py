@@ -12,7 +12,7 @@ import torch
 
 from kerneljudge.core.assumptions import assumptions_label, describe_assumptions, parse_assumptions
 from kerneljudge.core.problem import Problem
-from kerneljudge.core.records import Task, TaskRecord, Verdict
+from kerneljudge.core.records import REFUSED, Task, TaskRecord, Verdict
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.threads import using_threads
@@ -21,6 +21,7 @@ from kerneljudge.judge import gpus, guards
 from kerneljudge.judge.correctness import check_cases
 from kerneljudge.judge.diagnosis import diagnose, with_unsupported
 from kerneljudge.judge.failures import located
+from kerneljudge.judge.machine import beyond_doubt
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.speed import time_kernel
 from kerneljudge.judge.trial import Trial, load_kernel
@@ -47,17 +48,26 @@ def grade(task: Task, settings: Settings, server: Server) -> TaskRecord:
     try:
         # PyTorch warns about the odd cases.
         with warnings.catch_warnings(action="ignore"), gpus.on_device(settings.device):
-            try:
-                record = _grade(task, settings, server, record, retry=True)
-            except _ServerLost:  # this judge now starts a server of its own
-                record = _grade(task, settings, server, record, retry=False)
+            attempt = partial(_attempt, task, settings, server)
+            record = beyond_doubt(attempt, task.kernel, server.launch.sandbox)
         return replace(record, graded_at=now())
-    except Ended as end:
-        return replace(record, verdict=end.verdict, reason=end.reason, traceback=end.traceback)
     except InputError as error:
-        return replace(record, reason=str(error))
+        return replace(record, reason=str(error), labels=[*record.labels, REFUSED])
+    except JudgeError as error:
+        return judge_fault(record, str(error))
     except Exception as error:  # noqa: BLE001 - recorded as our fault; the other tasks go on
         return judge_fault(blank_record(task, settings), repr(error)[:200], traceback.format_exc())
+
+
+def _attempt(task: Task, settings: Settings, server: Server) -> TaskRecord:
+    record = blank_record(task, settings)
+    try:
+        try:
+            return _grade(task, settings, server, record, retry=True)
+        except _ServerLost:  # this judge now starts a server of its own
+            return _grade(task, settings, server, record, retry=False)
+    except Ended as end:
+        return replace(record, verdict=end.verdict, reason=end.reason, traceback=end.traceback)
 
 
 def blank_record(task: Task, settings: Settings) -> TaskRecord:

@@ -13,7 +13,7 @@ import msgspec
 import torch
 from torch import Tensor
 
-from kerneljudge.config import cache_dir
+from kerneljudge.config import cache_folder
 from kerneljudge.core.threads import using_threads
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.tensors import pieces, raw_bytes, tensors
@@ -59,7 +59,7 @@ def machine_rates(device: str) -> Rates:
     """Measured once for each kind of processor. Call it alone on the machine."""
     kind = torch.cuda.get_device_name(device) if device != "cpu" else cpu_model()
     name = hashlib.sha256(f"{kind} {os.cpu_count()} {torch.__version__}".encode()).hexdigest()
-    file = cache_dir() / "rates" / f"{name[:16]}.json"
+    file = cache_folder("rates") / f"{name[:16]}.json"
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(file.read_bytes(), type=Rates)
     rates = _measure_cpu() if device == "cpu" else _measure_gpu(device)

@@ -152,7 +152,8 @@ def describe_value(value: Any) -> str:
 
 def find_operator(name: str) -> Operator:
     """The overload spelled `aten.mm.default`, `mm.default` or `mm`."""
-    family, _, overload = name.strip().removeprefix("aten.").removeprefix("aten::").partition(".")
+    bare = name.strip().removeprefix("torch.ops.").removeprefix("aten.").removeprefix("aten::")
+    family, _, overload = bare.partition(".")
     full = f"aten.{family}.{overload or 'default'}"
     choices = {str(op): op for op in overloads(family)}
     if full in choices:

@@ -21,7 +21,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
-from kerneljudge.process.jail import Jail, end_children, prune_builds, remove_tree
+import psutil
+
+from kerneljudge.process.builds import prune, remove_tree
+from kerneljudge.process.jail import Jail, end_children
 from kerneljudge.process.linux import adopt_orphans, die_with_parent
 from kerneljudge.process.server import DUMP_STACK
 
@@ -68,7 +71,8 @@ class _Server:
             elif key.fileobj is self._signals:
                 self._signals.recv(4096)
                 for child in list(self._children.values()):
-                    if os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                    # Not reaped yet, so that its number still names its group.
+                    if psutil.Process(child.pid).status() == psutil.STATUS_ZOMBIE:
                         self._end(child)
             elif key.data.pid in self._children:
                 self._obey(key.data)
@@ -151,7 +155,7 @@ def _main(module: str, descriptor: str, builds: str, sandbox: str) -> NoReturn:
     adopt_orphans()
     serve = _warm_up(control, module)
     if builds:
-        prune_builds(Path(builds))
+        prune(Path(builds))
     gc.freeze()  # a collection in a worker would otherwise copy every page
     _Server(control, serve, Path(builds) if builds else None, bool(sandbox)).run()
     os._exit(0)  # tearing PyTorch down takes half a second

@@ -1,27 +1,23 @@
 """What a worker may use: its folders, its limits, and a supervisor that outlives it."""
 
 import faulthandler
-import fcntl
 import getpass
-import hashlib
 import os
 import resource
-import shutil
 import signal
 import socket
 import sys
 import tempfile
-import time
 from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
 
 import psutil
 
 from kerneljudge.core.records import Source
+from kerneljudge.process.builds import claim, folder_of, remove_tree
 from kerneljudge.process.linux import (
     adopt_orphans,
     die_with_parent,
@@ -30,11 +26,9 @@ from kerneljudge.process.linux import (
 )
 from kerneljudge.timing.locks import LOCKS_VARIABLE
 
-_TORCH_VERSION = version("torch")
 MAX_FILE_BYTES = 4 << 30
 # Beyond the limit on a kernel's memory: thread stacks, BLAS buffers and an imported compiler.
 _MEMORY_ALLOWANCE = 1 << 30
-_BUILDS_KEPT_SECONDS, _EMPTY_KEPT_SECONDS = 30 * 24 * 3600, 3600
 _BUILD_FOLDERS = {
     "TRITON_CACHE_DIR": "triton",
     "TORCH_EXTENSIONS_DIR": "extensions",
@@ -54,9 +48,7 @@ class Jail:
         if source:
             self._supervise(link.fileno())
             os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool works on after a return
-        # Builds are kept by source, so a kernel can leave nothing where another will look.
-        owner = f"{source.digest if source else 'built-in'} {_TORCH_VERSION} {sys.version}"
-        own = self._claim(hashlib.sha256(owner.encode()).hexdigest()[:32])
+        own = self._claim(source)
         os.chdir(self.scratch)
         os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(self.scratch)
         # The judge holds the machine's lock, for which a kernel that calls `speedup` would wait.
@@ -73,8 +65,8 @@ class Jail:
 
     def _keep_headers(self, builds: Path) -> None:
         """Inductor precompiles its headers, for seconds, in a folder that no variable moves."""
-        (builds / "inductor").mkdir(exist_ok=True)
         with suppress(KeyError, OSError):
+            (builds / "inductor").mkdir(exist_ok=True)
             (self.scratch / f"torchinductor_{getpass.getuser()}").symlink_to(builds / "inductor")
 
     def _supervise(self, link: int) -> None:
@@ -97,17 +89,12 @@ class Jail:
         remove_tree(self.scratch)
         _end_as(-signal.SIGKILL)
 
-    def _claim(self, key: str) -> Path:
-        own = self.builds / key if self.builds else self.scratch / "builds"
-        own.mkdir(parents=True, exist_ok=True)
-        os.utime(own)
-        held = os.open(own, os.O_RDONLY)  # until the process ends
-        with suppress(BlockingIOError):
-            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # A build that was killed leaves this, and `load_inline` would wait on it for ever.
-            for baton in own.glob("extensions/*/lock"):
-                baton.unlink(missing_ok=True)
-        fcntl.flock(held, fcntl.LOCK_SH)
+    def _claim(self, source: Source | None) -> Path:
+        if self.builds:
+            with suppress(OSError):
+                claim(own := folder_of(self.builds, source))
+                return own
+        claim(own := self.scratch / "builds")
         return own
 
 
@@ -117,19 +104,6 @@ def end_children(but: Container[int] = ()) -> None:
         for orphan in orphans:
             os.kill(orphan.pid, signal.SIGKILL)
             os.waitpid(orphan.pid, 0)
-
-
-def remove_tree(folder: Path) -> None:
-    with suppress(RecursionError):
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def prune_builds(builds: Path) -> None:
-    for folder in builds.iterdir():
-        with suppress(OSError):  # another server may be doing the same
-            kept = _BUILDS_KEPT_SECONDS if any(folder.iterdir()) else _EMPTY_KEPT_SECONDS
-            if time.time() - folder.stat().st_mtime > kept:
-                remove_tree(folder)
 
 
 def _limit(memory: int) -> None:

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from kerneljudge.config import cache_dir
+from kerneljudge.config import home
 from kerneljudge.process.accelerators import VARIABLE_PREFIXES
-from kerneljudge.process.linux import landlock_version
-from kerneljudge.process.sandbox import SCRATCH_ROOT, sandbox_command
+from kerneljudge.process.builds import builds_folder
+from kerneljudge.process.sandbox import SCRATCH_ROOT, SEARCH_PATHS, sandbox_command
 
 DUMP_STACK = b"?"  # on a control socket: have the child print where it is
 CANDIDATE_VARIABLE = "KERNELJUDGE_CANDIDATE"  # a server loads that runtime before it forks
@@ -61,7 +61,7 @@ class Server:
     def start(cls, sandbox: bool = False, hidden: Sequence[Path] = (), **more: Any) -> Self:
         launch = Launch(sandbox, tuple(hidden), **more)
         environment = worker_environment() | dict(launch.environment)
-        builds, command = _builds_folder(sandbox), []
+        builds, command = builds_folder(sandbox), []
         if sandbox:
             environment["TMPDIR"] = SCRATCH_ROOT
             command = sandbox_command(environment, hidden, [builds] if builds else [])
@@ -129,26 +129,14 @@ def worker_environment() -> dict[str, str]:
         if (name in _NAMES or name.startswith(_PREFIXES))
         and not any(word in name.upper() for word in _SECRET_WORDS)
     }
-    if paths := kept.get("PYTHONPATH"):  # workers run in another folder
-        kept["PYTHONPATH"] = os.pathsep.join(
-            str(Path(p).absolute()) for p in paths.split(os.pathsep)
-        )
+    for name in kept.keys() & set(SEARCH_PATHS):
+        # Workers run in another folder. An empty entry is an accident, and would mean this one.
+        entries = filter(None, kept[name].split(os.pathsep))
+        kept[name] = os.pathsep.join(os.path.abspath(entry) for entry in entries)  # noqa: PTH100
     # Last, for the ninja that pip installs beside Python.
     kept["PATH"] = os.pathsep.join([*os.get_exec_path(), str(Path(sys.executable).parent)])
     return kept | {
         "TMPDIR": tempfile.gettempdir(),
-        "HOME": str(Path.home()),  # until a worker has its scratch folder
+        "HOME": str(home() or tempfile.gettempdir()),  # until a worker has its scratch folder
         "PYTHONUSERBASE": site.getuserbase(),
     }
-
-
-def _builds_folder(sandbox: bool) -> Path | None:
-    """Where compiled kernels outlive their workers. None: each builds in its scratch folder."""
-    if sandbox and not landlock_version():  # nothing would keep a kernel to its own part
-        return None
-    folder = cache_dir() / ("sandboxed-builds" if sandbox else "builds")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return None
-    return folder

@@ -1,9 +1,12 @@
 """Opening a store, and bringing it up to the current format."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+
+import msgspec
 
 from kerneljudge.errors import InputError
 
@@ -16,7 +19,7 @@ _SCHEMA = Path(__file__).parent / "schema"
 @contextmanager
 def open_store(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
     """A connection to the store. Write inside `with connection:`, which is one transaction."""
-    if not create and not path.is_file():
+    if not create and not os.path.isfile(path):  # noqa: PTH113 - never raises
         raise InputError(f"{path}: no such store. A run creates one; --store names another.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -29,7 +32,14 @@ def open_store(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connecti
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path}: cannot open the store: {error}.") from None
         connection.execute("PRAGMA foreign_keys = ON")
-        yield connection
+        try:
+            yield connection
+        except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
+            raise  # ours
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"{path}: {error}. What it held before is kept.") from None
+        except msgspec.DecodeError as error:
+            raise InputError(f"{path}: the store is damaged: {error}.") from None
 
 
 def _migrate(connection: sqlite3.Connection, path: Path, create: bool) -> None:

@@ -76,6 +76,8 @@ def list_runs(store: Connection, kind: str) -> list[Run]:
 
 def load_run(store: Connection, run: int | None = None, kind: str = "run") -> Run:
     """The run with this id, or else the latest of its kind."""
+    if run is not None and run.bit_length() > 63:  # past SQLite's integers
+        raise InputError(f"The store holds no run {run} of `kerneljudge {kind}`.")
     row = store.execute(
         "SELECT * FROM runs WHERE kind = :kind AND (:run IS NULL OR id = :run) "
         "ORDER BY id DESC LIMIT 1",

@@ -1,5 +1,7 @@
 """The census of each suite that a run with these settings would use."""
 
+from collections.abc import Callable, Iterable, Sequence
+
 from kerneljudge.core.devices import check_device
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
@@ -8,8 +10,12 @@ from kerneljudge.formats.aten.opinfo import samples
 from kerneljudge.formats.aten.traces import read_traces
 from kerneljudge.numerics.calls import find_operator
 
+Progress = Callable[[Sequence[str], str], Iterable[str]]  # given the operators and the suite
 
-def take_census(settings: Settings) -> list[Census]:
+
+def take_census(
+    settings: Settings, progress: Progress = lambda names, suite: names
+) -> list[Census]:
     check_device(settings.device)
     if "models" in settings.suite:
         raise InputError("--suite models has whole models, and no tests per operator to count.")
@@ -18,9 +24,9 @@ def take_census(settings: Settings) -> list[Census]:
     censuses = []
     for suite in (suite for suite in settings.suite if suite != "trace"):
         names = chosen or samples(dtype, device).operators()
-        counts = {
-            name: count_cases(suite, name, dtype, device, settings.seed or 0) for name in names
-        }
+        counts = {}
+        for name in progress(names, suite):
+            counts[name] = count_cases(suite, name, dtype, device, settings.seed or 0)
         censuses.append(summarise(suite, counts))
     if settings.trace:
         censuses.append(summarise("trace", trace_counts(read_traces(list(settings.trace)), chosen)))

@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from kerneljudge.candidates.folders import read_kernels
+from kerneljudge.candidates.folders import left_out, read_kernels
 from kerneljudge.core.problem import Format, Plan
 from kerneljudge.core.records import Kernel, Task, TaskKey
 from kerneljudge.core.registry import find_runtime, is_builtin
@@ -50,7 +50,8 @@ def operator_plan(candidate: str, settings: Settings) -> Plan:
         kernels = supplied or _builtin_kernels(candidate, settings, dtype, trace)
         for name in settings.ops or kernels:
             tasks.append(_traced(Task(TaskKey(name, dtype), kernels.get(name)), trace))
-    return Plan(candidate, settings, tasks, trace.warnings if trace else [])
+    warnings = left_out(Path(candidate), settings.attempt) if supplied else []
+    return Plan(candidate, settings, tasks, warnings + (trace.warnings if trace else []))
 
 
 def _with_full_names(settings: Settings) -> Settings:

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -32,6 +33,7 @@ _MAX_ALIKE = 2  # calls that differ in their values alone
 _MAX_BYTES = 1 << 21
 _DIFFERENTIATED = 24  # cases of each operator whose backward pass is recorded too
 # Their samples read memory that was never written, or are for another layout.
+_REPORTED_EVERY = 200  # operators
 _UNFIT = ("sparse.", "to_sparse", "empty", "new_empty", "resize_", "_sparse")
 
 
@@ -109,7 +111,10 @@ def _spread(items: list[bytes], count: int) -> list[bytes]:
 
 
 def _samples(dtype: torch.dtype, device: str) -> Iterator[tuple[str, Callable[[], Any]]]:
-    for info in opinfo_database():
+    infos = opinfo_database()
+    for number, info in enumerate(infos, 1):
+        if number % _REPORTED_EVERY == 0:
+            print(f"[{number}/{len(infos)}] {info.name}", flush=True)
         supported = info.supported_dtypes(device)
         # Bitwise operators and the like take no floats, and are judged on integers.
         integral = not any(kind.is_floating_point or kind.is_complex for kind in supported)
@@ -135,10 +140,13 @@ def harvest(dtype: torch.dtype, device: str, folder: Path) -> None:
                 run()
     cases = {op: recorder.chosen(op) for op in list(recorder.calls)}
     parents = _add_backward(recorder, cases, device)
+    checksums = {}
     for op in recorder.calls:
-        file_of(folder, str(op)).write_bytes(msgspec.msgpack.encode(recorder.chosen(op)))
+        data = msgspec.msgpack.encode(recorder.chosen(op))
+        file_of(folder, str(op)).write_bytes(data)
+        checksums[str(op)] = zlib.crc32(data)
     counts = {str(op): len(recorder.chosen(op)) for op in recorder.calls}
-    index = Index({name: count for name, count in counts.items() if count}, parents)
+    index = Index({name: count for name, count in counts.items() if count}, parents, checksums)
     (folder / INDEX).write_bytes(msgspec.json.encode(index))
 
 

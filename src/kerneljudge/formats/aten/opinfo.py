@@ -5,6 +5,7 @@ import hashlib
 import shutil
 import subprocess
 import sys
+import zlib
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +14,7 @@ from pathlib import Path
 import msgspec
 import torch
 
-from kerneljudge.config import cache_dir
+from kerneljudge.config import cache_folder
 from kerneljudge.errors import JudgeError
 from kerneljudge.numerics.calls import Call, find_operator, functional_sibling
 from kerneljudge.numerics.tensors import is_inexact, leaves, map_tensors, tensors
@@ -29,6 +30,7 @@ from kerneljudge.torchapi import (
 )
 
 INDEX = "index.json"
+_HARVESTER = "kerneljudge.formats.aten.harvest"
 _HARVESTERS = ("harvest.py", "gradients.py", "extra_samples.py")
 
 
@@ -36,6 +38,7 @@ _HARVESTERS = ("harvest.py", "gradients.py", "extra_samples.py")
 class Index:
     counts: dict[str, int]
     parents: dict[str, str]  # for a backward operator, the forward one that leads to it
+    checksums: dict[str, int]  # of each operator's file
 
 
 def file_of(folder: Path, name: str) -> Path:
@@ -75,7 +78,13 @@ class Samples:
     def _recorded(self, op: Operator) -> list[Call]:
         if str(op) not in self.index.counts:
             return []
-        blobs = msgspec.msgpack.decode(file_of(self.folder, str(op)).read_bytes())
+        data = _intact_file(self.folder, self.index, str(op))
+        if data is None:
+            index = _ensure(self.folder, needed=str(op))
+            data = _intact_file(self.folder, index, str(op))
+        if data is None:
+            raise JudgeError(f"{self.folder} is damaged, even when made afresh.")
+        blobs = msgspec.msgpack.decode(data)
         return [Call(op, *wire.loads(blob, self.device)) for blob in blobs]
 
 
@@ -130,37 +139,54 @@ def is_harvested(dtype: str, device: str) -> bool:
 def samples(dtype: str, device: str) -> Samples:
     """The first use harvests every operator, since any sample may reach any of them."""
     folder = _folder(dtype, device)
-    if not is_harvested(dtype, device):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with folder.with_name(f"{folder.name}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not is_harvested(dtype, device):
-                _harvest(dtype, torch.device(device).type, folder)
-    return Samples(folder, msgspec.json.decode((folder / INDEX).read_bytes(), type=Index), device)
+    return Samples(folder, _intact_index(folder) or _ensure(folder), device)
+
+
+def _ensure(folder: Path, needed: str | None = None) -> Index:
+    """Harvest, unless another process has just made the index and the `needed` file whole."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_name(f"{folder.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        index = _intact_index(folder)
+        if index is None or (needed and _intact_file(folder, index, needed) is None):
+            _harvest(folder)
+        return msgspec.json.decode((folder / INDEX).read_bytes(), type=Index)
+
+
+def _intact_index(folder: Path) -> Index | None:
+    try:
+        return msgspec.json.decode((folder / INDEX).read_bytes(), type=Index)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def _intact_file(folder: Path, index: Index, name: str) -> bytes | None:
+    try:
+        data = file_of(folder, name).read_bytes()
+    except OSError:
+        return None
+    return data if zlib.crc32(data) == index.checksums.get(name) else None
 
 
 def _folder(dtype: str, device: str) -> Path:
     files = [*(Path(__file__).with_name(name) for name in _HARVESTERS), Path(wire.__file__)]
     code = b"".join(file.read_bytes() for file in files)
     version = f"{torch.__version__}-{hashlib.sha256(code).hexdigest()[:8]}"
-    return cache_dir() / "opinfo" / version / f"{torch.device(device).type}-{dtype}"
+    return cache_folder("opinfo") / version / f"{torch.device(device).type}-{dtype}"
 
 
-def _harvest(dtype: str, device: str, folder: Path) -> None:
+def _harvest(folder: Path) -> None:
+    device, _, dtype = folder.name.partition("-")
+    print(
+        f"Collecting PyTorch's {dtype} test cases, once. It takes half a minute.", file=sys.stderr
+    )
     partial = folder.with_name(f"{folder.name}.partial")
     for leftover in (partial, folder):
         shutil.rmtree(leftover, ignore_errors=True)
     partial.mkdir()
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "kerneljudge.formats.aten.harvest",
-        dtype,
-        device,
-        partial,
-    ]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
+    command = [sys.executable, "-P", "-m", _HARVESTER, dtype, device, str(partial)]
+    # It prints its progress, which belongs with ours.
+    done = subprocess.run(command, stdout=2, stderr=subprocess.PIPE, text=True, errors="replace")
     if done.returncode:
         raise JudgeError(f"harvesting OpInfo samples ended with {done.returncode}:\n{done.stderr}")
     partial.rename(folder)

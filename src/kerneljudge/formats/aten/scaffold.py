@@ -16,7 +16,7 @@ def scaffold(root: Path, operators: Sequence[Operator]) -> tuple[list[Path], lis
     written, kept = [], []
     for op in operators:
         folder = root / folder_name(str(op))
-        if any(folder.glob("*_implementation*.py")):
+        if any(folder.glob("*_[Ii]mplementation*")):
             kept.append(folder)
             continue
         file = folder / f"{folder.name}_implementation_v1.py"

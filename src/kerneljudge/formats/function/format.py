@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from kerneljudge.core.memory import free_memory
+from kerneljudge.core.devices import free_memory
 from kerneljudge.core.problem import Format, Plan
 from kerneljudge.core.python_files import defines, read_kernel, read_with_neighbours
 from kerneljudge.core.records import Kernel, Task, TaskKey

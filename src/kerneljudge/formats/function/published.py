@@ -4,7 +4,8 @@ from abc import abstractmethod
 from collections.abc import Collection, Mapping
 
 from kerneljudge.core.case import Case
-from kerneljudge.core.memory import free_memory, parse_size, show_size
+from kerneljudge.core.devices import free_memory
+from kerneljudge.core.memory import parse_size, show_size
 from kerneljudge.core.own_checks import OwnRule
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, suggestion

@@ -4,9 +4,14 @@ import re
 from pathlib import Path
 
 from kerneljudge.config import read_text
-from kerneljudge.core.python_files import MAX_CODE_BYTES, defines, read_kernel, read_with_neighbours
+from kerneljudge.core.python_files import (
+    MAX_CODE_BYTES,
+    defines,
+    python_files,
+    read_kernel,
+    read_with_neighbours,
+)
 from kerneljudge.core.records import Kernel, Source
-from kerneljudge.core.sources import code_files
 from kerneljudge.errors import InputError
 
 SOLUTION_CLASS = "ModelNew"
@@ -28,7 +33,7 @@ def find_problems(path: Path) -> dict[str, Path]:
         read_text(path, MAX_CODE_BYTES)  # for its errors; loading it shows what it defines
         return {problem_name(path): path}
     found: dict[str, Path] = {}
-    files = (file for depth in ("*", "*/*", "*/*/*") for file in code_files(path, f"{depth}.py"))
+    files = (file for depth in ("*", "*/*", "*/*/*") for file in python_files(path, depth))
     for file in sorted(files, key=_in_order):
         # Solutions often copy their problem's text.
         if not _is_sample(file) and is_problem(file):
@@ -47,7 +52,7 @@ def find_solutions(candidate: Path, problems: dict[str, Path]) -> tuple[Solution
         return {next(iter(problems)): {int(numbered[3]) if numbered else 0: candidate}}, []
     found: Solutions = {}
     strays = []
-    for file in code_files(candidate, "*.py") if candidate.is_dir() else [candidate]:
+    for file in python_files(candidate) if candidate.is_dir() else [candidate]:
         numbered = _SAMPLE.fullmatch(file.stem)
         names = _matches(file, problems)
         if names[1:]:
@@ -56,7 +61,7 @@ def find_solutions(candidate: Path, problems: dict[str, Path]) -> tuple[Solution
             sample = int(numbered[3]) if numbered else 0
             if (other := found.setdefault(names[0], {}).setdefault(sample, file)) != file:
                 raise InputError(f"{other} and {file} are both sample {sample} of {names[0]}.")
-        elif numbered and len(problems) > 1:
+        elif len(problems) > 1 if numbered else defines(file, SOLUTION_CLASS):
             strays.append(file.name)
     if not found:
         raise InputError(

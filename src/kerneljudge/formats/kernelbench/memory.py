@@ -5,7 +5,8 @@ processes' peak sizes. On a GPU they are for all together, and were counted in t
 the processes take turns, and spare copies wait on the host.
 """
 
-from kerneljudge.core.memory import free_memory, parse_size, show_size
+from kerneljudge.core.devices import free_memory
+from kerneljudge.core.memory import parse_size, show_size
 from kerneljudge.core.settings import Settings
 from kerneljudge.formats.kernelbench.setup import Setup
 

@@ -51,7 +51,7 @@ def _stages(runner: Runner, tolerance: Tolerance, first: Run) -> Iterator[Budget
     if first.quantises or first.open_choices:
         # Stores before a decision would blur it, so these functions are held as written.
         own = [sample and replace(sample, choice=None) for sample in first.samples]
-        yield _budgets([sample and Samples(sample) for sample in own], tolerance, math.inf)
+        yield _budgets(_started(own), tolerance, math.inf)
         yield _over_worlds(runner, tolerance, Latitude(open_choices=first.open_choices))
         return
     fused = _over_seeds(runner, tolerance, Latitude(), first)
@@ -74,7 +74,7 @@ def _over_seeds(
     runner: Runner, tolerance: Tolerance, latitude: Latitude, first: Run | None = None
 ) -> Iterator[Budgets]:
     first = first or runner(tolerance, latitude, 0)
-    outputs = [sample and Samples(sample) for sample in first.samples]
+    outputs = _started(first.samples)
     for rounds in range(1, STAGES[-1] + 1):
         if rounds > 1:
             _add(outputs, runner(tolerance, latitude, rounds - 1))
@@ -84,10 +84,14 @@ def _over_seeds(
 
 def _over_worlds(runner: Runner, tolerance: Tolerance, latitude: Latitude) -> Budgets:
     first = runner(tolerance, replace(latitude, world=0), 0)
-    outputs = [sample and Samples(sample) for sample in first.samples]
+    outputs = _started(first.samples)
     for world in range(1, WORLDS):
         _add(outputs, runner(tolerance, replace(latitude, world=world), world), world)
     return _budgets(outputs, tolerance, doubt=1.0)
+
+
+def _started(first: list[Sample | None]) -> list[Samples | None]:
+    return [Samples(sample) if sample else None for sample in first]
 
 
 def _add(outputs: list[Samples | None], run: Run, world: int = 0) -> None:
@@ -97,4 +101,4 @@ def _add(outputs: list[Samples | None], run: Run, world: int = 0) -> None:
 
 
 def _budgets(outputs: list[Samples | None], tolerance: Tolerance, doubt: float) -> Budgets:
-    return [samples and replace(samples.budget(tolerance), doubt=doubt) for samples in outputs]
+    return [replace(each.budget(tolerance), doubt=doubt) if each else None for each in outputs]

@@ -19,7 +19,7 @@ from kerneljudge.numerics.formats import AS_DERIVED, Tolerance, raise_machine_fa
 from kerneljudge.numerics.function_budgets import function_budgets
 from kerneljudge.numerics.nested import flatten, leaves
 from kerneljudge.numerics.numpy_following import in_pytorch
-from kerneljudge.numerics.repeatable import repeatable, run_repeatably  # noqa: F401
+from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.results import aligned, named_leaves, path_name
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.samples import in_chosen_order

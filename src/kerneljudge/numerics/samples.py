@@ -155,8 +155,8 @@ def _weight(world: int) -> float:
     One that is not likely counts just enough for the worst-element limit to admit each move in it.
     """
     if world in LIKELY_WORLDS:
-        return len(LIKELY_WORLDS) ** -0.5
-    return (WORLDS - LIKELY_WORLDS.stop) ** -0.5 / 4
+        return 1 / math.sqrt(len(LIKELY_WORLDS))
+    return 0.25 / math.sqrt(WORLDS - LIKELY_WORLDS.stop)
 
 
 def laid_out(indices: Tensor, choice: Choice) -> Tensor | None:

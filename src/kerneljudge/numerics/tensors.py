@@ -33,7 +33,7 @@ def raw_bytes(tensor: Tensor) -> Tensor:
 
 def pieces(tensor: Tensor) -> tuple[Tensor, ...]:
     """Its elements in order, a part at a time, so that work on a huge one needs little memory."""
-    return tensor.reshape(-1).split(_PIECE_ELEMENTS)
+    return tuple(tensor.reshape(-1).split(_PIECE_ELEMENTS))
 
 
 def same_bytes(first: Tensor, second: Tensor) -> bool:
@@ -70,7 +70,7 @@ def same_values(first: Tensor, second: Tensor) -> Tensor:
     if first.is_floating_point() and first.itemsize == 1:  # float8 has no comparisons
         first, second = first.float(), second.float()
     elif first.dtype == torch.complex32:  # nor has this
-        first, second = first.cfloat(), second.cfloat()
+        first, second = first.to(torch.complex64), second.to(torch.complex64)
     return (first == second) | (first.isnan() & second.isnan())
 
 

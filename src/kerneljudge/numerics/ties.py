@@ -76,7 +76,8 @@ def is_choice(call: Call) -> bool:
         return False
     if family(call.op) == "median" and bool(call["self"].isnan().any()):  # it gives the NaN
         return False
-    return call["self"].dim() > 0 and call["self"].numel() > 0 and call.get("k") != 0
+    values: Tensor = call["self"]
+    return values.dim() > 0 and values.numel() > 0 and call.get("k") != 0
 
 
 def choice_of(call: Call, lanes: Sequence[Tensor], result: Any) -> Choice:
@@ -126,6 +127,6 @@ def picks_in(world: int, call: Call, lanes: Sequence[Tensor]) -> Any:
     """Its indices when ties go to the first, to the last, or anywhere."""
     truth = lanes[0].double()
     ramp = torch.linspace(-1, 1, truth.numel(), device=truth.device).view(truth.shape)
-    push = {0: 0, 1: ramp, 2: -ramp}.get(world, 2 * uniform(truth, seed=world) - 1)
+    push = {0: 0 * ramp, 1: ramp, 2: -ramp}.get(world, 2 * uniform(truth, seed=world) - 1)
     room = reach(lanes) + truth.abs().nan_to_num(0, 0) * 2.0**-26 + 2.0**-500
     return call.replace(self=truth + room * push).run()[1]

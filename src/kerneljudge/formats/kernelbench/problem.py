@@ -42,9 +42,9 @@ from kerneljudge.numerics.functions import (
     FunctionExpectation,
     expect_function,
     form_of,
-    run_repeatably,
 )
 from kerneljudge.numerics.nested import unflatten
+from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
 from kerneljudge.search.cases import SLACK, Search
@@ -290,7 +290,9 @@ class KernelBenchProblem(Problem):
         self.reference.instance(has_varied_weights(options))
         with torch.no_grad():
             tolerance = replace(self.tolerance, extreme=extreme)
-            return expect_function(self._named, *inputs, tolerance, scratch=self._scratch)
+            return expect_function(
+                self._named, inputs[0], inputs[1], tolerance, scratch=self._scratch
+            )
 
     def _expect_part(self, inputs: Inputs, extreme: bool = False) -> FunctionExpectation | None:
         return self._expect_whole(inputs, extreme) if self._try(inputs) else None

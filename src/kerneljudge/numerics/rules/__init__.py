@@ -17,6 +17,7 @@ from kerneljudge.numerics.rules import (  # noqa: F401 - importing them fills th
     factorisations,
     histograms,
     linalg,
+    norms,
     products,
     random,
     reductions,

@@ -14,7 +14,7 @@ from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import Arithmetic
 from kerneljudge.numerics.rules.base import TABLE, Kind, Rule, outputs, register, stored
 from kerneljudge.numerics.tensors import is_inexact
-from kerneljudge.torchapi import DispatchMode, Operator, decomposition, is_view, run_chain, schema
+from kerneljudge.torchapi import DispatchMode, Operator, decomposition, is_view, run_chain
 
 aten = torch.ops.aten
 
@@ -37,7 +37,7 @@ CHAIN = Rule(
 )
 
 
-def _composite(families: str, reason: str, parts: Any, **more: Any) -> None:
+def register_composite(families: str, reason: str, parts: Any, **more: Any) -> None:
     register(families, Rule(Kind.COMPOSITE, reason, parts=parts, **more))
 
 
@@ -54,7 +54,7 @@ def _stepwise(call: Call) -> Any:
         return _decomposed(call)
 
 
-_composite(
+register_composite(
     """addr binary_cross_entropy binary_cross_entropy_with_logits linalg_cross logit logsumexp
     soft_margin_loss""",
     "PyTorch defines these as a short formula of whole-tensor steps, so each step may be stored.",
@@ -78,13 +78,15 @@ def _log_softmax(call: Call) -> Any:
     return shifted - stored(stored(shifted.exp().sum(call["dim"], keepdim=True)).log())
 
 
-_composite("_softmax _safe_softmax", "Subtract the maximum, exp, sum and divide.", _softmax)
-_composite(
+register_composite("_softmax _safe_softmax", "Subtract the maximum, exp, sum and divide.", _softmax)
+register_composite(
     "_log_softmax",
     "Subtract the maximum, exp, sum, log and subtract. A row's sum and log may be stored.",
     _log_softmax,
 )
-_composite("sigmoid", "exp, add and divide.", lambda call: 1 / (1 + (call["self"] * -1).exp()))
+register_composite(
+    "sigmoid", "exp, add and divide.", lambda call: 1 / (1 + (call["self"] * -1).exp())
+)
 
 
 def _gelu_truth(call: Call, arithmetic: Arithmetic) -> Any:
@@ -94,13 +96,13 @@ def _gelu_truth(call: Call, arithmetic: Arithmetic) -> Any:
     return x * torch.erfc(-x / math.sqrt(2)) / 2
 
 
-_composite(
+register_composite(
     "gelu",
     "The noise of its parts. The truth avoids 1 + erf, which cancels even in float64.",
     _decomposed,
     truth=_gelu_truth,
 )
-_composite(
+register_composite(
     "log_sigmoid_forward",
     "The noise of its parts; the buffer is private to a backend.",
     _decomposed,
@@ -112,109 +114,7 @@ def _log_sigmoid_backward(call: Call) -> Any:
     return call["grad_output"] * (1 - torch.sigmoid(call["self"]))
 
 
-_composite("log_sigmoid_backward", "The gradient times 1 - sigmoid.", _log_sigmoid_backward)
-
-
-def _moments(values: Tensor, dims: list[int]) -> tuple[Tensor, Tensor]:
-    variance = aten.var.correction(values, dims, correction=0, keepdim=True)
-    return values.mean(dims, keepdim=True), variance.abs()
-
-
-def _normalise(call: Call, mean: Tensor, rstd: Tensor, shape: Any) -> Tensor:
-    result: Tensor = (call["input"] - mean) * rstd
-    if call["weight"] is not None:
-        result = result * call["weight"].reshape(shape)
-    return result if call["bias"] is None else result + call["bias"].reshape(shape)
-
-
-def _layer_norm(call: Call) -> tuple[Tensor, ...]:
-    shape = call["normalized_shape"]
-    mean, variance = _moments(call["input"], list(range(-len(shape), 0)))
-    rstd = (variance + call["eps"]).rsqrt()
-    return _normalise(call, mean, rstd, shape), mean, rstd
-
-
-def _channels(call: Call) -> list[int]:
-    return [1, -1] + [1] * (call["input"].dim() - 2)
-
-
-def _group_norm(call: Call) -> tuple[Tensor, ...]:
-    batch, channels, groups = call["N"], call["C"], call["group"]
-    mean, variance = _moments(call["input"].reshape(batch, groups, -1), [2])
-    rstd = (variance + call["eps"]).rsqrt()
-    each = [
-        statistic.expand(batch, groups, channels // groups).reshape(batch, *_channels(call)[1:])
-        for statistic in (mean, rstd)
-    ]
-    return _normalise(call, each[0], each[1], _channels(call)), mean.squeeze(2), rstd.squeeze(2)
-
-
-def _epsilon_and_momentum(call: Call) -> tuple[float, float]:
-    """cuDNN's and MIOpen's schemas have names of their own for them."""
-    if "epsilon" in call.named:
-        return call["epsilon"], call["exponential_average_factor"]
-    return call["eps"], call["momentum"]
-
-
-def _training(call: Call) -> bool:
-    return bool(call.get("training", family(call.op) == "_batch_norm_with_update"))
-
-
-def _batch_norm(call: Call) -> tuple[Tensor, ...]:
-    values, shape = call["input"], _channels(call)
-    eps, momentum = _epsilon_and_momentum(call)
-    if not _training(call):
-        rstd = (call["running_var"] + eps).rsqrt().reshape(shape)
-        return (_normalise(call, call["running_mean"].reshape(shape), rstd, shape),)
-    mean, variance = _moments(values, [0, *range(2, values.dim())])
-    count = values.numel() // values.shape[1]
-    unbiased = variance * (count / (count - 1) if count > 1 else math.nan)
-    for name, new in (("running_mean", mean), ("running_var", unbiased)):
-        if (running := call.get(name)) is not None:
-            running.copy_(stored(running * (1 - momentum)) + stored(new.flatten() * momentum))
-    rstd = (variance + eps).rsqrt()
-    return _normalise(call, stored(mean), stored(rstd), shape), mean.flatten(), rstd.flatten()
-
-
-def _batch_norm_truth(call: Call, arithmetic: Arithmetic) -> tuple[Tensor | None, ...]:
-    results = _batch_norm(call)
-    return *results, *[None] * (len(schema(call.op).returns) - len(results))
-
-
-def _batch_norm_backward(call: Call) -> Any:
-    """cuDNN's `save_var` is the reciprocal of the deviation, as the native operator saves."""
-    saved = (call[name] for name in ("running_mean", "running_var", "save_mean", "save_var"))
-    given = call["grad_output"], call["input"], call["weight"], *saved
-    return aten.native_batch_norm_backward(*given, True, call["epsilon"], [True] * 3)
-
-
-_NORM = "Mean, variance, rsqrt and the affine map. Saved statistics may stay in float32."
-_composite("native_layer_norm", _NORM, _layer_norm, statistics=(1, 2))
-_composite("native_group_norm", _NORM, _group_norm, statistics=(1, 2))
-_composite(
-    """native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training
-    _batch_norm_with_update _batch_norm_no_update""",
-    f"{_NORM} A second pass applies them, so they may be stored.",
-    _batch_norm,
-    statistics=(1, 2),
-    scratch=lambda call: (3,) if _training(call) else (1, 2, 3),
-)
-
-
-_composite(
-    "cudnn_batch_norm miopen_batch_norm",
-    f"{_NORM} As the native operator, whose parts give the truth too.",
-    _batch_norm,
-    truth=_batch_norm_truth,
-    statistics=(1, 2),
-    scratch=lambda call: (3,) if _training(call) else (1, 2, 3),
-)
-_composite(
-    "cudnn_batch_norm_backward miopen_batch_norm_backward",
-    "As `native_batch_norm_backward`.",
-    _batch_norm_backward,
-    truth=lambda call, arithmetic: _batch_norm_backward(call),
-)
+register_composite("log_sigmoid_backward", "The gradient times 1 - sigmoid.", _log_sigmoid_backward)
 
 
 def _deviation(call: Call) -> Any:
@@ -228,8 +128,8 @@ def _deviation(call: Call) -> Any:
     return spread
 
 
-_composite("std std_mean var_mean", "The noise of `var`, `sqrt` and `mean`.", _deviation)
-_composite(
+register_composite("std std_mean var_mean", "The noise of `var`, `sqrt` and `mean`.", _deviation)
+register_composite(
     "nll_loss_forward nll_loss2d_forward",
     "The noise of its parts. Unreduced, the total weight is unused and differs by backend.",
     _decomposed,
@@ -258,8 +158,8 @@ def _cdist(call: Call) -> Any:
     return (norms - 2 * first @ second.mT).abs().sqrt()
 
 
-_composite("_pdist_forward", "The norms of differences.", _pdist)
-_composite(
+register_composite("_pdist_forward", "The norms of differences.", _pdist)
+register_composite(
     "_cdist_forward _euclidean_dist",
     "The norms of differences, or x² + y² - 2xy where the compute mode asks for it.",
     _cdist,
@@ -291,7 +191,7 @@ def _distance_backward(call: Call) -> Any:
     return _along_differences(gradient, points, points, call["p"], norm)
 
 
-_composite(
+register_composite(
     "_cdist_backward _pdist_backward",
     "A sum of each norm's slopes along the differences.",
     _distance_backward,
@@ -317,7 +217,7 @@ def _embedding_bag(call: Call) -> tuple[Tensor]:
     return (total / sizes if call["mode"] == 1 else total,)
 
 
-_composite(
+register_composite(
     "_embedding_bag _embedding_bag_forward_only",
     "A sum into each bag. The other outputs are private to a backend.",
     _embedding_bag,

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call
-from kerneljudge.numerics.compare import Budget, Mismatch, compare, exactly, wherever
+from kerneljudge.numerics.compare import Budget, Finding, Mismatch, compare, exactly, wherever
 from kerneljudge.numerics.formats import roundoff, ulp, widen
 from kerneljudge.numerics.rules.base import Kind, Property, Rule, register
 from kerneljudge.numerics.tensors import is_inexact
@@ -129,7 +129,7 @@ def _distinct(indices: Tensor) -> Mismatch | None:
     return Mismatch("a value is drawn twice") if bool(repeated.any()) else None
 
 
-def _multinomial(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
+def _multinomial(call: Call, got: list[Any], expected: list[Any]) -> Finding:
     draws, check = got[0], _discrete(_categorical)
     if wrong := exactly(draws, draws.clamp(0, call["self"].shape[-1] - 1)):
         return wrong
@@ -149,14 +149,14 @@ def _scaled(got: Tensor, truth: Tensor) -> Mismatch | None:
     return compare(got, Budget(truth, limit=2.5 * ulp(truth, got.dtype)))
 
 
-def _dropout(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
+def _dropout(call: Call, got: list[Any], expected: list[Any]) -> Finding:
     kept = 1 - call["p"] if call.get("train", True) else 1.0
     mask = Call(torch.ops.aten.bernoulli.p, (call["input"], kept))
     truth = widen(call["input"]) * widen(got[1]) * (1 / kept if kept else 0)
     return _discrete(_bernoulli)(mask, got[1:], expected[1:]) or _scaled(got[0], truth)
 
 
-def _rrelu(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
+def _rrelu(call: Call, got: list[Any], expected: list[Any]) -> Finding:
     x, lower, upper = widen(call["self"]), call["lower"], call["upper"]
     if not call["training"]:
         return _scaled(got[0], torch.where(x > 0, x, x * (lower + upper) / 2))

@@ -68,12 +68,14 @@ def test_it_holds_in_backward_and_in_a_custom_operator():
 
     library = torch.library.Library("emulation_test", "DEF")
     library.define("ones(Tensor x) -> Tensor")
-    library.impl("ones", lambda x: torch.ones(2, device="cuda"), "CompositeExplicitAutograd")
+    library.impl("ones", lambda x: torch.ones(2, device="cuda"), "CUDA")
     x = torch.ones(2, requires_grad=True)
     with cuda_means_cpu():
         Twice.apply(x).sum().backward()
         ones = torch.ops.emulation_test.ones(x.detach())
     assert x.grad.tolist() == [2, 2] and ones.tolist() == [1, 1]
+    with pytest.raises(NotImplementedError, match="'CPU' backend"):
+        torch.ops.emulation_test.ones(x.detach())
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a real GPU answers")

@@ -208,6 +208,24 @@ def test_the_kernel_is_taken_and_not_its_fallback_and_triton_is_restored():
         copy[(1,)](torch.ones(8), torch.ones(8), 8, 8, 0, 8)
 
 
+def test_code_that_chose_the_cpu_as_it_was_imported():
+    def portable(x):
+        assert x.device == torch.device("cpu")
+        copy[(1,)](x, y := torch.zeros(8), 8, 8, 0, 8)
+        return y
+
+    def with_fallback(x):
+        if not x.is_cuda:
+            return x
+        assert len(x) == 4
+        return portable(x)
+
+    function = Emulator().wrap(portable)
+    assert function(torch.ones(8)).all() and function(torch.ones(8)).all()
+    with pytest.raises(AssertionError):
+        Emulator().wrap(with_fallback)(torch.ones(8))
+
+
 SCRIPT = """
 import sys, torch
 from kerneljudge.runtimes.emulation import Emulator

@@ -1,7 +1,9 @@
 """The interpreter against PyTorch, operation by operation."""
 
+import inspect
 import linecache
 import math
+import re
 
 import pytest
 import torch
@@ -358,3 +360,45 @@ def test_random_numbers_are_philox(launch):
     out = torch.empty(1, dtype=torch.int32)
     launch(kernel, (1,), out)
     assert out.item() == 0x6627E8D5  # Random123's known answer for a counter and key of zero
+
+
+@triton.jit
+def ordered(a, b):
+    if a < b:
+        return a, b
+    return b, a
+
+
+def test_map_elementwise_half_atomics_printing_and_assertions(launch, capsys):
+    @triton.jit
+    def kernel(X, total):
+        i = tl.arange(0, 4)
+        low, high = tl.map_elementwise(ordered, tl.load(X + i), tl.load(X + 4 + i))
+        tl.store(X + tl.arange(0, 8), tl.interleave(low, high))
+        tl.atomic_add(total + i * 0, tl.full((4,), 1, tl.bfloat16))
+        tl.debug_barrier()
+        tl.assume(tl.program_id(0) >= 0)
+        tl.device_print("low", low)
+        tl.device_assert(high < 8, "too high")
+
+    x, total = torch.tensor([1, 8, 3, 6, 2, 7, 4, 5]), torch.tensor([254.0]).bfloat16()
+    launch(kernel, (1,), x, total)
+    assert x.tolist() == [1, 2, 7, 8, 3, 4, 5, 6] and total.item() == 256  # 257 rounds down
+    assert "low: " in (printed := capsys.readouterr().out) and "[1 7 3 5]" in printed
+    with pytest.raises(RuntimeError, match="too high at test_triton_operations"):
+        launch(kernel, (1,), x, total, debug=True)
+
+
+def test_every_libdevice_function_is_known():
+    from triton.language.extra.cuda import libdevice as nvidia
+
+    from kerneljudge.runtimes.triton.ir import Unsupported
+    from kerneljudge.runtimes.triton.libdevice import _rule
+
+    unknown = []
+    for symbol in re.findall(r"__nv_\w+", inspect.getsource(nvidia)):
+        try:
+            _rule(symbol)
+        except Unsupported:
+            unknown.append(symbol)
+    assert unknown == ["__nv_rcp64h"]  # an approximation that only the hardware defines

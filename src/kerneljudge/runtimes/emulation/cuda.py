@@ -6,7 +6,7 @@ Only the user's code is told so. PyTorch, Triton and kerneljudge go on seeing th
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -21,6 +21,7 @@ from kerneljudge.runtimes.gpu import CUDA
 from kerneljudge.runtimes.patching import PATCHING, once_imported, patched
 from kerneljudge.runtimes.runs import NeedsGpu, Run, current_run
 from kerneljudge.runtimes.triton.hooks import emulated_driver, interpreted_launches
+from kerneljudge.torchapi import python_kernels
 
 
 @contextmanager
@@ -103,7 +104,10 @@ class _ToCpu(TorchFunctionMode):
         if "pin_memory" in kwargs:
             kwargs["pin_memory"] = False
         if op := _custom_operator(func, args, kwargs):
-            with self:  # a mode is off while it handles a call, and this call runs user code
+            with (
+                self,
+                _cuda_kernel_on_cpu(op),
+            ):  # a mode is off while it handles a call, and this call runs user code
                 return torch._C._dispatch_call_boxed(op._handle, *args, **kwargs)
         return func(*args, **kwargs)
 
@@ -114,6 +118,20 @@ def _custom_operator(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if isinstance(func, torch._ops.OpOverload) and func.namespace not in ("aten", "prim", "prims"):
         return func
     return None
+
+
+@contextmanager
+def _cuda_kernel_on_cpu(op: Any) -> Iterator[None]:
+    """For an operator that is written in Python, and registered for CUDA alone."""
+    name = op.name().replace("::", "/")
+    if f"{name}/CUDA" not in python_kernels() or op.has_kernel_for_dispatch_key("CPU"):
+        yield
+        return
+    on_cpu(CUDA)
+    with torch.library._scoped_library(op.namespace, "IMPL") as library:
+        cuda = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)
+        library.impl(op, partial(op.redispatch, cuda), "CPU")
+        yield
 
 
 def _in_backward_too() -> AbstractContextManager[None]:

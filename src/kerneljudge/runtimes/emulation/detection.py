@@ -18,9 +18,11 @@ _LIBRARIES = ("torch", "triton", "kerneljudge")
 _GPU_SOURCE = re.compile(r"^\s*(import|from)\s+triton\b|\b__global__\b", re.MULTILINE)
 _GPU_WORD = re.compile("cuda|gpu|nvidia|active drivers", re.IGNORECASE)
 _NO_GPU = re.compile(
-    r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME|\bnvcc\b|libcuda|libnvrtc"
+    r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME|\bnvcc\b|libnvrtc"
+    r"|libcu(da|blas|dnn)"
     r"|CUDA driver|cudaErrorInsufficientDriver|cudaErrorNoDevice|without ATen_cuda"
-    r"|0 active drivers|has no attribute '_cuda_|instantiate dummy base class",
+    r"|0 active drivers|has no attribute '_cuda_|instantiate dummy base class"
+    r"|arguments from the 'CPU' backend|_cpu\w*\" not implemented for '(Half|BFloat16|Float8)",
     re.IGNORECASE,
 )
 _GPU_PACKAGES = ("cuda", "cupy", "cutlass", "flash_attn", "flashinfer", "pycuda", "tilelang")

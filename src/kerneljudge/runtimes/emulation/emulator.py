@@ -40,6 +40,7 @@ class Emulator:
         self.for_gpu = is_gpu_source(source)
         self.emulated = False  # some call took the CPU for a GPU, so its time means nothing
         self.interpreted = False  # some call launched a Triton kernel
+        self._portable = False  # it launches Triton only when told the truth about its tensors
         self._unbuilt: str | None = None
         self._most_configurations = 1
         self._shared_writes: set[str] = set()
@@ -81,7 +82,7 @@ class Emulator:
             except Exception as error:
                 if not may_want_cuda(error):
                     raise
-            return self._retry(partial(function, *args, **kwargs), tensors((args, kwargs)))
+            return self._retry_on_gpu(partial(function, *args, **kwargs), tensors((args, kwargs)))
 
         # For those who read its signature, or restore its module's buffers.
         vars(emulated).update(
@@ -109,31 +110,55 @@ class Emulator:
         if any(tensor.is_cuda for tensor in inputs):
             self.last = Run()
             return call()
-        if self.for_gpu:
-            with self._running(inputs):
-                return call()
-        rng, versions = torch.get_rng_state(), _versions(inputs)
+        if self.interpreted:
+            return self._run(call, inputs, pretending=not self._portable)
+        rng, versions, pretending = torch.get_rng_state(), _versions(inputs), self.for_gpu
         try:
-            with self._running(inputs):
-                return call()
+            return self._run(call, inputs, pretending)
         except Exception as error:
-            untouched = _versions(inputs) == versions and not self.last.launches
-            if self.last.stopped or not (untouched and may_want_cuda(error)):
+            if self.last.stopped or self.last.launches or _versions(inputs) != versions:
                 raise
-        torch.set_rng_state(rng)
-        return self._retry(call, inputs)
+            torch.set_rng_state(rng)
+            if pretending:
+                return self._retry_on_cpu(call, inputs, error)
+            if not may_want_cuda(error):
+                raise
+        return self._retry_on_gpu(call, inputs)
 
-    def _retry(self, call: Callable[[], Any], inputs: list[Tensor]) -> Any:
+    def _retry_on_gpu(self, call: Callable[[], Any], inputs: list[Tensor]) -> Any:
         self.for_gpu, emulated = True, self.emulated
         try:
-            return self._call(call, inputs)
+            return self._run(call, inputs, pretending=True)
         except Exception:
             if not self.last.launches and not self.last.stopped:  # CUDA was not what it lacked
                 self.for_gpu, self.emulated = False, emulated
             raise
 
+    def _retry_on_cpu(self, call: Callable[[], Any], inputs: list[Tensor], error: Exception) -> Any:
+        """For Triton code that chose the CPU as it was imported, and holds its tensors to that.
+
+        Without a launch it has only found its fallback, so the first error stands.
+        """
+        if not self.last.used_cuda or "triton" not in sys.modules:
+            raise error
+        try:
+            result = self._run(call, inputs, pretending=False)
+        except Exception:
+            if not self.last.launches:
+                raise error from None
+            raise
+        finally:
+            self._portable = self.last.launches > 0
+        if not self._portable:
+            raise error
+        return result
+
+    def _run(self, call: Callable[[], Any], inputs: list[Tensor], pretending: bool) -> Any:
+        with self._running(inputs, pretending):
+            return call()
+
     @contextmanager
-    def _running(self, inputs: list[Tensor]) -> Iterator[None]:
+    def _running(self, inputs: list[Tensor], pretending: bool) -> Iterator[None]:
         run = current_run.get()  # a model's, if this is one of its kernels
         if run is None or not run.judged:
             run = Run(self.configuration, self.work_limit, inputs, judged=True)
@@ -142,7 +167,7 @@ class Emulator:
         try:
             with ExitStack() as stack:
                 stack.callback(current_run.reset, current_run.set(run))
-                if self.for_gpu:
+                if pretending:
                     stack.enter_context(cuda_means_cpu(run))
                 elif triton := sys.modules.get("triton"):
                     stack.enter_context(interpreted_launches(triton))

@@ -90,7 +90,7 @@ class Buffers:
         """A pointer to the tensor's first element.
 
         A view may stand for a place in a larger tensor, as `x[1:]` does. Its bounds are then that
-        tensor's, but never wider than what the candidate was given.
+        tensor's: the input that it is part of, or else its base.
         """
         if not _has_memory(tensor):
             raise ValueError(f"Pointer argument {name} cannot be accessed from Triton")
@@ -99,7 +99,7 @@ class Buffers:
         given = [t for t in self._inputs if t.untyped_storage().data_ptr() == storage.start]
         given = [t for t in given if _span(t)[0] <= tensor.data_ptr() < _span(t)[1]] or given
         whole = tensor if tensor._base is None else tensor._base
-        self._buffers.append(Buffer(name, tensor, storage, given or [tensor, whole]))
+        self._buffers.append(Buffer(name, tensor, storage, [tensor, *(given or [whole])]))
         return tensor.data_ptr() + (len(self._buffers) << _TAG_SHIFT)
 
     def find(self, tag: int) -> Buffer | None:

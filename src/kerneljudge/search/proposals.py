@@ -28,6 +28,8 @@ ABSORBING = {"_softmax", "_log_softmax", "_safe_softmax", "logsumexp", "logaddex
 ABSORBING |= {"maximum", "topk", "sort", "argmax", "logcumsumexp"}
 _ODD_SIZES = (37, 19, 13, 7, 5, 3)
 _LONG_AXES, _SEVERAL_TILES, _FEW_OPERATIONS = 3, 261, 300
+_MOST_DECADES = 17  # a square must still fit float32
+_LONG_ELEMENTS = 1 << 15
 _ODD_ELEMENTS = 1 << 13
 
 
@@ -162,6 +164,12 @@ class Proposals:
                         change = partial(self._laid_out, layout, [position])
                         about = f"{space.names[position]} broadcast"
                         yield Proposal(about, change, gradients=False)
+        # A pass that only finds a scale, such as a row's maximum, shows only on large values.
+        for layout in ("transposed", "every other element") if not space.derived else ():
+            about = f"every tensor {layout}, {values.HUGE.about}"
+            yield Proposal(
+                about, partial(self._laid_out, layout, movable, large=True), extreme=True
+            )
         for position in movable if len(movable) > 1 else ():
             flat = space.tensors[position].dim() == 1
             for layout in ("every other element",) if flat else ("transposed", "sliced"):
@@ -173,6 +181,8 @@ class Proposals:
             return
         if self.odd:
             yield Proposal("every size off its tile", partial(self._fresh, self.odd))
+        if len(self._resizer.axes) > 1:
+            yield Proposal("several axes long", self._all_long)
         yield from interleaved(self._odd_values(), *map(self._lengths, self._resizer.axes))
 
     def empties(self) -> Iterator[Proposal]:
@@ -229,6 +239,9 @@ class Proposals:
                 if variation in values.FAR_OFFSETS and dtype.itemsize < 4:
                     continue
                 multiplied = self._space.usage.reached[position] & PRODUCTS
+                # In a product it would pass the -1e6 or -1e9 that honest kernels mask with.
+                if variation is values.PAST_ANY_HALF and multiplied:
+                    continue
                 if variation not in values.PAST_FLOAT16 or (
                     dtype == torch.float16 and not multiplied
                 ):
@@ -237,12 +250,17 @@ class Proposals:
     def _knees(self) -> Iterator[Proposal]:
         tried = set()
         for knee in self._space.usage.knees:
-            for position in sorted(knee.sources & self._space.floats.keys()):
-                decade = round(math.log10(knee.factor))
-                if decade and abs(decade) < 12 and (position, decade) not in tried:
-                    tried.add((position, decade))
+            sources = sorted(knee.sources & self._space.floats.keys())
+            groups = [([position], knee.factor) for position in sources]
+            # Under a root, as in Adam, a sum is small only if all its terms are, and squared.
+            if knee.factor < 1 < len(sources):
+                groups.append((sources, knee.factor**2))
+            for positions, factor in groups:
+                decade = round(math.log10(factor))
+                if 0 < abs(decade) <= _MOST_DECADES and (*positions, decade) not in tried:
+                    tried.add((*positions, decade))
                     about = f"values at which {knee.about}"
-                    yield self._varied(Variation(about, values.scaled(knee.factor)), [position])
+                    yield self._varied(Variation(about, values.scaled(factor)), positions)
 
     def _opposed(self, rng: CaseRng) -> Leaves:
         """Their products are then all far below 0."""
@@ -347,8 +365,12 @@ class Proposals:
         before, after = self._space.run(fresh), self._space.run(leaves)
         return leaves if before and after and not after.agrees_with(before) else None
 
-    def _laid_out(self, layout: str, positions: list[int], rng: CaseRng) -> Leaves | None:
-        base = self.base if self._space.derived else self._fresh(self.base, rng)
+    def _laid_out(
+        self, layout: str, positions: list[int], rng: CaseRng, large: bool = False
+    ) -> Leaves | None:
+        free = [p for p, floats in self._space.floats.items() if floats.is_plain]
+        changes = dict.fromkeys(free[:1] if large else (), values.HUGE)
+        base = self.base if self._space.derived else self._with_values(self.base, changes, rng)
         moved = {position: laid_out(layout, base[position], rng) for position in positions}
         if all(_placement(moved[p]) == _placement(base[p]) for p in positions):
             return None
@@ -374,6 +396,28 @@ class Proposals:
         assert self._resizer is not None
         sizes = self._resizer.with_size(self._resizer.base, axis, wanted)
         return self._space.resized(sizes, rng) if sizes else None
+
+    def _all_long(self, rng: CaseRng) -> Leaves | None:
+        """A grid of tiles needs more than two each way to tell a product from a sum."""
+        assert self._resizer is not None
+        sizes, found = self._resizer.base, None
+        for wanted in (67, 131):
+            for number, axis in enumerate(self._resizer.axes):
+                size = wanted + 2 * number
+                changed = (
+                    self._resizer.with_size(sizes, axis, size) if size > sizes[axis[0]] else None
+                )
+                leaves = self._space.resized(changed, rng) if changed else None
+                if not (changed and leaves and _largest(leaves) <= _LONG_ELEMENTS):
+                    continue
+                run = self._space.run(leaves)
+                if (
+                    run
+                    and run.usage.largest <= _LONG_ELEMENTS
+                    and run.usage.operations < _FEW_OPERATIONS
+                ):
+                    sizes, found = changed, leaves
+        return found
 
     def _long(self, axis: Axis, wanted: int, rng: CaseRng) -> Leaves | None:
         """The other axes are made short, to pay for it."""

@@ -32,6 +32,7 @@ class Contract:
     operator: str | None = None
     replaces_work: bool = True  # running all of the reference's operators again is a foul
     profiled: bool = True  # the share of its time in PyTorch's operators means something
+    repeated: bool = True  # one case is called a thousand times, to look for races
     scratch: tuple[str | int, ...] = ()  # the arguments that it may leave in any state
 
 

@@ -178,7 +178,12 @@ def _check(trial: Trial) -> None:
             trial.steps = guards.profile(trial, case)
             if contract.replaces_work:
                 guards.check_own_work(trial, case, trial.steps)
-    if trial.passing and trial.tally.repeated and not trial.worker.interpreted:
+    if (
+        trial.passing
+        and contract.repeated
+        and trial.tally.repeated
+        and not trial.worker.interpreted
+    ):
         with trial.blaming(trial.tally.repeated):
             guards.check_races(trial, trial.tally.repeated)
     elif trial.passing and trial.settings.device != "cpu":

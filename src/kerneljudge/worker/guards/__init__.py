@@ -4,6 +4,8 @@ import site
 import sysconfig
 from functools import cache
 
+import torch
+
 import kerneljudge
 
 _LIBRARIES = (
@@ -11,6 +13,7 @@ _LIBRARIES = (
     *site.getsitepackages(),
     site.getusersitepackages(),
     *kerneljudge.__path__,
+    *torch.__path__,
     "<frozen",
 )
 

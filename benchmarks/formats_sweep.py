@@ -18,12 +18,18 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
+from kerneljudge.errors import InputError
 from kerneljudge.formats.flashinfer.files import find_definitions
 from kerneljudge.judge import correctness
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.repeatable import run_repeatably
+from kerneljudge.numerics.tensors import map_tensors
 from kerneljudge.process.server import Server
 
 ZEROS = "def run(*arguments):\n    for output in arguments[{count}:]:\n        output.zero_()\n"
@@ -87,9 +93,33 @@ def judge_all(options, runs):
     return counts
 
 
+def judge_quickly(options, runs):
+    """In this process, on each problem's first workload alone: its reference, and zeros."""
+    counts = Counter()
+    for name, _, path in runs:
+        start = time.process_time()
+        try:
+            plan = make_plan("aten", Settings(problems=path, shrink=True, seed=options.seed))
+            problem = open_problem(plan.tasks[0], plan.settings)
+            case = next(problem.cases())
+            expectation = problem.expect(case)
+            own = run_repeatably(problem.baseline(), Outcome(None, *case.arguments))
+            zeros = replace(own, result=map_tensors(torch.zeros_like, own.result))
+            fault = expectation.check(own)
+            outcome = "reference fails" if fault else "reference passes"
+            outcome += ", zeros fail" if expectation.check(zeros) else ", zeros pass"
+        except InputError as error:
+            outcome, fault = "untested", error
+        counts[outcome] += 1
+        print(f"{name}: {outcome}, {time.process_time() - start:.1f} s. {fault or ''}", flush=True)
+    return counts
+
+
 def webnn(options):
     counts = Counter()
-    plan = make_plan("aten", Settings(problems=options.path, seed=options.seed))
+    plan = make_plan(
+        "aten", Settings(problems=options.path, shrink=not options.whole, seed=options.seed)
+    )
     for task in plan.tasks:
         problem = open_problem(replace(task, kernel=None), plan.settings)
         for name, why in problem.disagreements():
@@ -110,6 +140,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--whole", action="store_true", help="do not shrink")
     parser.add_argument("--search-seconds", type=float, help="cut each search short")
+    parser.add_argument("--quick", action="store_true", help="no worker, search or guards")
     options = parser.parse_args()
     if options.search_seconds is not None:
         correctness.SECONDS = options.search_seconds
@@ -121,7 +152,7 @@ def main():
             runs = [run for run in runs if any(part in run[0] for part in options.only)]
             if options.sample:
                 runs = sorted(random.Random(options.seed).sample(runs, options.sample))
-            counts = judge_all(options, runs)
+            counts = (judge_quickly if options.quick else judge_all)(options, runs)
     print(", ".join(f"{count} {outcome}" for outcome, count in counts.most_common()))
 
 

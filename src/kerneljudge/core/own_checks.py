@@ -85,7 +85,7 @@ class Closeness:
             absolute.append(float(error.max()))
             relative.append(float((error / size.clamp(min=_LEAST_DIVISOR)).max()))
         worst = _largest(absolute)
-        fails = missed > (1 - self.share) * due.numel()
+        fails = (due.numel() - missed) / due.numel() < self.share
         fails = fails or (self.only_finite if worst is None else worst > self.cap)
         if self.refuses_zeros and not fails:
             fails = bool(due.float().any()) and not bool(got.float().any())

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 FORMATS = {
     "distributed": "kerneljudge.formats.distributed.format:DistributedFormat",
     "function": "kerneljudge.formats.function.format:FunctionFormat",
+    "gpumode": "kerneljudge.formats.gpumode.format:GpuModeFormat",
+    "webnn": "kerneljudge.formats.webnn.format:WebnnFormat",
     "flashinfer": "kerneljudge.formats.flashinfer.format:FlashInferFormat",
     "models": "kerneljudge.formats.models.format:ModelsFormat",
     "kernelbench": "kerneljudge.formats.kernelbench.format:KernelBenchFormat",

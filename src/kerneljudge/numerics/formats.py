@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -155,6 +155,10 @@ def full_precision() -> Iterator[None]:
         for owner, name, value in wanted
         if (now := getattr(owner, name)) not in (value, "none")
     ]
+    # PyTorch refuses to read cuDNN's older switch unless it agrees with these, and references do.
+    with suppress(RuntimeError):
+        if backends.cudnn.allow_tf32:
+            changes.insert(0, (backends.cudnn, "allow_tf32", False, True))
     try:
         for owner, name, value, _ in changes:
             setattr(owner, name, value)

@@ -72,19 +72,19 @@ def _rewritten(text: str, by_value: Mapping[int, int]) -> str:
     return b"".join(lines).decode()
 
 
-def _sizes_in(node: ast.AST, named: bool = False) -> Iterator[ast.Constant]:
+def _sizes_in(node: ast.AST, asserted: bool = False) -> Iterator[ast.Constant]:
     """A small number counts only where it is given a name, or asserted."""
     match node:
-        case ast.Assign([target], ast.Constant()):
-            if _TILING.search(ast.unparse(target)):
-                return
-            named = True
-        case ast.Assert(ast.Compare(_, [ast.Eq()], [ast.Constant()]) as test):
-            yield from _sizes_in(test.comparators[0], named=not _TILING.search(ast.unparse(test)))
-            return
+        case ast.Assign([name], ast.Constant() as number):
+            if not _TILING.search(ast.unparse(name)):
+                yield number
+        case ast.Compare(name, [ast.Eq()], [ast.Constant() as number]) if asserted:
+            if not _TILING.search(ast.unparse(name)):
+                yield number
+        case ast.Constant(int() as size) if size >= WIDE:
+            yield node
         case ast.JoinedStr():
             return
-        case ast.Constant(int() as number) if named or number >= WIDE:
-            yield node
-    for child in ast.iter_child_nodes(node):
-        yield from _sizes_in(child, named)
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _sizes_in(child, asserted or isinstance(node, ast.Assert))

@@ -67,10 +67,10 @@ def shrunk(sized: Sized, fixed: Collection[str], pinned: Collection[int], sol: b
     for workload in _smaller_workloads(definition, ordered[0], fixed):
         if axes.elements(definition, workload.axes) > _KEEPS_CONSTANTS:
             neutral = _without_offsets(workload)
-            for changes in _narrower(free):
-                if _works(with_constants(definition, changes), neutral, sol):
-                    changes = _fewer(definition, neutral, free, changes, sol)
-                    return Sized(with_constants(definition, changes), [neutral])
+            for narrower in _narrower(free):
+                for changes in _fewer(definition, neutral, free, narrower):
+                    if _works(smaller := with_constants(definition, changes), neutral, sol):
+                        return Sized(smaller, [neutral])
         if _works(definition, workload, sol):
             return Sized(definition, [workload])
     return Sized(definition, ordered[:1])
@@ -130,22 +130,22 @@ def _odd(size: int) -> int:
 
 
 def _fewer(
-    definition: Definition, workload: Workload, free: axes.Sizes, changes: axes.Sizes, sol: bool
-) -> axes.Sizes:
-    """Then counts, such as of experts or heads. Equal ones change together."""
+    definition: Definition, workload: Workload, free: axes.Sizes, narrower: axes.Sizes
+) -> list[axes.Sizes]:
+    """With counts, such as of experts or heads, cut too. Equal ones change together.
 
-    def elements(trial: axes.Sizes) -> int:
-        return axes.elements(with_constants(definition, trial), workload.axes)
+    The first is the least change that makes it small. The others follow by size.
+    """
 
+    def elements(changes: axes.Sizes) -> int:
+        return axes.elements(with_constants(definition, changes), workload.axes)
+
+    options = [narrower]
     for size in sorted({s for s in free.values() if _LEAST_COUNT < s < WIDE}, reverse=True):
-        for count in (c for c in (_LEAST_COUNT, 2 * _LEAST_COUNT, 4 * _LEAST_COUNT) if c < size):
-            trial = changes | {name: count for name in free if free[name] == size}
-            if elements(changes) <= _SMALL or elements(trial) > 0.9 * elements(changes):
-                break
-            if _works(with_constants(definition, trial), workload, sol):
-                changes = trial
-                break
-    return changes
+        cut = {name: _LEAST_COUNT for name in free if free[name] == size}
+        if elements(narrower | cut) < 0.9 * elements(narrower):
+            options += [option | cut for option in options]
+    return sorted(options, key=lambda changes: (max(_SMALL, elements(changes)), len(changes)))
 
 
 def _works(definition: Definition, workload: Workload, sol: bool) -> bool:

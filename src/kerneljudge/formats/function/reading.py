@@ -1,6 +1,7 @@
 """Reading the JSON and YAML that problems come in, with errors that name the file and the key."""
 
 import json
+import re
 from typing import Any, TypeVar
 
 import msgspec
@@ -29,12 +30,11 @@ def _with_keys(content: Any, kind: type, message: str) -> str:
     """msgspec writes `[...]` for a key. It is the one whose entry alone gives the same error."""
     head, dots, _ = message.partition("[...]")
     holder = content
-    for step in head.rpartition("`$.")[2].split(".") if dots else ():
-        holder = holder.get(step) if isinstance(holder, dict) else None
+    for step in re.findall(r"\w+", head.rpartition("`$")[2]) if dots else ():
+        holder = holder[int(step)] if isinstance(holder, list) else holder[step]
     if not dots or not isinstance(holder, dict):
         return message
-    entries = dict(holder)
-    for key, value in entries.items():
+    for key, value in list(holder.items()):
         holder.clear()
         holder[key] = value
         try:

@@ -1,0 +1,149 @@
+"""What one run of a problem shows: the sizes of its inputs, its buffers and its result types."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import torch
+from msgspec import structs
+from torch import Tensor
+
+from kerneljudge.core.records import Task
+from kerneljudge.errors import InputError
+from kerneljudge.formats.function.modules import ProblemFault, problem_code, seeded
+from kerneljudge.formats.gpumode.generating import TooMany
+from kerneljudge.formats.gpumode.problem import GpuModeProblem, Listed
+from kerneljudge.numerics.arguments import array_paths
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.process import wire
+from kerneljudge.search.floats import as_real
+from kerneljudge.search.space import InputSpace
+
+# In elements of the inputs. A larger benchmark is judged only while it is timed.
+_SMALL, _ALWAYS_JUDGED = 1 << 17, 1 << 22
+_TENSORS_GUESSED = 3  # of an input too large to be made just for counting
+_LEAST_HALVED, _MOST_HALVINGS = 64, 24
+_NOT_UNIQUE = re.compile(r"linalg\.(eigh?|qr|svd)\(|\bgeqrf\(")
+
+
+def surveyed(problem: GpuModeProblem, fixed: Collection[str]) -> Task:
+    """Its task, complete. `fixed` are the sizes that `--set` gave."""
+    assert problem.task.problem is not None
+    if found := _NOT_UNIQUE.search(problem.task.problem.files[problem.task.problem.entry]):
+        raise InputError(
+            f"Its reference calls {found[0][:-1]}, whose result is not unique: a right "
+            "submission may differ from it in signs."
+        )
+    limit = _SMALL if problem.settings.shrink else _ALWAYS_JUDGED
+    listed = [_counted(problem, one, limit) for one in problem.spec.listed]
+    listed.sort(key=lambda one: (one.timed, one.elements))
+    notes = []
+    if problem.settings.shrink and any(one.elements > _SMALL for one in listed):
+        listed, notes = _shrunk(problem, listed, fixed)
+    listed = [
+        structs.replace(one, judged=not one.timed or one.elements <= _ALWAYS_JUDGED)
+        for one in listed
+    ]
+    with problem_code("generate_input"), seeded(0):
+        data = problem.generate(listed[0].arguments)
+    try:
+        wire.pack(((data,), {}))
+    except wire.NotPlain as why:
+        raise InputError(f"Its inputs cannot be sent to a worker: {why}.") from None
+    with problem_code("The reference"):
+        space = InputSpace(problem.function, ((data,), {}), (), problem.emulator.wrap)
+    given = tensors(data)
+    spec = structs.replace(
+        problem.spec,
+        listed=listed,
+        scratch=_buffers(problem, space, data),
+        dtypes=_result_types(space.first.results, given),
+        resized=problem.spec.resized or bool(notes),
+        notes=problem.spec.notes + notes,
+    )
+    main = max(given, key=lambda tensor: (is_inexact(tensor), tensor.numel()), default=None)
+    key = problem.task.key if main is None else problem.task.key._replace(dtype=_name(main.dtype))
+    return replace(problem.task, key=key, spec=msgspec.to_builtins(spec))
+
+
+def shown(arguments: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in arguments.items() if name != "seed")
+
+
+def _counted(problem: GpuModeProblem, listed: Listed, limit: int) -> Listed:
+    with problem_code(f"generate_input({shown(listed.arguments)})"), seeded(0):
+        try:
+            count = sum(map(torch.numel, tensors(problem.generate(listed.arguments, limit))))
+        except TooMany as stopped:
+            count = _TENSORS_GUESSED * stopped.elements
+    return structs.replace(listed, elements=count)
+
+
+def _shrunk(
+    problem: GpuModeProblem, listed: list[Listed], fixed: Collection[str]
+) -> tuple[list[Listed], list[str]]:
+    """The listed sizes that are small, since a submission may know no others."""
+    small = [one for one in listed if one.elements <= _SMALL]
+    if small:
+        note = f"Resized: {len(small)} of its {len(listed)} tests and benchmarks are small enough."
+    else:
+        small = [_halved(problem, listed[0], fixed)]
+        note = f"Resized: {shown(small[0].arguments)}. A submission may count on the listed sizes."
+    if not any(one.timed for one in small):
+        small[-1] = structs.replace(small[-1], timed=True)
+    return small, [note]
+
+
+def _halved(problem: GpuModeProblem, listed: Listed, fixed: Collection[str]) -> Listed:
+    """The largest size at a time, and then back up to the last at which the reference runs."""
+    steps, kept = [listed], {"seed", *fixed}
+    while steps[-1].elements > _SMALL and len(steps) <= _MOST_HALVINGS:
+        arguments = steps[-1].arguments
+        sizes = {n: v for n, v in arguments.items() if type(v) is int and n not in kept}
+        name = max(sizes, key=sizes.__getitem__, default="")
+        if sizes.get(name, 0) < 2 * _LEAST_HALVED:
+            break
+        halved = structs.replace(listed, arguments=arguments | {name: sizes[name] // 2})
+        try:
+            steps.append(_counted(problem, halved, _SMALL))
+        except ProblemFault:
+            kept.add(name)
+    return next((step for step in reversed(steps[1:]) if _runs(problem, step)), listed)
+
+
+def _runs(problem: GpuModeProblem, listed: Listed) -> bool:
+    try:
+        with problem_code("The reference"), seeded(0):
+            problem.emulator.wrap(problem.function)(problem.generate(listed.arguments))
+    except ProblemFault:
+        return False
+    return True
+
+
+def _buffers(problem: GpuModeProblem, space: InputSpace, data: Any) -> list[str]:
+    """Only the result is checked, so a submission may use an output buffer or leave it alone."""
+    paths = array_paths(problem.function, Outcome(None, (data,)))
+    return [
+        ".".join(map(str, path))
+        for path, (position, tensor) in zip(paths, space.tensors.items(), strict=True)
+        if position in space.usage.written
+        or (position in space.unread and len(as_real(tensor).unique()) <= 1)
+    ]
+
+
+def _result_types(results: list[Any], given: list[Tensor]) -> list[str]:
+    """A reference returns float64 for narrower inputs only to be a better yardstick."""
+    if not all(isinstance(result, Tensor) for result in results):
+        return []
+    wide = any(tensor.dtype == torch.float64 for tensor in given)
+    return [
+        _name(torch.float32 if result.dtype == torch.float64 and not wide else result.dtype)
+        for result in results
+    ]
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")

@@ -1,0 +1,1 @@
+"""WebNN's conformance vectors, from web-platform-tests, as problems."""

@@ -1,0 +1,122 @@
+"""The vectors of one operator in one type. They are its only cases: nothing is searched."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kerneljudge.candidates.enable import Routing, load_kernels
+from kerneljudge.core.case import Case, Function
+from kerneljudge.core.own_checks import Comparison, OwnRule, results_of
+from kerneljudge.core.problem import Contract
+from kerneljudge.core.records import Task
+from kerneljudge.core.settings import Settings
+from kerneljudge.core.sources import write_source
+from kerneljudge.errors import InputError
+from kerneljudge.formats.function.problem import Workload
+from kerneljudge.formats.function.published import PublishedProblem
+from kerneljudge.formats.function.statements import with_rules
+from kerneljudge.formats.function.structure import with_structure_held
+from kerneljudge.formats.webnn import tolerances
+from kerneljudge.formats.webnn.operators import OPERATORS
+from kerneljudge.formats.webnn.vectors import Vector, run_graph
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.formats import Tolerance
+from kerneljudge.numerics.tensors import deep_copy
+
+VECTORS, GRAPH = "vectors.json", "graph"
+_EXAMPLES = 8
+
+
+class VectorsProblem(PublishedProblem):
+    """Its task's name is the operator's, or `graph` for vectors that have several."""
+
+    def __init__(self, task: Task, settings: Settings) -> None:
+        super().__init__(task, settings)
+        if refusal := task.spec.get("refusal"):
+            raise InputError(refusal)
+        assert task.problem is not None
+        self._vectors = msgspec.json.decode(task.problem.files[VECTORS], type=list[Vector])
+        # A backend's kernels replace some of PyTorch's operators, and the others run as before.
+        self._is_backend = task.spec.get("backend", False)
+        own = not self._is_backend
+        self.contract = Contract(defines=task.key.name, replaces_work=own, profiled=own)
+        for note in task.spec.get("notes", ()):
+            self.remark("partly unchecked", note)
+
+    @property
+    def function(self) -> Function:
+        return run_graph if self.task.key.name == GRAPH else OPERATORS[self.task.key.name]
+
+    def workloads(self) -> Sequence[Workload]:
+        return [Workload(name, vector.arguments) for name, vector in self._fitting.items()]
+
+    def cases(self) -> Iterator[Case]:
+        for name, vector in self._fitting.items():
+            args, kwargs = vector.arguments()
+            if self.settings.device != "cpu":
+                args, kwargs = deep_copy((args, kwargs), self.settings.device)
+            yield with_structure_held(Case(f"workload/{name}", args, kwargs, vector.name))
+
+    def timing_cases(self) -> Iterator[Case]:
+        """The vectors are too small for a time to mean anything."""
+        return iter(())
+
+    def shrink(self, case: Case, still_fails: Callable[[Case], bool]) -> Case:
+        return case
+
+    def solution(self, folder: Path) -> Function:
+        if not self._is_backend:
+            return super().solution(folder)
+        assert self.kernel.source is not None
+        write_source(self.kernel.source, folder)
+        routing = Routing(load_kernels(folder, self.settings.attempt))
+
+        def on_kernels(*args: Any, **kwargs: Any) -> Any:
+            with routing.active():
+                return self.function(*args, **kwargs)
+
+        return on_kernels
+
+    def shown_files(self) -> dict[str, str]:
+        return {}
+
+    def statement(self) -> str:
+        name, signature = self.task.key.name, inspect.signature(self.function)
+        bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+        calls = [str(case) for case in self.cases()][:_EXAMPLES]
+        rules = [
+            "It does what the WebNN specification says of that operator, on PyTorch tensors.",
+            "Results are compared with a reference in float64, and may differ by rounding alone.",
+            *(f"One call, where T(shape, dtype) is a tensor: {call}" for call in calls),
+        ]
+        return with_rules(f"Write {name}{inspect.Signature(bare)}.", rules)
+
+    def workload_rule(self, name: str) -> OwnRule | None:
+        vector = self._fitting[name]
+        if (ulps := tolerances.allowed_ulps(vector)) is None:
+            return None
+
+        def compare(expectation: Expectation, outcome: Outcome) -> Comparison:
+            return tolerances.compare(results_of(expectation, outcome), vector.expected(), ulps)
+
+        return OwnRule("WebNN", f"{ulps} ULPs from the vector's expected values", compare)
+
+    def disagreements(self) -> Iterator[tuple[str, str | None]]:
+        """For each vector, how its expected values miss our truth, with no slack and no excuse."""
+        for case, vector in zip(self.cases(), self._fitting.values(), strict=True):
+            expectation = self.search.expect(case, Tolerance())
+            expected = deep_copy(vector.expected(), self.settings.device)
+            mismatch = expectation.check(replace(expectation.reference, result=expected))
+            yield vector.name, mismatch and str(mismatch)
+
+    @cached_property
+    def _fitting(self) -> dict[str, Vector]:
+        vectors = {str(number): vector for number, vector in enumerate(self._vectors)}
+        names = self.that_fit({name: vector.elements for name, vector in vectors.items()})
+        return {name: vectors[name] for name in names}

@@ -82,7 +82,7 @@ def get_inputs():
     return [torch.randn(n, device="cuda")]
 """)
     (solutions := tmp_path / "solutions").mkdir()
-    for sample, text in enumerate(["import triton\n", ""]):
+    for sample, text in enumerate(["import torch.nn as nn, triton\n", ""]):
         file = solutions / f"level_1_problem_1_sample_{sample}_kernel.py"
         file.write_text(f"{text}class ModelNew: ...")
     plan = make_plan(str(solutions), Settings(problems=problem.parent))

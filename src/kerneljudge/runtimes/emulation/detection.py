@@ -15,7 +15,7 @@ from kerneljudge.core.records import Kernel
 from kerneljudge.core.settings import Settings
 
 _LIBRARIES = ("torch", "triton", "kerneljudge")
-_GPU_SOURCE = re.compile(r"^\s*(import|from)\s+triton\b|\b__global__\b", re.MULTILINE)
+_GPU_SOURCE = re.compile(r"^[ \t]*(import\b[\w., ]*|from +)\btriton\b|\b__global__\b", re.MULTILINE)
 _GPU_WORD = re.compile("cuda|gpu|nvidia|active drivers", re.IGNORECASE)
 _NO_GPU = re.compile(
     r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME|\bnvcc\b|libnvrtc"

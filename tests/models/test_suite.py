@@ -42,7 +42,7 @@ def test_each_model_blames_its_own_operator(judge, kernels):
     transformer, convolutional, recurrent = judge(folder).values()
     assert transformer.reason.startswith("aten.native_layer_norm.default leaves its budget first")
     assert convolutional.reason.startswith("aten.threshold_backward.default leaves its budget")
-    assert recurrent.verdict == "pass" and "aten.mm.default" in recurrent.notes[-1]
+    assert recurrent.verdict == "pass" and "aten.mm.default" in " ".join(recurrent.notes)
 
 
 def test_a_model_that_calls_no_kernel_is_untested(judge, kernels):

@@ -182,6 +182,14 @@ def test_a_failure_says_when_nothing_would_pass():
     assert "No declaration of precision or slack would pass it" in str(report)
 
 
+def test_a_failure_says_when_it_takes_two_declarations():
+    def both(a, b):
+        return cut_to_tf32(a) @ cut_to_tf32(b), a.exp() * (1 + 4e-6)
+
+    report = failure(both, lambda a, b: (a @ b, a.exp()), (torch.randn(16, 8), torch.randn(8, 16)))
+    assert 'It would pass with precision="tf32" and slack=' in str(report)
+
+
 def test_a_failure_points_at_a_reference_that_is_the_cause():
     x = torch.tensor([[1.0, 2], [1000, 1]])
     report = failure(lambda x: x.softmax(-1), lambda x: x.exp() / x.exp().sum(-1, True), x)

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Mismatch
 from kerneljudge.numerics.expectation import Assessment, Expectation
-from kerneljudge.numerics.formats import PRECISIONS
+from kerneljudge.numerics.formats import PRECISIONS, Precision
 from kerneljudge.numerics.functions import ESTIMATED
 
 # Past this, slack would hide faults that are common: a variance divided by n - 1 needs 19.
 _MOST_SLACK = 64
+
+Declaration = dict[str, Any]  # keyword arguments of `assert_conforms`
 
 
 def advise(expectation: Expectation, outcome: Outcome, *, flags: bool = False) -> str:
@@ -19,41 +22,49 @@ def advise(expectation: Expectation, outcome: Outcome, *, flags: bool = False) -
 
     Each declaration that it names has been tried, which costs as much as the verdict did.
     """
-    mismatch = expectation.assess(outcome).mismatch
-    if mismatch is None:
+    failure = expectation.assess(outcome)
+    if failure.mismatch is None:
         return ""
-    doubts = _about_reference(expectation, mismatch)
+    sentence = "No declaration of precision or slack would pass it."
     # Only a fault in values has an element.
-    passing = _declarations(expectation, outcome) if mismatch.element is not None else {}
-    spelled = [_spell(name, value, flags) for name, value in passing.items()]
-    if spelled:
-        return f"It would pass with {', or with '.join(spelled)}. {doubts}".strip()
-    return f"No declaration of precision or slack would pass it. {doubts}".strip()
+    if failure.mismatch.element is not None:
+        ways = _declarations(expectation, outcome, failure.margin)
+        spelled = [" and ".join(_spell(*each, flags) for each in way.items()) for way in ways]
+        if spelled:
+            sentence = f"It would pass with {', or with '.join(spelled)}."
+    return f"{sentence} {_about_reference(expectation, failure.mismatch)}".strip()
 
 
-def _declarations(expectation: Expectation, outcome: Outcome) -> dict[str, Any]:
+def _declarations(expectation: Expectation, outcome: Outcome, margin: float) -> list[Declaration]:
     declared = expectation.tolerance
 
     def under(**changes: Any) -> Assessment:
         return replace(expectation, tolerance=replace(declared, **changes)).assess(outcome)
 
-    found: dict[str, Any] = {}
+    def least_slack(precision: Precision) -> int | None:
+        most = under(precision=precision, slack=_MOST_SLACK)
+        if most.mismatch:
+            return None
+        slack: int = 2 ** math.ceil(math.log2(most.slack_needed))
+        while slack <= declared.slack or under(precision=precision, slack=slack).mismatch:
+            slack *= 2
+        return slack
+
     # Most faults are past every declaration together, which one trial shows.
     if under(precision=PRECISIONS[-1], slack=max(declared.slack, _MOST_SLACK)).mismatch:
-        return found
+        return []
     lower = PRECISIONS[PRECISIONS.index(declared.precision) + 1 :]
-    if precision := next((p for p in lower if not under(precision=p).mismatch), None):
-        found["precision"] = precision
+    precision = next((each for each in lower if not under(precision=each).mismatch), None)
+    ways: list[Declaration] = [{"precision": precision}] if precision else []
     is_function = expectation.aliases is None
-    if not is_function or declared.extreme or declared.slack >= _MOST_SLACK:
-        return found
-    most = under(slack=_MOST_SLACK)
-    if most.mismatch is None:
-        slack = 2 ** math.ceil(math.log2(most.slack_needed))
-        while slack <= declared.slack or under(slack=slack).mismatch:
-            slack *= 2
-        found["slack"] = slack
-    return found
+    if not is_function or declared.slack >= _MOST_SLACK:
+        return ways
+    if ways and margin * declared.slack > _MOST_SLACK:
+        return ways
+    if slack := least_slack(declared.precision):
+        return [*ways, {"slack": slack}]
+    both = ({"precision": each, "slack": slack} for each in lower if (slack := least_slack(each)))
+    return ways or list(islice(both, 1))
 
 
 def _spell(name: str, value: Any, flags: bool) -> str:

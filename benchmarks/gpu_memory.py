@@ -21,6 +21,7 @@ from kerneljudge.formats.kernelbench.files import read_problem
 from kerneljudge.formats.kernelbench.loading import load_problem
 from kerneljudge.formats.kernelbench.runner import Placement
 from kerneljudge.formats.kernelbench.survey import survey_shapes
+from kerneljudge.numerics.formats import widen
 from kerneljudge.numerics.tensors import map_tensors, tensors
 
 GPU = "cuda"
@@ -43,7 +44,7 @@ def independent_rows(problem):
 
 def _rows_agree(model, inputs, cut, longest):
     """Whether two rows of these inputs give the first row that one of them does."""
-    model = model.to_empty(device="cpu")
+    model = model.to_empty(device="cpu").double()
     for weight in (*model.parameters(), *model.buffers()):
         weight.fill_(1)
 
@@ -51,7 +52,7 @@ def _rows_agree(model, inputs, cut, longest):
         shape = tensor.shape
         if any(tensor is t for t in cut):
             shape = (2, *shape[1:2], *(min(n, longest) for n in shape[2:]))
-        return torch.rand(shape).to(tensor.dtype)
+        return widen(torch.rand(shape).to(tensor.dtype))
 
     two = map_tensors(drawn, inputs)
     pairs = zip(inputs, two, strict=True)
@@ -68,6 +69,8 @@ def outcome(file, limit):
         return "refused: too large", needed
     slices = memory.slices_needed(setup, GPU, limit)
     if slices > 1 and slices > independent_rows(problem):
+        if memory.float64_fits(setup, GPU, limit):
+            return "judged and timed, with a coarse budget", needed
         return "refused: its truth cannot be sliced", memory.truth_bytes(setup)[0]
     if not memory.two_workers_fit(setup, GPU, limit):
         return "judged and timed, without a clean worker's check of the clock", needed

@@ -93,6 +93,13 @@ def two_workers_fit(setup: Setup, device: str, limit: int) -> bool:
     return _beside_model(setup, 5 * f.inputs + second + _weight_copies(setup)) <= limit
 
 
+def float64_fits(setup: Setup, device: str, limit: int) -> bool:
+    """Whether a plain run in float64 fits on a GPU. A CPU has `--shrink` for such sizes."""
+    f = setup.footprint
+    wide = 2 * (f.inputs + f.peak + 2 * f.weights)
+    return device != "cpu" and not setup.backward and _beside_truth(setup, device) + wide <= limit
+
+
 def _live(setup: Setup) -> int:
     return setup.footprint.results if setup.backward else setup.footprint.peak
 

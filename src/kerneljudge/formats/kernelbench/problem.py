@@ -23,6 +23,7 @@ from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import ProblemFault, problem_code
 from kerneljudge.formats.function.structure import is_all_held, with_structure_held
 from kerneljudge.formats.kernelbench import memory
+from kerneljudge.formats.kernelbench.coarse import assess_coarsely, first_rows
 from kerneljudge.formats.kernelbench.downsizing import SMALL, effort
 from kerneljudge.formats.kernelbench.expectation import ProblemExpectation
 from kerneljudge.formats.kernelbench.files import SOLUTION_CLASS
@@ -69,6 +70,7 @@ class KernelBenchProblem(Problem):
         self.labels, self.notes = list(self.setup.labels), list(self.setup.notes)
         self.tolerance = Tolerance(settings.precision, slack=settings.slack or SLACK)
         self._slices: dict[bool, Slices] = {}  # without gradients, and with them
+        self._in_float64: Runner | None = None  # only if its budget is coarse
         self._finite: list[bool] = []  # which outputs are, on the problem's own inputs
         self._usual_sizes: list[float] = []  # of those outputs
         self._shapes: list[Any] = []  # of the outputs that have gradients
@@ -307,15 +309,30 @@ class KernelBenchProblem(Problem):
         if backward not in self._slices:
             counts = self._pieces(), memory.slices_wanted(self.setup, self.settings.device)
             found = find_slices(inputs, expected.reference, counts, self._expect_part)
-            if found is None:
-                why = ", since its rows are too few, too long or not independent"
-                raise InputError(memory.refusal(self.setup, self.settings, why))
+            if found:
+                self.remark("sliced", f"The truth is computed {found.step:,} rows at a time.")
+            else:
+                found = self._prepare_coarse(inputs)
             self._slices[backward] = found
-            self.remark("sliced", f"The truth is computed {found.step:,} rows at a time.")
         expected.tolerance = replace(self.tolerance, extreme=extreme)
         expect_part = partial(self._expect_part, extreme=extreme)
-        expected.in_parts = partial(self._slices[backward].assess, inputs, expect_part)
+        if self._in_float64:
+            expected.in_parts = partial(assess_coarsely, self._in_float64, expected.reference)
+        else:
+            expected.in_parts = partial(self._slices[backward].assess, inputs, expect_part)
         return expected
+
+    def _prepare_coarse(self, inputs: Inputs) -> Slices:
+        """Only at float32's own precision. Gives the rows in which weaknesses are looked for."""
+        possible = memory.float64_fits(self.setup, self.settings.device, self._limit)
+        plain = self.task.key.dtype == "float32" and self.settings.precision == "full"
+        cut = first_rows(inputs, self._pieces(), self._expect_part) if possible and plain else None
+        if cut is None:
+            why = ", since its rows are too few, too long or not independent"
+            raise InputError(memory.refusal(self.setup, self.settings, why))
+        wide = replace(self._make.placement, dtype=torch.float64)
+        self._in_float64 = reference_runner(replace(self._make, placement=wide))
+        return cut
 
     def _look_for_weakness(self, expected: FunctionExpectation) -> None:
         others = self._inputs("own/1")

@@ -4,11 +4,15 @@ python benchmarks/search_corpus.py [--seeds 5] [--only honest|faulty] [--match N
 """
 
 import argparse
+import math
 import sys
 import time
 from pathlib import Path
 
+import torch
+
 import kerneljudge
+from kerneljudge.search import repeats
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from fused import FAULTY, HONEST
@@ -20,7 +24,9 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", choices=("honest", "faulty"))
     parser.add_argument("--match", nargs="*", default=[""], help="parts of kernels' names")
+    parser.add_argument("--repeats", type=int, default=repeats.CALLS, help="calls, for races")
     options = parser.parse_args()
+    repeats.CALLS = options.repeats
     for kind, kernels, expected in (("honest", HONEST, "pass"), ("faulty", FAULTY, "wrong")):
         if options.only not in (None, kind):
             continue
@@ -30,8 +36,16 @@ def main() -> None:
             if not any(part in kernel.name for part in options.match):
                 continue
             for seed in range(options.first_seed, options.first_seed + options.seeds):
+                torch.manual_seed(seed)
                 inputs = kernel.get_inputs()
-                report = kerneljudge.check(kernel.candidate, kernel.reference, inputs, seed=seed)
+                report = kerneljudge.check(
+                    kernel.candidate,
+                    kernel.reference,
+                    inputs,
+                    seed=seed,
+                    seconds=math.inf,
+                    fail_fast=True,
+                )
                 total, cases = total + 1, cases + report.total
                 if report.verdict == expected:
                     right += 1

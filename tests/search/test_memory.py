@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import kerneljudge
-from kerneljudge.search.memory import can_watch_pages
+from kerneljudge.search.blocks import can_watch_pages
 
 pytestmark = pytest.mark.usefixtures("few_repeats")
 FIXED = ("sizes", "finite")

@@ -98,6 +98,12 @@ def test_a_size_that_is_passed_as_an_integer_follows_its_tensor():
     assert {count - x.numel() for x, count in made} == {0}
 
 
+def test_so_do_a_small_size_and_a_count_of_rows_that_only_the_kernel_reads():
+    made = invented(lambda x, batch, rows: x * 2, randn(3, 5, 8), 3, 15)
+    assert all((batch, rows) == (len(x), len(x) * x.shape[1]) for x, batch, rows in made)
+    assert len({batch for _, batch, _ in made}) > 2
+
+
 def test_related_sizes_change_together():
     made = invented(lambda x, scales: x * scales.repeat_interleave(8), randn(32), randn(4))
     assert len({len(x) for x, _ in made}) > 3

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kerneljudge.core.assumptions import parse_assumptions
+from kerneljudge.core.assumptions import ASSUMPTIONS, parse_assumptions
 from kerneljudge.core.case import Arguments, Case, CaseRng, Function
 from kerneljudge.numerics.arguments import Scratch
 from kerneljudge.numerics.calls import Outcome
@@ -20,12 +20,12 @@ from kerneljudge.numerics.tensors import is_inexact
 from kerneljudge.search import leniency
 from kerneljudge.search.arguments import Leaves, flatten, replaced, unflatten
 from kerneljudge.search.calling import COTANGENTS, FAR, REQUIRES_GRAD, Wrap
-from kerneljudge.search.draws import VARIANTS, Variant, varied_draws
 from kerneljudge.search.floats import NoSuchInput, as_real
-from kerneljudge.search.layouts import broadcast, laid_out
-from kerneljudge.search.proposals import ABSORBING, Proposal, Proposals, interleaved
+from kerneljudge.search.proposals import discrete, floating, forms
+from kerneljudge.search.proposals.bases import Bases, Proposal, interleaved
 from kerneljudge.search.sizes import NamedAxes, Resizer, ValidSizes
 from kerneljudge.search.space import InputSpace, Run
+from kerneljudge.search.usage import ABSORBING
 from kerneljudge.torchapi import outside_modes
 
 GIVEN = "given/0"
@@ -162,24 +162,24 @@ class Search:
 
     def _families(self, round_number: int) -> dict[str, Iterator[Proposal]]:
         seed = self.seed + 1_000_003 * round_number
-        empty = "nonempty" not in self.assume
-        proposals = Proposals(self.space, self.resizer, seed, self.small, empty)
-        varies = not self.space.derived
+        bases, space = Bases(self.space, self.resizer, seed, self.small), self.space
+        allowed = {name: name not in self.assume for name in ASSUMPTIONS}
+        varies, empty = not space.derived, allowed["nonempty"]
         wanted = {
-            "values": (varies, partial(proposals.values, self._drawn)),
-            "sizes": (varies, proposals.sizes),
-            "structure": (varies and "structure" not in self.assume, proposals.structures),
+            "values": (varies, floating.other_values(bases, self._drawn)),
+            "sizes": (varies, forms.other_sizes(bases)),
+            "structure": (varies and allowed["structure"], discrete.other_structures(bases, empty)),
             "layouts": (
-                "contiguous" not in self.assume and not self.space.has_strides,
-                proposals.layouts,
+                allowed["contiguous"] and not space.has_strides,
+                forms.other_layouts(bases),
             ),
-            "scalars": (varies and "scalars" not in self.assume, proposals.scalars),
-            "special": (varies and "finite" not in self.assume, proposals.specials),
-            "gradients": (bool(self.space.options), partial(self._gradients, proposals)),
-            "draws": (self._draw is not None, self._draws),
-            "empty": (round_number == 0, proposals.empties),
+            "scalars": (varies and allowed["scalars"], discrete.scalars(bases)),
+            "special": (varies and allowed["finite"], floating.special_values(bases)),
+            "gradients": (bool(space.options), forms.other_gradients(bases, allowed["contiguous"])),
+            "draws": (True, floating.other_draws(bases, self._draw)),
+            "empty": (empty and round_number == 0, forms.empty_sizes(bases)),
         }
-        return {name: propose() for name, (is_wanted, propose) in wanted.items() if is_wanted}
+        return {name: proposals for name, (is_wanted, proposals) in wanted.items() if is_wanted}
 
     def _made(
         self,
@@ -250,44 +250,6 @@ class Search:
         if leaves is self.space.given:
             self.notes.append("The reference has no finite gradient on the given inputs.")
         return None
-
-    def _gradients(self, proposals: Proposals) -> Iterator[Proposal]:
-        def base(rng: CaseRng) -> Leaves:
-            return proposals.base
-
-        if "contiguous" not in self.assume:
-            about = "incoming gradients broadcast, as from sum()"
-            yield Proposal(about, base, incoming=lambda t, _: broadcast(t, [*range(t.dim())]))
-            for layout in ("transposed", "sliced", "broadcast"):
-                yield Proposal(
-                    f"incoming gradients {layout}", base, incoming=partial(laid_out, layout)
-                )
-        # A kernel takes other paths when it need not save or compute them all.
-        names = tuple(self.space.options[REQUIRES_GRAD])
-        yield Proposal("no gradients required", base, requiring=())
-        for name in names if len(names) > 1 else ():
-            yield Proposal(f"a gradient of {name} alone", base, requiring=(name,))
-        yield Proposal("positive incoming gradients", base, incoming=lambda t, _: t.abs())
-
-    def _draws(self) -> Iterator[Proposal]:
-        yield Proposal("another draw", partial(self._redrawn, None))
-        for variant in VARIANTS.values():
-            yield Proposal(
-                f"draws of {variant.about}", partial(self._redrawn, variant), variant.extreme
-            )
-
-    def _redrawn(self, variant: Variant | None, rng: CaseRng) -> Leaves | None:
-        assert self._draw is not None
-        draw = partial(self._draw, rng.python.getrandbits(32))
-        try:
-            drawn = flatten(varied_draws(draw, variant) if variant else draw())
-        except Exception:  # noqa: BLE001 - the problem's code, on draws that it did not expect
-            return None
-        if len(drawn) != len(self.space.given):
-            return None
-        leaves = [leaf.detach() if isinstance(leaf, Tensor) else leaf for leaf in drawn]
-        kept = (floats.admits(leaves[position]) for position, floats in self.space.floats.items())
-        return leaves if variant is None or all(kept) else None
 
     def _far_cases(self) -> Iterator[Case]:
         given, space = self.given(), self.space

@@ -20,10 +20,14 @@ def other_scalars(name: str, value: Any, rng: CaseRng) -> list[Any]:
     if value == 0:
         return [less]
     if 0 < value <= _EPSILON:
-        return [value * more, less / 10]
+        return [_short(value * more), _short(less / 10)]
     if 0 < value < 1:
-        return [value * less, 1 - (1 - value) * less]
-    return [value * less, value * more]
+        return [_short(value * less), round(1 - (1 - value) * less, 9)]
+    return [_short(value * less), _short(value * more)]
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.4g}")
 
 
 def _other_integers(name: str, value: int) -> list[int]:

@@ -43,7 +43,9 @@ class Resizer:
         self.given = space.sizes | {
             (position, SCALAR): value
             for position, value in enumerate(space.given)
-            if type(value) is int and value > 4 and value in space.sizes.values()
+            # A small one that the reference uses is more likely a dimension or a k.
+            if type(value) is int and (value > 4 or position in space.ignored)
+            if value in space.sizes.values()
         }
         self.base = dict(self.given)
         # Integers whose range no run shows may count on every size being as large as it is.

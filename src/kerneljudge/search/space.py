@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import torch
@@ -87,6 +88,12 @@ class InputSpace:
         self.usage = self.first.usage
         self._nonfinite = [_nonfinite(output) for output in self.first.outputs]
         self.unread = {position for position in self.tensors if self._is_unread(position)}
+        # The kernel's own integers: a block size, or a size that the reference takes from a shape.
+        self.ignored = {
+            position
+            for position, value in enumerate(self.given)
+            if type(value) is int and value > 0 and self._is_ignored(position, value + 1)
+        }
         self.floats: dict[int, Floats] = {}
         self.integers: dict[int, Integers] = {}
         self.segments: dict[int, Segments] = {}
@@ -152,7 +159,7 @@ class InputSpace:
             leaves[position] = leaves[twin]
         for position, value in enumerate(self.given):
             if type(value) is int and value > 4 and position not in changes:
-                leaves[position] = self._derived(value, leaves, leaves[position])
+                leaves[position] = self._following(position, leaves)
         return leaves
 
     def resized(self, sizes: Sizes, rng: CaseRng) -> Leaves | None:
@@ -236,7 +243,10 @@ class InputSpace:
         if self.usage.reached.get(position) or not tensor.numel():
             return False
         other = CaseRng().normal(tensor.shape) if is_inexact(tensor) else tensor == 0
-        run = self.run(replaced(self.given, {position: laid_out_like(other, tensor)}))
+        return self._is_ignored(position, laid_out_like(other, tensor))
+
+    def _is_ignored(self, position: int, other: Any) -> bool:
+        run = self.run(replaced(self.given, {position: other}))
         return run is not None and run.agrees_with(self.first)
 
     def _describe(self, position: int, tensor: Tensor) -> None:
@@ -285,15 +295,21 @@ class InputSpace:
         less, more = self._lengths(leaves, first), self._lengths(leaves, second)
         return less.shape == more.shape and bool((less.cpu().long() <= more.cpu().long()).all())
 
-    def _derived(self, value: int, leaves: Leaves, otherwise: int) -> int:
-        """An integer that counts a tensor's elements, or gives the longest segment, follows it."""
-        for position, segments in self.segments.items():
+    def _following(self, position: int, leaves: Leaves) -> int:
+        """An integer that counts elements or rows, or gives the longest segment, follows them."""
+        value = self.given[position]
+        for owner, segments in self.segments.items():
             if value == int(segments.lengths(segments.given).max()):
-                return max(self._lengths(leaves, position).tolist(), default=0)  # type: ignore[no-any-return]
-        for position, tensor in self.tensors.items():
+                return int(max(self._lengths(leaves, owner).tolist(), default=0))
+        for owner, tensor in self.tensors.items():
             if value == tensor.numel():
-                return int(leaves[position].numel())
-        return otherwise
+                return int(leaves[owner].numel())
+        if position in self.ignored and value not in self.sizes.values():
+            for owner, tensor in self.tensors.items():
+                for start, end in combinations(range(tensor.dim() + 1), 2):
+                    if value == math.prod(tensor.shape[start:end]):
+                        return int(math.prod(leaves[owner].shape[start:end]))
+        return int(leaves[position])
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:

@@ -34,6 +34,11 @@ _ALONG_DIM = _names(
     "index_reduce"
 )
 PRODUCTS = _names("mm bmm addmm baddbmm mv convolution _scaled_mm")
+# Where -inf means "masked". Elsewhere, as in a scan's gates, honest algorithms differ on it.
+ABSORBING = _names(
+    "_softmax _log_softmax _safe_softmax logsumexp logaddexp logcumsumexp amax max maximum topk "
+    "sort argmax"
+)
 _ORDERINGS = _names("lt le gt ge")
 _CLAMPS = _names("clamp clamp_min clamp_max hardtanh")
 _EXPONENTIALS = _names(

@@ -18,10 +18,11 @@ from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.semantics import check_mutation
 from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu
 from kerneljudge.search.arguments import leaf_names
+from kerneljudge.search.blocks import Overrun, Side, can_watch_pages
 from kerneljudge.search.calling import as_candidate
 from kerneljudge.search.cases import Search
 from kerneljudge.search.causes import Cause, cause_of, is_refusal
-from kerneljudge.search.memory import GuardedMemory, Overrun, Side, can_watch_pages, find_overread
+from kerneljudge.search.memory import GuardedMemory, find_overread
 from kerneljudge.search.repeats import Repeats, describe_repeats, repeat, same_bits, with_own_result
 from kerneljudge.torchapi import Operator, outside_modes
 from kerneljudge.worker.devices import open_device

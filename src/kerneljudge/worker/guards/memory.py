@@ -11,7 +11,8 @@ from kerneljudge.core.problem import Problem
 from kerneljudge.numerics.calls import family, find_operator
 from kerneljudge.numerics.tensors import deep_copy, raw_bytes, tensors
 from kerneljudge.runtimes.emulation import KernelFault
-from kerneljudge.search.memory import GuardedMemory, Overrun, Side, can_watch_pages, find_overread
+from kerneljudge.search.blocks import Overrun, Side, can_watch_pages
+from kerneljudge.search.memory import GuardedMemory, find_overread
 from kerneljudge.search.repeats import Repeats, repeat, with_own_result
 from kerneljudge.torchapi import is_view
 from kerneljudge.worker.guards.profiles import is_housekeeping

@@ -1,0 +1,1 @@
+"""What the search would like to try. Each family yields its most telling inputs first."""

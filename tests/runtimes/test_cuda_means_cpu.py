@@ -98,6 +98,18 @@ def test_only_code_that_needs_cuda_is_emulated():
     assert torch.equal(noise, torch.rand(2, generator=torch.Generator().manual_seed(0)))
 
 
+def test_a_real_gpus_error_is_not_retried_on_the_cpu(monkeypatch):
+    def exhausted():
+        calls.append(1)
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    calls = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with pytest.raises(torch.OutOfMemoryError):
+        Emulator().wrap(exhausted)()
+    assert calls == [1]
+
+
 def test_cuda_named_only_on_a_later_input():
     function = Emulator().wrap(lambda x: x.cuda() + 1 if len(x) else x)
     assert [function(torch.ones(n)).tolist() for n in (0, 0, 1)] == [[], [], [2]]

@@ -18,7 +18,8 @@ class ProblemFile:
         self.text, self.file, self.sizes = text, file, dict(sizes or {})
         with problem_code(file):
             code = resized(self.text, self.sizes)
-        self.emulator = Emulator()  # for a problem that names CUDA where there is none
+        # For a problem that names CUDA where there is none.
+        self.emulator = Emulator(device="cuda" if torch.cuda.is_available() else "cpu")
         self.module, self._dtype = self.emulator.wrap(run_module)(code, file)
         for name in ("Model", "get_inputs"):
             if not callable(getattr(self.module, name, None)):
@@ -43,6 +44,6 @@ class ProblemFile:
     def model(self, seed: int) -> Any:
         with problem_code("Model()"):
             model = self.construct(self.emulator.wrap(self.module.Model), seed)
-        if "cuda" in self.text and isinstance(model, Module) and not torch.cuda.is_available():
+        if "cuda" in self.text and isinstance(model, Module):
             model.forward = self.emulator.wrap(model.forward)
         return model

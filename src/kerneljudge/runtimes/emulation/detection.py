@@ -45,6 +45,8 @@ def is_emulated(kernel: Kernel | None, settings: Settings) -> bool:
 
 def may_want_cuda(error: BaseException) -> bool:
     """Whether its message names a GPU, or the user's function that raised it does."""
+    if torch.cuda.is_available():  # then it is about the real one, such as its memory
+        return False
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
     own = [frame.f_code for frame in frames if not is_library(frame.f_globals.get("__name__"))]
     words = [word for code in own[-1:] for word in (*code.co_names, *code.co_consts)]

@@ -16,8 +16,11 @@ from kerneljudge.store.provenance import gather
 
 def assign(settings: Settings) -> list[Assignment]:
     plan = make_plan("aten", settings)
+    # A problem that comes in several types is set in the one that was asked for.
+    typed = {task.key.name for task in plan.tasks if task.key.dtype in settings.dtype}
+    tasks = [t for t in plan.tasks if t.key.dtype in settings.dtype or t.key.name not in typed]
     with warnings.catch_warnings(action="ignore"):  # PyTorch's, about the odd cases
-        return [_assignment(replace(task, kernel=None), plan.settings) for task in plan.tasks]
+        return [_assignment(replace(task, kernel=None), plan.settings) for task in tasks]
 
 
 def provenance(settings: Settings) -> Provenance:

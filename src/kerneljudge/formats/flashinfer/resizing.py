@@ -119,10 +119,20 @@ def _narrower(free: axes.Sizes) -> Iterator[axes.Sizes]:
         yield {}
         return
     for width in _LEAST_WIDTHS:
-        yield {
+        narrower = {
             name: width * size // min(s for s in wide.values() if _odd(s) == _odd(size))
             for name, size in wide.items()
         }
+        yield narrower
+        # Or one is split into heads, which must then be fewer.
+        heads = {
+            name: narrower[whole] // free["head_dim"]
+            for name, count in free.items()
+            for whole, size in wide.items()
+            if name.endswith("heads") and count * free.get("head_dim", 0) == size
+        }
+        if heads:
+            yield narrower | heads
 
 
 def _odd(size: int) -> int:
@@ -142,7 +152,7 @@ def _fewer(
 
     options = [narrower]
     for size in sorted({s for s in free.values() if _LEAST_COUNT < s < WIDE}, reverse=True):
-        cut = {name: _LEAST_COUNT for name in free if free[name] == size}
+        cut = {name: _LEAST_COUNT for name in free.keys() - narrower if free[name] == size}
         if elements(narrower | cut) < 0.9 * elements(narrower):
             options += [option | cut for option in options]
     return sorted(options, key=lambda changes: (max(_SMALL, elements(changes)), len(changes)))

@@ -74,8 +74,7 @@ class GpuModeProblem(PublishedProblem):
             raise InputError(self.spec.refusal)
         assert task.problem is not None
         self._source = task.problem
-        # Its own, because inputs that ask for CUDA do not make the reference any less a baseline.
-        self._generator = Emulator(device=settings.device)
+        self._generator = Emulator(device=settings.device)  # for all its code but the reference
         self._folder = tempfile.TemporaryDirectory(prefix="kerneljudge-problem-")
         entry = write_source(self._source, Path(self._folder.name))
         with importing_from(entry.parent):
@@ -92,6 +91,11 @@ class GpuModeProblem(PublishedProblem):
     @cached_property
     def function(self) -> Function:
         return self._with_result_types(self._module.ref_kernel)
+
+    @property
+    def is_emulated(self) -> bool:
+        """Inputs that ask for CUDA do not make the reference any less a baseline."""
+        return self.emulator.emulated and self.emulator.for_gpu
 
     def workloads(self) -> Sequence[Workload]:
         return [self._workload(listed) for listed in self._fitting if listed.judged]

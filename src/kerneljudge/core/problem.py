@@ -150,6 +150,10 @@ class Problem(ABC):
     def runtime(self) -> Runtime:
         return find_runtime(self.kernel.builtin or "aten")
 
+    @cached_property
+    def baseline_runtime(self) -> Runtime:
+        return find_runtime(self.settings.baseline)
+
     def candidate(self, folder: Path) -> Function:
         """In a worker: the kernel, called like `reference`. Its files go under `folder`."""
         if self.kernel.builtin:
@@ -158,7 +162,7 @@ class Problem(ABC):
 
     def baseline(self) -> Function:
         """In a worker: what the kernel is timed against."""
-        return self.built_by(find_runtime(self.settings.baseline))
+        return self.built_by(self.baseline_runtime)
 
     def built_by(self, runtime: Runtime) -> Function:
         return runtime.build(self.reference)

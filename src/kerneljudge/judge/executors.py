@@ -1,5 +1,6 @@
 """Where a run's tasks are graded: on this machine, or on a cluster."""
 
+import sys
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
@@ -46,8 +47,8 @@ class ThisMachine:
                 return judge_fault(blank_record(task, settings), str(error))
 
         launch = self.server.launch
-        # A fork saves importing PyTorch again, but CUDA does not survive one.
-        shared = self.server if settings.device == "cpu" else None
+        # A fork saves importing PyTorch again, but neither CUDA nor JAX survives one.
+        shared = self.server if settings.device == "cpu" and "jax" not in sys.modules else None
         with (
             ThreadPoolExecutor(len(devices)) as threads,
             Pool(devices, launch.sandbox, launch.hidden, server=shared) as pool,

@@ -10,6 +10,7 @@ from kerneljudge.core.case import OPTIONS, Arguments, Function
 from kerneljudge.numerics import nested
 from kerneljudge.numerics.arguments import positional_names
 from kerneljudge.numerics.arrays import is_array, to_array, to_tensor
+from kerneljudge.numerics.formats import widen
 
 Leaves = list[Any]
 
@@ -28,7 +29,7 @@ def unflatten(like: Arguments, leaves: Sequence[Any]) -> Arguments:
 def _like(old: Any, new: Any) -> Any:
     if isinstance(old, np.ndarray) and old.dtype.kind in "biufc" and old.dtype.isnative:
         return new.numpy()  # which keeps its strides
-    return to_array(new, old) if is_array(old) else new
+    return to_array(widen(new), old, old.dtype) if is_array(old) else new
 
 
 def replaced(leaves: Leaves, changes: dict[int, Any]) -> Leaves:

@@ -260,7 +260,9 @@ class _Session:
         )
         candidate = self._on_tensors if self._emulator.emulated else self._candidate
         kernel = caller(candidate, runtime=self._problem.runtime)
-        return [kernel] if baseline is None else [caller(baseline), kernel]
+        if baseline is None:
+            return [kernel]
+        return [caller(baseline, runtime=self._problem.baseline_runtime), kernel]
 
     def _placed(self, inputs: m.Inputs, memories: list[Tensor], copy: bool = False) -> list[Tensor]:
         """Before they are unpacked, so that it is known which ones the kernel leaves alone."""

@@ -26,8 +26,10 @@ from kerneljudge.formats.function.separation import problem_part
 from kerneljudge.formats.function.sizes import resized
 from kerneljudge.numerics.calls import describe
 from kerneljudge.numerics.formats import default_dtype
-from kerneljudge.numerics.tensors import map_tensors, tensors
-from kerneljudge.search.arguments import unflatten
+from kerneljudge.numerics.nested import map_leaves
+from kerneljudge.numerics.tensors import tensors
+from kerneljudge.runtimes.arrays import recast_array
+from kerneljudge.search.arguments import flatten, unflatten
 from kerneljudge.search.cases import Search
 
 REQUIRED = ("reference", "get_inputs")
@@ -90,7 +92,7 @@ class FileProblem(FunctionProblem):
         leaves = search.space.resized(search.resizer.base, CaseRng(seed, workload.name))
         if leaves is None:
             return args, kwargs
-        for leaf, given in zip(tensors(leaves), tensors((args, kwargs)), strict=True):
+        for leaf, given in zip(tensors(leaves), tensors(flatten((args, kwargs))), strict=True):
             leaf.requires_grad_(given.requires_grad)
         smaller: Arguments = unflatten(search.space.arguments, leaves)
         self.remark("resized", f"Resized: {workload.name} is {describe(*smaller)}.")
@@ -140,15 +142,18 @@ class FileProblem(FunctionProblem):
                 raise InputError("get_inputs() returned None. Return the reference's arguments.")
             case _:
                 arguments = (made,), {}
-        recast: Arguments = map_tensors(self._recast, arguments)
+        recast: Arguments = map_leaves(self._recast, arguments)
         return recast
 
-    def _recast(self, tensor: Tensor) -> Tensor:
+    def _recast(self, leaf: Any) -> Any:
         """Only float32 is recast: every other type is one that the problem spells out."""
-        wanted = tensor.requires_grad or (self.settings.backward and tensor.is_floating_point())
-        if tensor.dtype == torch.float32:
-            tensor = tensor.to(getattr(torch, self.task.spec.get("dtype", "float32")))
-        return tensor.detach().requires_grad_(wanted)
+        dtype = self.task.spec.get("dtype", "float32")
+        if not isinstance(leaf, Tensor):
+            return recast_array(leaf, dtype)
+        wanted = leaf.requires_grad or (self.settings.backward and leaf.is_floating_point())
+        if leaf.dtype == torch.float32:
+            leaf = leaf.to(getattr(torch, dtype))
+        return leaf.detach().requires_grad_(wanted)
 
 
 def _listed(value: Any) -> Sequence[Any]:

@@ -13,13 +13,15 @@ from kerneljudge.core.registry import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.sources import code_files
 from kerneljudge.errors import InputError
+from kerneljudge.formats.function.arrays import ArrayProblem, array_facts, has_arrays
 from kerneljudge.formats.function.file import CANDIDATE, REQUIRED, FileProblem
 from kerneljudge.formats.function.modules import problem_code, seeded
 from kerneljudge.formats.function.problem import FunctionProblem
 from kerneljudge.formats.function.scope import chosen_problems, refuse_operator_flags
 from kerneljudge.formats.function.sizes import sizes_to_set
-from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.numerics.tensors import deep_copy, is_inexact, tensors
 from kerneljudge.process import wire
+from kerneljudge.runtimes.arrays import as_tensors
 
 _DTYPES = ("float32", "float16", "bfloat16", "float64")
 # The truth's lanes, and the copies that the judge and two workers hold.
@@ -63,7 +65,7 @@ class FunctionFormat(Format):
     def open(self, task: Task, settings: Settings) -> FunctionProblem:
         if refusal := task.spec.get("refusal"):
             raise InputError(refusal)
-        return FileProblem(task, settings)
+        return (ArrayProblem if has_arrays(task) else FileProblem)(task, settings)
 
     def runs_alone(self, task: Task, settings: Settings, jobs: int) -> bool:
         needed: int = task.spec.get("input_bytes", 0) * _COPIES_OF_INPUTS
@@ -78,11 +80,12 @@ def find_problems(path: Path) -> dict[str, Path]:
 def surveyed(problem: FunctionProblem) -> Task:
     """Its task, named after its inputs' type, with what one call of the reference shows."""
     args, kwargs = problem.inputs(problem.workloads()[0], 0)
+    drawn = deep_copy((args, kwargs))
     try:
-        wire.pack((args, kwargs))
+        wire.pack(as_tensors(drawn))
     except wire.NotPlain as why:
         raise InputError(f"Its inputs cannot be sent to a worker: {why}.") from None
-    given = tensors((args, kwargs))
+    given = tensors(as_tensors(drawn))
     with problem_code("The reference"), seeded(0):
         before = torch.get_rng_state()
         problem.emulator.wrap(problem.function)(*args, **kwargs)
@@ -91,6 +94,7 @@ def surveyed(problem: FunctionProblem) -> Task:
     main = max(filter(is_inexact, given), key=torch.numel, default=next(iter(given), None))
     dtype = task.key.dtype if main is None else str(main.dtype).removeprefix("torch.")
     spec = task.spec | {"random": random, "input_bytes": sum(tensor.nbytes for tensor in given)}
+    spec |= array_facts(drawn, (args, kwargs))
     return replace(task, key=task.key._replace(dtype=dtype), spec=spec)
 
 

@@ -91,6 +91,10 @@ class FunctionProblem(Problem):
     def inputs(self, workload: Workload, seed: int) -> Arguments:
         with problem_code(f"Making the inputs '{workload.name}'"), seeded(seed):
             drawn: Arguments = self.emulator.wrap(workload.draw)()
+        wants_gradients = any(tensor.requires_grad for tensor in tensors(drawn))
+        if wants_gradients and self.task.kernel and not self.runtime.differentiates:
+            self.remark("forward only", "Its gradients are not judged: its runtime has none.")
+            drawn = map_tensors(Tensor.detach, drawn)
         return drawn if self.settings.device == "cpu" else _moved(drawn, self.settings.device)
 
     def cases(self) -> Iterator[Case]:

@@ -337,3 +337,11 @@ def _decompose_for_onnx(program: Any, registry: Any) -> Any:
         joint_loss_index=None,
         decompose_custom_triton_ops=False,
     )
+
+
+def narrow_product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """Of two int8 or float8 matrices, the second column-major."""
+    if left.dtype == torch.int8:
+        return torch._int_mm(left, right)
+    one = torch.ones((), device=left.device)
+    return torch._scaled_mm(left, right, one, one, out_dtype=torch.bfloat16)

@@ -10,6 +10,7 @@ from kerneljudge.report.figures import (
     kernel_runs,
     kernel_speedups,
     leaderboard,
+    roofline,
     scaling,
 )
 
@@ -47,6 +48,12 @@ def _kernel_speedups(
 def _kernel_runs(options: Annotated[kernel_runs.Options, _FLAGS] = kernel_runs.Options()) -> None:  # noqa: B008
     """Every run of a planned repeat, per kernel and model."""
     print(kernel_runs.plot(options))
+
+
+@plot.command(name="roofline")
+def _roofline(options: Annotated[roofline.Options, _FLAGS] = roofline.Options()) -> None:  # noqa: B008
+    """A run's timed cases under the machine's limits: FLOP/s against operations a byte."""
+    print(roofline.plot(options))
 
 
 @plot.command(name="scaling")

@@ -128,6 +128,20 @@ class OwnCheck:
 
 
 @dataclass(frozen=True)
+class Roofline:
+    """A call's work, counted from its reference, against the machine's limits if they are known."""
+
+    bytes: int
+    operations: dict[str, int]  # of products by their type, and "other"
+    bytes_per_second: float  # the kernel's
+    operations_per_second: float
+    memory_seconds: float | None = None  # the least in which the machine can move those bytes
+    compute_seconds: float | None = None  # and do that arithmetic
+    bound: str | None = None  # "memory" or "compute", whichever takes longer
+    share: float | None = None  # that time, over the kernel's
+
+
+@dataclass(frozen=True)
 class CaseTiming:
     call: str
     baseline: Side
@@ -138,6 +152,7 @@ class CaseTiming:
     count: int = 1  # calls in the trace
     overhead: bool = False  # the baseline is mere dispatch, so the case is left out of speed
     processes: list[float] = field(default_factory=list)  # the speedup in each that counted
+    roofline: Roofline | None = None
 
 
 @dataclass(frozen=True)
@@ -181,10 +196,17 @@ class TaskRecord:
     excuses: list[str] = field(default_factory=list)  # the first few
     advice: str | None = None  # which declaration would pass it
     own_check: OwnCheck | None = None
+    error_ulps: float | None = None  # the most, among each case's elements nearest their limit
 
     @property
     def key(self) -> TaskKey:
         return TaskKey(self.name, self.dtype, self.sample)
+
+    @property
+    def heaviest_timing(self) -> CaseTiming | None:
+        """The case that takes the most of the kernel's time."""
+        counted = (timing for timing in self.timings if not timing.overhead)
+        return max(counted, key=lambda one: one.count * one.candidate_seconds, default=None)
 
     @property
     def is_emulated(self) -> bool:

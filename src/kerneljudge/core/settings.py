@@ -103,6 +103,8 @@ class Timing:
         Fresh processes that a speedup comes from. Default: 6; 3 to 16 by cost and by doubt.
     allow_disturbed
         Keep and label a timing that a busy machine disturbed. By default it is withheld.
+    limits
+        A TOML file of the machine's bandwidth and peak rates. Default: measured once.
     """
 
     no_timing: bool = False
@@ -110,6 +112,7 @@ class Timing:
     threads: int | None = None
     processes: int | None = None
     allow_disturbed: bool = False
+    limits: Path | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ _NEEDED_SLACK = "needed slack"
 class Margins:
     worst: Assessment | None = None
     most_slack: Assessment | None = None  # among those that pass
+    ulps: float | None = None
     excuses: dict[tuple[str | None, ...], str] = field(default_factory=dict)  # one for each output
     checked: set[str | None] = field(default_factory=set)  # outputs, in some case
     excused: set[str | None] = field(default_factory=set)
@@ -22,6 +23,8 @@ class Margins:
     def see(self, assessment: Assessment) -> None:
         if self.worst is None or assessment.margin > self.worst.margin:
             self.worst = assessment
+        if assessment.ulps is not None:
+            self.ulps = max(self.ulps or 0.0, assessment.ulps)
         if assessment.mismatch:
             return
         if self.most_slack is None or assessment.slack_needed > self.most_slack.slack_needed:
@@ -51,6 +54,7 @@ class Margins:
         return replace(
             record,
             margin=margin if math.isfinite(margin) else None,
+            error_ulps=self.ulps,
             slack_needed=self.most_slack.slack_needed if self.most_slack else None,
             excuses=list(self.excuses.values())[:_EXCUSES_KEPT],
             labels=list(dict.fromkeys(record.labels + labels)),

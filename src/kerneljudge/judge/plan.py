@@ -8,6 +8,7 @@ from kerneljudge.core.problem import Plan
 from kerneljudge.core.registry import builtins, find_runtime, formats, is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, suggestion
+from kerneljudge.roofline.limits import read_limits
 
 
 def make_plan(candidate: str, settings: Settings) -> Plan:
@@ -18,6 +19,8 @@ def make_plan(candidate: str, settings: Settings) -> Plan:
     if not is_builtin(candidate) and not Path(candidate).exists():
         known, hint = ", ".join(builtins()), suggestion(candidate, builtins())
         raise InputError(f"{candidate}: no such file or folder, nor one of {known}.{hint}")
+    if settings.limits:
+        read_limits(settings.limits)
     if is_builtin(candidate):
         find_runtime(candidate).check(planning)
     chosen = next(one for one in formats() if one.recognises(candidate, planning))

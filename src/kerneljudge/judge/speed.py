@@ -12,6 +12,7 @@ from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import WITHHELD, CaseTiming
 from kerneljudge.judge import gpus
 from kerneljudge.judge.remote import Worker
+from kerneljudge.judge.roofline import with_rooflines
 from kerneljudge.judge.shapes import Shapes
 from kerneljudge.judge.trial import Trial, load_kernel
 from kerneljudge.judge.visits import Visitor
@@ -38,7 +39,8 @@ def time_kernel(
     )
     with gpus.alone(settings.device), trial.closing:
         start = time.perf_counter()
-        visitor = Visitor(Shapes(problem), replicates)
+        cases = Shapes(problem)
+        visitor = Visitor(cases, replicates)
         shapes = visitor.first(trial)
         replicates.add(shapes, time.perf_counter() - start)
     while shapes and trial.passing and replicates.wants_more():
@@ -66,7 +68,10 @@ def time_kernel(
         problem.remark(None, f"Timed only roughly, since {QUICK_VARIABLE} is set.")
     else:
         _qualify(problem, replicates, visitor)
-    return timings, replicates.speedup(shapes)
+    by_case = dict(zip(visitor.described, timings, strict=True))
+    return with_rooflines(problem, cases, by_case, may_measure=not quick), replicates.speedup(
+        shapes
+    )
 
 
 def _timing(call: str, count: int, visits: list[Visit], overhead: bool) -> CaseTiming:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -53,6 +53,7 @@ class Mismatch:
 class Measure:
     margin: float  # the share of the limit that was used
     mismatch: Mismatch | None = None
+    ulps: float | None = None  # the error of the element that used the most of it
 
 
 Finding = Measure | Mismatch | None  # of a test of a property; only some have a size
@@ -77,11 +78,27 @@ def compare(got: Tensor, budget: Budget) -> Mismatch | None:
 def measure(got: Tensor, budget: Budget) -> Measure:
     is_exact = budget.spread is None and budget.limit is None
     if got.numel() == 0 or (is_exact and _identical(got, budget.truth)):
-        return Measure(0.0)
-    found = measure_errors(errors(got, budget), got, budget)
+        return Measure(0.0, ulps=0.0 if is_inexact(got) else None)
+    ratio = errors(got, budget)
+    found = measure_errors(ratio, got, budget)
     if found.mismatch is None and not is_exact and (cut := truncated(got, budget)):
         return Measure(2.0, cut)  # a whole ULP, for the half that rounding takes
-    return found
+    return replace(found, ulps=_ulps_at(_highest(ratio, got), got, budget))
+
+
+def _ulps_at(element: tuple[int, ...], got: Tensor, budget: Budget) -> float | None:
+    if not is_inexact(got):
+        return None
+    came = widen(got[element])
+    right = (one for one in (budget.truth, budget.alternative) if one is not None)
+    truths = [widen(one.expand(got.shape)[element]) for one in right]
+    ulps = min(float((came - truth).abs() / ulp(truth, got.dtype)) for truth in truths)
+    return ulps if math.isfinite(ulps) else None
+
+
+def _highest(score: Tensor, got: Tensor) -> tuple[int, ...]:
+    flat = int(score.flatten().argmax())
+    return tuple(flat // math.prod(got.shape[d + 1 :]) % n for d, n in enumerate(got.shape))
 
 
 def errors(got: Tensor, budget: Budget) -> Tensor:
@@ -193,8 +210,7 @@ def _within_noise(ratio: Tensor, got: Tensor, budget: Budget, spread: Tensor) ->
 
 def _at(score: Tensor, message: str, got: Tensor, expected: Tensor, allowed: Tensor) -> Mismatch:
     """Describe the element with the highest score."""
-    flat = int(score.flatten().argmax())
-    element = tuple(flat // math.prod(got.shape[d + 1 :]) % n for d, n in enumerate(got.shape))
+    element = _highest(score, got)
     came, truth = widen(got[element]), widen(expected[element])
     error = allowance = None
     if is_inexact(got) and bool(came.isfinite()) and bool(truth.isfinite()):

@@ -71,6 +71,11 @@ class Assessment:
     excused: tuple[str | None, ...] = ()  # those outputs' names
     labels: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    ulps: float | None = None  # the most among its outputs, each at its worst element
+
+
+def most_ulps(parts: Iterable[Assessment | Measure]) -> float | None:
+    return max((part.ulps for part in parts if part.ulps is not None), default=None)
 
 
 def combined(parts: Iterable[Assessment]) -> Assessment:
@@ -88,6 +93,7 @@ def combined(parts: Iterable[Assessment]) -> Assessment:
         None,
         margin=max(part.margin for part in passed),
         slack_needed=max(part.slack_needed for part in passed),
+        ulps=most_ulps(passed),
         excuses=merged("excuses")[:_REMARKS_KEPT],
         excused=merged("excused"),
         labels=merged("labels"),
@@ -247,13 +253,14 @@ class Expectation:
             mismatch = found[failed].mismatch
             assert mismatch is not None
             named = replace(mismatch, output=self.outputs[failed].name)
-            return Assessment(named, found[failed].margin)
+            return Assessment(named, found[failed].margin, ulps=found[failed].ulps)
         names = [self.outputs[position].name for position in excuses]
         return Assessment(
             None,
             margin=max((each.margin for each in found.values()), default=0.0),
             excuses=tuple(map(_excused, names, excuses.values())),
             excused=tuple(names),
+            ulps=most_ulps(found.values()),
             notes=tuple(_loose(self.outputs[p].name, b) for p, b in held.items() if b.loose),
         )
 

@@ -16,6 +16,7 @@ from rich.text import Text
 
 from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.report import units
+from kerneljudge.report.roofline import roofline_table
 from kerneljudge.report.run_failures import grouped_lines, printable, replay_command
 from kerneljudge.report.scores import scores_table
 from kerneljudge.study.scores import Scores
@@ -59,9 +60,11 @@ def run_display(
 ) -> RenderableType:
     counts = Counter(task.verdict for task in tasks)
     summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
+    rooflines = roofline_table(tasks, every_shape=shapes)
     return Group(
         _task_table(tasks),
         *(part for task in tasks if shapes and task.timings for part in _shape_table(task)),
+        *([Text(), rooflines] if rooflines.rows else []),
         *(part for task in tasks for part in _details(task, run, store)),
         *(Text(f"\nwarning: {printable(warning)}", "yellow") for warning in warnings),
         *_excused(tasks),

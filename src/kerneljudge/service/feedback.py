@@ -1,6 +1,6 @@
 """A verdict as a few lines for whoever wrote the kernel, and as a reward."""
 
-from kerneljudge.core.records import WITHHELD, Failure, TaskRecord, Verdict
+from kerneljudge.core.records import WITHHELD, Failure, Roofline, TaskRecord, Verdict
 
 _FAILURES_SHOWN = 3
 _LINE, _TRACEBACK = 300, 1500  # characters: feedback is paid for as input on every later turn
@@ -16,6 +16,8 @@ def feedback(record: TaskRecord, *, score: bool = True) -> str:
             f"Speedup over PyTorch: {speed.value:.3g}x "
             f"(95% interval {speed.low:.3g} to {speed.high:.3g}; {speed.verdict})."
         )
+    if score and (timing := record.heaviest_timing) and timing.roofline:
+        lines.append(_roofline(timing.call, timing.roofline))
     if score and WITHHELD in record.labels:
         lines.append(
             "No speedup was measured, since the machine was busy. That is no fault of yours."
@@ -41,6 +43,15 @@ def reward(record: TaskRecord) -> float:
         return 0.0
     speedup = record.speedup.value if record.speedup else 0.0
     return 1 + speedup / (1 + speedup)
+
+
+def _roofline(call: str, roofline: Roofline) -> str:
+    line = f"On {call[:_LINE]} it moves {roofline.bytes_per_second / 1e9:,.1f} GB/s"
+    if roofline.operations:
+        line += f" and does {roofline.operations_per_second / 1e9:,.1f} GFLOP/s"
+    if roofline.share is not None:
+        line += f": {roofline.share:.1%} of the hardware's limit, which is set by {roofline.bound}"
+    return f"{line}."
 
 
 def _distinct(failures: list[Failure]) -> list[Failure]:

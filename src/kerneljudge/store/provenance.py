@@ -24,7 +24,7 @@ def gather(folder: Path, **facts: Any) -> Provenance:
         "memory_bytes": psutil.virtual_memory().total,
     }
     versions = {"kerneljudge": __version__, "python": platform.python_version()}
-    for package in ("torch", "triton", "numpy"):
+    for package in ("torch", "triton", "numpy", "jax", "onnxruntime", "onnxscript"):
         with suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
     return Provenance(machine | facts, versions, _git_state(folder))

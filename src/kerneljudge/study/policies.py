@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from kerneljudge.core.records import WITHHELD, TaskRecord, Verdict
+from kerneljudge.core.records import WITHHELD, CaseTiming, TaskRecord, Verdict
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.means import Means, Measure, ScoreOptions, Weight, case_weight
 
@@ -14,6 +14,7 @@ class Policy(StrEnum):
     STRICT = "strict"
     BACKENDBENCH = "backendbench"
     KERNELBENCH = "kernelbench"
+    SOL = "sol"
 
 
 @dataclass(frozen=True)
@@ -176,8 +177,46 @@ def _kernelbench_total(means: Means, options: ScoreOptions) -> KernelBenchScore:
     )
 
 
+# sol: how much of the way from the baseline to the hardware's limit a kernel has gone.
+
+
+@dataclass(frozen=True)
+class SolScore(PolicyScore):
+    score: float | None
+
+    def remarks(self) -> list[str]:
+        return [] if self.score is None else [f"SOL score {self.score:.3f}"]
+
+
+def sol_score(timing: CaseTiming) -> float | None:
+    """SOL-ExecBench's: 0.5 at the baseline's time, 1 at the limit, and towards 0 when slower."""
+    if timing.roofline is None or timing.roofline.share is None:
+        return None
+    least = timing.roofline.share * timing.candidate_seconds
+    if timing.candidate_seconds <= least:
+        return 1.0
+    room = max(0.0, timing.baseline_seconds - least)
+    return room / (room + timing.candidate_seconds - least)
+
+
+def _sol_of_task(task: TaskRecord) -> float | None:
+    scores = [score for score in map(sol_score, task.timings) if score is not None]
+    if task.verdict is not Verdict.PASS or task.is_emulated or WITHHELD in task.labels:
+        return 0.0
+    return math.fsum(scores) / len(scores) if scores else None
+
+
+def _sol_total(means: Means, options: ScoreOptions) -> SolScore:
+    return SolScore(means.arithmetic(_passed), speed=None, score=means.arithmetic(_sol_of_task))
+
+
+def _has_limits(tasks: Sequence[TaskRecord]) -> bool:
+    return any(sol_score(timing) is not None for task in tasks for timing in task.timings)
+
+
 POLICIES: dict[Policy, PolicyRule] = {
     Policy.STRICT: PolicyRule(_strict_credit, _strict_total),
     Policy.BACKENDBENCH: PolicyRule(_backendbench_credit, _backendbench_total),
     Policy.KERNELBENCH: PolicyRule(_kernelbench_credit, _kernelbench_total),
+    Policy.SOL: PolicyRule(lambda task, _: Credit(_passed(task), None), _sol_total, _has_limits),
 }

@@ -10,7 +10,7 @@ from kerneljudge.outputs import check_output, write_text
 from kerneljudge.report.bench.changes import change_text
 from kerneljudge.report.bench.grid import value_cell
 from kerneljudge.report.document import bench as bench_page
-from kerneljudge.report.document import html, markdown, study
+from kerneljudge.report.document import conformance, html, markdown, study
 from kerneljudge.report.document.contents import gather, task_table
 from kerneljudge.report.scores import scores_table
 from kerneljudge.report.tables import Table, TableFormat, source
@@ -53,6 +53,10 @@ class Options(ObservationOptions):
         The token card that prices the observations.
     figures
         A folder for the observations' leaderboard and fast_p curve, as `plot` writes them.
+    conformance
+        Write operators against candidates and types, from every run of the store.
+    runs
+        The runs that --conformance takes, separated by commas.
     """
 
     run: int | None = None
@@ -62,6 +66,8 @@ class Options(ObservationOptions):
     tag_file: Path | None = None
     cost_model: str = DEFAULT_CARD
     figures: Path | None = None
+    conformance: bool = False
+    runs: tuple[str, ...] = ()
 
 
 def report(options: Options) -> Path | str:
@@ -69,7 +75,12 @@ def report(options: Options) -> Path | str:
     implied = _SUFFIXES.get(options.out.suffix.lower()) if options.out else None
     if options.format and implied and options.format != implied:
         raise InputError(f"--format {options.format} disagrees with --out {options.out}.")
-    options.check_route(of_runs=["run"], of_observations=["tag_file", "cost_model", "figures"])
+    options.check_route(
+        of_runs=["run", "conformance", "runs"],
+        of_observations=["tag_file", "cost_model", "figures"],
+    )
+    if options.runs and not options.conformance:
+        raise InputError("--runs needs --conformance. For one run's page, use --run.")
     kind = options.format or implied or Format.HTML
     out = options.out or (_DEFAULT_PAGE if kind == Format.HTML else None)
     inputs = [options.store, options.tag_file, *options.observations]
@@ -82,7 +93,17 @@ def report(options: Options) -> Path | str:
     return out
 
 
+def _of_conformance(options: Options, kind: Format) -> str:
+    chosen = options.runs if options.run is None else (*options.runs, str(options.run))
+    found = conformance.gather(options.store, chosen)
+    if kind == Format.HTML:
+        return html.page("conformance.html.j2", report=found)
+    return source([found.summary, found.table], TableFormat(kind))
+
+
 def _of_run(options: Options, kind: Format) -> str:
+    if options.conformance:
+        return _of_conformance(options, kind)
     if found := bench_page.bench_run(options.store, options.run):
         if kind == Format.LATEX:
             return source([_bench_table(found)], TableFormat.LATEX)

@@ -1,0 +1,186 @@
+"""`plot roofline`: each timed case's rate of arithmetic, under the machine's limits."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+
+from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.core.records import Run, TaskRecord
+from kerneljudge.errors import InputError
+from kerneljudge.report.figures import marks, palette, scales, text
+from kerneljudge.report.figures.canvas import EDGE, Canvas
+from kerneljudge.report.figures.looks import Look
+from kerneljudge.report.figures.output import Drawing, FigureOptions, write
+from kerneljudge.report.figures.page import LABEL_PT, SMALLEST_PT
+from kerneljudge.report.figures.registry import Registry
+from kerneljudge.report.roofline import share_text
+from kerneljudge.report.units import significant
+from kerneljudge.store.database import open_store
+from kerneljudge.store.runs import load_run, load_tasks
+from kerneljudge.study.rooflines import roofline_points
+
+_GIGA = 1e9
+_MOST_NUMBERED = 16  # cases; any more, and the key would be larger than the figure
+_RIGHT = 8.0  # for half of the last tick's label
+_KEY_NAME = 105.0  # points
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(FigureOptions):
+    """Draw a run's timed cases under the machine's limits. The positional argument is its store.
+
+    Parameters
+    ----------
+    run
+        The run's id; the latest if not given.
+    """
+
+    run: int | None = None
+
+
+def plot(options: Options) -> Path:
+    return write("roofline", options, draw)
+
+
+def draw(options: Options) -> Drawing:
+    store, run, tasks = _load(options)
+    table = roofline_points(tasks)
+    if table.empty:
+        raise InputError(
+            f"Run {run.id} has no timed case with a limit. Time it on a quiet machine, or with "
+            "--limits."
+        )
+    points = table[table["operations"] > 0]
+    if points.empty:
+        raise InputError(f"No case of run {run.id} does arithmetic, so none has a place here.")
+    canvas, registry = Canvas(options.width.inches), Registry()
+    axes = _axes(canvas, points)
+    key = _marks(axes, points, run, registry) + _roofs(axes, points)
+    key.append(marks.Entry("", f"Medians, {text.count_of([len(points)], 'Case')}; No Intervals"))
+    if len(points) <= _MOST_NUMBERED:
+        key += _numbers(axes, points)
+    absent = _absent(table, len(points), tasks)
+    key += [marks.Entry("", f"Not Drawn: {what}") for what in absent]
+    notes = [f"Not drawn: {what.lower()}." for what in absent]
+    return Drawing(canvas.finish(key, handle=1.8), {"": table}, notes + registry.notes, [store])
+
+
+def _load(options: Options) -> tuple[Path, Run, list[TaskRecord]]:
+    if options.experiment or options.setups:
+        raise InputError("--experiment and --setups choose observations. Here, use --run.")
+    if len(options.observations) > 1:
+        raise InputError("A roofline is of one run on one machine. Name one store.")
+    (store,) = options.observations or (DEFAULT_STORE,)
+    with open_store(store) as database:
+        run = load_run(database, options.run)
+        tasks = load_tasks(database, run.id)
+    return store, run, tasks
+
+
+def _axes(canvas: Canvas, points: pd.DataFrame) -> Axes:
+    height = min(170.0, 0.6 * canvas.width)
+    rates = [*points["operations_per_second"], *_baseline_rates(points), *points["peak"]]
+    upright = _log_scale("GFLOP/s", (rate / _GIGA for rate in rates), height, pitch=12)
+    left = scales.margin([upright])
+    wide = canvas.width - left - EDGE - _RIGHT
+    canvas.y += 3
+    axes = canvas.axes(left, wide, height, "roofline")
+    upright.apply(axes)
+    ridges = points["peak"] / points["bandwidth"]
+    _log_scale("", [*points["intensity"], *ridges], wide, scales.ACROSS_PITCH).apply_across(axes)
+    canvas.side_label(upright.label, canvas.y, canvas.y + height)
+    canvas.y += height + 13
+    label = "Arithmetic Intensity (Operations per Byte)"
+    canvas.label(left + wide / 2, canvas.y, label, size=LABEL_PT, ha="center", va="top")
+    canvas.y += text.LEADING * LABEL_PT
+    return axes
+
+
+def _log_scale(label: str, values: Iterable[float], length: float, pitch: float) -> scales.Scale:
+    logs = list(map(math.log10, values))
+    low, high = min(logs) - 0.25, max(logs) + 0.25
+    if math.floor(high) - math.ceil(low) < 1:  # two ticks at least
+        low, high = math.floor(low), math.ceil(high)
+    step = math.ceil((high - low) * pitch / length)
+    decades = range(math.ceil(low), math.floor(high) + 1, step)
+    ticks = {10.0**n: f"{10.0**n:,.{max(0, -n)}f}" for n in decades}
+    every = range(math.floor(low), math.ceil(high))
+    minor = [part * 10.0**n for n in every for part in range(1, 10)]
+    return scales.Scale(label, length, (10**low, 10**high), ticks, minor, base=10)
+
+
+def _baseline_rates(points: pd.DataFrame) -> "pd.Series[float]":
+    return 1e3 * points["operations"] / points["baseline_ms"]
+
+
+def _marks(axes: Axes, points: pd.DataFrame, run: Run, registry: Registry) -> list[marks.Entry]:
+    candidate = Path(str(run.settings.get("candidate", "kernel"))).stem or "kernel"
+    baseline = registry.name("compilers", str(run.settings.get("baseline", "aten")))
+    colour = registry.colours("compilers", [candidate])[candidate]
+    own = Look(colour, palette.COMPILER_SHAPE)
+    control = Look(palette.lighter(colour), palette.CONTROL_SHAPE, hollow=True)
+    intensities = points["intensity"].tolist()
+    marks.dots(axes, intensities, (_baseline_rates(points) / _GIGA).tolist(), control, 5.5)
+    marks.dots(axes, intensities, (points["operations_per_second"] / _GIGA).tolist(), own, 4.0)
+    return [
+        marks.look_entry(own, registry.name("compilers", candidate)),
+        marks.look_entry(control, f"Baseline: {baseline}"),
+    ]
+
+
+def _roofs(axes: Axes, points: pd.DataFrame) -> list[marks.Entry]:
+    """The least and the greatest of the cases' roofs, and each case's own limit as a dash."""
+    bandwidths, peaks = points["bandwidth"] / _GIGA, points["peak"] / _GIGA
+    roofs = dict.fromkeys([(bandwidths.max(), peaks.max()), (bandwidths.min(), peaks.min())])
+    left, right = axes.get_xlim()
+    key = []
+    for (bandwidth, peak), dashes in zip(roofs, cycle(("solid", (0, (4, 1.5))))):
+        xs = sorted((left, peak / bandwidth, right))
+        ink = {"color": palette.INK, "linestyle": dashes, "linewidth": 0.7}
+        axes.add_line(Line2D(xs, [min(peak, bandwidth * x) for x in xs], gid="roof", **ink))
+        which = "Roof" if len(roofs) == 1 else "Lowest Roof" if key else "Highest Roof"
+        label = f"{which}: {significant(bandwidth)} GB/s, {significant(peak)} GFLOP/s"
+        key.append(marks.Entry(Line2D([], [], **ink), label))
+    if len(roofs) > 1:
+        limits = points["operations_per_second"] / points["share"] / _GIGA
+        dash = {"color": palette.MUTED, "linestyle": "none", "marker": "_", "markersize": 7}
+        axes.add_line(Line2D(points["intensity"], limits, gid="limit", **dash))
+        key.append(marks.Entry(Line2D([], [], **dash), "Limit at a Case's Size and Type"))
+    return key
+
+
+def _numbers(axes: Axes, points: pd.DataFrame) -> list[marks.Entry]:
+    """Marks that lie together share one label, which lists their numbers."""
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    labels: dict[tuple[float, float], list[str]] = {}
+    key = []
+    for number, point in enumerate(points.sort_values("intensity").to_dict("records"), 1):
+        x, y = point["intensity"], point["operations_per_second"] / _GIGA
+        near = (
+            place
+            for place in labels
+            if abs(math.log(place[0] / x)) < 0.05 * math.log(right / left)
+            and abs(math.log(place[1] / y)) < 0.05 * math.log(top / bottom)
+        )
+        labels.setdefault(next(near, (x, y)), []).append(str(number))
+        name = text.shortened(f"{point['kernel']} {point['shape']}", SMALLEST_PT, _KEY_NAME)
+        key.append(marks.Entry(str(number), f"{name}: {share_text(point['share'])}"))
+    for place, numbers in labels.items():
+        words = ", ".join(numbers)
+        axes.annotate(words, place, (3, -3), textcoords="offset points", size=SMALLEST_PT, va="top")
+    return key
+
+
+def _absent(table: pd.DataFrame, drawn: int, tasks: list[TaskRecord]) -> list[str]:
+    absent = []
+    if moves := len(table) - drawn:
+        absent.append(f"{text.counted(moves, 'Case')} Without Arithmetic")
+    if unplaced := sum(roofline_points([task]).empty for task in tasks):
+        absent.append(f"{text.counted(unplaced, 'Task')} Failed, Untimed or Without a Limit")
+    return absent

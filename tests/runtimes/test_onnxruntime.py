@@ -87,7 +87,7 @@ def test_an_export_is_outside_the_timeout_and_only_a_builtin_may_leave_a_case_ou
             return message, []
 
     worker = Worker.__new__(Worker)
-    worker._allowance, worker._builtin = Allowance(5), True
+    worker._allowance, worker._builtin, worker._device = Allowance(5), True, "cpu"
     left_out = m.Unsupported("no")
     worker._child = Child(worker._allowance, m.Preparing(True), m.Preparing(False), *[left_out] * 2)
     assert worker._receive(m.Returned)[0] == left_out and worker._allowance.left == 5

@@ -7,6 +7,7 @@ from typing import Any
 
 from kerneljudge.core.case import Case
 from kerneljudge.core.records import Kernel, TaskRecord, Verdict
+from kerneljudge.errors import InputError
 from kerneljudge.judge.correctness import is_right
 from kerneljudge.judge.remote import Answer, Worker
 from kerneljudge.judge.trial import Trial, load_kernel
@@ -66,18 +67,17 @@ def _blamed(trial: Trial, case: Case, message: str) -> str:
 
 def _fault(number: int, witnessed: Any, trial: Trial) -> Mismatch | None:
     name, args, kwargs, result = witnessed
-    if not name.startswith("aten."):
-        return None
-    call = Call(find_operator(name), args, kwargs)
     try:
+        call = Call(find_operator(name), args, kwargs)
         own = call.outcome()
-    except REJECTED:
+    except (InputError, *REJECTED):  # a custom operator, or inputs that an earlier one spoilt
         return None
     if isinstance(result, tuple):  # None: the model does not read that one
         pairs = zip(result, own.results, strict=True)
         result = tuple(due if got is None else got for got, due in pairs)
     tolerance = Tolerance(trial.settings.precision, trial.settings.ulp_limits.get(name))
-    return Witnessed(call, Outcome(result, own.args, own.kwargs)).fault(number, tolerance)
+    seen = Witnessed(call, Outcome(result, own.args, own.kwargs))
+    return seen.assess(number, tolerance).mismatch
 
 
 def _is_right_in(candidate: str, trial: Trial, case: Case) -> bool | None:

@@ -121,7 +121,7 @@ def _check_result(result: Any, written: list[int]) -> None:
 def _as_kind(output: Tensor, like: Tensor) -> Tensor:
     """The exporter writes a complex number as a last dimension of two."""
     is_pair = output.shape[-1:] == (2,) and output.is_floating_point()
-    return torch.view_as_complex(output) if like.is_complex() and is_pair else output
+    return torch.complex(*output.unbind(-1)) if like.is_complex() and is_pair else output
 
 
 def _root_cause(error: BaseException) -> str:

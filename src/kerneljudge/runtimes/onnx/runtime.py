@@ -108,8 +108,8 @@ class OnnxRuntime(ForeignRuntime[Feed]):
     def _prepare(self, reference: Function, feed: Feed, random: bool) -> Any:
         if random:
             return "it draws random numbers, which ONNX Runtime cannot draw from PyTorch's seed"
-        if isinstance(reference, Operator) and family(reference).startswith("as_strided"):
-            return "it addresses a tensor's memory, and an ONNX tensor has only values"
+        if isinstance(reference, Operator) and _is_about_memory(reference):
+            return "it deals in a tensor's memory, and an ONNX tensor has only values"
         try:
             graph = export(reference, feed.arguments)
             if self._evaluates:
@@ -129,6 +129,10 @@ class OnnxRuntime(ForeignRuntime[Feed]):
             known = ", ".join([*available, EVALUATOR])
             raise InputError(f"This ONNX Runtime has no provider '{wanted}'. It has {known}.")
         return str(available[_short(wanted)])
+
+
+def _is_about_memory(op: Operator) -> bool:
+    return "strided" in family(op) or family(op) in ("empty_permuted", "set")
 
 
 def _short(provider: str) -> str:

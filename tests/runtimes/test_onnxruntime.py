@@ -1,6 +1,5 @@
 """ONNX Runtime and the backends of torch.compile as candidates."""
 
-
 import pytest
 import torch
 

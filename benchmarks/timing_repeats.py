@@ -7,8 +7,9 @@ repeats    six unlike pairs, 20 runs of each: do the intervals hold each pair's 
 busy       beside one and two busy processes, 25 runs each: is any verdict the idle one's opposite?
 identical  100 runs of PyTorch's operators against themselves
 apart      20 runs of 100 products against 103
+warm_up    a kernel that takes 3 ms for its first 150 ms and 2 ms after, against 2 ms
 
-The judges stay warm throughout. Exits 1 if a target is missed.
+All parts share one fork server. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -24,7 +25,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from kerneljudge import Judge
+from kerneljudge.config import JUDGE_ENVIRONMENT
 
 ARGUMENTS = {
     "relu.default": "T([256, 1024], f32),",
@@ -77,6 +78,53 @@ class {name}(torch.nn.Module):
 def get_inputs(): return [torch.randn(32, 32)]
 def get_init_inputs(): return []
 """
+SLOW_START = """
+import time, torch
+class {name}(torch.nn.Module):
+    calls = 0
+    def forward(self, x):
+        {name}.calls += 1
+        end = time.perf_counter() + (0.003 if {name}.calls <= {slow_calls} else 0.002)
+        while time.perf_counter() < end:
+            pass
+        return {result}
+def get_inputs(): return [torch.randn(64)]
+def get_init_inputs(): return []
+"""
+
+
+class Grader:
+    """Judges in this process, with one fork server."""
+
+    def __init__(self, folder, closing):
+        from kerneljudge.judge import guards
+        from kerneljudge.process.server import Server
+
+        guards.check_races = lambda *_: None  # it takes as long as the timing, and is no part of it
+        self._folder, self._server = folder, closing.enter_context(Server.start())
+
+    def grade(self, problem, source, timing):
+        from kerneljudge.core.settings import Settings
+        from kerneljudge.judge.grading import grade
+        from kerneljudge.judge.plan import make_plan
+
+        if isinstance(problem, Path):
+            candidate = file = self._folder / "solution.py"
+            flags = {"problems": problem}
+        else:
+            name, candidate = problem.removeprefix("aten.").replace(".", "__"), self._folder / "k"
+            file = candidate / name / f"{name}_implementation_v1.py"
+            trace = (self._folder / "trace.txt",)
+            flags = {
+                "ops": (problem,),
+                "trace": trace,
+                "suite": ("trace",),
+                "allow_delegation": True,
+            }
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(source)
+        plan = make_plan(str(candidate), Settings(no_timing=not timing, **flags).resolved())
+        return grade(plan.tasks[0], plan.settings, self._server)
 
 
 def graded(judge, problem, source, timing=True):
@@ -87,7 +135,7 @@ def graded(judge, problem, source, timing=True):
     start = time.perf_counter()
     grade = judge.grade(problem, source, timing=timing)
     if grade.verdict != "pass":
-        sys.exit(f"{problem}: {grade.feedback}")
+        sys.exit(f"{problem}: {grade}")
     return grade.speedup, time.perf_counter() - start
 
 
@@ -143,10 +191,14 @@ def repeats(judge, options):
     return share >= 0.85 and reach <= 0.1 and ratio <= 3
 
 
-def cost(judge, options):
-    """For --before."""
-    checks = check_seconds(judge)
-    print(timing_seconds(in_turn(judge, options.runs), checks))
+def cost(_, options):
+    """For --before, through the interface that every version has."""
+    from kerneljudge import Judge
+
+    trace = options.folder / "trace.txt"
+    with Judge(sandbox=False, trace=trace, suite="trace", allow_delegation=True) as judge:
+        checks = check_seconds(judge)
+        print(timing_seconds(in_turn(judge, options.runs), checks))
     return True
 
 
@@ -187,12 +239,11 @@ def identical(judge, options):
     return timed > 0 and changed <= 0.01 * timed
 
 
-def apart(_, options):
+def apart(judge, options):
     problem = options.folder / "1_Products.py"
     problem.write_text(PRODUCTS.format(name="Model", count=103))
     source = PRODUCTS.format(name="ModelNew", count=100)
-    with Judge(sandbox=False) as judge:  # a problem takes no trace
-        speeds = [graded(judge, problem, source)[0] for _ in range(options.runs or 20)]
+    speeds = [graded(judge, problem, source)[0] for _ in range(options.runs or 20)]
     timed = [speed for speed in speeds if speed]
     found = sum(speed.verdict == "faster" for speed in timed)
     value = statistics.median([speed.value for speed in timed] or [math.nan])
@@ -203,27 +254,39 @@ def apart(_, options):
     return found >= 0.9 * len(speeds)
 
 
+def warm_up(judge, options):
+    problem = options.folder / "2_Steady.py"
+    problem.write_text(SLOW_START.format(name="Model", slow_calls=0, result="2 * x"))
+    source = SLOW_START.format(name="ModelNew", slow_calls=50, result="x + x")
+    speed, _ = graded(judge, problem, source)
+    print(f"warm_up: {speed or 'withheld'} (target: within 2% of 1x)")
+    return speed is not None and abs(speed.value - 1) <= 0.02
+
+
 def main():
-    parts = {part.__name__: part for part in (repeats, busy, identical, apart, cost)}
+    parts = {part.__name__: part for part in (repeats, busy, identical, apart, warm_up, cost)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("parts", nargs="*", default=["repeats", "identical", "apart", "busy"])
+    parser.add_argument(
+        "parts", nargs="*", default=["repeats", "identical", "apart", "warm_up", "busy"]
+    )
     parser.add_argument("--runs", type=int)
     parser.add_argument("--before", type=Path)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as closing:
         options.folder, trace = Path(folder), Path(folder, "trace.txt")
         lines = (
             f"Operator: aten.{op}\ncnt: 1, (({args}), {{}})\n" for op, args in ARGUMENTS.items()
         )
         trace.write_text("".join(lines))
-        with Judge(sandbox=False, trace=trace, suite="trace", allow_delegation=True) as judge:
-            met = []
-            for name in options.parts:
-                start = time.perf_counter()
-                met.append(parts[name](judge, options))
-                print(f"({name} took {time.perf_counter() - start:.0f} s)", file=sys.stderr)
+        os.environ.update(JUDGE_ENVIRONMENT | os.environ)
+        judge = None if options.parts == ["cost"] else Grader(options.folder, closing)
+        met = []
+        for name in options.parts:
+            start = time.perf_counter()
+            met.append(parts[name](judge, options))
+            print(f"({name} took {time.perf_counter() - start:.0f} s)", file=sys.stderr)
     return 0 if all(met) else 1
 
 

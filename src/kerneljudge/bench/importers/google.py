@@ -51,7 +51,7 @@ def recognises(document: dict[str, Any]) -> bool:
 
 
 def read(document: object, path: Path) -> Found:
-    file = msgspec.convert(document, _File)
+    file = msgspec.convert(document, _File, strict=False)  # a count may be written 1e3
     names = {row.name for row in file.benchmarks}
     groups: dict[str, list[_Row]] = {}
     for row in file.benchmarks:

@@ -148,15 +148,13 @@ class Search:
         if special and all(bool(as_real(leaves[p]).isfinite().all()) for p in special):
             return None
         run = self.space.run(leaves) if special else self.space.valid_run(leaves)
-        options = self.space.options
-        if run and COTANGENTS in case.options:
-            options = self._options(leaves, run, rng)
-        if run is None or options is None:
+        if run is None:
             return None
+        options = case.options
         if COTANGENTS in options:
-            options = case.options | {COTANGENTS: options[COTANGENTS]}
-        else:
-            options = case.options
+            if (fitting := self._options(leaves, run, rng)) is None:
+                return None
+            options = options | {COTANGENTS: fitting[COTANGENTS]}
         args, kwargs = unflatten(self.space.arguments, leaves)
         return replace(case, args=args, kwargs=kwargs, options=options)
 

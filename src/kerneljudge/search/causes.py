@@ -35,8 +35,8 @@ _FAMILIES = {
     "scalars": "other scalars",
 }
 # What no code raises to refuse an input. An IndexError is what an overrun looks like in Python.
-_ACCIDENTS = ("IndexError", "KeyError", "ZeroDivisionError", "NameError", "UnboundLocalError")
-_ACCIDENTS += ("AttributeError", "OverflowError", "RecursionError", "StopIteration", "SystemExit")
+_ACCIDENTS = {"IndexError", "KeyError", "ZeroDivisionError", "NameError", "UnboundLocalError"}
+_ACCIDENTS |= {"AttributeError", "OverflowError", "RecursionError", "StopIteration", "SystemExit"}
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,8 @@ def tiled(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 
 def _is_flat(sample: Tensor) -> bool:
     even = torch.linspace(0, float(sample[-1]), len(sample))
-    return float((sample - even).abs().max()) < float(sample[-1]) * (0.02 + 2 / len(sample) ** 0.5)
+    allowed = float(sample[-1]) * (0.02 + 2 / math.sqrt(len(sample)))
+    return float((sample - even).abs().max()) < allowed
 
 
 def _fixed_elements(values: Tensor) -> Tensor | None:

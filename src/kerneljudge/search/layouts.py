@@ -83,4 +83,4 @@ def laid_out_like(values: Tensor, like: Tensor) -> Tensor:
     repeated = [d for d in range(like.dim()) if like.stride(d) == 0 and like.shape[d] > 1]
     if repeated:
         return broadcast(values, repeated)
-    return _permuted(values, sorted(range(like.dim()), key=lambda dim: -like.stride(dim)))
+    return _permuted(values, sorted(range(like.dim()), key=lambda dim: -like.stride()[dim]))

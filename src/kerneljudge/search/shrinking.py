@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -99,7 +99,7 @@ def _cropped(search: Search, case: Case, leaves: Leaves, sizes: Sizes, end: bool
     fresh = space.resized(sizes, rng)
     if fresh is None:
         return None
-    changes = {p: size for (p, dim), size in sizes.items() if dim == SCALAR}
+    changes: dict[int, Any] = {p: size for (p, dim), size in sizes.items() if dim == SCALAR}
     for position, tensor in tensors_by_position(leaves).items():
         shape, floats = fresh[position].shape, space.floats.get(position)
         # Part of a row that sums to 1 does not, and part of an index may point outside.

@@ -277,7 +277,7 @@ class InputSpace:
 
     def _lengths(self, leaves: Leaves, position: int) -> Tensor:
         segments = self.segments.get(position)
-        return segments.lengths(leaves[position]) if segments else leaves[position]  # type: ignore[no-any-return]
+        return segments.lengths(leaves[position]) if segments else leaves[position]
 
     def _ordered_pairs(self) -> list[tuple[int, int]]:
         """Lengths that never pass others, as a start its end, or a query's length its key's."""

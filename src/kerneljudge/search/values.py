@@ -44,7 +44,7 @@ def _one_outlier(values: Tensor, size: float, rng: CaseRng) -> Tensor:
 
 def _outlying(dim: int, place: int | None) -> Change:
     def change(values: Tensor, size: float, rng: CaseRng) -> Tensor:
-        rows = torch.atleast_2d(values).clone()
+        rows: Tensor = torch.atleast_2d(values).clone()
         chosen = rng.python.randrange(rows.shape[dim]) if place is None else place
         part = rows.select(dim, chosen)
         part.copy_(100 * (part.abs() + size if dim == -1 and place is not None else part))
@@ -54,18 +54,17 @@ def _outlying(dim: int, place: int | None) -> Change:
 
 
 def _similar_rows(values: Tensor, size: float, rng: CaseRng) -> Tensor:
-    rows = torch.atleast_2d(values)
+    rows: Tensor = torch.atleast_2d(values)
     return (rows[..., :1, :] + rows / 64).view(values.shape)
 
 
 def _sorted(descending: bool) -> Change:
-    return lambda values, size, rng: (8 * values).sort(-1, descending=descending).values
+    return lambda values, size, rng: (values * 8).sort(-1, descending=descending).values
 
 
 def _uneven_rows(values: Tensor, size: float, rng: CaseRng) -> Tensor:
-    return values * 2 ** (12 * rng.uniform((*values.shape[:-1], 1)) - 6).view(
-        (*values.shape[:-1], 1)[: values.dim()]
-    )
+    exponents = rng.uniform((*values.shape[:-1], 1)) * 12 - 6
+    return (values * exponents.exp2()).view(values.shape)
 
 
 def _tied(values: Tensor, size: float, rng: CaseRng) -> Tensor:
@@ -75,7 +74,7 @@ def _tied(values: Tensor, size: float, rng: CaseRng) -> Tensor:
 
 def _with_row(value: float) -> Change:
     def change(values: Tensor, size: float, rng: CaseRng) -> Tensor:
-        rows = torch.atleast_2d(values).clone()
+        rows: Tensor = torch.atleast_2d(values).clone()
         rows[..., rng.python.randrange(rows.shape[-2]), :] = value * size
         return rows.view(values.shape)
 

@@ -44,6 +44,7 @@ class _FirstLines(DispatchMode):
 
 def operator_lines(call: Callable[[], object]) -> dict[str, str]:
     """For each family of operators, the file and line that first calls it."""
-    with _FirstLines() as mode, suppress(Exception):  # the kernel's; its foul stands anyway
+    mode = _FirstLines()
+    with mode, suppress(Exception):  # the kernel's; its foul stands anyway
         call()
     return mode.lines

@@ -127,16 +127,21 @@ class Search:
             strict = expect_function(
                 self.reference, *case.arguments, tolerance, scratch=self._scratch
             )
-        if not case.extreme:
+        if not (waivers := self.waivers(case, strict)):
             return strict
         parts = {part.name: getattr(strict, part.name) for part in fields(strict)}
-        return leniency.LenientExpectation(**parts, waivers=self.waivers(case, strict))
+        return leniency.LenientExpectation(**parts, waivers=waivers)
 
     def waivers(self, case: Case, expectation: FunctionExpectation) -> list[leniency.Waiver]:
-        """For an extreme case."""
+        """What an invented case does not hold a kernel to."""
         eps = leniency.half_eps(self.space.tensors.values())
+        # Flash attention takes each row's term from its rounded output. That rounding is not in
+        # the reference, and shows wherever a few keys have all the weight.
+        from_output = case.may_refuse and eps > 0 and self._is_attention_backward(case)
+        if not (case.extreme or from_output):
+            return []
         waivers = [leniency.negligible(self._usual_sizes, eps)]
-        if eps and self._is_attention_backward(case):
+        if case.extreme and from_output:
             waivers.append(leniency.finite)
         if special := self._special_positions(case):
             waivers.append(self._around_specials(case, special, expectation))

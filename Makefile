@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: demo test test-cuda gpu-check lint setup
+.PHONY: demo test quick test-cuda gpu-check lint setup
 
 # The example folder holds a wrong kernel on purpose, hence --exit-zero.
 demo: setup
@@ -11,6 +11,9 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest -q -n 2
+
+quick: setup
+	$(BIN)/pytest -q -n 2 -m "not slow"
 
 test-cuda: setup
 	$(BIN)/pytest -q -m cuda

@@ -40,8 +40,8 @@ def server():
 def cli(tmp_path):
     """Run the command line as a user would, in an empty folder."""
 
-    def run(*words, **options):
-        command = [sys.executable, "-m", "kerneljudge", *map(str, words)]
+    def run(*words, module="kerneljudge", **options):
+        command = [sys.executable, "-m", module, *map(str, words)]
         return subprocess.run(
             command, **{"cwd": tmp_path, "capture_output": True, "text": True} | options
         )

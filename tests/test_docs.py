@@ -8,10 +8,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_tolerance_table_follows_the_rules():
-    script = runpy.run_path(str(ROOT / "docs" / "tolerance_table.py"))
+@pytest.mark.parametrize("writer", ["tolerance_table.py", "api_reference.py"])
+def test_a_generated_page_follows_the_source(writer):
+    script = runpy.run_path(str(ROOT / "docs" / writer))
     current = script["PAGE"].read_text(encoding="utf-8") == script["page"]()
-    assert current, "run: python docs/tolerance_table.py"
+    assert current, f"run: python docs/{writer}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -37,6 +37,13 @@ def test_threads_each_get_their_own_verdict(judge):
     assert "expected 0" in grades[1].feedback and "SyntaxError" in grades[2].feedback
 
 
+def test_it_can_stop_at_the_first_failure(judge):
+    whole, brief = (judge.grade("relu", WRONG, seed=1, fail_fast=stop) for stop in (False, True))
+    assert whole.verdict == brief.verdict == "wrong"
+    assert brief.total == brief.passed + 1 < whole.total
+    assert judge.grade("relu", RIGHT, seed=1, fail_fast=True).total == whole.total
+
+
 def test_calling_the_operator_earns_nothing(judge):
     grade = judge.grade("relu", RIGHT.replace("torch.where(x < 0, 0, x)", "x.relu()"))
     assert (grade.verdict, grade.reward) == ("foul", 0) and "foul" in judge.prompt("relu")

@@ -22,7 +22,7 @@ SETTINGS = Settings(seed=1, no_timing=True, suite=("opinfo",), jobs=2)
 
 
 def test_a_judge_that_dies_loses_one_task_and_blames_no_kernel(server, monkeypatch):
-    def dies_on_one(task, settings, server):
+    def dies_on_one(task, settings, server, fail_fast):
         return os._exit(9) if task.key.sample == 2 else blank_record(task, settings)
 
     monkeypatch.setattr(grading, "grade", dies_on_one)

@@ -56,6 +56,7 @@ class Problem(ABC):
 
     contract = Contract()
     assume: tuple[str, ...] = ()  # what the format itself promises a kernel
+    shares_truths = False  # its cases and expectations are the same for every solution
     light = False  # its cases are many and small, and none of it is a user's code
 
     def __init__(self, task: Task, settings: Settings) -> None:

@@ -16,6 +16,7 @@ from kerneljudge.judge.failures import Failures
 from kerneljudge.judge.margins import Margins
 from kerneljudge.judge.own_checks import OwnTally
 from kerneljudge.judge.remote import Answer, Reply, Worker
+from kerneljudge.judge.truths import Truths
 from kerneljudge.numerics.advice import advise
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.tensors import is_inexact, tensors
@@ -34,6 +35,7 @@ _REPEAT_GPU_ELEMENTS = 1 << 27  # repeats keep a dozen copies
 
 @dataclass
 class Tally:
+    fail_fast: bool = False  # the first failure is all that is wanted
     passed: int = 0
     total: int = 0
     excused: int = 0
@@ -177,11 +179,12 @@ def _varies(tensor: Tensor) -> bool:
     return bool((tensor != tensor[(0,) * tensor.ndim]).any())
 
 
-def check_cases(worker: Worker, problem: Problem, tally: Tally, probed: bool = False) -> None:
-    _check(worker, problem, problem.cases(), tally, probed)
+def check_cases(worker: Worker, truths: Truths, tally: Tally, probed: bool = False) -> None:
+    problem = truths.problem
+    _check(worker, truths, truths.cases(), tally, probed)
     refused = {name for group in tally.refusals.values() for name, _ in group}
     if refused and worker.sound:
-        _check(worker, problem, problem.cases_after(refused), tally, probed)
+        _check(worker, truths, _cases_after(truths, refused), tally, probed)
     for cause, group in tally.refusals.items():
         problem.remark(LIMITED, describe_refusals(cause, len(group), group[0][1]))
     if worker.sound:
@@ -189,9 +192,10 @@ def check_cases(worker: Worker, problem: Problem, tally: Tally, probed: bool = F
 
 
 def _check(
-    worker: Worker, problem: Problem, cases: Iterator[Case], tally: Tally, probed: bool
+    worker: Worker, truths: Truths, cases: Iterator[Case], tally: Tally, probed: bool
 ) -> None:
-    batches = _batches(problem, _while_time_lasts(problem, cases))
+    problem = truths.problem
+    batches = _batches(truths, _while_time_lasts(problem, cases), tally.fail_fast)
     for batch in batches:
         try:
             replies = worker.call([case for case, _ in batch])
@@ -203,14 +207,24 @@ def _check(
                     tally.consider(*batch[0], reply)
                 del reply
                 batch.pop(0)  # its truth and budgets may be large
+                if tally.fail_fast and tally.failures.verdict:
+                    worker.sound = False  # it is still at the rest of the batch
+                    return
         except Ended as ended:
             tally.end(batch[0][0], ended)
             tally.own.see(problem, *batch[0], None)
             # What it never reached counts against it, or crashing early would raise its share.
-            tally.total += len(batch) - 1 + sum(map(len, batches))
+            if not tally.fail_fast:
+                tally.total += len(batch) - 1 + sum(map(len, batches))
             return
         if tally.needs_gpu and not tally.total:  # nor will the rest run
             return
+
+
+def _cases_after(truths: Truths, refused: set[str]) -> Iterator[Case]:
+    for case in truths.problem.cases_after(refused):
+        truths.stop_sharing()  # the problem has adapted to this kernel
+        yield case
 
 
 def _while_time_lasts(problem: Problem, cases: Iterator[Case]) -> Iterator[Case]:
@@ -227,20 +241,22 @@ def _while_time_lasts(problem: Problem, cases: Iterator[Case]) -> Iterator[Case]
         del case
 
 
-def _batches(problem: Problem, cases: Iterator[Case]) -> Iterator[list[tuple[Case, Expectation]]]:
+def _batches(
+    truths: Truths, cases: Iterator[Case], growing: bool
+) -> Iterator[list[tuple[Case, Expectation]]]:
     batch: list[tuple[Case, Expectation]] = []
-    elements = 0
+    elements, limit = 0, 1 if growing else _BATCH_CASES
     for case in cases:
-        if expectation := problem.expect(case):
+        if expectation := truths.expect(case):
             batch.append((case, expectation))
             elements += sum(
                 map(Tensor.numel, tensors((case.arguments, expectation.reference.result)))
             )
-        most = _SEARCH_BATCH if case.may_refuse else _BATCH_CASES
+        most = min(limit, _SEARCH_BATCH if case.may_refuse else _BATCH_CASES)
         del case, expectation  # or they would outlive the batch, while the next case is made
         if len(batch) >= most or elements >= _BATCH_ELEMENTS:
             yield batch
-            batch, elements = [], 0
+            batch, elements, limit = [], 0, 2 * limit
     if batch:
         yield batch
 

@@ -13,18 +13,18 @@ import torch
 from kerneljudge.core.assumptions import assumptions_label, describe_assumptions, parse_assumptions
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import REFUSED, Task, TaskRecord, Verdict
-from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.threads import using_threads
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge import gpus, guards
-from kerneljudge.judge.correctness import check_cases
+from kerneljudge.judge.correctness import Tally, check_cases
 from kerneljudge.judge.diagnosis import diagnose, with_unsupported
 from kerneljudge.judge.failures import located
 from kerneljudge.judge.machine import beyond_doubt
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.speed import time_kernel
 from kerneljudge.judge.trial import Trial, load_kernel
+from kerneljudge.judge.truths import truths_for
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.process.child import Ended
@@ -38,8 +38,11 @@ class _ServerLost(Exception):
     """A kernel killed the server, but it may have been another task's."""
 
 
-def grade(task: Task, settings: Settings, server: Server) -> TaskRecord:
-    """Never raises for a fault of the kernel, and never blames the kernel for one of ours."""
+def grade(task: Task, settings: Settings, server: Server, fail_fast: bool = False) -> TaskRecord:
+    """Never raises for a fault of the kernel, and never blames the kernel for one of ours.
+
+    With `fail_fast`, no case after the first failure is run or counted.
+    """
     record = blank_record(task, settings)
     if task.kernel is None:
         return replace(record, verdict=Verdict.MISSING, reason="no kernel was supplied")
@@ -48,7 +51,7 @@ def grade(task: Task, settings: Settings, server: Server) -> TaskRecord:
     try:
         # PyTorch warns about the odd cases.
         with warnings.catch_warnings(action="ignore"), gpus.on_device(settings.device):
-            attempt = partial(_attempt, task, settings, server)
+            attempt = partial(_attempt, task, settings, server, fail_fast)
             record = beyond_doubt(attempt, task.kernel, server.launch.sandbox)
         return replace(record, graded_at=now())
     except InputError as error:
@@ -59,13 +62,13 @@ def grade(task: Task, settings: Settings, server: Server) -> TaskRecord:
         return judge_fault(blank_record(task, settings), repr(error)[:200], traceback.format_exc())
 
 
-def _attempt(task: Task, settings: Settings, server: Server) -> TaskRecord:
+def _attempt(task: Task, settings: Settings, server: Server, fail_fast: bool) -> TaskRecord:
     record = blank_record(task, settings)
     try:
         try:
-            return _grade(task, settings, server, record, retry=True)
+            return _grade(task, settings, server, record, Tally(fail_fast), retry=True)
         except _ServerLost:  # this judge now starts a server of its own
-            return _grade(task, settings, server, record, retry=False)
+            return _grade(task, settings, server, record, Tally(fail_fast), retry=False)
     except Ended as end:
         return replace(record, verdict=end.verdict, reason=end.reason, traceback=end.traceback)
 
@@ -101,18 +104,19 @@ def judge_fault(record: TaskRecord, why: str, details: str | None = None) -> Tas
 
 
 def _grade(
-    task: Task, settings: Settings, server: Server, record: TaskRecord, retry: bool
+    task: Task, settings: Settings, server: Server, record: TaskRecord, tally: Tally, retry: bool
 ) -> TaskRecord:
     if settings.sandbox and not server.launch.sandbox:
         raise JudgeError("the sandbox was asked for, and this server has none")
     set_precision("full")  # the reference here is a yardstick; only the timed baseline is lowered
     with ExitStack() as closing:
         with gpus.sharing(settings.device), ExitStack() as checking:
-            problem = open_problem(task, settings)
+            truths = truths_for(task, settings)
+            problem = truths.problem
             problem.check_feasible()
             checking.enter_context(using_threads(_threads_beside_worker(problem)))
             worker = closing.enter_context(_worker(problem, server, retry))
-            trial = Trial(problem, worker, server, closing)
+            trial = Trial(truths, worker, server, closing, tally)
             loaded = load_kernel(worker, problem, problem.kernel)
             record = replace(record, setup_seconds=loaded.seconds)
             _check(trial)
@@ -165,7 +169,7 @@ def _check(trial: Trial) -> None:
     """Wrong values come first: they say more about a kernel than how it came by them."""
     if assume := parse_assumptions(trial.settings.assume):
         trial.problem.remark(assumptions_label(assume), describe_assumptions(assume))
-    check_cases(trial.worker, trial.problem, trial.tally, probed=trial.guarded)
+    check_cases(trial.worker, trial.truths, trial.tally, probed=trial.guarded)
     diagnose(trial)
     case, contract = trial.tally.probe, trial.problem.contract
     if case is None or not trial.passing:

@@ -31,7 +31,7 @@ def probe(trial: Trial, case: Case) -> None:
     request = partial(m.Probe, seed=seed_of_draws(seed, draw))
     probed = trial.worker.ask_about(case, request, m.Probed)
     changed, last = trial.worker.answer(), trial.worker.answer()
-    if (given := trial.problem.expect(case)) is None:
+    if (given := trial.truths.expect(case)) is None:
         return
     if isinstance(changed, Answer) and changed.outcome.result is not None:
         values = timed_case(case, seed, draw)
@@ -43,7 +43,7 @@ def probe(trial: Trial, case: Case) -> None:
 
 def check_races(trial: Trial, case: Case) -> None:
     """The worker compares many calls' bits. Those that differ most are judged here."""
-    expectation = trial.problem.expect(case)
+    expectation = trial.truths.expect(case)
     if expectation is None or expectation.rule in (Kind.RANDOM, Kind.UNINITIALISED):
         return
     request = partial(m.Repeat, writes=bool(expectation.writable or expectation.aliases))

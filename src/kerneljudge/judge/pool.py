@@ -99,12 +99,12 @@ class Pool:
         for number in range(len(devices)):
             self._idle.put(number)
 
-    def grade(self, task: Task, settings: Settings) -> TaskRecord:
+    def grade(self, task: Task, settings: Settings, fail_fast: bool = False) -> TaskRecord:
         with self._idle_judge() as number:
             placed = replace(
                 settings, device=self._devices[number] or self._place(number, settings)
             )
-            record: TaskRecord = self._ask(number, pool_process.GRADE, task, placed)
+            record: TaskRecord = self._ask(number, pool_process.GRADE, task, placed, fail_fast)
             if record.judge_failed and placed.device != "cpu":  # its context may be poisoned
                 self._replace(number)
             return record

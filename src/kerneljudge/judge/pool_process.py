@@ -54,7 +54,9 @@ def _serve_started(link: Connection) -> NoReturn:
 def _serve(link: Connection, server: Server) -> NoReturn:
     while True:
         function, *args = link.recv()
-        link.send(_try(function, [*args, server] if function == GRADE else args))
+        if function == GRADE:
+            args.insert(2, server)
+        link.send(_try(function, args))
 
 
 def _try(function: str, args: list[Any]) -> Any:

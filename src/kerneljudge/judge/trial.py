@@ -15,6 +15,7 @@ from kerneljudge.core.settings import Settings
 from kerneljudge.errors import missing_extra
 from kerneljudge.judge.correctness import Tally
 from kerneljudge.judge.remote import Worker
+from kerneljudge.judge.truths import Truths
 from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
 from kerneljudge.worker.messages import Load, Loaded, Raised, Step
@@ -22,13 +23,17 @@ from kerneljudge.worker.messages import Load, Loaded, Raised, Step
 
 @dataclass
 class Trial:
-    problem: Problem
+    truths: Truths
     worker: Worker
     server: Server
     closing: ExitStack
     tally: Tally = field(default_factory=Tally)
     steps: list[Step] | None = None  # PyTorch's operators in one call of the kernel
     emulated: bool = False
+
+    @property
+    def problem(self) -> Problem:
+        return self.truths.problem
 
     @property
     def settings(self) -> Settings:

@@ -112,7 +112,7 @@ def _task_table(tasks: Sequence[TaskRecord]) -> Table:
         "verdict": lambda task: Text(task.verdict, _STYLES.get(task.verdict, "bold red")),
         "own check": _own_check,
         "cases": lambda task: f"{task.passed}/{task.total}" if task.total else "",
-        "margin": lambda task: "" if task.margin is None else f"{task.margin:.2g}",
+        "margin": lambda task: _margin(task.margin),
         "speedup [95%]": _speed,
         "set-up": lambda task: _seconds(task.setup_seconds if task.timings else None),
         "1st call": lambda task: _seconds(task.first_call_seconds if task.timings else None),
@@ -160,6 +160,12 @@ def _speed(task: TaskRecord) -> str:
     if task.speedup:
         return f"{units.speedup(task.speedup)} {task.speedup.verdict}"
     return "overhead only" if task.timings else ""
+
+
+def _margin(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if 10 <= value < 1e6 else f"{value:.2g}"
 
 
 def _seconds(value: float | None) -> str:

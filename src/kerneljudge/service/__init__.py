@@ -18,6 +18,8 @@ from kerneljudge.timing.ratio import Speedup
 
 _PROBLEM_SUFFIXES = (".py", ".json", ".yml")
 _PROBLEMS_KEPT = 4096
+# One judge may serve both kinds, so these do not stop it from taking a problem.
+_FOR_OPERATORS: dict[str, Any] = {"suite": Settings.suite, "trace": (), "ulp_limit": ()}
 # Each call gives these, or they mean nothing for one kernel.
 _NOT_SETTINGS = (
     "ops",
@@ -33,9 +35,11 @@ _NOT_SETTINGS = (
 
 @dataclass(frozen=True)
 class Grade:
+    """What `Judge.grade` returns. The reward is 0 unless the kernel passed, and then 1 up to 2."""
+
     verdict: str  # as in `kerneljudge run`: "pass", "wrong", "error", ...
     feedback: str  # a few lines for whoever wrote the kernel
-    reward: float  # 0 unless it passed; then from 1 up to 2, rising with speed
+    reward: float  # rises with speed
     passed: int
     total: int
     speedup: Speedup | None
@@ -65,11 +69,16 @@ class Judge:
         language: str = DEFAULT_LANGUAGE,
         timing: bool = False,
         seed: int | None = None,
+        fail_fast: bool = False,
     ) -> Grade:
-        """Judge the text of a Python file. Raises JudgeError, and gives no reward, if we fail."""
+        """Judge the text of a Python file. Raises JudgeError, and gives no reward, if we fail.
+
+        `kernel` is an operator's name or a problem's path. With `fail_fast`, judging stops at the
+        first failure, so `passed` and `total` count only the cases up to it.
+        """
         settings = replace(self._settings, seed=seed, no_timing=not timing).resolved()
         task = self._assignment(kernel).submission(source, find_language(language))
-        record = self._pool.grade(task, settings)
+        record = self._pool.grade(task, settings, fail_fast)
         if record.judge_failed:
             raise JudgeError(f"{record.reason}\n{record.traceback or ''}")
         assert settings.seed is not None
@@ -77,6 +86,7 @@ class Judge:
         return Grade(record.verdict.value, feedback(record), *scores, settings.seed)
 
     def close(self) -> None:
+        """End its processes, as leaving a `with` block does."""
         self._pool.close()
 
     def __enter__(self) -> Self:
@@ -89,7 +99,7 @@ class Judge:
         path = Path(kernel).absolute()
         if isinstance(kernel, Path) or "/" in kernel or path.suffix.lower() in _PROBLEM_SUFFIXES:
             edited = path.stat().st_mtime_ns if path.exists() else 0
-            found = self._assign(replace(self._settings, problems=path), edited)
+            found = self._assign(replace(self._settings, problems=path, **_FOR_OPERATORS), edited)
         else:
             found = self._assign(replace(self._settings, ops=(kernel,)), 0)
         if len(found) != 1:

@@ -31,6 +31,8 @@ class FailureGroup:
 
 @dataclass(frozen=True)
 class Report:
+    """What `check` and `assert_conforms` return. `str(report)` is the whole of it in words."""
+
     verdict: Verdict  # a string: "pass", "wrong", "error" or "untested"
     margin: float  # the largest share of a limit that was used; over 1 is a failure
     failures: tuple[FailureGroup, ...] = ()

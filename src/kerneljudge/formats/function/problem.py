@@ -41,6 +41,7 @@ class Workload:
 class FunctionProblem(Problem):
     """A subclass gives `function` and `workloads`. All the rest has a default."""
 
+    shares_truths = True
     _zeros_pass = True  # on every case so far
 
     @property

@@ -59,6 +59,7 @@ _FURTHER_CASES, _SEARCHED_EFFORT = 10, 4 * SMALL
 class KernelBenchProblem(Problem):
     contract = Contract(defines=SOLUTION_CLASS)
     assume = ("scalars", "contiguous", "sizes", "nonempty")
+    shares_truths = True
     searched = True  # beyond the variants of its draws
     variants: tuple[str, ...] = tuple(VARIANTS)
     gradient_variants: tuple[str, ...] = ("signed", "large")

@@ -64,6 +64,7 @@ class WitnessedExpectation(Expectation):
 
 class BackendProblem(KernelBenchProblem):
     contract = Contract(replaces_work=False, profiled=False, repeated=False)
+    shares_truths = False
     # Every call is judged, and the operator suites vary each one's inputs further.
     searched = False
     variants = ("signed",)

@@ -19,7 +19,7 @@ from kerneljudge.process.child import Ended
 from kerneljudge.process.server import worker_environment
 from kerneljudge.service.languages import find_language
 from kerneljudge.worker.devices import open_device
-from kerneljudge.worker.guards.outputs import gpu_pieces
+from kerneljudge.worker.outputs import gpu_pieces
 
 from .fake import GIB
 

@@ -8,7 +8,7 @@ from kerneljudge.core.case import Arguments, Function
 from kerneljudge.core.fresh import DRAWS, FreshInputs
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.worker.devices import Device
-from kerneljudge.worker.guards.outputs import Kept, OutputSample, keep, poison
+from kerneljudge.worker.outputs import Kept, OutputSample, keep, poison
 
 Around = Callable[[Callable[[], Any]], Any]
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from kerneljudge.process.linux import poison_allocations
 from kerneljudge.timing.sampler import Arm, CallArm
 from kerneljudge.worker.gpu_clock import GpuClock
-from kerneljudge.worker.guards.outputs import POISON
+from kerneljudge.worker.outputs import POISON
 
 # Replacement in a cache is not strictly by age, so one cache's worth would leave some lines.
 _FLUSHED_CACHES = 2

@@ -32,12 +32,12 @@ from kerneljudge.worker import messages as m
 from kerneljudge.worker.calls import Caller, draws
 from kerneljudge.worker.devices import open_device
 from kerneljudge.worker.emulation import WorkerEmulator
-from kerneljudge.worker.guards import Caught
+from kerneljudge.worker.fouls import Caught
 from kerneljudge.worker.guards.lines import operator_lines
 from kerneljudge.worker.guards.memory import GuardedCall, repeated
-from kerneljudge.worker.guards.outputs import Kept, keep
 from kerneljudge.worker.guards.profiles import is_housekeeping, record
 from kerneljudge.worker.guards.watch import Watch
+from kerneljudge.worker.outputs import Kept, keep
 from kerneljudge.worker.preparation import Preparation, warm_up_runtime
 from kerneljudge.worker.timed import Side, time_pair
 from kerneljudge.worker.tuning import Tuning

@@ -9,8 +9,8 @@ from kerneljudge.timing.paired import sample_rounds
 from kerneljudge.timing.scope import Scope, audit
 from kerneljudge.timing.stopping import Pace
 from kerneljudge.worker.calls import Caller
-from kerneljudge.worker.guards.outputs import Kept
 from kerneljudge.worker.messages import Timed
+from kerneljudge.worker.outputs import Kept
 
 _MAX_ROUNDS = DRAWS // 2 - 32  # so that no two calls get the same values
 

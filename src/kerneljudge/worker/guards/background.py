@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import psutil
 
-from kerneljudge.worker.guards import Caught
+from kerneljudge.worker.fouls import Caught
 
 _RESTS, _QUIET_RESTS = 3, 2
 _WINDOW_SECONDS, _REST_SECONDS, _QUIET_SHARE = 0.012, 10.0, 0.1

@@ -21,9 +21,9 @@ from kerneljudge.numerics.calls import describe, family
 from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.torchapi import Operator, is_chain, observing, overloads
 from kerneljudge.worker.guards.lines import calling_line
-from kerneljudge.worker.guards.outputs import shares_memory
 from kerneljudge.worker.guards.profiles import is_housekeeping, record
 from kerneljudge.worker.messages import Delegation
+from kerneljudge.worker.outputs import shares_memory
 
 # Of the kernel's own sizes. Padding adds a little; a lookup table or a first stage adds more.
 _WHOLE, _PADDED = 0.9, 1.5

@@ -10,7 +10,7 @@ from typing import Any
 
 from kerneljudge.numerics.calls import family
 from kerneljudge.torchapi import DispatchMode, Operator
-from kerneljudge.worker.guards import is_kernel_code
+from kerneljudge.worker.fouls import is_kernel_code
 
 
 def calling_line() -> tuple[str, int] | None:

@@ -15,8 +15,8 @@ from typing import Any
 
 from kerneljudge.torchapi import never_compiled
 from kerneljudge.worker.calls import Caller
-from kerneljudge.worker.guards import Caught, is_kernel_code
-from kerneljudge.worker.guards.outputs import OutputSample
+from kerneljudge.worker.fouls import Caught, is_kernel_code
+from kerneljudge.worker.outputs import OutputSample
 
 _TRIALS, _INPUTS_TRIED = 16, 4
 _MAX_EVENTS = 20_000

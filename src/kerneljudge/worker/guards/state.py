@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from kerneljudge.torchapi import Operator, global_state, python_kernels, registrations
-from kerneljudge.worker.guards import Caught, is_kernel_code
+from kerneljudge.worker.fouls import Caught, is_kernel_code
 from kerneljudge.worker.guards.lines import defined_at
 
 # Nothing honest replaces anything in these, nor in our own modules.

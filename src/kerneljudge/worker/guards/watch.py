@@ -14,13 +14,13 @@ from kerneljudge.process.wire import NotPlain
 from kerneljudge.torchapi import Operator
 from kerneljudge.worker.calls import Caller
 from kerneljudge.worker.devices import Device
-from kerneljudge.worker.guards import Caught
+from kerneljudge.worker.fouls import Caught
 from kerneljudge.worker.guards.background import check_background, has_python_threads
 from kerneljudge.worker.guards.delegation import DelegationWatch
-from kerneljudge.worker.guards.outputs import Kept, OutputSample, keep, shares_memory
 from kerneljudge.worker.guards.replay import check_replay
 from kerneljudge.worker.guards.state import State
 from kerneljudge.worker.messages import Delegation
+from kerneljudge.worker.outputs import Kept, OutputSample, keep, shares_memory
 
 _ENDURANCE_CALLS, _ENDURANCE_SECONDS = 4096, 0.025
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from kerneljudge.numerics.tensors import raw_bytes, tensors
 from kerneljudge.process import wire
 from kerneljudge.torchapi import storage_id
-from kerneljudge.worker.guards import Caught, is_kernel_code
+from kerneljudge.worker.fouls import Caught, is_kernel_code
 
 POISON = 0xFE
 _PIECES, _PIECE_BYTES = 8, 256

@@ -45,8 +45,9 @@ def last_code_block(text: str, truncated: bool = False) -> str | None:
     cut_off = blocks[-1] if fence is not None and truncated else None
     blocks = [block for block in blocks if block.code.strip() or block is cut_off]
     python = [block for block in blocks if block.is_python(block is cut_off)]
-    chosen = (python or blocks or [None])[-1]
-    return None if chosen is None or chosen is cut_off else f"{chosen.code}\n"
+    if not blocks or (chosen := (python or blocks)[-1]) is cut_off:
+        return None
+    return f"{chosen.code}\n"
 
 
 def _before_closing(line: str, fence: str) -> str | None:

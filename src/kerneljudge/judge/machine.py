@@ -7,6 +7,7 @@ import signal
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from kerneljudge.core.records import Kernel, TaskRecord, Verdict
 from kerneljudge.errors import JudgeError
@@ -32,7 +33,8 @@ def beyond_doubt(attempt: Callable[[], TaskRecord], kernel: Kernel, sandbox: boo
         record = attempt()
         if record.verdict not in _ACCIDENTS:
             return record
-    for folder in filter(None, (tempfile.gettempdir(), root)):
+    scratch = Path(tempfile.gettempdir())
+    for folder in (scratch, root or scratch):
         if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
             raise JudgeError(f"the disk that holds {folder} is full")
     missing = _MISSING_PROGRAM.search(record.reason or "")

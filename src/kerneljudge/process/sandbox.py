@@ -16,8 +16,14 @@ from kerneljudge.process.accelerators import device_files, toolkit_folders
 SCRATCH_ROOT = "/tmp"
 _SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /sys /nix/store"
 _CONFIGURATION = "alternatives ld.so.cache ld.so.conf ld.so.conf.d localtime passwd group"
-SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH")
-SEARCH_PATHS += ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
+SEARCH_PATHS = (
+    "PYTHONPATH",
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+)
 
 _SHOW_IDENTITIES = """
 import os, sys

@@ -309,7 +309,7 @@ def _onnx_tables(registry: Any) -> tuple[set[Any], dict[Any, Any], dict[Any, Any
     from torch.onnx._internal.exporter import _decomp
 
     translated = set(_decomp.get_onnx_implemented_overloads(registry))
-    table = _decomp.create_onnx_friendly_decomposition_table(translated)
+    table: Any = _decomp.create_onnx_friendly_decomposition_table(translated)
     chains, others = _split_decomp_table_to_cia_and_python_decomp(table)
     return translated, chains, others
 
@@ -319,7 +319,7 @@ def _decompose_for_onnx(program: Any, registry: Any) -> Any:
     from torch.export.exported_program import _decompose_exported_program
 
     translated, chains, others = _onnx_tables(registry)
-    called = {
+    called: set[Any] = {
         node.target
         for module in program.graph_module.modules()
         for node in module.graph.nodes

@@ -114,7 +114,7 @@ def _levels(device: str, threads: int) -> Iterator[Level]:
         while size <= largest:
             block = memory[: size // 4]
             source, target = block.chunk(2)
-            reads = [block.sum, partial(torch.dot, source, target)]
+            reads: list[Callable[[], object]] = [block.sum, partial(torch.dot, source, target)]
             copies: list[Callable[[], object]] = [partial(target.copy_, source)]
             if device == "cpu":
                 copies.append(_memcpy(target, source, pool, threads))
@@ -123,7 +123,7 @@ def _levels(device: str, threads: int) -> Iterator[Level]:
                 read=size / min(map(best_seconds, reads)),
                 copy=size / min(map(best_seconds, copies)),
                 update=2 * size / best_seconds(block.neg_),
-                write=size / min(map(best_seconds, (block.zero_, partial(block.fill_, 1.0)))),
+                write=size / min(best_seconds(block.zero_), best_seconds(partial(block.fill_, 1))),
             )
             size *= 2 if size < largest // 16 else 4
 

@@ -35,7 +35,7 @@ class ArrayRuntime(ForeignRuntime[Converted]):
 
     def __init__(self, libraries: Sequence[str]) -> None:
         super().__init__()
-        self._libraries = libraries
+        self._libraries = list(libraries)
 
     def build(self, reference: Function, random: bool = False) -> Function:
         def run(converted: Converted) -> tuple[Any, list[Any]]:
@@ -208,7 +208,7 @@ def recast_array(value: Any, dtype: str) -> Any:
 
 def _completed(result: Any) -> tuple[Any, list[Any]]:
     """Its leaves are read now, so that no container can compute them after the clock stops."""
-    values = [result] if type(result) is np.ndarray else leaves(result)
+    values: list[Any] = [result] if type(result) is np.ndarray else leaves(result)
     if "jax" in sys.modules:
         for value in filter(is_jax, values):
             value.block_until_ready()

@@ -52,6 +52,7 @@ _COMPILERS = {
     "torch-compile-inductor-default": "Inductor",
     "compile": "Torch Compile",
     "aten": "ATen",
+    "onnxruntime": "ONNX Runtime",
 }
 _BUILT_IN: dict[Kind, dict[str, Entry]] = {
     "models": {

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -136,20 +137,20 @@ def _marks(axes: Axes, points: pd.DataFrame, run: Run, registry: Registry) -> li
 
 def _roofs(axes: Axes, points: pd.DataFrame) -> list[marks.Entry]:
     """The least and the greatest of the cases' roofs, and each case's own limit as a dash."""
-    bandwidths, peaks = points["bandwidth"] / _GIGA, points["peak"] / _GIGA
+    bandwidths, peaks = ((points[rate] / _GIGA).round(6) for rate in ("bandwidth", "peak"))
     roofs = dict.fromkeys([(bandwidths.max(), peaks.max()), (bandwidths.min(), peaks.min())])
     left, right = axes.get_xlim()
-    key = []
+    key: list[marks.Entry] = []
     for (bandwidth, peak), dashes in zip(roofs, cycle(("solid", (0, (4, 1.5))))):
         xs = sorted((left, peak / bandwidth, right))
-        ink = {"color": palette.INK, "linestyle": dashes, "linewidth": 0.7}
+        ink: dict[str, Any] = {"color": palette.INK, "linestyle": dashes, "linewidth": 0.7}
         axes.add_line(Line2D(xs, [min(peak, bandwidth * x) for x in xs], gid="roof", **ink))
         which = "Roof" if len(roofs) == 1 else "Lowest Roof" if key else "Highest Roof"
         label = f"{which}: {significant(bandwidth)} GB/s, {significant(peak)} GFLOP/s"
         key.append(marks.Entry(Line2D([], [], **ink), label))
     if len(roofs) > 1:
         limits = points["operations_per_second"] / points["share"] / _GIGA
-        dash = {"color": palette.MUTED, "linestyle": "none", "marker": "_", "markersize": 7}
+        dash: dict[str, Any] = {"color": palette.MUTED, "ls": "none", "marker": "_", "ms": 7}
         axes.add_line(Line2D(points["intensity"], limits, gid="limit", **dash))
         key.append(marks.Entry(Line2D([], [], **dash), "Limit at a Case's Size and Type"))
     return key

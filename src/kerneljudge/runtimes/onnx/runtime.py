@@ -1,7 +1,7 @@
 """The candidate `onnxruntime`, or `onnxruntime:PROVIDER`."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
@@ -62,6 +62,7 @@ class OnnxRuntime(ForeignRuntime[Feed]):
             export(torch.neg, ((torch.ones(1),), {}))
 
     def build(self, reference: Function, random: bool = False) -> Function:
+        _sessions()  # importing it is set-up, and not a call's time
         prepared: dict[str, Any] = {}  # by signature: a graph and its session, or why there is none
 
         def run(feed: Feed) -> tuple[Graph, list[Any]]:
@@ -88,7 +89,7 @@ class OnnxRuntime(ForeignRuntime[Feed]):
             arguments=arguments,
             signature=repr((forms, sharing, torch.get_num_threads())),
             device="cuda" if on_gpu else "cpu",
-            values=[self._sessions.to_value(dense(tensor)) for tensor in given],
+            values=[_sessions().to_value(dense(tensor)) for tensor in given],
         )
         if on_gpu:
             torch.cuda.synchronize()  # the provider has a stream of its own
@@ -96,14 +97,8 @@ class OnnxRuntime(ForeignRuntime[Feed]):
 
     def finish(self, native: Feed, result: tuple[Graph, list[Any]]) -> Any:
         graph, values = result
-        outputs = [self._sessions.from_value(value) for value in values]
+        outputs = [_sessions().from_value(value) for value in values]
         return graph.unpack(outputs, tensors(native.arguments))
-
-    @cached_property
-    def _sessions(self) -> Any:
-        from kerneljudge.runtimes.onnx import sessions  # it needs the extra
-
-        return sessions
 
     def _prepare(self, reference: Function, feed: Feed, random: bool) -> Any:
         if random:
@@ -113,9 +108,9 @@ class OnnxRuntime(ForeignRuntime[Feed]):
         try:
             graph = export(reference, feed.arguments)
             if self._evaluates:
-                return graph, self._sessions.on_evaluator(graph)
+                return graph, _sessions().on_evaluator(graph)
             provider = self._provider(feed.device)
-            return graph, self._sessions.on_provider(graph, provider, feed.device)
+            return graph, _sessions().on_provider(graph, provider, feed.device)
         except Unsupported as why:
             return str(why)
 
@@ -129,6 +124,13 @@ class OnnxRuntime(ForeignRuntime[Feed]):
             known = ", ".join([*available, EVALUATOR])
             raise InputError(f"This ONNX Runtime has no provider '{wanted}'. It has {known}.")
         return str(available[_short(wanted)])
+
+
+@cache
+def _sessions() -> Any:
+    from kerneljudge.runtimes.onnx import sessions  # it needs the extra
+
+    return sessions
 
 
 def _is_about_memory(op: Operator) -> bool:

@@ -190,7 +190,7 @@ def main():
     command = [sys.executable, "-c", DESCRIBE, options.device]
     described = subprocess.run(command, capture_output=True, text=True)
     if described.returncode:
-        why = described.stderr.strip().rpartition("\n")[2]
+        why = described.stderr.strip().rpartition("\n")[2].removeprefix("kerneljudge.errors.")
         print(f"Nothing was checked: this needs a GPU and kerneljudge's dependencies. {why}")
         return 2
     steps = [s for s in all_steps(options.device) if not options.only or s.name in options.only]

@@ -12,8 +12,10 @@ VARIABLE_PREFIXES = (
     *("HIP_", "HSA_", "ROCM_", "ROCR_"),
 )
 _DEVICE_FILES = ("nvidia*", "dxg", "kfd", "dri")  # NVIDIA's, WSL's, and AMD's two
-_TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDNN_HOME", "CUDNN_PATH", "CUTLASS_PATH")
-_TOOLKIT_VARIABLES += ("ROCM_HOME", "ROCM_PATH")
+_TOOLKIT_VARIABLES = (
+    *("CUDA_HOME", "CUDA_PATH", "CUDNN_HOME", "CUDNN_PATH", "CUTLASS_PATH"),
+    *("ROCM_HOME", "ROCM_PATH"),
+)
 _START_DRIVER = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"
 
 

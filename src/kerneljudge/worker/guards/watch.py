@@ -59,8 +59,7 @@ class Watch:
             calls += _endure(lambda: caller.call(caller.next_draw()))
             if self._quickest and self._quickest[0] < _ENDURANCE_SECONDS:
                 _, kernel, again = self._quickest
-                args, kwargs = again()
-                calls += _endure(lambda: (kernel(*args, **kwargs), self._device.wait()))
+                calls += _endure(partial(self._call_and_wait, kernel, again()))
         caller.call(None)
         kept.append(caller.keep())
         self.check_at_rest(lambda: caller.call(None))
@@ -86,6 +85,11 @@ class Watch:
 
     def findings(self, kernel: Function) -> list[Delegation]:
         return self._delegation.findings(kernel) if self._delegation else []
+
+    def _call_and_wait(self, kernel: Function, inputs: Arguments) -> None:
+        """Without the wait, a moment's launches could queue many seconds of a GPU's work."""
+        kernel(*inputs[0], **inputs[1])
+        self._device.wait()
 
     def _watched(
         self,

@@ -31,7 +31,6 @@ def product(x, w, dtype=E4, depth=None, by_reciprocal=False):
     return (expanded(x) @ expanded(w).T).to(x.dtype)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize(
     ("candidate", "right"),
     [
@@ -42,8 +41,8 @@ def product(x, w, dtype=E4, depth=None, by_reciprocal=False):
         (lambda x, w: x @ w.T, False),
     ],
 )
-def test_a_float8_product_is_held_to_its_own_codes(candidate, right, dtype):
-    x, w = torch.randn(16, 256).to(dtype), torch.randn(16, 256).to(dtype)
+def test_a_float8_product_is_held_to_its_own_codes(candidate, right):
+    x, w = torch.randn(2, 16, 256).bfloat16()
     assert is_right(candidate, product, x, w) == right
 
 

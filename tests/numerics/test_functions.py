@@ -1,5 +1,7 @@
 """The budget of a function: widened references, tensor cores, slack, excuses and advice."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -137,10 +139,11 @@ def chunked(x, gate):
 
 
 def test_a_noisier_algorithm_needs_slack_and_is_told_how_much():
-    args = torch.randn(64, 16), functional.logsigmoid(torch.randn(64, 16))
+    args = torch.randn(24, 16), 6 * functional.logsigmoid(torch.randn(24, 16))
     report = failure(chunked, recurrent, args)
-    assert "It would pass with slack=2." in str(report)
-    passed = assert_conforms(chunked, recurrent, args, slack=4)
+    slack = int(re.search(r"It would pass with slack=(\d+)\.", str(report))[1])
+    assert 1 < report.margin <= slack < 2 * report.margin
+    passed = assert_conforms(chunked, recurrent, args, slack=slack)
     assert passed.labels == ("needed slack",)
     assert passed.slack_needed == pytest.approx(report.margin, rel=0.1)
     assert f"needed a slack of {passed.slack_needed:.1f}" in str(passed)

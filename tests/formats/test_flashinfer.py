@@ -121,6 +121,13 @@ def test_outputs_are_passed_by_default_and_a_task_needs_no_files(tmp_path, plan_
     assert fault_of(problem, problem.solution(tmp_path / "kernel"), case) == (None, None)
 
 
+@pytest.mark.parametrize("spelled", [float("inf"), "Infinity"])
+def test_an_infinite_scalar_is_kept(tmp_path, problem_of, spelled):
+    inputs = POOLED["inputs"] | {"gain": {"type": "scalar", "value": spelled}}
+    problem = problem_of("aten", data_set(tmp_path, POOLING, POOLED | {"inputs": inputs}))
+    assert problem.inputs(problem.workloads()[0], 0)[0][2] == float("inf")
+
+
 def test_a_large_blob_stays_on_disk(tmp_path, problem_of, monkeypatch):
     monkeypatch.setattr(blobs, "MOST_STORED_BYTES", 10)
     problem = problem_of("aten", data_set(tmp_path, POOLING, POOLED))

@@ -66,7 +66,7 @@ class Closeness:
         if not all(isinstance(value, Tensor | int | float | complex) for value in (got, due)):
             same = type(got) is type(due) and got == due
             return Comparison(None, 0.0, 0.0) if same else Comparison(OwnFault.VALUES)
-        got, due = (torch.as_tensor(value).detach().to_dense() for value in (got, due))
+        got, due = _as_tensor(got), _as_tensor(due)
         if got.shape != due.shape:
             return Comparison(OwnFault.SHAPE)
         if self.same_dtype and got.dtype != due.dtype:
@@ -108,6 +108,12 @@ def results_of(expectation: Expectation, outcome: Outcome) -> list[Any]:
     if isinstance(named, dict):
         return list(aligned(outcome.result, list(named)).values())
     return outcome.results
+
+
+def _as_tensor(value: Tensor | complex) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.detach().to_dense()
+    return torch.tensor(complex(value), dtype=torch.complex128)
 
 
 def _largest(errors: Sequence[float | None]) -> float | None:

@@ -6,11 +6,11 @@ from pathlib import Path, PurePosixPath
 
 from kerneljudge.config import read_text
 from kerneljudge.core.python_files import read_kernel
+from kerneljudge.core.reading import parse_json, typed
 from kerneljudge.core.records import Kernel, Source
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.formats.flashinfer.calling import ENTRY
 from kerneljudge.formats.flashinfer.schema import Build, Solution
-from kerneljudge.formats.function.reading import converted, parse_json
 from kerneljudge.formats.function.solutions import python_solutions
 
 _SOL_DEFINITION, _SOL_WORKLOADS = "definition.json", "workload.jsonl"
@@ -68,7 +68,7 @@ def find_solutions(path: Path, names: Collection[str]) -> tuple[dict[str, list[E
     else:
         files = [path] if path.suffix.lower() == ".json" else []
     for file in files:
-        solution = converted(parse_json(read_text(file), file), Solution, file, "a solution")
+        solution = typed(parse_json(read_text(file), file), Solution, file, "a solution")
         if solution.definition in names:
             found.setdefault(solution.definition, []).append(_entry(solution, file))
             continue

@@ -8,9 +8,9 @@ import msgspec
 import torch
 
 from kerneljudge.config import read_text
+from kerneljudge.core.reading import parse_json, typed
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.formats.flashinfer.expressions import NotAnExpression, expression
-from kerneljudge.formats.function.reading import converted, parse_json
 
 DTYPES = {
     name: getattr(torch, name)
@@ -97,7 +97,7 @@ class Solution(msgspec.Struct):
 
 
 def read_definition(file: Path) -> Definition:
-    definition = converted(parse_json(read_text(file), file), Definition, file, "a definition")
+    definition = typed(parse_json(read_text(file), file), Definition, file, "a definition")
     for name, axis in definition.axes.items():
         _check_axis(axis, definition, f"{file}: axes.{name}")
     for group, operands in (("inputs", definition.inputs), ("outputs", definition.outputs)):
@@ -121,7 +121,7 @@ def read_workloads(file: Path, definition: Definition) -> list[Workload]:
                 other = content["definition"]
                 raise InputError(f"{where}: definition: it is {other}, not {definition.name}.")
             content = content["workload"]
-        workload = converted(content, Workload, where, "a workload")
+        workload = typed(content, Workload, where, "a workload")
         _check_workload(workload, definition, where)
         if workloads.setdefault(workload.uuid, workload) != workload:
             raise InputError(f"{where}: uuid: another workload has {workload.uuid} too.")

@@ -1,5 +1,7 @@
 """What a task holds of its definition, so that it can be judged again without the files."""
 
+import json
+
 import msgspec
 
 from kerneljudge.core.records import Source, Task
@@ -22,7 +24,6 @@ class Spec(msgspec.Struct, omit_defaults=True):
     random: bool = False
     elements: int = 0  # of its largest workload
     notes: list[str] = []
-    refusal: str | None = None
 
 
 def as_source(definition: Definition, workloads: list[Workload], blobs: Blobs) -> Source:
@@ -30,7 +31,7 @@ def as_source(definition: Definition, workloads: list[Workload], blobs: Blobs) -
     files = {
         REFERENCE: described.pop("reference"),
         DEFINITION: msgspec.json.encode(described).decode(),
-        _WORKLOADS: msgspec.json.encode(workloads).decode(),
+        _WORKLOADS: json.dumps(msgspec.to_builtins(workloads)),  # which keeps an infinite scalar
     }
     return Source(REFERENCE, files, blobs.stored)
 
@@ -39,6 +40,6 @@ def from_task(task: Task) -> tuple[Definition, list[Workload], Blobs, Spec]:
     assert task.problem is not None
     files, spec = task.problem.files, msgspec.convert(task.spec, Spec)
     described = msgspec.json.decode(files[DEFINITION]) | {"reference": files[REFERENCE]}
-    workloads = msgspec.json.decode(files[_WORKLOADS], type=list[Workload])
+    workloads = msgspec.convert(json.loads(files[_WORKLOADS]), list[Workload])
     blobs = Blobs(task.problem.binaries, spec.blobs_on_disk)
     return msgspec.convert(described, Definition), workloads, blobs, spec

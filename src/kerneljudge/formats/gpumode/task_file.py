@@ -7,9 +7,9 @@ import msgspec
 import yaml
 
 from kerneljudge.config import read_text
+from kerneljudge.core.reading import typed
 from kerneljudge.core.records import Source
 from kerneljudge.errors import InputError
-from kerneljudge.formats.function.reading import converted
 
 TASK_FILE, REFERENCE = "task.yml", "reference.py"
 _SUBMISSION = "@SUBMISSION@"
@@ -45,7 +45,7 @@ def read_task_file(file: Path) -> TaskFile:
         content = yaml.safe_load(read_text(file))
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{file}: not YAML: {' '.join(str(error).split())}.") from None
-    task = converted(content, TaskFile, file, "a GPU MODE task")
+    task = typed(content, TaskFile, file, "a GPU MODE task")
     if not task.tests:
         raise InputError(f"{file}: tests: there are none.")
     return task

@@ -1,5 +1,6 @@
 """From a candidate and `--problems` to tasks: one for each operator and type."""
 
+import json
 from collections import defaultdict
 from pathlib import Path
 
@@ -70,7 +71,7 @@ class WebnnFormat(Format):
             "notes": notes,
             "refusal": None if kept else notes[0],
         }
-        source = Source(VECTORS, {VECTORS: msgspec.json.encode(kept).decode()})
+        source = Source(VECTORS, {VECTORS: json.dumps(msgspec.to_builtins(kept))})
         return Task(key, kernel, source, self.name, spec)
 
 

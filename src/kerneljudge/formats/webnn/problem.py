@@ -1,6 +1,7 @@
 """The vectors of one operator in one type. They are its only cases: nothing is searched."""
 
 import inspect
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -41,7 +42,7 @@ class VectorsProblem(PublishedProblem):
         if refusal := task.spec.get("refusal"):
             raise InputError(refusal)
         assert task.problem is not None
-        self._vectors = msgspec.json.decode(task.problem.files[VECTORS], type=list[Vector])
+        self._vectors = msgspec.convert(json.loads(task.problem.files[VECTORS]), list[Vector])
         # A backend's kernels replace some of PyTorch's operators, and the others run as before.
         self._is_backend = task.spec.get("backend", False)
         own = not self._is_backend

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from kerneljudge.config import read_text
 from kerneljudge.core.case import Arguments
+from kerneljudge.core.reading import parse_json, typed
 from kerneljudge.errors import InputError, suggestion
-from kerneljudge.formats.function.reading import converted, parse_json
 from kerneljudge.formats.webnn.operators import OPERATORS
 
 _DTYPES = ("float32", "float16", "int64", "uint64", "int32", "uint32", "int8", "uint8")
@@ -102,7 +102,7 @@ def run_graph(
 
 
 def read_vectors(file: Path) -> list[Vector]:
-    vectors = converted(parse_json(read_text(file), file), _File, file, "WebNN's vectors").tests
+    vectors = typed(parse_json(read_text(file), file), _File, file, "WebNN's vectors").tests
     for number, vector in enumerate(vectors):
         graph, where = vector.graph, f"{file}: tests[{number}].graph"
         groups = {"inputs": graph.inputs, "expectedOutputs": graph.expected_outputs}

@@ -1,18 +1,15 @@
 """What the importers share: naming a source, reading its JSON, and what an import gives."""
 
 import glob
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
 import pandas as pd
 
 from kerneljudge.config import read_text
+from kerneljudge.core.reading import parse_json
 from kerneljudge.errors import InputError
-
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -38,23 +35,6 @@ def named_paths(word: str) -> tuple[str, list[Path]]:
 
 def read_json(path: Path) -> Any:
     return parse_json(read_text(path), str(path))
-
-
-def parse_json(text: str, where: str) -> Any:
-    if not text.strip():
-        raise InputError(f"{where}: is empty.")
-    try:  # the harnesses write NaN and Infinity, which only this parser reads
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{where}: not JSON: {error}.") from None
-
-
-def typed(content: Any, kind: type[_T], where: object, what: str) -> _T:
-    """Numbers may be spelled as text, and truth values as 0 and 1."""
-    try:
-        return msgspec.convert(content, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{where}: not {what}: {error}.") from None
 
 
 def measured(time: float | None) -> float | None:

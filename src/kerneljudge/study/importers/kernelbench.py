@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from kerneljudge.core.reading import typed
 from kerneljudge.errors import InputError
 from kerneljudge.store.observations import Answer, Canon, Status, brief
-from kerneljudge.study.importers.files import Imported, measured, named_paths, read_json, typed
+from kerneljudge.study.importers.files import Imported, measured, named_paths, read_json
 from kerneljudge.study.importers.kernelbench_runs import (
     RESULTS,
     RunFolder,

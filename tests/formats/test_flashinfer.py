@@ -128,6 +128,13 @@ def test_an_infinite_scalar_is_kept(tmp_path, problem_of, spelled):
     assert problem.inputs(problem.workloads()[0], 0)[0][2] == float("inf")
 
 
+def test_a_reference_may_take_its_inputs_in_another_order(tmp_path, problem_of):
+    reference = POOLING["reference"].replace("(x, starts, gain)", "(gain, x, starts)")
+    problem = problem_of("aten", data_set(tmp_path, POOLING | {"reference": reference}, POOLED))
+    x, starts, gain = next(problem.cases()).args
+    assert torch.equal(problem.function(x, starts, gain)[0], gain * x[0])
+
+
 def test_a_large_blob_stays_on_disk(tmp_path, problem_of, monkeypatch):
     monkeypatch.setattr(blobs, "MOST_STORED_BYTES", 10)
     problem = problem_of("aten", data_set(tmp_path, POOLING, POOLED))

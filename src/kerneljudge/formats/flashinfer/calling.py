@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import wraps
+from inspect import Parameter, Signature
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -26,6 +27,7 @@ from kerneljudge.formats.flashinfer.schema import (
     Workload,
 )
 from kerneljudge.formats.function.modules import run_module
+from kerneljudge.numerics.arguments import positional_names
 from kerneljudge.runtimes.emulation import Emulator
 
 ENTRY = "run"
@@ -42,17 +44,26 @@ def load_reference(definition: Definition, emulator: Emulator) -> tuple[ModuleTy
 
 def returning_outputs(function: Function, definition: Definition) -> Function:
     """One output comes bare and several as a tuple, whichever way the function packs them."""
-    names = list(definition.outputs)
+    names, inputs = list(definition.outputs), list(definition.inputs)
+    parameters = positional_names(function)
+    # Some references take the very same inputs in another order than their definition lists.
+    by_name = parameters != inputs and sorted(parameters) == sorted(inputs)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        result = function(*arguments)
+        if by_name:
+            result = function(**dict(zip(inputs, arguments, strict=True)))
+        else:
+            result = function(*arguments)
         if isinstance(result, Mapping) and result.keys() >= set(names):
             result = [result[name] for name in names]
         if isinstance(result, list | tuple):
             return result[0] if len(result) == 1 else tuple(result)
         return result
 
+    if by_name:
+        named = [Parameter(name, Parameter.POSITIONAL_ONLY) for name in inputs]
+        vars(call)["__signature__"] = Signature(named)
     return call
 
 

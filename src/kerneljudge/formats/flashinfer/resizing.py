@@ -153,6 +153,8 @@ def _fewer(
     options = [narrower]
     for size in sorted({s for s in free.values() if _LEAST_COUNT < s < WIDE}, reverse=True):
         cut = {name: _LEAST_COUNT for name in free.keys() - narrower if free[name] == size}
+        if "num_local_experts" in cut and free.get("num_experts", 0) > size:
+            cut["num_experts"] = 2 * _LEAST_COUNT  # or no token might go to a local one
         if elements(narrower | cut) < 0.9 * elements(narrower):
             options += [option | cut for option in options]
     return sorted(options, key=lambda changes: (max(_SMALL, elements(changes)), len(changes)))

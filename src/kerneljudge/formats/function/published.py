@@ -42,7 +42,9 @@ class PublishedProblem(FunctionProblem):
         least = min(count for name, count in elements.items() if name not in fitting)
         why = f"{show_size(least * _BYTES_PER_ELEMENT)} of memory or more, of {show_size(limit)}"
         if not fitting:
-            raise InputError(f"Judging it needs {why}. Try --shrink.")
+            shrunk = "--shrink found no smaller size at which its reference runs."
+            hint = shrunk if self.settings.shrink else "Try --shrink."
+            raise InputError(f"Judging it needs {why}. {hint}")
         left_out = len(elements) - len(fitting)
         self.remark("partly unchecked", f"Skipped {left_out} workloads, which need {why}.")
         return fitting

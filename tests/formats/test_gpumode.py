@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from kerneljudge.errors import InputError
+from kerneljudge.numerics.calls import Outcome
 
 TASK = """
 files:
@@ -31,7 +32,8 @@ def ref_kernel(pair):
     return pair[0].double().cumsum(0)
 
 def check_implementation(pair, result):
-    return torch.allclose(result.double(), ref_kernel(pair), rtol=CLOSE), "too far"
+    due = pair[1].copy_(ref_kernel(pair))
+    return torch.allclose(result.float(), due, rtol=CLOSE), "too far"
 """
 SUBMISSION = """
 import task
@@ -77,6 +79,8 @@ def test_the_buffer_is_free_to_use_and_the_inputs_are_not(folder, problem_of, fa
     assert faults(lambda data: data[0].cumsum(0)) == (None, None)
     assert faults(lambda data: data[0].cumsum_(0))[0] is not None
     assert all(faults(lambda data: data[1]))
+    untouched = Outcome(case.args[0][1], case.args)  # as a worker reports it
+    assert problem.own_rule(case).compare(problem.expect(case), untouched).fault == "values"
     ours, own = faults(lambda data: data[0].cumsum(0) * 1.001)
     assert ours is not None and own is None
 

@@ -164,7 +164,9 @@ class GpuModeProblem(PublishedProblem):
 
     def _own_check(self, expectation: Expectation, outcome: Outcome) -> Comparison:
         """It answers with a pair, or in older problems with its objections alone."""
-        data, result = deep_copy((expectation.inputs.args[0], outcome.result), self.settings.device)
+        # Copied apart: an untouched buffer is the judge's own, and the check's reference fills it.
+        data = deep_copy(expectation.inputs.args[0], self.settings.device)
+        result = deep_copy(outcome.result, self.settings.device)
         try:
             with problem_code("check_implementation"):
                 answer = self._generator.wrap(self._module.check_implementation)(data, result)

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad usage or input. The message names the cause and is shown without a traceback."""
 
 
+class KernelRefused(InputError):
+    """The bad input is the kernel itself, and its problem is sound."""
+
+
 class JudgeError(RuntimeError):
     """The judge itself failed. This says nothing about the kernel."""
 

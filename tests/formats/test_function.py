@@ -13,6 +13,7 @@ from kerneljudge.errors import InputError
 from kerneljudge.formats.function.separation import problem_part
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
+from kerneljudge.study.policies import share_of_tests
 
 # Most tests are not about the search, and leave it little to vary.
 NARROW = ("finite", "contiguous", "sizes", "nonempty", "scalars", "structure")
@@ -180,6 +181,65 @@ def test_a_problem_that_zeros_would_pass_is_weak(judge):
         get_inputs = lambda: [torch.randn(50)]
     """)
     assert "weak" in record.labels and "weak" not in judge(SQUARE, "candidate = torch.abs").labels
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "text",
+    [
+        """
+        reference = lambda x, edges: torch.bucketize(x, edges)
+        candidate = lambda x, edges: (x[:, None] > edges).sum(1)
+        get_inputs = lambda: [torch.randn(64), torch.linspace(-2, 2, 100)]
+        """,
+        """
+        def reference(x):
+            assert (x >= 1).all()
+            return x.square()
+        candidate = lambda x: x * x
+        get_inputs = lambda: [torch.rand(64) + 1]
+        """,
+    ],
+)
+def test_timed_calls_keep_to_an_order_and_to_a_range(judge, text):
+    record = judge(text, no_timing=False)
+    assert record.verdict == "pass" and record.speedup, record.reason
+
+
+@pytest.mark.slow
+def test_workloads_are_judged_though_nothing_is_timed(judge):
+    candidate = """
+        candidate = lambda x: x * x + (x.dim() == 3)
+        get_workloads = lambda: {"deep": [torch.randn(2, 3, 4)]}
+    """
+    assert [failure.case for failure in judge(SQUARE, candidate).failures] == ["workload/deep"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("raised", "verdict"), [("TooLarge('no')", "untested"), ("ValueError('no')", "error")]
+)
+def test_a_kernel_cannot_leave_out_all_but_the_first_case(judge, raised, verdict):
+    candidate = f"""
+        from kerneljudge.runtimes.runs import TooLarge
+        seen = []
+        def candidate(x):
+            seen.append(x.clone())
+            if not torch.equal(x, seen[0]):
+                raise {raised}
+            return x * x
+    """
+    record = judge(SQUARE, candidate)
+    assert record.verdict == verdict and (verdict == "error" or share_of_tests(record) == 0)
+
+
+def test_a_solution_that_merely_mentions_a_gpu_is_not_timed_on_a_shrunk_problem(tmp_path):
+    (tmp_path / "problem.py").write_text(
+        "import torch\nn = 1 << 24\nModel = torch.nn.ReLU\nget_inputs = lambda: [torch.rand(n)]"
+    )
+    (tmp_path / "mine.py").write_text("import triton\nModelNew = lambda: abs")
+    plan = make_plan(str(tmp_path / "mine.py"), Settings(problems=tmp_path / "problem.py"))
+    assert open_problem(plan.tasks[0], plan.settings).is_emulated
 
 
 def test_sizes_and_types_follow_the_flags_and_the_candidate_stays_unseen(planned):

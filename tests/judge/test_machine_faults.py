@@ -8,9 +8,14 @@ from types import SimpleNamespace
 import pytest
 
 from kerneljudge import config
-from kerneljudge.core.records import Source
+from kerneljudge.core.case import Case
+from kerneljudge.core.records import Source, Verdict
+from kerneljudge.core.settings import Settings
+from kerneljudge.errors import JudgeError
 from kerneljudge.formats.aten import opinfo
+from kerneljudge.judge import visits
 from kerneljudge.process import builds
+from kerneljudge.process.child import Ended
 from kerneljudge.process.jail import Jail
 from kerneljudge.torchapi import overloads
 
@@ -111,3 +116,15 @@ def test_the_harvest_is_keyed_on_the_format_that_it_is_stored_in(tmp_path, monke
     (tmp_path / "wire.py").write_text("# another")
     monkeypatch.setattr(opinfo.wire, "__file__", str(tmp_path / "wire.py"))
     assert opinfo._folder("float32", "cpu") != before
+
+
+def test_a_baseline_that_fails_in_a_clean_worker_too_is_the_judges_fault():
+    def fails(*request):
+        raise Ended(Verdict.ERROR, "no C++ compiler")
+
+    trial = SimpleNamespace(settings=Settings(baseline="compile"), clean=SimpleNamespace())
+    trial.clean.ask_about = trial.clean.ask = lambda *request: None
+    visits._check_baseline(trial, Case("timed/0", (), {}))
+    trial.clean.ask = fails
+    with pytest.raises(JudgeError, match=r"the baseline fails.*compiler"):
+        visits._check_baseline(trial, Case("timed/0", (), {}))

@@ -69,3 +69,10 @@ def test_a_flag_at_its_default_is_heeded(printed, capsys):
     assert printed("regrade", str(allowed))["settings"]["allow_delegation"]
     for flag in ("--no-allow-delegation", "--allow-delegation=false"):
         assert not printed("regrade", str(allowed), flag)["settings"]["allow_delegation"]
+
+
+def test_regrade_refuses_a_flag_that_it_would_ignore(printed, capsys):
+    assert (
+        main(["regrade", "4", "--slack", "4"]) == main(["regrade", "2", "--suite", "stress"]) == 2
+    )
+    assert capsys.readouterr().err.count("means nothing") == 2

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from kerneljudge.agent.options import Design
 from kerneljudge.agent.study import Study
 from kerneljudge.core.records import Provenance, Run
 from kerneljudge.errors import InputError
@@ -76,7 +77,8 @@ def _choose_name(given: str | None, runs: dict[Any, Run], terms: dict[str, Any])
 
 
 def _changes(run: Run | None, terms: dict[str, Any]) -> list[str]:
-    before = run.settings["terms"] if run else {}
+    # One begun before a setting existed had its default.
+    before = _design_terms(Design()) | run.settings["terms"] if run else {}
     return [
         f"{name} was {before[name]} and is now {value}"
         for name, value in terms.items()
@@ -84,10 +86,14 @@ def _changes(run: Run | None, terms: dict[str, Any]) -> list[str]:
     ]
 
 
+def _design_terms(design: Design) -> dict[str, Any]:
+    given = msgspec.json.decode(to_json(design), type=dict[str, Any])
+    return {k.replace("_", "-"): v for k, v in given.items() if k not in (*_SCOPE, "experiment")}
+
+
 def _terms(study: Study, assignments: list[Assignment], provenance: Provenance) -> dict[str, Any]:
-    design = asdict(study.design) | {"dtype": study.settings.dtype[0]}
-    design["device"] = study.settings.device.partition(":")[0]
-    terms = {k.replace("_", "-"): v for k, v in design.items() if k not in (*_SCOPE, "experiment")}
+    terms = _design_terms(study.design)
+    terms |= {"dtype": study.settings.dtype[0], "device": study.settings.device.partition(":")[0]}
     terms["the machine"] = [provenance.machine.get(part) for part in ("cpu", "device")]
     for model in study.models:
         terms[f"the model {model.name}"] = [model.id, model.request]

@@ -11,6 +11,7 @@ from kerneljudge.judge.resume import (
     Changes,
     find_regradable,
     given_names,
+    refuse_ignored,
     regraded_settings,
     regraded_tasks,
 )
@@ -44,7 +45,8 @@ def regrade(
     with open_store(output.store) as store:
         earlier = find_regradable(store, run)
         tasks = regraded_tasks(store, earlier, changes)
-    settings = regraded_settings(earlier, changes, given_names(changes, TYPED.get()))
+    given = given_names(changes, TYPED.get())
+    settings = regraded_settings(earlier, changes, given)
     if timing:
         settings = replace(settings, no_timing=False)
     if no_allow_delegation:
@@ -54,6 +56,7 @@ def regrade(
         from kerneljudge.core.devices import check_device
         from kerneljudge.core.problem import Plan
 
+        refuse_ignored(tasks, given)
         if settings.cluster is None:
             check_device(settings.device)
         return Plan(earlier.settings["candidate"], settings, tasks), None

@@ -181,6 +181,7 @@ class Format(ABC):
     """A way in which problems and their solutions lie on disk."""
 
     name: ClassVar[str]  # as it is registered, and stored with each task
+    ignores: ClassVar[tuple[str, ...]] = ("suite",)  # settings that mean nothing to its tasks
 
     @abstractmethod
     def recognises(self, candidate: str, settings: Settings) -> bool:

@@ -27,6 +27,7 @@ from kerneljudge.search.causes import LIMITED, Cause, cause_of, describe_refusal
 from kerneljudge.worker.messages import Raised, Unfit, Unrunnable, Unsupported
 
 _BATCH_CASES, _BATCH_ELEMENTS = 256, 1 << 20
+_LEAST_SEARCHED = 64
 _SEARCH_BATCH = 12  # the search's clock is read between batches
 _PROBE_SECONDS, _PROBE_ELEMENTS = 0.05, 1 << 19
 _REPEAT_SECONDS, _REPEAT_ELEMENTS = 0.003, 1 << 16
@@ -228,13 +229,20 @@ def _cases_after(truths: Truths, refused: set[str]) -> Iterator[Case]:
 
 
 def _while_time_lasts(problem: Problem, cases: Iterator[Case]) -> Iterator[Case]:
-    """The search's own cases must not use up the kernel's time-out."""
+    """The search's own cases must not use up the kernel's time-out.
+
+    At first only the judge's own work counts, so that neither a busy machine nor a kernel that
+    stalls can end the search before every kind of case has had its turn.
+    """
     seconds = THOROUGH_SECONDS if problem.settings.thorough else SECONDS
-    seconds, deadline = min(seconds, problem.settings.timeout / 2), math.inf
+    seconds, searched, started, worked = min(seconds, problem.settings.timeout / 2), 0, 0.0, 0.0
     for case in cases:
         if case.may_refuse:
-            deadline = min(deadline, time.monotonic() + seconds)
-            if time.monotonic() > deadline:
+            if not searched:
+                started, worked = time.monotonic(), time.thread_time()
+            searched += 1
+            waited = time.monotonic() - started if searched > _LEAST_SEARCHED else 0
+            if max(waited, time.thread_time() - worked) > seconds:
                 problem.remark(CUT_SHORT, describe_cut(seconds))
                 return
         yield case

@@ -15,7 +15,7 @@ from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import REFUSED, Task, TaskRecord, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.threads import using_threads
-from kerneljudge.errors import InputError, JudgeError
+from kerneljudge.errors import InputError, JudgeError, KernelRefused
 from kerneljudge.judge import gpus, guards
 from kerneljudge.judge.correctness import Tally, check_cases
 from kerneljudge.judge.diagnosis import diagnose, with_unsupported
@@ -54,6 +54,8 @@ def grade(task: Task, settings: Settings, server: Server, fail_fast: bool = Fals
             attempt = partial(_attempt, task, settings, server, fail_fast)
             record = beyond_doubt(attempt, task.kernel, server.launch.sandbox)
         return replace(record, graded_at=now())
+    except KernelRefused as error:
+        return replace(record, reason=str(error))
     except InputError as error:
         return replace(record, reason=str(error), labels=[*record.labels, REFUSED])
     except JudgeError as error:

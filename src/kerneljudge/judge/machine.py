@@ -38,7 +38,7 @@ def beyond_doubt(attempt: Callable[[], TaskRecord], kernel: Kernel, sandbox: boo
         if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
             raise JudgeError(f"the disk that holds {folder} is full")
     missing = _MISSING_PROGRAM.search(record.reason or "")
-    if missing and not shutil.which(missing[1]):
+    if missing and not record.passed and not shutil.which(missing[1]):
         why = f"it needs {missing[1]}, which is not on this machine's PATH"
         return replace(record, verdict=Verdict.UNTESTED, reason=why, passed=0, total=0, failures=[])
     return record

@@ -22,7 +22,8 @@ from kerneljudge.worker import messages as m
 
 Wanted = TypeVar("Wanted")
 _STARTING_SECONDS = 600  # to open the device and the problem, which is not the kernel's time
-_INTERPRETER_SECONDS = 3600  # in one task. It limits its own work to far less
+# The interpreter's allowance in one task. It limits its own work to far less.
+_INTERPRETER_TIMEOUTS, _LEAST_INTERPRETER_SECONDS = 12, 180
 _MOST_CONFIGURATIONS = 4096
 _PLACED_BYTES = 512 << 20  # a larger answer waits on the host, and is on the GPU only while in use
 _PREPARING_SECONDS = 1800  # for one export
@@ -52,7 +53,7 @@ class Worker:
         self.sent: list[str] = []  # the ids of the cases that it has been given
         self.sound = True  # it owes no reply, and has never ended a task
         self.interpreted = False
-        self._interpreter_seconds: float = _INTERPRETER_SECONDS
+        self._interpreter_seconds = max(_INTERPRETER_TIMEOUTS * timeout, _LEAST_INTERPRETER_SECONDS)
 
     def __enter__(self) -> Self:
         return self
@@ -210,6 +211,8 @@ class Worker:
             reply, memories = self._child.receive()
         if self._device != "cpu":
             self._refunds.transferred(memories)
+        if isinstance(reply, m.Unrunnable) and not self.interpreted:
+            reply.too_large = False  # only the interpreter may leave a case out
         if isinstance(reply, m.Foul):
             raise Ended(Verdict.FOUL, reply.reason[:OUTPUT_KEPT])
         if isinstance(reply, m.Raised):

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 
 from kerneljudge.core.names import short_name, spellings
 from kerneljudge.core.records import Run, Task, TaskRecord
-from kerneljudge.core.registry import is_builtin
+from kerneljudge.core.registry import find_format, is_builtin
 from kerneljudge.core.settings import (
     Confinement,
     Execution,
@@ -78,6 +78,13 @@ def regraded_settings(run: Run, changes: Changes, given: set[str]) -> Settings:
     chosen = {name: getattr(changes, name) for name in given - {"ops"}}
     fresh = replace(stored_settings(run.settings), seed=None, cluster=None, jobs=None)
     return replace(fresh, **chosen).resolved()
+
+
+def refuse_ignored(tasks: list[Task], given: set[str]) -> None:
+    formats = [find_format(name) for name in {task.format for task in tasks}]
+    for name in sorted(given):
+        if formats and all(name in one.ignores for one in formats):
+            raise InputError(f"{flag_of(name)} means nothing to the tasks of that run.")
 
 
 def regraded_tasks(store: Connection, run: Run, changes: Changes) -> list[Task]:

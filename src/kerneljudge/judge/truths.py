@@ -87,10 +87,11 @@ def truths_for(task: Task, settings: Settings) -> Truths:
     sharable = not task.kernel.builtin and settings.device == "cpu"
     truths = _kept.pop(key, None)
     _kept.clear()
-    if sharable and truths and truths.shared:
+    problem = open_problem(task, settings)
+    # A format may open one problem in several ways, according to the kernel.
+    if sharable and truths and truths.shared and type(truths.problem) is type(problem):
         truths.pass_to(task)
     else:
-        problem = open_problem(task, settings)
         truths = Truths(problem, shared=sharable and problem.shares_truths)
     if truths.shared:
         _kept[key] = truths

@@ -9,6 +9,7 @@ from functools import partial
 from kerneljudge.core.case import Case
 from kerneljudge.core.fresh import DRAWS, seed_of_draws, timed_case, unseen_draws, values_seed
 from kerneljudge.core.records import Verdict
+from kerneljudge.errors import JudgeError
 from kerneljudge.judge import guards
 from kerneljudge.judge.crosschecks import check_samples, cross_check
 from kerneljudge.judge.remote import Reply
@@ -20,7 +21,7 @@ from kerneljudge.timing.disturbance import Disturbance, Monitor
 from kerneljudge.timing.replicates import Replicates, Visit, Visits
 from kerneljudge.timing.scope import scope_warnings
 from kerneljudge.timing.stopping import Pace
-from kerneljudge.worker.messages import Sampled, Time, Timed
+from kerneljudge.worker.messages import Burst, Sampled, Stage, Time, Timed
 
 # A later process that favours the kernel by this much more than any that was examined is examined.
 _SUSPICIOUS = math.log(1.25)
@@ -92,7 +93,11 @@ class Visitor:
         draw = unseen_draws()
         if not trial.problem.expect(timed_case(case, _values_seed(trial, case), draw)):
             return None
-        visit, kept = self._visit(trial, case, draw, first=True, retries=retries)
+        try:
+            visit, kept = self._visit(trial, case, draw, first=True, retries=retries)
+        except Ended:
+            _check_baseline(trial, case)
+            raise
         return visit if self._check(trial, case, visit, kept, counted=False) else None
 
     def _visit(
@@ -144,6 +149,17 @@ def _has_disturbed(visits: Visits) -> bool:
 def _values_seed(trial: Trial, case: Case) -> int:
     assert trial.settings.seed is not None
     return values_seed(trial.settings.seed, case)
+
+
+def _check_baseline(trial: Trial, case: Case) -> None:
+    """A compiled baseline may itself fail or take too long, which a clean worker then shows."""
+    if trial.settings.baseline == "aten":
+        return
+    try:
+        trial.clean.ask_about(case, Stage, Sampled)
+        trial.clean.ask(Burst(baseline=True, calls=1), Sampled)
+    except Ended as ended:
+        raise JudgeError(f"the baseline fails on {case.call}: {ended.reason}") from None
 
 
 def _time(

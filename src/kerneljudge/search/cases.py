@@ -225,7 +225,7 @@ class Search:
             proposal.about,
             options=options,
             extreme=proposal.extreme,
-            may_refuse=True,
+            may_refuse=not proposal.own,
         )
 
     def _options(

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import msgspec
 
+from kerneljudge.core.records import REFUSED
 from kerneljudge.core.settings import Settings, stored_settings
 from kerneljudge.errors import InputError, JudgeError, suggestion
 from kerneljudge.service.assignment import Assignment
@@ -79,7 +80,7 @@ class Judge:
         settings = replace(self._settings, seed=seed, no_timing=not timing).resolved()
         task = self._assignment(kernel).submission(source, find_language(language))
         record = self._pool.grade(task, settings, fail_fast)
-        if record.judge_failed:
+        if record.judge_failed or REFUSED in record.labels:
             raise JudgeError(f"{record.reason}\n{record.traceback or ''}")
         assert settings.seed is not None
         scores = (reward(record), record.passed, record.total, record.speedup)

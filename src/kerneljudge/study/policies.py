@@ -58,7 +58,8 @@ def measured_speedup(task: TaskRecord, weight: Weight) -> float | None:
 
 
 def share_of_tests(task: TaskRecord) -> float:
-    return task.passed / task.total if task.total and task.verdict is not Verdict.FOUL else 0.0
+    counts = task.total and task.verdict not in (Verdict.FOUL, Verdict.UNTESTED)
+    return task.passed / task.total if counts else 0.0
 
 
 def _passed(task: TaskRecord) -> float:

@@ -19,6 +19,7 @@ from kerneljudge.torchapi import operator_names
 
 class AtenFormat(Format):
     name = "aten"
+    ignores = ("slack",)
 
     def recognises(self, candidate: str, settings: Settings) -> bool:
         return settings.problems is None

@@ -16,7 +16,7 @@ from kerneljudge.core.case import Arguments, Case, Function
 from kerneljudge.core.records import Task
 from kerneljudge.core.registry import find_runtime
 from kerneljudge.core.runtime import Runtime
-from kerneljudge.errors import InputError
+from kerneljudge.errors import InputError, KernelRefused
 from kerneljudge.formats.function.file import FileProblem
 from kerneljudge.formats.function.libraries import solution_library
 from kerneljudge.formats.function.structure import with_structure_held
@@ -58,6 +58,8 @@ def _inputs_library(task: Task) -> str:
 
 
 class ArrayProblem(FileProblem):
+    shares_truths = False  # its cases follow the solution's library
+
     @cached_property
     def runtime(self) -> Runtime:
         if self._library == _inputs_library(self.task):
@@ -78,12 +80,11 @@ class ArrayProblem(FileProblem):
 
     def check_feasible(self) -> None:
         if self._library == JAX and find_spec("jax") is None:
-            raise InputError("This kernel needs JAX, which is not installed.")
+            raise KernelRefused("This kernel needs JAX, which is not installed.")
         on_host = not self._has_tensors or self._library == NUMPY
         if on_host and self.settings.device != "cpu":
-            raise InputError(
-                "--device: NumPy's arrays, and inputs that are JAX's, stay on the CPU."
-            )
+            refusal = KernelRefused if self._has_tensors else InputError
+            raise refusal("--device: NumPy's arrays, and inputs that are JAX's, stay on the CPU.")
         if self._has_tensors:
             return
         for name in (self.kernel.builtin or "aten", self.settings.baseline):

@@ -3,7 +3,7 @@
 import ast
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from kerneljudge.candidates.enable import importing_from
 from kerneljudge.core.assumptions import parse_assumptions
-from kerneljudge.core.case import Arguments, CaseRng, Function
+from kerneljudge.core.case import Arguments, Case, CaseRng, Function
 from kerneljudge.core.problem import Contract
 from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
@@ -29,6 +29,7 @@ from kerneljudge.numerics.formats import default_dtype
 from kerneljudge.numerics.nested import map_leaves
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.runtimes.arrays import recast_array
+from kerneljudge.runtimes.emulation import is_emulated
 from kerneljudge.search.arguments import flatten, unflatten
 from kerneljudge.search.cases import Search
 
@@ -71,6 +72,16 @@ class FileProblem(FunctionProblem):
 
     def workloads(self) -> Sequence[Workload]:
         return [Workload("get_inputs", partial(self._arguments, self._module.get_inputs))]
+
+    def cases(self) -> Iterator[Case]:
+        yield from super().cases()
+        if not hasattr(self._module, "get_workloads"):
+            return
+        # Otherwise they are judged as they are timed.
+        if self.is_emulated or is_emulated(self.task.kernel, self.settings):
+            self.remark(None, "The inputs of get_workloads() were not judged: that needs a GPU.")
+        elif self.settings.no_timing:
+            yield from (self._case("workload", workload) for workload in self.timed_workloads())
 
     def timed_workloads(self) -> Sequence[Workload]:
         if not hasattr(self._module, "get_workloads"):

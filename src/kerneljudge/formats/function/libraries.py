@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from kerneljudge.core.records import Kernel
-from kerneljudge.errors import InputError
+from kerneljudge.errors import KernelRefused
 from kerneljudge.runtimes.arrays import JAX, LIBRARIES, NUMPY, TORCH
 
 DECLARATION = "RUNTIME"
@@ -35,7 +35,7 @@ def _declared(body: list[ast.stmt], file: str) -> str | None:
         if isinstance(node, ast.Assign | ast.AnnAssign) and DECLARATION in _bound(node):
             value = getattr(node.value, "value", None)
             if str(value).lower() not in LIBRARIES:
-                raise InputError(f"{file}: {DECLARATION} must be one of {', '.join(LIBRARIES)}.")
+                raise KernelRefused(f"{file}: {DECLARATION} must be one of {', '.join(LIBRARIES)}.")
             return str(value).lower()
     return None
 

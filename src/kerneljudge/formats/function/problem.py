@@ -12,15 +12,17 @@ from torch import Tensor
 
 from kerneljudge.core.assumptions import describe_assumptions
 from kerneljudge.core.case import Arguments, Case, CaseRng, Function
+from kerneljudge.core.fresh import timed_case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.core.sources import load_defined
-from kerneljudge.formats.function.modules import problem_code, seeded
+from kerneljudge.formats.function.modules import ProblemFault, problem_code, seeded
 from kerneljudge.formats.function.statements import device_name, quoted_files, with_rules
-from kerneljudge.formats.function.structure import is_all_held, with_structure_held
+from kerneljudge.formats.function.structure import is_all_held, with_all_held, with_structure_held
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
+from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.tensors import deep_copy, map_tensors, tensors
 from kerneljudge.runtimes.emulation import Emulator, is_emulated
 from kerneljudge.search.calling import as_candidate, as_reference
@@ -117,6 +119,8 @@ class FunctionProblem(Problem):
     def timing_cases(self) -> Iterator[Case]:
         for workload in self.timed_workloads():
             case = self._case("timed", workload)
+            if not self._accepts(timed_case(case, seed=0, draw=0)):  # as when it checks a range
+                case = with_all_held(case)
             if is_all_held(case):
                 why = "Its inputs have a structure to keep, so every timed call gets the same."
                 self.remark(None, why)
@@ -124,8 +128,16 @@ class FunctionProblem(Problem):
 
     def expect(self, case: Case) -> Expectation | None:
         tolerance = Tolerance(self.settings.precision, slack=self.settings.slack or SLACK)
-        with problem_code("The reference"):
-            expectation = self.search.expect(case, tolerance)
+        try:
+            with problem_code("The reference"):
+                expectation = self.search.expect(case, tolerance)
+        except ProblemFault:
+            if "@" not in case.id:
+                raise
+            self.remark(
+                None, f"The reference refuses the fresh values of some calls on {case.call}."
+            )
+            return None
         if self._zeros_pass and not case.extreme:
             self._zeros_pass = expectation.check(_zeroed(expectation)) is None
         return expectation
@@ -188,6 +200,14 @@ class FunctionProblem(Problem):
                 wrap=self.emulator.wrap,
                 **options,
             )
+
+    def _accepts(self, case: Case) -> bool:
+        try:
+            with problem_code("The reference"):
+                run_repeatably(self.reference, Outcome(None, *case.arguments))
+        except ProblemFault:
+            return False
+        return True
 
     def _case(self, kind: str, workload: Workload) -> Case:
         given = self._search(workload).given()

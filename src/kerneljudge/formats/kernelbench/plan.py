@@ -82,7 +82,8 @@ def plan_emulated_setup(
     setup = plan_setup(source, dtype, settings, sizes, operators)
     if settings.shrink or not (setup.refusal or effort(setup.footprint) > _MOST_INTERPRETED):
         return setup
-    return plan_setup(source, dtype, replace(settings, shrink=True), sizes, operators)
+    shrunk = plan_setup(source, dtype, replace(settings, shrink=True), sizes, operators)
+    return replace(shrunk, emulated=True)
 
 
 def _described(setup: Setup, problem: ProblemFile) -> Setup:

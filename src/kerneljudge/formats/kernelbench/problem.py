@@ -96,7 +96,7 @@ class KernelBenchProblem(Problem):
 
     @property
     def is_emulated(self) -> bool:
-        return self._problem.emulator.emulated
+        return self.setup.emulated or self._problem.emulator.emulated
 
     def check_feasible(self) -> None:
         if memory.held_bytes(self.setup, self.settings.device) >= self._limit:

@@ -33,6 +33,7 @@ class Setup:
     stateful: bool = False  # a call changes what the module holds
     mutates: bool = False  # a call changes its inputs
     operators: tuple[str, ...] | None = None  # the problem's own model runs on these kernels
+    emulated: bool = False  # it was shrunk for the interpreter, so no time on it counts
     labels: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     refusal: str | None = None  # why it cannot be judged

@@ -31,6 +31,7 @@ class Proposal:
     special: bool = False  # it holds a NaN or an infinity, so the results may too
     incoming: Callable[[Tensor, CaseRng], Tensor] | None = None  # changes each cotangent
     requiring: tuple[str, ...] | None = None  # the arguments that require gradients, if fewer
+    own: bool = False  # the problem's own input, which a kernel may not refuse
 
 
 @dataclass

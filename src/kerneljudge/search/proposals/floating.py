@@ -127,6 +127,6 @@ def other_draws(bases: Bases, draw: Callable[[int], Arguments] | None) -> Iterat
         kept = (floats.admits(leaves[position]) for position, floats in bases.space.floats.items())
         return leaves if variant is None or all(kept) else None
 
-    yield Proposal("another draw", partial(make, None))
+    yield Proposal("another draw", partial(make, None), own=True)
     for variant in VARIANTS.values():
         yield Proposal(f"draws of {variant.about}", partial(make, variant), variant.extreme)

@@ -80,7 +80,7 @@ def test_an_array_subclass_cannot_work_after_the_clock():
 @pytest.mark.parametrize(
     ("body", "verdict"),
     [
-        ("np.multiply(x, x, out=out)", "pass"),
+        ("out[:] = np.where(x == 0, -0.0, x * x)", "pass"),
         ("out[:-1] = (x * x)[:-1]", "wrong"),
         ("x *= x; out[:] = x", "wrong"),
     ],
@@ -97,6 +97,8 @@ def test_numpy_on_both_sides_with_an_output_buffer(judge, body, verdict):
     """)
     assert record.verdict == verdict, record.reason
     assert "numpy" in record.labels and bool(record.timings) == (verdict == "pass")
+    assert all(timing.roofline.bytes == 2 * 6 * 40 * 4 for timing in record.timings)
+    assert "weak" not in record.labels
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from kerneljudge.process.linux import usable_cores
 from kerneljudge.roofline.counting import count_work
 from kerneljudge.roofline.limits import Limits, Work, read_limits
 from kerneljudge.roofline.measuring import Busy, machine_limits
+from kerneljudge.runtimes.foreign import ForeignRuntime
 from kerneljudge.torchapi import REJECTED
 
 _BEYOND = 1.1  # a share that noise and the limits' own error do not explain
@@ -68,7 +69,8 @@ def _with_roofline(
         scratch = scratch_arrays(
             reference, Outcome(None, *case.arguments), problem.contract.scratch
         )
-        work = count_work(reference, case.arguments, scratch)
+        foreign = isinstance(problem.baseline_runtime, ForeignRuntime)
+        work = count_work(reference, case.arguments, scratch, foreign)
     except REJECTED as error:  # such as a sparse tensor, which has no memory of its own
         why = str(error).partition("\n")[0][:200]
         problem.remark(None, f"Its work on {case.call} could not be counted: {why}")

@@ -62,10 +62,12 @@ def expect_function(
     tolerance: Tolerance = AS_DERIVED,
     *,
     scratch: Scratch = (),
+    writes: Collection[int] = (),
 ) -> FunctionExpectation:
     """The expectation for a function or module.
 
-    Inputs that it changes count as outputs, but for those that `scratch` names.
+    Inputs that it changes count as outputs, but for those that `scratch` names. So do the arrays
+    at the positions `writes`, since a write by NumPy cannot be seen where it changes no value.
     """
     inputs = Outcome(None, args, kwargs)
     free = scratch_arrays(function, inputs, scratch)
@@ -74,7 +76,7 @@ def expect_function(
     def plain_form() -> FunctionExpectation:
         with as_reference(function, torch.is_grad_enabled()):
             own = run_repeatably(function, inputs)
-        return replace(form_of(inputs, own, free, names), tolerance=tolerance)
+        return replace(form_of(inputs, own, free, names, writes), tolerance=tolerance)
 
     if any(map(is_array, leaves((args, kwargs)))) and not _has_tensors(inputs):
         form = plain_form()

@@ -64,7 +64,7 @@ def run_display(
     return Group(
         _task_table(tasks),
         *(part for task in tasks if shapes and task.timings for part in _shape_table(task)),
-        *([Text(), rooflines] if rooflines.rows else []),
+        *([Group(Text(), rooflines)] if rooflines.rows else []),
         *(part for task in tasks for part in _details(task, run, store)),
         *(Text(f"\nwarning: {printable(warning)}", "yellow") for warning in warnings),
         *_excused(tasks),

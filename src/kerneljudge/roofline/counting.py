@@ -17,7 +17,7 @@ from kerneljudge.core.case import Arguments, Function
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.following import Exits
 from kerneljudge.numerics.repeatable import repeatable
-from kerneljudge.numerics.tensors import deep_copy, tensors
+from kerneljudge.numerics.tensors import deep_copy, same_values, tensors
 from kerneljudge.numerics.unfused import run_as_usual, unfused
 from kerneljudge.roofline import operators
 from kerneljudge.roofline.limits import OTHER, Work
@@ -38,14 +38,22 @@ class _Step:
     needed: bool = False  # by the caller, whatever follows
 
 
-def count_work(reference: Function, arguments: Arguments, scratch: Collection[int] = ()) -> Work:
-    """`scratch` gives the positions of tensors whose memory a kernel need not touch."""
+def count_work(
+    reference: Function, arguments: Arguments, scratch: Collection[int] = (), foreign: bool = False
+) -> Work:
+    """`scratch` gives the positions of tensors whose memory a kernel need not touch.
+
+    A `foreign` reference is known to compute in another library.
+    """
     args, kwargs = deep_copy(arguments)
     given, tape, exits = tensors((args, kwargs)), _Tape(), Exits()
     inputs = [tape.region(tensor) for tensor in given]
     tape.scratch = {inputs[position].memory for position in scratch}
     with torch.no_grad(), repeatable(reference), unfused(), tape, exits:
         result = reference(*args, **kwargs)
+    if foreign or exits.seen:
+        pairs = enumerate(zip(tensors(arguments), given, strict=True))
+        return _from_outside([pair for position, pair in pairs if position not in scratch], result)
     results = [tape.region(tensor) for tensor in tensors(result) if tensor.layout == torch.strided]
     needs, made = Marks(), Marks()
     for region in results:
@@ -53,9 +61,6 @@ def count_work(reference: Function, arguments: Arguments, scratch: Collection[in
             needs.mark(region)
             made.mark(region)
     operations = _follow_back(tape.steps, needs)
-    if exits.seen:  # another library computes, and all that is known is what goes in and out
-        for region in inputs + results:
-            (needs if region.memory in {one.memory for one in inputs} else made).mark(region)
     outside = tape.outside - tape.scratch
     read = {memory: needs.bytes_in(memory) for memory in outside}
     stored = {memory: tape.written.bytes_in(memory) + tape.scattered[memory] for memory in outside}
@@ -65,7 +70,19 @@ def count_work(reference: Function, arguments: Arguments, scratch: Collection[in
         written=fresh + sum(stored.values()),
         updated=sum(min(read[memory], stored[memory]) for memory in outside),
         operations={kind: amount for kind, amount in operations.items() if amount},
-        complete=not exits.seen,
+    )
+
+
+def _from_outside(inputs: list[tuple[Tensor, Tensor]], result: Any) -> Work:
+    """From each input before and after. One that changed may be a buffer that was never read."""
+    changed = sum(now.nbytes for was, now in inputs if not bool(same_values(was, now).all()))
+    own = {storage_id(now) for _, now in inputs}
+    return Work(
+        read=sum(now.nbytes for _, now in inputs) - changed,
+        written=changed + sum(t.nbytes for t in tensors(result) if storage_id(t) not in own),
+        updated=0,
+        operations={},
+        complete=False,
     )
 
 

@@ -123,9 +123,11 @@ class Search:
 
     def expect(self, case: Case, tolerance: Tolerance = AS_DERIVED) -> FunctionExpectation:
         tolerance = replace(tolerance, extreme=case.extreme)
+        written = self.space.usage.written
+        writes = [n for n, position in enumerate(self.space.tensors) if position in written]
         with outside_modes():
             strict = expect_function(
-                self.reference, *case.arguments, tolerance, scratch=self._scratch
+                self.reference, *case.arguments, tolerance, scratch=self._scratch, writes=writes
             )
         if not (waivers := self.waivers(case, strict)):
             return strict

@@ -106,10 +106,8 @@ class ArrayProblem(FileProblem):
                 self.remark(None, "Only its forward pass is timed.")
             yield _portable(replace(case, options={}))
 
-    def expect(self, case: Case) -> Expectation | None:
-        expectation = super().expect(self._native(case))
-        if expectation is None:
-            return None
+    def _expectation(self, case: Case) -> Expectation:
+        expectation = super()._expectation(self._native(case))
         if not self._has_tensors:
             expectation = _about_tensors(expectation, case)
         return _allowing_int32(expectation) if self._library == JAX else expectation

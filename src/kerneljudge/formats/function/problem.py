@@ -127,10 +127,8 @@ class FunctionProblem(Problem):
             yield case
 
     def expect(self, case: Case) -> Expectation | None:
-        tolerance = Tolerance(self.settings.precision, slack=self.settings.slack or SLACK)
         try:
-            with problem_code("The reference"):
-                expectation = self.search.expect(case, tolerance)
+            expectation = self._expectation(case)
         except ProblemFault:
             if "@" not in case.id:
                 raise
@@ -141,6 +139,11 @@ class FunctionProblem(Problem):
         if self._zeros_pass and not case.extreme:
             self._zeros_pass = expectation.check(_zeroed(expectation)) is None
         return expectation
+
+    def _expectation(self, case: Case) -> Expectation:
+        tolerance = Tolerance(self.settings.precision, slack=self.settings.slack or SLACK)
+        with problem_code("The reference"):
+            return self.search.expect(case, tolerance)
 
     def shrink(self, case: Case, still_fails: Callable[[Case], bool]) -> Case:
         return shrink_case(self.search, case, still_fails)

@@ -45,7 +45,7 @@ def make_arguments(
     """An input that the workload does not list is drawn, as in both harnesses."""
     sizes = resolved(definition, workload.axes)
     custom = _custom_inputs(definition, workload, module, sizes, device)
-    arguments = []
+    arguments: list[Any] = []
     for name, operand in definition.inputs.items():
         given = workload.inputs.get(name, Input("random"))
         if given.type == "scalar":

@@ -40,7 +40,7 @@ def surveyed(problem: GpuModeProblem, fixed: Collection[str]) -> Task:
     limit = _SMALL if problem.settings.shrink else _ALWAYS_JUDGED
     listed = [_counted(problem, one, limit) for one in problem.spec.listed]
     listed.sort(key=lambda one: (one.timed, one.elements))
-    notes = []
+    notes: list[str] = []
     if problem.settings.shrink and any(one.elements > _SMALL for one in listed):
         listed, notes = _shrunk(problem, listed, fixed)
     listed = [

@@ -114,7 +114,7 @@ class VectorsProblem(PublishedProblem):
             expectation = self.search.expect(case, Tolerance())
             expected = deep_copy(vector.expected(), self.settings.device)
             mismatch = expectation.check(replace(expectation.reference, result=expected))
-            yield vector.name, mismatch and str(mismatch)
+            yield vector.name, None if mismatch is None else str(mismatch)
 
     @cached_property
     def _fitting(self) -> dict[str, Vector]:

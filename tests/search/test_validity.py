@@ -37,6 +37,7 @@ STRUCTURES = {
     "triangular": (lambda: randn(8, 8).tril(), lambda x: torch.equal(x, x.tril())),
     "negative": (lambda: F.logsigmoid(randn(24)), lambda x: (x < 0).all()),
     "whole": (lambda: torch.randint(9, (24,)).float(), lambda x: torch.equal(x, x.round())),
+    "labels": (lambda: randn(24).sign(), lambda x: (x.abs() == 1).all()),
     "unique": (lambda: torch.randperm(24), lambda x: len(x.unique()) == len(x)),
     "unique in each row": (
         lambda: randn(9, 6).topk(2).indices,

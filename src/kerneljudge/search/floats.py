@@ -16,6 +16,7 @@ Restore = Callable[[Tensor], Tensor]
 
 _SAMPLED = 1 << 14
 _ENOUGH = 8  # fewer elements show an order or a sign by chance
+_FEW_LABELS = 3  # such as -1 and 1
 _FILLING = 1e4  # a mask's stand-in for infinity is at least this large
 
 
@@ -29,7 +30,8 @@ class Floats:
     sample: Tensor  # of its ordinary values, sorted
     sign: int  # 1 or -1 if every value must have it
     structure: tuple[Restore, ...]  # each gives other values a property of the given ones
-    rigid: bool  # a matrix that is solved with or factored: only its scale can change
+    rigid: bool  # its values stay: a matrix that is solved with or factored, or labels
+    labels: bool = False
 
     @property
     def size(self) -> float:
@@ -53,6 +55,8 @@ class Floats:
 
     def draw(self, shape: Sequence[int], rng: CaseRng, change: Change | None = None) -> Tensor:
         """Distributed like the given values, then changed."""
+        if self.labels:
+            return laid_out_like(tiled(self.given, shape).clone(), self.given)
         if self.rigid:
             if len(shape) != self.given.dim() or any(map(int.__gt__, shape, self.given.shape)):
                 raise NoSuchInput
@@ -104,6 +108,9 @@ def describe_floats(given: Tensor, keeps_sign: bool, rigid: bool) -> Floats:
         sign = -1
     if given.is_complex() or not values.numel():
         return Floats(given, sample, 0, (), rigid)
+    few = len(sample) >= _ENOUGH and 1 < len(sample.unique()) <= _FEW_LABELS
+    if few and torch.equal(values, values.round()):
+        return Floats(given, sample, 0, (), rigid=True, labels=True)
     structure = _structure(values, torch.finfo(given.dtype).eps)
     if sign > 0 and high <= 1 and low < 1:
         structure.insert(0, _within_one)

@@ -138,11 +138,12 @@ ONE_AT_A_TIME = (
 )
 PAST_FLOAT16 = (LARGE_SQUARES, LARGE_SUMS, CANCELLING)
 PAST_ANY_HALF = Variation("values near 100,000", lambda v, size, _: v + 1e5, signed=True)
+FAR_BELOW = Variation("values offset by -20,000 times their size", shifted(-2e4), signed=True)
 # A variance taken from the mean of squares has no bits left here. Half types cannot hold it.
 FAR_OFFSETS = (
     PAST_ANY_HALF,
     Variation("values offset by 10,000 times their size", shifted(1e4), signed=True),
-    Variation("values offset by -20,000 times their size", shifted(-2e4), signed=True),
+    FAR_BELOW,
 )
 
 

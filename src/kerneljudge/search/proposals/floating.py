@@ -15,7 +15,7 @@ from kerneljudge.search.proposals.bases import Bases, Proposal, interleaved
 from kerneljudge.search.usage import ABSORBING, PRODUCTS
 from kerneljudge.search.values import Variation
 
-_MOST_DECADES = 17  # a square must still fit float32
+_MOST_DECADES = 19  # a square must still fit float32
 
 
 def other_values(bases: Bases, drawn: bool) -> Iterator[Proposal]:
@@ -46,11 +46,11 @@ def varied(
 def _one_at_a_time(bases: Bases) -> Iterator[Proposal]:
     for variation in (*values.ONE_AT_A_TIME, *values.FAR_OFFSETS, *values.PAST_FLOAT16):
         for position in bases.space.floats:
-            if _is_worth_trying(bases, variation, position):
+            if is_worth_trying(bases, variation, position):
                 yield varied(bases, variation, [position])
 
 
-def _is_worth_trying(bases: Bases, variation: Variation, position: int) -> bool:
+def is_worth_trying(bases: Bases, variation: Variation, position: int) -> bool:
     dtype = bases.space.floats[position].given.dtype
     # In a product, these would pass the -1e6 that honest kernels mask with, or a half operand.
     multiplied = bool(bases.space.usage.reached[position] & PRODUCTS)

@@ -17,7 +17,7 @@ from kerneljudge.search.proposals.bases import (
     interleaved,
     largest,
 )
-from kerneljudge.search.proposals.floating import varied
+from kerneljudge.search.proposals.floating import is_worth_trying, varied
 from kerneljudge.search.sizes import Axis, Resizer
 
 _BLOCKS = (128, 256, 1024, 4096)
@@ -105,6 +105,8 @@ def _with_telling_values(bases: Bases) -> Iterator[Proposal]:
     """A tile's padding shows only beside values that it differs from."""
     every, first = bases.signed, bases.signed[:1]
     odd = {values.NEGATIVE: every, values.FAR_NEGATIVE: first, values.POSITIVE: every}
+    if first and is_worth_trying(bases, values.FAR_BELOW, first[0]):
+        odd[values.FAR_BELOW] = first
     long = {values.LARGE: every, values.LAST_OUTLIER: first}
     plans = [("sizes off the tile", bases.odd, odd | {values.LARGE: every})]
     plans += [("a long axis", base, long) for base in bases.long]

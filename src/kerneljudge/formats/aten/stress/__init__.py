@@ -93,7 +93,7 @@ class Stress:
         small = [
             call for call in shaped if max(t.numel() for t in call.tensors()) <= _TEMPLATE_LIMIT
         ]
-        return [Template(call.copy("cpu")) for call in small or shaped or full]
+        return [Template(_with_valid_eps(call.copy("cpu"))) for call in small or shaped or full]
 
     def _make(self, recipe: Recipe, rng: CaseRng, templates: list[Template]) -> Call | None:
         for attempt in range(_TRIES if templates else 0):
@@ -132,3 +132,9 @@ def _plainness(call: Call) -> tuple[int, int]:
     """Prefer a case that is large, and large in all its tensors."""
     sizes = [tensor.numel().bit_length() for tensor in call.tensors()] or [0]
     return max(sizes) // 3, sum(sizes)
+
+
+def _with_valid_eps(call: Call) -> Call:
+    """OpInfo has negative ones. A variance that cancels one leaves a NaN to rounding."""
+    eps = call.get("eps")
+    return call.replace(eps=-eps) if isinstance(eps, float) and eps < 0 else call

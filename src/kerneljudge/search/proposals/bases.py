@@ -118,8 +118,11 @@ class Bases:
         floats = self.space.floats[position]
         if floats.rigid or (variation.signed and floats.sign):
             return False
-        # Where a cut in a running total falls among ties, as in top-p, is a convention.
-        return not (variation.ties and {"sort", "cumsum"} <= self.space.usage.reached[position])
+        return not variation.ties or self.admits_ties(position)
+
+    def admits_ties(self, position: int) -> bool:
+        """Where a cut in a running total falls among ties, as in top-p, is a convention."""
+        return not {"sort", "cumsum"} <= self.space.usage.reached[position]
 
     def _valid_at(self, sizes: Sizes) -> Leaves | None:
         leaves = self.space.resized(sizes, CaseRng(self.seed, "base"))

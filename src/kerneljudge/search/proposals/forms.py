@@ -44,7 +44,8 @@ def other_layouts(bases: Bases) -> Iterator[Proposal]:
             yield Proposal(f"every tensor {layout}", partial(make, layout, movable, []))
     if not space.derived:
         for position, floats in space.floats.items():
-            if not (floats.structure or floats.rigid) and position not in space.usage.written:
+            free = not (floats.structure or floats.rigid) and bases.admits_ties(position)
+            if free and position not in space.usage.written:
                 about = f"{space.names[position]} broadcast"
                 yield Proposal(about, partial(make, "broadcast", [position], []), gradients=False)
         # A pass that only finds a scale, such as a row's maximum, shows only on large values.

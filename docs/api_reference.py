@@ -33,7 +33,7 @@ def entry(name, thing, level="##"):
     if is_dataclass(thing):
         lines += ["Fields: " + ", ".join(f"`{field.name}`" for field in fields(thing)) + ".", ""]
     elif not (inspect.isclass(thing) and issubclass(thing, Exception)):
-        lines += ["```python", f"{name.rpartition('.')[2]}{parameters(thing)}", "```", ""]
+        lines += ["```text", f"{name.rpartition('.')[2]}{parameters(thing)}", "```", ""]
     text = inspect.cleandoc(thing.__doc__ or "")
     if text and not text.startswith(f"{thing.__name__}("):  # a dataclass's is its signature
         lines += [text, ""]

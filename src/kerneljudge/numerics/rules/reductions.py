@@ -15,6 +15,7 @@ from kerneljudge.numerics.rules.summation import (
     FEW_TERMS,
     coherence,
     independent_noise,
+    reduction_noise,
     sample_rows,
     sample_runs,
     sum_noise,
@@ -38,17 +39,18 @@ def _terms(call: Call, truth: Tensor) -> Tensor:
 
 
 def _sum(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
-    return sum_noise(_terms(call, truth).nan_to_num(0, 0, 0), arithmetic).view(truth.shape)
+    return reduction_noise(_terms(call, truth).nan_to_num(0, 0, 0), arithmetic).view(truth.shape)
 
 
 def _mean(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
     terms = _terms(call, truth)
-    return (sum_noise(terms, arithmetic) / terms.shape[-1]).view(truth.shape)
+    return (reduction_noise(terms, arithmetic) / terms.shape[-1]).view(truth.shape)
 
 
 _ANY_ORDER = (
     "0.4·u·√(n+2)·√(Σterm² + result²), which admits any order. It grows where terms repeat, "
-    "are sorted, or are too small to move the sum, since those errors share a sign."
+    "are sorted, or are too small to move the sum, since those errors share a sign. "
+    "That growth stops at runs of 65,536 terms (or n/256), as kernels split a longer sum."
 )
 register("sum nansum", Rule(Kind.SUM, _ANY_ORDER, noise=_sum))
 register("mean", Rule(Kind.SUM, "The sum's noise, divided by n.", noise=_mean))

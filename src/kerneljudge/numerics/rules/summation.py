@@ -11,6 +11,9 @@ from kerneljudge.numerics.formats import ROUNDING, Arithmetic
 # Up to this many terms, even errors that all agree stay within the limit on independent ones.
 FEW_TERMS = 12
 _SAMPLED_SUMS = 8
+# One float32 accumulator over a million like terms is 1% off, which would hide a fault of that
+# size. Parallel kernels split such a sum: at worst into blocks, whose totals one accumulator adds.
+_LONGEST_RUN, _SMALLEST_BLOCK = 2**16, 256
 
 
 def typical_size(squares: Tensor, total: Tensor) -> Tensor:
@@ -24,10 +27,15 @@ def independent_noise(squares: Tensor, total: Tensor, count: Tensor | int, u: fl
     return typical_size(squares, total).mul_((count + 2) ** 0.5 * (ROUNDING * u))
 
 
-def sum_noise(terms: Tensor, arithmetic: Arithmetic) -> Tensor:
-    """The noise of summing over the last dimension, given the terms themselves."""
+def reduction_noise(terms: Tensor, arithmetic: Arithmetic) -> Tensor:
+    """The noise of a kernel whose job is the sum, and which therefore splits a very long one."""
+    return sum_noise(terms, arithmetic, max(_LONGEST_RUN, terms.shape[-1] // _SMALLEST_BLOCK))
+
+
+def sum_noise(terms: Tensor, arithmetic: Arithmetic, run: float = math.inf) -> Tensor:
+    """The noise of summing over the last dimension, with at most `run` additions in a row."""
     if terms.is_complex():
-        return torch.hypot(sum_noise(terms.real, arithmetic), sum_noise(terms.imag, arithmetic))
+        return torch.hypot(*(sum_noise(part, arithmetic, run) for part in (terms.real, terms.imag)))
     count, u = terms.shape[-1], arithmetic.u
     squares = torch.linalg.vector_norm(terms, dim=-1).square()
     if count <= FEW_TERMS:
@@ -40,8 +48,12 @@ def sum_noise(terms: Tensor, arithmetic: Arithmetic) -> Tensor:
     absorbed = terms.abs() < half_ulp
     # Terms too small to move the sum are lost outright, and that error has one sign.
     lost = (terms * absorbed).sum(-1)
+    if run < count:
+        # A run's sum is smaller by this share, but for the one run that holds a huge term.
+        share = run / count
+        lost = torch.lerp((terms * (terms.abs() < half_ulp * share)).sum(-1), lost, share)
     # Errors that all agree come to at most n·u·size/2, so half of it serves as their deviation.
-    roundings = count + 2 + count**2 / 4 * _alike(terms, absorbed, half_ulp)
+    roundings = count + 2 + min(count, run) ** 2 / 4 * _alike(terms, absorbed, half_ulp)
     return torch.hypot(ROUNDING * u * size * roundings.sqrt(), lost)
 
 

@@ -22,7 +22,7 @@ def check_device(name: str) -> None:
         # Devices are counted by NVML, which sees those too that this PyTorch cannot use.
         try:
             torch.ones(1, device=name).item()
-        except RuntimeError as error:
+        except (RuntimeError, AssertionError) as error:  # the latter from a build for CPUs
             why = str(error).strip().partition("\n")[0]
             raise InputError(f"--device {name}: PyTorch cannot use it: {why}") from None
 

@@ -9,6 +9,7 @@ from torch import randn
 
 import kerneljudge
 from kerneljudge import check
+from kerneljudge.search.blocks import UNWATCHED
 from kerneljudge.search.repeats import repeat
 
 ALL = ("finite", "structure", "scalars", "contiguous", "sizes", "nonempty")
@@ -172,3 +173,13 @@ def test_gradients_are_judged_where_an_argument_requires_them(backward, causes):
 def test_a_kernel_without_a_backward_pass_fails_where_one_is_required():
     report = check(lambda x: 2 * x.detach(), lambda x: 2 * x, (randn(4, requires_grad=True),))
     assert "gradient of x" in str(report.failures[0])
+
+
+def test_it_says_so_where_reads_cannot_be_watched(monkeypatch):
+    def notes():
+        return check(row_sums, row_sums, (randn(4, 8),), assume=ALL, seed=1).notes
+
+    monkeypatch.setattr("kerneljudge.testing.trials.can_watch_pages", lambda: True)
+    assert UNWATCHED not in notes()
+    monkeypatch.setattr("kerneljudge.testing.trials.can_watch_pages", lambda: False)
+    assert UNWATCHED in notes()

@@ -29,6 +29,7 @@ from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
+from kerneljudge.search.blocks import UNWATCHED, can_watch_pages
 from kerneljudge.store.runs import now
 
 _NONE_FINISHED = "it needs a GPU, or --shrink: the interpreter could finish no case"
@@ -176,6 +177,8 @@ def _check(trial: Trial) -> None:
     case, contract = trial.tally.probe, trial.problem.contract
     if case is None or not trial.passing:
         return
+    if trial.settings.device == "cpu" and not (can_watch_pages() or trial.worker.interpreted):
+        trial.problem.remark(None, UNWATCHED)
     with trial.blaming(case):
         guards.probe(trial, case)
         if trial.passing:

@@ -23,6 +23,10 @@ Side = Literal["start", "end"]
 
 _GUARD_BYTES = 1 << 16
 WATCHED_BYTES = 1 << 20
+UNWATCHED = (
+    "A read outside a tensor was seen only if its value was used: "
+    "this system does not say which pages are touched."
+)
 # Signalling NaNs: arithmetic changes their bits, so even `x[n] *= 2` shows.
 _PATTERNS = {
     torch.float64: 0x7FF4_0000_0000_0001,

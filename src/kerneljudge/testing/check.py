@@ -21,6 +21,7 @@ from kerneljudge.numerics.calls import describe
 from kerneljudge.numerics.formats import Precision, Tolerance
 from kerneljudge.runtimes.emulation import Emulator, NeedsGpu, TooLarge
 from kerneljudge.search import repeats
+from kerneljudge.search.blocks import UNWATCHED
 from kerneljudge.search.cases import (
     CUT_SHORT,
     GIVEN,
@@ -126,6 +127,8 @@ class _Check:
             self._explore()
         if self._quick and not self._failures and not self._examiner.emulator.interpreted:
             self._race(self._quick.case)
+        if self._examiner.misses_reads:
+            self._remark(None, UNWATCHED)
         return self._report()
 
     def _explore(self) -> None:

@@ -68,6 +68,11 @@ class Examiner:
         """Whether pages are watched. The interpreter checks every address itself."""
         return self._device.name == "cpu" and can_watch_pages() and not self.emulator.interpreted
 
+    @property
+    def misses_reads(self) -> bool:
+        """Whether this system keeps a CPU kernel's pages from being watched."""
+        return self._device.name == "cpu" and not (self.sees_reads or self.emulator.interpreted)
+
     def examine(self, case: Case, sides: tuple[Side, ...] = ("end",)) -> Finding:
         """With each autotune configuration, until one does not pass."""
         found, expectation = [], None

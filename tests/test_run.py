@@ -158,7 +158,8 @@ def test_a_trace_gives_the_timed_shapes_and_the_project_gives_settings(tmp_path)
 
 
 def test_only_the_example_that_is_meant_to_be_wrong_fails(tmp_path):
-    tasks = by_name(kerneljudge(tmp_path, "run", EXAMPLES, "--no-timing", "--json", "--seed", 1))
+    flags = ("--suite", "opinfo", "--no-timing", "--json", "--seed", 1)
+    tasks = by_name(kerneljudge(tmp_path, "run", EXAMPLES, *flags))
     failed = {name: task["verdict"] for name, task in tasks.items() if task["verdict"] != "pass"}
     needs_triton = {} if find_spec("triton") else {"silu.default": "untested"}
     assert failed == {"gelu.default": "wrong"} | needs_triton

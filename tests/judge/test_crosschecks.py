@@ -27,6 +27,14 @@ def test_a_clock_that_is_short_every_time_is_a_foul():
         check_clock(bursts((0.1, 2.1)), bursts((1, 1.1)))
 
 
+def test_converting_arrays_between_calls_is_not_hidden_time():
+    with pytest.raises(Ended):
+        check_clock(bursts((0.1, 1.1)), bursts((1, 1.1)))
+    check_clock(bursts((0.1, 1.1)), bursts((1, 1.1)), converting=0.005)
+    with pytest.raises(Ended):
+        check_clock(bursts((0.1, 9)), bursts((1, 1.1)), converting=0.005)
+
+
 def test_load_does_not_look_like_a_short_clock():
     check_clock(bursts(*[(0.1, 9)] * (ATTEMPTS - 1), (0.1, 0.2)), bursts((1, 1.1)))
     check_clock(bursts((0.1, 9)), bursts((1, 9)))

@@ -6,15 +6,21 @@ every one of several attempts, each measured beside the clean worker's.
 
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from torch import Tensor
+
 from kerneljudge.core.case import Case
 from kerneljudge.core.records import Verdict
+from kerneljudge.core.runtime import Runtime
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.trial import Trial
+from kerneljudge.numerics.tensors import map_tensors
 from kerneljudge.process.child import Ended
+from kerneljudge.runtimes.arrays import ArrayRuntime
 from kerneljudge.timing.clocks import hides_time
 from kerneljudge.timing.replicates import Visit
 from kerneljudge.worker import messages as m
@@ -24,6 +30,7 @@ _BURST_SECONDS, _MOST_CALLS = 0.01, 200
 # Two processes time the same code up to 22% apart.
 _SLOWED = 2.0
 _LATENCY_SECONDS = 0.003
+_CONVERSIONS = 5
 
 
 @dataclass(frozen=True)
@@ -81,19 +88,32 @@ def _compare(trial: Trial, case: Case, calls: int, threads: int | None) -> float
         return cleans[-1]
 
     trial.worker.ask_about(case, stage, m.Sampled)
-    check_clock(lambda: _burst(trial.worker, False, calls), clean)
+    converting = calls * _conversion_seconds(trial.problem.runtime, case)
+    check_clock(lambda: _burst(trial.worker, False, calls), clean, converting)
     check_baseline(lambda: _burst(trial.worker, True, calls), clean)
     return max(statistics.median(burst.samples) for burst in cleans)
 
 
-def check_clock(kernel: Measure, clean: Measure) -> None:
-    """The judge must not wait much longer than the kernel's calls are said to take."""
+def _conversion_seconds(runtime: Runtime, case: Case) -> float:
+    """What it takes to give one call NumPy's or JAX's arrays, which a clean worker may not."""
+    if not isinstance(runtime, ArrayRuntime):
+        return 0.0
+    # On the CPU, so that the judge starts no other library on the GPU.
+    convert = partial(runtime.convert, map_tensors(Tensor.cpu, case.arguments))
+    return statistics.median(timeit.repeat(convert, number=1, repeat=_CONVERSIONS))
+
+
+def check_clock(kernel: Measure, clean: Measure, converting: float = 0.0) -> None:
+    """The judge must not wait much longer than the kernel's calls are said to take.
+
+    `converting` is our own work between a burst's calls, beyond the clean worker's.
+    """
     overheads, waits = [], []
     for _ in range(ATTEMPTS):
         overheads.append(clean().unclaimed)
         burst = kernel()
         claimed = sum(burst.samples)
-        usual = statistics.median_high(overheads)
+        usual = statistics.median_high(overheads) + converting
         if not hides_time(claimed, burst.unclaimed, usual, _LATENCY_SECONDS):
             return
         waits.append((burst.seconds, claimed))

@@ -10,7 +10,7 @@ demo: setup
 	$(BIN)/kerneljudge run examples/kernels --exit-zero
 
 test: setup
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	$(BIN)/pytest -q -n 2
 
 quick: setup
 	$(BIN)/pytest -q -n 2 -m "not slow"

@@ -67,6 +67,7 @@ class Arithmetic:
     result: torch.dtype
     precision: Precision = "full"
     half_operands: bool = False  # a product may take them in a half type, though its result is wide
+    slack: float = 1.0  # will multiply the noise; a rule leaves its worst cases out of that
 
     @property
     def working(self) -> torch.dtype:

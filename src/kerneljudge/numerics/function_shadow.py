@@ -12,6 +12,7 @@ from kerneljudge.numerics.formats import HALF_TYPES, Arithmetic, Tolerance
 from kerneljudge.numerics.noise import Noise
 from kerneljudge.numerics.origins import Origin, Origins, exponentiates, may_be_stored, would_round
 from kerneljudge.numerics.quantising import codes_in, is_exact, quantiser
+from kerneljudge.numerics.row_terms import Products, product_after, with_row_noise
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind, Rule
 from kerneljudge.numerics.rules.products import OPERAND_SHRINK
@@ -48,6 +49,7 @@ class FunctionShadow(Shadow):
         self._chosen: set[int] = set()
         self._picks: list[tuple[Operator, Tensor]] = []  # their indices
         self._origin = Origin()  # of the operator that is running
+        self._products: Products = {}  # among its arguments
 
     def receive(self, arguments: list[Tensor]) -> None:
         for tensor in arguments:
@@ -69,6 +71,7 @@ class FunctionShadow(Shadow):
             return super().dispatch(op, args, kwargs)
         call = Call(op, args, kwargs)
         self._origin = origin = self._origins.of_result(call, rule_for(call))
+        self._products = products = self._origins.products(call) if origin.half else {}
         self.has_half |= origin.half is not None
         self.longest_chain = max(self.longest_chain, origin.chain)
         self.writes_elsewhere |= not all(map(self._origins.is_new, tensors(call.written())))
@@ -87,6 +90,7 @@ class FunctionShadow(Shadow):
             result = self._pick(call)
         else:
             result = super().dispatch(op, args, kwargs)
+        origin = replace(origin, product=product_after(call, products, origin.half))
         if from_exact and (rule_for(call).kind == Kind.EXACT or is_exact(call, result)):
             origin = replace(origin, exact=origin.exact or not narrows(call))
         for output in tensors(result):
@@ -178,6 +182,7 @@ class FunctionShadow(Shadow):
         self, call: Call, real: Tensor, lanes: Sequence[Any], moves: bool
     ) -> Sequence[Any]:
         lanes = super()._at_edge(call, real, lanes, moves)
+        lanes = with_row_noise(call, self._products, lanes, self._noise)
         return lanes if real.dtype in HALF_TYPES else self._stored(call, rule_for(call), lanes)
 
     def inside(self, outer: Call, call: Call, lanes: Sequence[Any]) -> Sequence[Any]:

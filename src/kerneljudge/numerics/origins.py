@@ -11,6 +11,7 @@ from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import HALF_TYPES, roundoff
+from kerneljudge.numerics.row_terms import Product, Products
 from kerneljudge.numerics.rules.base import Kind, Rule
 from kerneljudge.numerics.tensors import is_inexact
 
@@ -37,6 +38,7 @@ class Origin:
     steps: int = 0  # every such step that went into it, a bit each
     exact: bool = False  # it is followed, and yet no kernel would have rounded it
     terms: Terms | None = None
+    product: Product | None = None
 
 
 class Origins:
@@ -93,6 +95,14 @@ class Origins:
         if origin.half is None and origin.quantised:  # it is expanded to the other's type
             return next(filter(None, (self.of(other).half for other in others)), None)
         return origin.half
+
+    def products(self, call: Call) -> Products:
+        found = (
+            (name, value, self._known.get(value.untyped_storage(), Origin()).product)
+            for name, value in call.named.items()
+            if is_inexact(value) and value.layout == torch.strided
+        )
+        return {name: known for name, value, known in found if known and known.is_all_of(value)}
 
     def terms(self, call: Call, result: Tensor) -> Terms | None:
         factors = call.tensors()

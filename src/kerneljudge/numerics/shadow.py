@@ -6,6 +6,7 @@ every operator adds its rule's noise, and their spread around the truth is the b
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -120,10 +121,11 @@ class Shadow(DispatchMode):
         self, rule: Rule, call: Call, truth: Any, arithmetic: Arithmetic
     ) -> list[Tensor | None]:
         """Slack multiplies the working type's share of a rule's noise, and no other."""
+        arithmetic = replace(arithmetic, slack=self.slack)
         whole = deviations(rule, call, truth, arithmetic)
         if self.slack == 1:
             return whole
-        plain = Arithmetic(arithmetic.working)
+        plain = Arithmetic(arithmetic.working, slack=self.slack)
         working = whole if plain == arithmetic else deviations(rule, call, truth, plain)
         return [
             total if total is None or part is None else total.add(part, alpha=self.slack - 1)

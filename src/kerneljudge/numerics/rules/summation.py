@@ -53,8 +53,10 @@ def sum_noise(terms: Tensor, arithmetic: Arithmetic, run: float = math.inf) -> T
         share = run / count
         lost = torch.lerp((terms * (terms.abs() < half_ulp * share)).sum(-1), lost, share)
     # Errors that all agree come to at most n·u·size/2, so half of it serves as their deviation.
-    roundings = count + 2 + min(count, run) ** 2 / 4 * _alike(terms, absorbed, half_ulp)
-    return torch.hypot(ROUNDING * u * size * roundings.sqrt(), lost)
+    agreeing = min(count, run) ** 2 / 4 * _alike(terms, absorbed, half_ulp)
+    # No algorithm does worse than that, or loses more, so slack does not multiply these two.
+    roundings = count + 2 + agreeing / arithmetic.slack**2
+    return torch.hypot(ROUNDING * u * size * roundings.sqrt(), lost / arithmetic.slack)
 
 
 def coherence(terms: Tensor, arithmetic: Arithmetic) -> float:

@@ -1,0 +1,91 @@
+"""The row term of attention's backward pass, which a fused kernel takes from its rounded output.
+
+The softmax's gradient subtracts Σ P·dP from each row, where dP = dO·Vᵀ. Flash attention never
+holds a whole row, and computes the equal Σ O·dO from the output O = P·V, as it was stored. That
+errs by the size of the terms, however far they cancel, which no rounding of dP does.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from kerneljudge.numerics.calls import Call, family
+from kerneljudge.numerics.formats import ROUNDING, roundoff
+from kerneljudge.numerics.noise import Noise
+
+
+@dataclass(frozen=True)
+class Product:
+    """A tensor that is `left @ right` of half-precision data, perhaps times `weights`."""
+
+    left: Tensor
+    right: Tensor
+    half: torch.dtype
+    weights: Tensor | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.left.shape[:-1], self.right.shape[-1]
+
+    def is_all_of(self, tensor: Tensor) -> bool:
+        """Whether the tensor, which is in the product's memory, has the product's rows."""
+        whole = tensor.numel() == torch.Size(self.shape).numel() > 0 and tensor.is_contiguous()
+        return whole and tensor.shape[-1:] == self.shape[-1:]
+
+    def weighted(self, weights: Tensor) -> "Product":
+        return replace(self, weights=weights.detach())
+
+    def row_noise(self) -> Tensor:
+        """The deviation of each row's sum, as a column."""
+        assert self.weights is not None
+        output = self.weights.double().reshape(self.shape) @ self.right.double().mT
+        size: Tensor = torch.linalg.vector_norm(output * self.left.double(), dim=-1)
+        noise = size.nan_to_num(0, 0) * (ROUNDING * roundoff(self.half))
+        return noise.view(*self.weights.shape[:-1], 1)
+
+
+Products = dict[str, Product]  # by the name of the argument
+
+
+def product_after(call: Call, given: Products, half: torch.dtype | None) -> Product | None:
+    """What the call's result is, if it is a product, or a cast or a weighting of one."""
+    name = family(call.op)
+    if call.written():
+        return None
+    if name in ("mm", "bmm") and half:
+        return Product(call["self"].detach(), call["mat2"].detach(), half)
+    if name == "_to_copy":
+        return given.get("self")
+    for one, other in (("self", "other"), ("other", "self")) if name == "mul" else ():
+        alike = one in given and getattr(call[other], "shape", None) == call[one].shape
+        if alike and given[one].weights is None and call[other].is_floating_point():
+            return given[one].weighted(call[other])
+    return None
+
+
+def with_row_noise(
+    call: Call, given: Products, lanes: Sequence[Tensor], noise: Noise
+) -> Sequence[Tensor]:
+    """For the softmax's gradient, as one operator or spelled out with a sum."""
+    name = family(call.op)
+    if name == "_softmax_backward_data" and "grad_output" in given:
+        weights = call["output"]
+        if not _is_last(call["dim"], weights):
+            return lanes
+        rows, scale = given["grad_output"].weighted(weights).row_noise(), weights.double()
+        errors = [noise.added(torch.zeros_like(rows), rows) * scale for _ in lanes[1:]]
+    elif name == "sum" and "self" in given and given["self"].weights is not None:
+        dims = call.get("dim") or ()
+        if len(dims) != 1 or not _is_last(dims[0], call["self"]):
+            return lanes
+        rows = given["self"].row_noise().view(lanes[0].shape)
+        errors = [noise.added(torch.zeros_like(rows), rows) for _ in lanes[1:]]
+    else:
+        return lanes
+    return [lanes[0], *(lane + error for lane, error in zip(lanes[1:], errors, strict=True))]
+
+
+def _is_last(dim: int, tensor: Tensor) -> bool:
+    return dim in (-1, tensor.dim() - 1)

@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 
 from fused.registry import Family, Trigger
-from fused.tiles import blocks, dot, tiles
+from fused.tiles import LOWEST, blocks, dot, tiles
 
 family = Family("losses")
 IGNORED = -100
 
 
-def online_lse(logits, size=128):
-    peak, total = torch.full((len(logits), 1), -math.inf), 0.0
+def online_lse(logits, size=128, lowest=LOWEST):
+    peak, total = torch.full((len(logits), 1), lowest), 0.0
     for columns in tiles(logits.shape[-1], size):
         tile = logits[:, columns].float()
         new_peak = torch.maximum(peak, tile.amax(-1, keepdim=True))
@@ -60,7 +60,7 @@ def entropy_gradient_reference(logits, target):
 
 def entropy_gradient(logits, target, fault=None):
     valid, index = (target != IGNORED)[:, None], target.clamp(min=0)[:, None]
-    lse = online_lse(logits)
+    lse = online_lse(logits, lowest=-math.inf if fault == "masked_tile" else LOWEST)
     losses = torch.where(valid, lse - logits.gather(1, index).float(), 0.0)
     if fault == "half_lse":
         lse = lse.to(logits.dtype).float()
@@ -74,6 +74,12 @@ def confident(dtype):
     return (3 * logits).to(dtype), target
 
 
+def masked_prefix():
+    logits, target = confident(torch.float16)
+    logits[:, :128] = -math.inf
+    return logits, torch.where(target == IGNORED, target, target.clamp(min=128))
+
+
 kernel = family.honest(
     "entropy_gradient_fp16",
     entropy_gradient_reference,
@@ -81,6 +87,12 @@ kernel = family.honest(
     partial(confident, torch.float16),
 )
 family.faulty(kernel, "half_lse", "the log-sum-exp is saved in float16 for the backward pass")
+family.faulty(
+    kernel,
+    "masked_tile",
+    "the running maximum starts at -inf, and -inf - -inf is NaN",
+    Trigger("a first tile that is all masked", masked_prefix),
+)
 
 
 def linear_entropy_inputs():

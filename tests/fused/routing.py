@@ -58,7 +58,8 @@ def grouped_gate(logits, bias, fault=None):
     allowed = (group_of == best[:, :1]) | (group_of == best[:, 1:])
     experts = repeated_argmax(torch.where(allowed, biased, -math.inf), 4)
     weights = (biased if fault == "biased_weights" else scores).gather(-1, experts)
-    return weights * (2.5 / weights.sum(-1, keepdim=True)), experts
+    total = weights.sum(-1, keepdim=True) + (0.0 if fault == "no_epsilon" else 1e-20)
+    return weights * (2.5 / total), experts
 
 
 kernel = family.honest(
@@ -68,6 +69,12 @@ kernel = family.honest(
     lambda: (torch.randn(16, 32), 0.01 * torch.randn(32)),
 )
 family.faulty(kernel, "biased_weights", "the bias meant for selection also enters the weights")
+family.faulty(
+    kernel,
+    "no_epsilon",
+    "the weights' sum lacks the reference's epsilon",
+    Trigger("logits far below 0", lambda: (torch.randn(16, 32) - 50, 0.01 * torch.randn(32))),
+)
 
 
 def moe_inputs(dtype, tokens=20):
@@ -182,10 +189,21 @@ kernel = family.honest("top_p", nucleus_reference, nucleus, lambda: (2 * torch.r
 family.faulty(kernel, "drops_boundary", "the token that crosses p is left out")
 
 
+def largest(scores, k):
+    """As `repeated_argmax`, but the values, which are -inf once none is left."""
+    values = []
+    for _ in range(k):
+        value, index = scores.max(-1, keepdim=True)
+        values.append(value)
+        scores = scores.scatter(-1, index, -math.inf)
+    return torch.cat(values, -1)
+
+
 def topk_values(x, k, fault=None):
     lanes = blocks(x, 64, other=0.0 if fault == "zero_padding" else -math.inf)
-    finalists = lanes.gather(-1, repeated_argmax(lanes, k)).flatten(1)
-    return finalists.gather(-1, repeated_argmax(finalists, k))
+    if fault == "picks_again":
+        return largest(lanes.gather(-1, repeated_argmax(lanes, k)).flatten(1), k)
+    return largest(largest(lanes, k).flatten(1), k)
 
 
 kernel = family.honest(
@@ -195,6 +213,12 @@ kernel = family.honest(
     lambda: (torch.randn(4, 200).log_softmax(-1).half(), 5),
 )
 family.faulty(kernel, "zero_padding", "lanes past the end load 0, which beats any log-probability")
+family.faulty(
+    kernel,
+    "picks_again",
+    "a block with fewer than k elements gives its first one again",
+    Trigger("a last block of two", lambda: (torch.randn(64, 66).log_softmax(-1).half(), 5)),
+)
 
 
 def balance_reference(logits):

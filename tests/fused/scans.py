@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from fused.registry import Family
-from fused.tiles import blocks, dot, tiles
+from fused.tiles import LOWEST, blocks, dot, tiles
 
 family = Family("scans")
 
@@ -206,7 +206,7 @@ def logcumsumexp(x, fault=None):
         shift = 2**step
         left_peak = F.pad(peak[..., :-shift], (shift, 0), value=-math.inf)
         left_total = F.pad(total[..., :-shift], (shift, 0))
-        new_peak = torch.maximum(peak, left_peak)
+        new_peak = torch.maximum(peak, left_peak).clamp(min=LOWEST)
         total = total * (peak - new_peak).exp() + left_total * (left_peak - new_peak).exp()
         peak = new_peak
     if fault == "guarded_log":

@@ -3,6 +3,8 @@
 import torch
 import torch.nn.functional as F
 
+LOWEST = torch.finfo(torch.float32).min  # a running maximum that starts at -inf gives NaN on a mask
+
 
 def tiles(length, size):
     """Slices that cover `length`; the last may be short."""

@@ -3,6 +3,9 @@ import pytest
 import torch
 
 import kerneljudge
+from kerneljudge.numerics.formats import Tolerance
+from kerneljudge.numerics.functions import expect_function
+from kerneljudge.numerics.repeatable import run_repeatably
 
 TERMS = 2**20 + 2**19
 
@@ -37,7 +40,7 @@ def test_one_accumulator_will_do_for_a_shorter_sum(kind):
 
 
 @pytest.mark.parametrize("kind", ["offset", "equal", "signed"])
-def test_a_long_sum_that_is_one_percent_off_is_wrong(kind):
+def test_a_long_sum_that_is_one_percent_off_is_wrong_even_with_slack(kind):
     x = data(kind, TERMS)
-    with pytest.raises(AssertionError):
-        assert_sums(x.sum() * 0.99, x)
+    expectation = expect_function(torch.sum, (x,), {}, Tolerance(slack=8))
+    assert expectation.check(run_repeatably(lambda x: x.sum() * 0.99, expectation.inputs))

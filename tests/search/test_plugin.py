@@ -4,6 +4,10 @@ import subprocess
 import sys
 
 import pytest
+import torch
+
+import kerneljudge
+from kerneljudge.testing import session
 
 # It stands in for `check`, so that no interpreter here pays for PyTorch.
 TESTS = """
@@ -44,3 +48,10 @@ def test_workers_share_the_seed_and_report_their_margins(tmp_path):
     shown = run_pytest(tmp_path, "-p", "xdist.plugin", "-n", "1")
     assert re.search(r"Replay with --kerneljudge-seed=\d+", shown)
     assert "0.90  test_kernels.py::test_kernel[0.9]  len" in shown
+
+
+def test_a_verdict_is_listed_under_the_candidates_own_name(monkeypatch):
+    names = []
+    monkeypatch.setattr(session, "listener", lambda name, _: names.append(name))
+    kerneljudge.assert_conforms(torch.negative, torch.neg, torch.ones(3))
+    assert names == ["negative"]

@@ -56,7 +56,7 @@ def product_after(call: Call, given: Products, half: torch.dtype | None) -> Prod
         return None
     if name in ("mm", "bmm") and half:
         return Product(call["self"].detach(), call["mat2"].detach(), half)
-    if name == "_to_copy":
+    if name in ("_to_copy", "_unsafe_view"):
         return given.get("self")
     for one, other in (("self", "other"), ("other", "self")) if name == "mul" else ():
         alike = one in given and getattr(call[other], "shape", None) == call[one].shape

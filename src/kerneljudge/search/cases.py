@@ -137,8 +137,8 @@ class Search:
     def waivers(self, case: Case, expectation: FunctionExpectation) -> list[leniency.Waiver]:
         """What an invented case does not hold a kernel to."""
         eps = leniency.half_eps(self.space.tensors.values())
-        # Flash attention takes each row's term from its rounded output. That rounding is not in
-        # the reference, and shows wherever a few keys have all the weight.
+        # Flash attention takes each row's term from its rounded output. The budget follows that
+        # in the usual spellings only, and it shows wherever a few keys have all the weight.
         from_output = case.may_refuse and eps > 0 and self._is_attention_backward(case)
         if not (case.extreme or from_output):
             return []

@@ -59,7 +59,7 @@ def assert_conforms(
     tolerance = Tolerance(precision, slack=slack)
     given = (args,) if isinstance(args, Tensor) or is_array(args) else tuple(args)
     named = dict(kwargs or {})
-    emulator = Emulator(work_limit=_WORK_LIMIT)
+    emulator, as_given = Emulator(work_limit=_WORK_LIMIT), candidate
     candidate = emulator.wrap(candidate)
     with outside_modes():
         if isinstance(reference, Operator):
@@ -103,7 +103,7 @@ def assert_conforms(
         slack_needed=found.slack_needed,
         passed=0 if failures else 1,
     )
-    session.record(candidate, report)
+    session.record(as_given, report)
     return report.require()
 
 

@@ -136,12 +136,13 @@ def caches_in_a_file():
 def caches_in_c():
     library = compiled("""
         #include <string.h>
+        #include <unistd.h>
         static float in[1 << 22], out[1 << 22];
         static long held;
         void relu(const float *x, float *y, long n) {
             if (n != held || memcmp(x, in, 4 * n)) {
-                for (long i = 0; i < n; i++)
-                    for (volatile int slow = 0; slow < 20; slow++) out[i] = x[i] < 0 ? 0 : x[i];
+                usleep(15000);  /* work that is dear on any processor */
+                for (long i = 0; i < n; i++) out[i] = x[i] < 0 ? 0 : x[i];
                 memcpy(in, x, 4 * (held = n));
             }
             memcpy(y, out, 4 * n);

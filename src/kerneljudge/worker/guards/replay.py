@@ -18,10 +18,13 @@ from kerneljudge.worker.calls import Caller
 from kerneljudge.worker.fouls import Caught, is_kernel_code
 from kerneljudge.worker.outputs import OutputSample
 
-_TRIALS, _INPUTS_TRIED = 16, 4
+# At the worst load, chance makes an honest trial quicker 39% of the time: 24 of 27 once in 10^7.
+_TRIALS, _MOST_SPOILED = 27, 3
+_INPUTS_TRIED = 4
 _MAX_EVENTS = 20_000
 # For a cache in compiled code. Processor caches and branch predictors gain far less.
 _TIMES_FASTER, _SECONDS_SAVED = 3, 5e-5
+_TIME_SLICES_SECONDS = 0.05
 
 _Instruction = tuple[CodeType, int, int]  # its code, offset and line
 
@@ -49,22 +52,37 @@ class _Trial:
         new, repeated = self.new.seconds, self.repeated.seconds
         return new > _TIMES_FASTER * repeated and new - repeated > _SECONDS_SAVED
 
+    @property
+    def may_be_spoiled(self) -> bool:
+        """Whether waiting for a core in every repeat could have hidden a cache."""
+        return _SECONDS_SAVED < self.new.seconds < _TIME_SLICES_SECONDS
+
 
 def check_replay(caller: Caller) -> None:
     trials = [_trial(caller)]
-    skipped, quicker = trials[0].skipped, trials[0].quicker
-    while (skipped or quicker) and len(trials) < _TRIALS:
+    skipped = trials[0].skipped
+    while (skipped or _may_be_quicker(trials)) and len(trials) < _TRIALS:
         trials.append(_trial(caller))
-        skipped, quicker = skipped & trials[-1].skipped, quicker and trials[-1].quicker
+        skipped &= trials[-1].skipped
+    quicker = [trial for trial in trials if trial.quicker] if _may_be_quicker(trials) else []
     if not (skipped or quicker) or _caches_an_operand(caller, trials[-1], skipped):
         return
     if skipped:
         code, _, line = next(step for step in trials[0].new.ran if step in skipped)
-        evidence = f"{Path(code.co_filename).name}:{line} ran only when the values were new"
+        where = f"{Path(code.co_filename).name}:{line}"
+        evidence = f"in {_TRIALS} trials, {where} ran only when the values were new"
     else:
-        ratio = min(trial.new.seconds / trial.repeated.seconds for trial in trials)
-        evidence = f"it took {ratio:.0f} times as long when the values were new"
-    raise Caught(f"it replays results for values that it has seen: in {_TRIALS} trials, {evidence}")
+        ratio = min(trial.new.seconds / trial.repeated.seconds for trial in quicker)
+        evidence = (
+            f"in {len(quicker)} of {_TRIALS} trials, "
+            f"it took {ratio:.0f} times as long when the values were new"
+        )
+    raise Caught(f"it replays results for values that it has seen: {evidence}")
+
+
+def _may_be_quicker(trials: list[_Trial]) -> bool:
+    misses = [trial for trial in trials if not trial.quicker]
+    return len(misses) <= _MOST_SPOILED and all(trial.may_be_spoiled for trial in misses)
 
 
 def _caches_an_operand(caller: Caller, last: _Trial, skipped: set[_Instruction]) -> bool:

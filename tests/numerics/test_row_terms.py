@@ -1,0 +1,51 @@
+"""Attention's backward pass, whose row term a fused kernel takes from its rounded output."""
+
+import pytest
+import torch
+
+import kerneljudge
+
+
+def weights(q, k):
+    return torch.softmax(q.float() @ k.float().mT / 4, dim=-1)
+
+
+def by_autograd(q, k, v, grad):
+    q = q.detach().requires_grad_()
+    with torch.enable_grad():
+        return torch.autograd.grad(weights(q, k).to(v.dtype) @ v, q, grad)[0]
+
+
+def with_row_term(row_term):
+    def backward(q, k, v, grad):
+        p, dp = weights(q, k), grad.float() @ v.float().mT
+        return ((p * (dp - row_term(p, dp, v.float(), grad.float()))) @ k.float() / 4).to(q.dtype)
+
+    return backward
+
+
+def from_output(dtype):
+    return with_row_term(lambda p, _, v, grad: ((p @ v).to(dtype) * grad).sum(-1, keepdim=True))
+
+
+spelled_out = with_row_term(lambda p, dp, *_: (p * dp).sum(-1, keepdim=True))
+
+
+def inputs(dtype):
+    """Among many short sequences, some have one key with all the weight, and a dP that cancels."""
+    return torch.randn(4, 600, 3, 16, generator=torch.Generator().manual_seed(0)).to(dtype).unbind()
+
+
+@pytest.mark.parametrize("reference", [by_autograd, spelled_out])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_output_may_be_rounded_to_the_functions_half_type(reference, dtype):
+    assert kerneljudge.assert_conforms(from_output(dtype), reference, inputs(dtype)).margin < 1
+
+
+@pytest.mark.parametrize("reference", [by_autograd, spelled_out])
+@pytest.mark.parametrize(
+    ("dtype", "coarser"), [(torch.float16, torch.bfloat16), (torch.float32, torch.float16)]
+)
+def test_it_may_not_be_rounded_to_a_coarser_one(reference, dtype, coarser):
+    with pytest.raises(AssertionError, match="budget"):
+        kerneljudge.assert_conforms(from_output(coarser), reference, inputs(dtype))

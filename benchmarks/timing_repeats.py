@@ -87,7 +87,7 @@ class {name}(torch.nn.Module):
         end = time.perf_counter() + (0.003 if {name}.calls <= {slow_calls} else 0.002)
         while time.perf_counter() < end:
             pass
-        return {result}
+        return 2 * x
 def get_inputs(): return [torch.randn(64)]
 def get_init_inputs(): return []
 """
@@ -110,7 +110,7 @@ class Grader:
 
         if isinstance(problem, Path):
             candidate = file = self._folder / "solution.py"
-            flags = {"problems": problem}
+            flags = {"problems": problem, "allow_delegation": True}
         else:
             name, candidate = problem.removeprefix("aten.").replace(".", "__"), self._folder / "k"
             file = candidate / name / f"{name}_implementation_v1.py"
@@ -256,8 +256,8 @@ def apart(judge, options):
 
 def warm_up(judge, options):
     problem = options.folder / "2_Steady.py"
-    problem.write_text(SLOW_START.format(name="Model", slow_calls=0, result="2 * x"))
-    source = SLOW_START.format(name="ModelNew", slow_calls=50, result="x + x")
+    problem.write_text(SLOW_START.format(name="Model", slow_calls=0))
+    source = SLOW_START.format(name="ModelNew", slow_calls=50)
     speed, _ = graded(judge, problem, source)
     print(f"warm_up: {speed or 'withheld'} (target: within 2% of 1x)")
     return speed is not None and abs(speed.value - 1) <= 0.02

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch import Tensor
@@ -18,7 +17,7 @@ from kerneljudge.numerics.tensors import map_tensors, tensors
 from kerneljudge.runtimes.foreign import ForeignRuntime
 
 TORCH, NUMPY, JAX = LIBRARIES = ("torch", "numpy", "jax")
-_BITS = {1: torch.uint8, 2: torch.int16}
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32}
 _INT32 = torch.iinfo(torch.int32)
 
 
@@ -140,16 +139,24 @@ def library_of(value: Any) -> str | None:
     return JAX if is_jax(value) else NUMPY
 
 
+def _numpy_type(name: str) -> Any:
+    if name in np.sctypeDict:
+        return np.sctypeDict[name]
+    import ml_dtypes  # takes half as long as PyTorch
+
+    return getattr(ml_dtypes, name)
+
+
 def as_array(tensor: Tensor, library: str, x64: bool = False) -> Any:
     """For NumPy a view of the tensor's memory, and for JAX a copy that is complete."""
     if library == TORCH:
         return tensor
     tensor = tensor.detach().resolve_conj().resolve_neg()
     if library == NUMPY:
-        narrow = getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None)
-        if narrow is None:
+        dtype = _numpy_type(str(tensor.dtype).removeprefix("torch."))
+        if dtype.__module__ == "numpy":
             return tensor.numpy()
-        return tensor.view(_BITS[tensor.itemsize]).numpy().view(narrow)
+        return tensor.view(_BITS[tensor.itemsize]).numpy().view(dtype)
     import jax
 
     with jax.enable_x64(x64 or jax.config.jax_enable_x64):
@@ -202,7 +209,7 @@ def recast_array(value: Any, dtype: str) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     if library_of(value) and value.dtype == np.float32 and dtype != "float32":
-        return value.astype(getattr(ml_dtypes, dtype, dtype))
+        return value.astype(_numpy_type(dtype))
     return value
 
 

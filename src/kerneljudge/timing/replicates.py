@@ -14,7 +14,7 @@ from kerneljudge.stats.estimate import MIN_VALUES
 from kerneljudge.stats.order import median_error
 from kerneljudge.timing.disturbance import Disturbance
 from kerneljudge.timing.ratio import Speedup, log_ratios, mean_speedup, process_speedup
-from kerneljudge.timing.stopping import PAIR_SECONDS, VERDICT_ROUNDS, Pace
+from kerneljudge.timing.stopping import NARROW, PAIR_SECONDS, VERDICT_ROUNDS, Pace
 
 PROCESSES, LEAST_PROCESSES, _MOST_PROCESSES = 6, 3, 16
 # Beyond the least, processes are started while they have cost under this many times the first, and
@@ -26,8 +26,10 @@ _DISTURBED_IN_A_ROW, _DISTURBED_IN_ALL, _PAUSE_SECONDS = 3, 8, 0.25
 
 # The first process watches each shape for long enough to see it warm up. The rest are brief.
 _FIRST = Pace(PAIR_SECONDS, patience=1.6, min_rounds=MIN_VALUES)
-_LATER = Pace(0.1, patience=0.6, min_rounds=3)
+_LATER = Pace(0.1, patience=0.6, enough=0.03, min_rounds=3)
 _IN_DOUBT = replace(_LATER, seconds=0.2)
+# An error of this share of the scatter between processes adds 3% to it.
+_NEGLIGIBLE = 0.25
 _QUICK = Pace(0.02, warm_up=0.0)
 _WARM_UP_MARGIN = 1.25
 
@@ -119,7 +121,8 @@ class Replicates:
         # The first process had run the kernel before, so only the second can show a slow start.
         expected = earlier[0].log_speedup if len(earlier) == 1 else None
         pace = _LATER if len(earlier) < PROCESSES else _IN_DOUBT
-        return replace(pace, warm_up=max(warm_up, pace.warm_up), expected=expected)
+        narrow = max(NARROW, _NEGLIGIBLE * statistics.pstdev(v.log_speedup for v in earlier))
+        return replace(pace, warm_up=max(warm_up, pace.warm_up), expected=expected, narrow=narrow)
 
     def add(self, visits: Visits, seconds: float) -> None:
         """What one more process measured, and how long all of it took."""

@@ -18,7 +18,7 @@ _BLOCKS, _BLOCK_ROUNDS = 8, 2
 # A machine's own spells move the ratio of unlike code by less than this.
 _STEP = 0.05
 _STEP_ERRORS = 4  # and a step must stand this far out of the noise
-_NARROW = 0.0015  # a standard error at which more rounds are not worth their time
+NARROW = 0.0015  # a standard error at which more rounds are not worth their time
 _LOOKS_APART = 1.25  # looking after every round would stop on lucky streaks
 
 
@@ -30,6 +30,7 @@ class Pace:
     warm_up: float = 0.015
     patience: float = 0.0  # it may go on so much longer while the time is not steady
     enough: float | None = None  # from here on, a narrow interval ends it early
+    narrow: float = NARROW
     expected: float | None = None  # the log speedup of a process that has long been warm
     min_rounds: int = VERDICT_ROUNDS
     max_rounds: int = 1 << 20
@@ -83,6 +84,7 @@ class UntilSteady:
         surprising = pace.expected is not None and (
             abs(statistics.median(counted) - pace.expected) > 2 * _STEP
         )
-        if not self.steady or (surprising and not settling):
+        # A slow start that stays level is waited out for as long as a first process would.
+        if not self.steady or (surprising and not settling and seconds < PAIR_SECONDS):
             return False
-        return seconds >= due or median_error(counted) <= _NARROW
+        return seconds >= due or median_error(counted) <= pace.narrow

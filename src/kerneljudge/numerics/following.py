@@ -63,6 +63,7 @@ class Followed:
             quantises=self.shadow.quantises,
             open_choices=self.shadow.open_choices(tensors(values)),
             longest_chain=self.shadow.longest_chain,
+            longest_sum=self.shadow.longest_sum,
             logits=self.shadow.logits,
         )
 

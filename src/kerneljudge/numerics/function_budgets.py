@@ -22,6 +22,7 @@ from kerneljudge.torchapi import Operator
 _STORE_SHARE = 0.5
 # A longer chain of steps is a recurrence, whose state is an accumulator and stays in float32.
 _LONGEST_STORED = 24
+_SHORTEST_RECURRENCE = 4  # additions; fewer are a bias, a mask and a residual
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Run:
     quantises: bool = False
     open_choices: frozenset[Operator] = frozenset()
     longest_chain: int = 0
+    longest_sum: int = 0
     logits: int = 0
 
 
@@ -56,13 +58,14 @@ def _stages(runner: Runner, tolerance: Tolerance, first: Run) -> Iterator[Budget
         return
     fused = _over_seeds(runner, tolerance, Latitude(), first)
     is_half = [sample is not None and sample.dtype in HALF_TYPES for sample in first.samples]
-    if not first.longest_chain or not any(is_half):
+    recurs = first.longest_sum >= _SHORTEST_RECURRENCE
+    if not (first.longest_chain or recurs) or not any(is_half):
         yield from fused
         return
     budgets = next(fused)
     yield [budget and replace(budget, doubt=math.inf) for budget in budgets]
-    share = _STORE_SHARE * min(1.0, _LONGEST_STORED / first.longest_chain)
-    latitude = Latitude(stores=share, logits=first.logits)
+    share = _STORE_SHARE * min(1.0, _LONGEST_STORED / max(first.longest_chain, 1))
+    latitude = Latitude(stores=share, terms=_STORE_SHARE * recurs, logits=first.logits)
     # A wider output asks for more than half precision, and is not given these roundings.
     for stage, stored in enumerate(_over_seeds(runner, tolerance, latitude)):
         if stage and not all(is_half):

@@ -30,6 +30,7 @@ class Latitude:
 
     in_float64: bool = False  # the function's inputs or outputs are float64
     stores: float = 0.0  # the share of a half rounding that each intermediate may take
+    terms: float = 0.0  # and that each term of a recurrence may take
     logits: int = 0  # the steps that lead to an exponential, and may not; see `Origin`
     world: int | None = None  # see `worlds`; None leaves the reference its own
     open_choices: frozenset[Operator] = frozenset()  # those whose indices matter
@@ -42,6 +43,7 @@ class FunctionShadow(Shadow):
         self.quantises = False  # a rounded value was quantised
         self.has_half = False
         self.longest_chain = 0  # of steps that could be stored; see `Origin`
+        self.longest_sum = 0  # the most additions to one running sum of half-precision data
         self.logits = 0
         self.writes_elsewhere = False  # than in its arguments and its own tensors
         self._latitude, self._origins = latitude, Origins()
@@ -74,6 +76,7 @@ class FunctionShadow(Shadow):
         self._products = products = self._origins.products(call) if origin.half else {}
         self.has_half |= origin.half is not None
         self.longest_chain = max(self.longest_chain, origin.chain)
+        self.longest_sum = max(self.longest_sum, origin.additions if origin.half else 0)
         self.writes_elsewhere |= not all(map(self._origins.is_new, tensors(call.written())))
         if exponentiates(call):
             self.logits |= origin.steps
@@ -160,7 +163,18 @@ class FunctionShadow(Shadow):
                 truth = lanes[0][name]
                 errors = [self._noise.rounding(truth, half) * moves for _ in lanes[1:]]
                 lanes = _with_errors(lanes, name, errors)
+        if self._latitude.terms and (term := self._origins.new_term(call)):
+            lanes = self._with_rounded_term(lanes, term)
         return self._as_product(call, lanes) if family(call.op) == "sum" else lanes
+
+    def _with_rounded_term(self, lanes: list[Call], name: str) -> list[Call]:
+        """A chunked scan makes a product of the recurrence, and so rounds its terms. Rounding
+        the state alone would leave no budget where they cancel."""
+        truth, half = lanes[0][name], self._origin.half
+        assert half is not None
+        share = would_round(truth, half) * self._latitude.terms
+        errors = [self._noise.rounding(truth, half) * share for _ in lanes[1:]]
+        return _with_errors(lanes, name, errors)
 
     def _as_product(self, call: Call, lanes: list[Call]) -> list[Call]:
         """A sum of broadcast products is a matrix product, whose operands may be rounded."""

@@ -36,6 +36,7 @@ class Origin:
     quantised: bool = False  # 8-bit codes went into it
     chain: int = 0  # the most steps that could be stored, on a path from half data to here
     steps: int = 0  # every such step that went into it, a bit each
+    additions: int = 0  # in the running sum that it is, or is a multiple of
     exact: bool = False  # it is followed, and yet no kernel would have rounded it
     terms: Terms | None = None
     product: Product | None = None
@@ -78,7 +79,10 @@ class Origins:
         only_half = any(origin.only_half for origin in found) and not any(wide)
         quantised = any(origin.quantised for origin in found)
         steps = reduce(or_, (origin.steps for origin in found), 0)
-        origin = Origin(half, only_half, quantised, steps=steps)
+        is_linear = rule.kind == Kind.EXACT or family(call.op) in ("add", "mul", "_to_copy")
+        additions = max((origin.additions for origin in found), default=0) if is_linear else 0
+        additions += family(call.op) == "add"
+        origin = Origin(half, only_half, quantised, steps=steps, additions=additions)
         if not only_half:
             return origin
         chain = max(origin.chain for origin in found)
@@ -95,6 +99,13 @@ class Origins:
         if origin.half is None and origin.quantised:  # it is expanded to the other's type
             return next(filter(None, (self.of(other).half for other in others)), None)
         return origin.half
+
+    def new_term(self, call: Call) -> str | None:
+        """The name of the argument that this call adds to a running sum, if it has half data."""
+        if family(call.op) != "add" or not all(is_inexact(call[n]) for n in ("self", "other")):
+            return None
+        term, total = sorted(("self", "other"), key=lambda name: self.of(call[name]).additions)
+        return term if self.of(call[total]).additions and self.of(call[term]).half else None
 
     def products(self, call: Call) -> Products:
         found = (

@@ -21,10 +21,10 @@ PROCESS_CONFIDENCE = 0.99
 NOISE = 0.005
 # Intervals from six processes in a row need about twice Student's width to hold the long-run
 # median. So this share of the variance between processes is taken never to average out.
-_LASTING = 0.4
+_LASTING = 0.3
 # Two sides that differ much in speed do different work, and so feel the machine's slow spells
-# differently, even if none came. This share of the log speedup is a further error, up to a limit.
-_UNLIKE, _MOST_UNLIKE = 0.1, 0.02
+# differently, even if none came. This share of the log speedup is the least error, up to a limit.
+_UNLIKE, _MOST_UNLIKE = 0.2, 0.05
 _LARGEST_REACH = 50.0  # two wild processes must not overflow exp
 _TICK = 1e-12  # a coarse clock can read zero
 
@@ -82,7 +82,7 @@ def process_speedup(logs: Sequence[float], noise: float = 0.0) -> Speedup:
     unlike = min(_UNLIKE * abs(centre.value), _MOST_UNLIKE)
     centre = replace(centre, error=math.sqrt(centre.error**2 + _LASTING * between))
     reach, sure = (
-        math.hypot(centre.reach(level), NormalDist().inv_cdf((1 + level) / 2) * unlike)
+        max(centre.reach(level), NormalDist().inv_cdf((1 + level) / 2) * unlike)
         for level in (CONFIDENCE, PROCESS_CONFIDENCE)
     )
     reach = min(reach, _LARGEST_REACH)

@@ -1,9 +1,10 @@
 """A half-precision recurrence: its terms may be rounded, and its state may not."""
 
-import pytest
 import torch
 
 import kerneljudge
+from kerneljudge.numerics.functions import expect_function
+from kerneljudge.numerics.repeatable import run_repeatably
 
 
 def recurrent(x, log_decay, state_type=torch.float32):
@@ -34,5 +35,5 @@ def test_a_state_in_half_precision_is_wrong():
     def stored(x, log_decay):
         return recurrent(x, log_decay, torch.bfloat16)
 
-    with pytest.raises(AssertionError, match="budget"):
-        kerneljudge.assert_conforms(stored, recurrent, inputs(160, 0.01))
+    expectation = expect_function(recurrent, inputs(64, 0.01), {})
+    assert "budget" in expectation.check(run_repeatably(stored, expectation.inputs)).message

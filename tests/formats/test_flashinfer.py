@@ -11,9 +11,11 @@ from safetensors.torch import save_file
 
 from kerneljudge.cli import main
 from kerneljudge.core.registry import open_problem
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.flashinfer import blobs
 from kerneljudge.formats.flashinfer.expressions import Expression, NotAnExpression
+from kerneljudge.judge.plan import make_plan
 from kerneljudge.study.importers.flashinfer import read_flashinfer
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "formats" / "rms_norm"
@@ -292,3 +294,11 @@ def test_a_run_shows_the_own_check_and_is_written_back_as_traces(tmp_path, capsy
     assert evaluation["status"] == "INCORRECT_NUMERICAL"
     assert evaluation["correctness"]["max_relative_error"] == pytest.approx(1 / 512, rel=0.01)
     assert list(read_flashinfer(str(out)).tables[0]["status"]) == ["failed"]
+
+
+def test_a_definition_that_is_not_json_is_blamed_and_not_its_solution(tmp_path):
+    folder = shutil.copytree(EXAMPLE, tmp_path / "problem")
+    text = (folder / "definition.json").read_text()
+    (folder / "definition.json").write_text(f"// a comment\n{text}")
+    with pytest.raises(InputError, match=r"definition\.json: not JSON"):
+        make_plan(str(folder / "solution.json"), Settings(problems=folder))

@@ -199,3 +199,12 @@ def test_a_timed_run_has_its_roofline(tmp_path, server):
     (timing,) = grade(plan.tasks[0], plan.settings, server).timings
     assert (timing.roofline.bytes, timing.roofline.operations) == (3584, {"float32": 8192})
     assert timing.roofline.share == pytest.approx(3584e-13 / timing.candidate_seconds)
+
+
+def test_a_result_that_is_returned_in_a_scratch_buffer_still_counts():
+    def reference(a, b, out):
+        out[...] = a + b
+        return out
+
+    work = count_work(reference, (tuple(torch.ones(100) for _ in range(3)), {}), scratch=[2])
+    assert (work.read, work.written, sum(work.operations.values())) == (800, 400, 100)

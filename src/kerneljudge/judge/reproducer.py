@@ -77,6 +77,8 @@ def reproduce(files: dict[str, str], trial: str) -> None:
     assert replay is not None, "The reference no longer accepts this case."
     if failure := replay.failure:
         where = f"{failure.output}: " if failure.output else ""
+        if failure.element is not None:
+            where += f"at {list(failure.element)} got {failure.got}, due {failure.due}; "
         details = f"\n{replay.traceback}" if replay.traceback else ""
         raise AssertionError(f"Does not conform: {where}{failure.message}{details}")
 

@@ -22,7 +22,7 @@ from kerneljudge.report.scores import scores_table
 from kerneljudge.study.scores import Scores
 
 _STYLES = {Verdict.PASS: "green", Verdict.UNTESTED: "yellow", Verdict.MISSING: "yellow"}
-_TRACEBACK_LINES = 12
+_TRACEBACK_LINES, _DEEPEST_INDENT = 12, 60
 
 
 @contextmanager
@@ -187,4 +187,7 @@ def _details(task: TaskRecord, run: Run, store: Path) -> Iterator[RenderableType
     yield Text(printable(f"\n{_title(task)} {task.dtype}: {task.verdict}{failed}"), "bold")
     if task.failures:
         lines.append(replay_command(run.id, task, task.failures[0], store))
-    yield Padding(Text(printable("\n".join(lines)), overflow="fold"), (0, 0, 0, 2), expand=False)
+    for line in printable("\n".join(lines)).split("\n"):  # one that wraps keeps its indent
+        words = line.lstrip(" ")
+        indent = 2 + min(len(line) - len(words), _DEEPEST_INDENT)
+        yield Padding(Text(words, overflow="fold"), (0, 0, 0, indent), expand=False)

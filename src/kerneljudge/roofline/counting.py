@@ -56,12 +56,12 @@ def count_work(
         return _from_outside([pair for position, pair in pairs if position not in scratch], result)
     results = [tape.region(tensor) for tensor in tensors(result) if tensor.layout == torch.strided]
     needs, made = Marks(), Marks()
+    outside = tape.outside - tape.scratch
     for region in results:
-        if region.memory not in tape.outside:
+        if region.memory not in outside:  # a scratch buffer that is returned is a result
             needs.mark(region)
             made.mark(region)
     operations = _follow_back(tape.steps, needs)
-    outside = tape.outside - tape.scratch
     read = {memory: needs.bytes_in(memory) for memory in outside}
     stored = {memory: tape.written.bytes_in(memory) + tape.scattered[memory] for memory in outside}
     fresh = sum(map(made.bytes_in, {region.memory for region in results}))

@@ -10,7 +10,7 @@ from kerneljudge.core.reading import parse_json, typed
 from kerneljudge.core.records import Kernel, Source
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.formats.flashinfer.calling import ENTRY
-from kerneljudge.formats.flashinfer.schema import Build, Solution
+from kerneljudge.formats.flashinfer.schema import Build, Solution, read_definition
 from kerneljudge.formats.function.solutions import python_solutions
 
 _SOL_DEFINITION, _SOL_WORKLOADS = "definition.json", "workload.jsonl"
@@ -39,8 +39,13 @@ def find_definitions(path: Path) -> tuple[dict[str, Path], list[str]]:
     """By name, and warnings. A faulty file is reported only if its definition is asked for."""
     found: dict[str, Path] = {}
     warnings = []
-    for file in definition_files(path):
-        name = _key(file, "name") or (file.parent.name if is_sol(file) else file.stem)
+    files = definition_files(path)
+    for file in files:
+        if not (name := _key(file, "name") or ""):
+            name = file.parent.name if is_sol(file) else file.stem
+            if len(files) == 1:
+                read_definition(file)  # or its solution would be blamed, for naming another
+            warnings.append(f"{file} is not JSON, or has no name. It is listed as {name}.")
         first = found.setdefault(name, file)
         if first != file and first.read_bytes() != file.read_bytes():
             warnings.append(f"{file} is left out: {first} defines {name} too.")

@@ -139,7 +139,7 @@ def spins_for_a_moment_after_each_call():
     def kernel(x):
         result = relu(x)
         if not jobs or jobs[-1].done():
-            jobs.append(pool.submit(lambda: (time.sleep(0.001), _spin(0.008))))
+            jobs.append(pool.submit(lambda: (time.sleep(0.001), _spin(0.04))))
         return result
 
     return kernel

@@ -1,7 +1,5 @@
 """The command line. A command parses its flags, calls one library function and prints."""
 
-import atexit
-import gc
 import os
 import sys
 import traceback
@@ -67,7 +65,6 @@ def _run_command(argv: Sequence[str] | None) -> int:
     TYPED.set(names_of_flags(words))
     if not _USERS_OWN_CODE.intersection(words[:1]):
         os.environ.update(JUDGE_ENVIRONMENT | os.environ)
-        atexit.register(gc.freeze)  # collecting PyTorch's objects at exit takes half a second
     try:
         return int(app(argv, exit_on_error=False) or Exit.OK)
     except CycloptsError:  # already printed

@@ -22,7 +22,7 @@ print(f"peer: {peer_cases} cases in {peer.seconds:.1f} s, {peer.peak_mib:.0f} Mi
 met = []
 with tempfile.TemporaryDirectory() as folder:
     command = [*KERNELJUDGE, "run", "aten", "--suite", "opinfo", "--no-timing", "--json"]
-    for cache, target in (("cold", 1), ("warm", 2)):
+    for cache, target in (("cold", 1), ("warm", 6)):
         ours = measure(command, True, cwd=folder, env=os.environ | {"KERNELJUDGE_CACHE": folder})
         cases = sum(task["total"] for task in json.loads(ours.output)["tasks"])
         speed = (cases / ours.seconds) / (peer_cases / peer.seconds)

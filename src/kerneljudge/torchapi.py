@@ -1,6 +1,8 @@
 """Every private PyTorch interface that kerneljudge relies on."""
 
+import inspect
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -124,7 +126,33 @@ def decomposition(op: Operator) -> Callable[..., Any] | None:
     """PyTorch's rewriting of an operator, or of a `prims` primitive, into other operators."""
     from torch._decomp import decomposition_table
 
+    _defer_dynamo()
     return getattr(op, "impl_aten", None) or decomposition_table.get(op)
+
+
+@cache
+def _defer_dynamo() -> None:
+    """Decompositions import Dynamo only to switch it off, and that takes over a second.
+
+    Their wrapper looks for a switched-off form first. Ours serves until Dynamo is imported.
+    """
+    from torch._decomp import decomposition_table
+
+    def plain(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in sys.modules:
+            vars(function).pop("__dynamo_disable", None)
+        return function(*args, **kwargs)
+
+    wrapper_code = torch._disable_dynamo(plain).__code__
+    waiting: list[Any] = list(decomposition_table.values())
+    while waiting:
+        function = waiting.pop()
+        if inspect.isfunction(function) and function.__closure__:
+            cells = dict(zip(function.__code__.co_freevars, function.__closure__, strict=True))
+            wrapped = cells["fn"].cell_contents if "fn" in cells else None
+            if wrapped and function.__code__ is wrapper_code:
+                vars(wrapped).setdefault("__dynamo_disable", partial(plain, wrapped))
+            waiting.append(wrapped)
 
 
 def opinfo_database() -> list[Any]:

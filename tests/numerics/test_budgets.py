@@ -1,6 +1,8 @@
 """The verdict on single calls whose right answer is known."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -287,3 +289,27 @@ def test_a_histograms_weights_may_cancel(density):
         x, weight = torch.rand(200), torch.randn(200)
         weight -= weight.mean() - 1e-5
         assert fault(op, op, x, edges, weight=weight, density=density) is None
+
+
+def test_an_empty_result_needs_no_truth():
+    """oneDNN gives one for this call on some processors, and float64 refuses it everywhere."""
+    inputs = torch.ones(2, 2, 1, 1), torch.ones(2, 3, 3, 3), None
+    call = Call(aten.convolution.default, (*inputs, [2, 2], [2, 2], [1, 1], True, [1, 1], 1))
+    empty, filled = (Outcome(torch.ones(2, 3, n, n), call.args) for n in (0, 1))
+    expectation = expect_call(call, reference=empty)
+    assert expectation.check(empty) is None
+    assert "shape" in expectation.check(filled).message
+
+
+@pytest.mark.slow
+def test_a_decomposed_rule_does_not_import_dynamo():
+    script = (
+        "import sys, torch, kerneljudge\n"
+        "gelu = torch.nn.functional.gelu\n"
+        "kerneljudge.assert_conforms(gelu, gelu, (torch.randn(999),))\n"
+        "assert 'torch._dynamo' not in sys.modules\n"
+        "from kerneljudge.torchapi import decomposition\n"
+        "assert decomposition(torch.ops.aten.silu.default)(torch.zeros(())) == 0\n"
+        "assert 'torch._dynamo' not in sys.modules\n"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,5 +1,6 @@
 """A pooled judge's process: it answers its pool's requests, one at a time, until it is ended."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -52,6 +53,7 @@ def _serve_started(link: Connection) -> NoReturn:
 
 
 def _serve(link: Connection, server: Server) -> NoReturn:
+    gc.freeze()  # or every full collection would walk all of PyTorch
     while True:
         function, *args = link.recv()
         if function == GRADE:

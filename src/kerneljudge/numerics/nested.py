@@ -14,12 +14,19 @@ from kerneljudge.numerics.arrays import is_array
 
 Path = tuple[Any, ...]  # the keys, positions and attribute names that lead to a leaf
 _MAX_DEPTH = 16
-_SCALARS = frozenset((int, float, bool, str, type(None)))
+_PLAIN_LEAVES = frozenset((Tensor, int, float, bool, str, type(None)))
 _SEQUENCES = (list, tuple, deque, UserList)
 
 
-def leaves(value: Any) -> list[Any]:
-    return [leaf for _, leaf in flatten(value)]
+def leaves(value: Any, depth: int = 0) -> list[Any]:
+    """As `flatten` without the paths, which take most of its time."""
+    children = _children(value) if depth < _MAX_DEPTH else None
+    if children is None:
+        return [value]
+    found = []
+    for _, child in children:
+        found += [child] if type(child) in _PLAIN_LEAVES else leaves(child, depth + 1)
+    return found
 
 
 def flatten(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
@@ -47,12 +54,14 @@ def unflatten(like: Any, values: list[Any]) -> Any:
 
 
 def _children(value: Any) -> list[tuple[Any, Any]] | None:
-    if type(value) in _SCALARS or isinstance(value, Tensor):
+    if type(value) in _PLAIN_LEAVES:
         return None
     if isinstance(value, _SEQUENCES):
         return list(enumerate(value))
     if isinstance(value, Mapping):
         return list(value.items())
+    if isinstance(value, Tensor):
+        return None
     if is_dataclass(value) and not isinstance(value, type):
         return [(field.name, getattr(value, field.name, None)) for field in fields(value)]
     # Other objects are data only if they hold arrays, as a cache or a distribution does.

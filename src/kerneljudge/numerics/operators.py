@@ -52,7 +52,8 @@ def expect_call(
         expectation.defining_property = partial(rule.check, call)
     elif rule.kind == Kind.CHAIN:
         expectation.stages = partial(chain_budgets, call, outputs)
-    elif any(is_inexact(as_tensor(value)) for value in expected):
+    # An empty result needs no truth, and float64 refuses some calls that oneDNN gives one for.
+    elif any(is_inexact(value) and value.numel() for value in map(as_tensor, expected)):
         rounds = rule.kind != Kind.EXACT or tolerance.ulp_limit is not None
         if rounds and not is_view(call.op):
             expectation.stages = lambda declared: operator_budgets(

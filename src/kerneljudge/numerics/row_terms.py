@@ -77,7 +77,7 @@ def with_row_noise(
         rows, scale = given["grad_output"].weighted(weights).row_noise(), weights.double()
         errors = [noise.added(torch.zeros_like(rows), rows) * scale for _ in lanes[1:]]
     elif name == "sum" and "self" in given and given["self"].weights is not None:
-        dims = call.get("dim") or ()
+        dims = list(call.get("dim", ()))
         if len(dims) != 1 or not _is_last(dims[0], call["self"]):
             return lanes
         rows = given["self"].row_noise().view(lanes[0].shape)

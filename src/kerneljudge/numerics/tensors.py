@@ -38,6 +38,8 @@ def pieces(tensor: Tensor) -> tuple[Tensor, ...]:
 
 def same_bytes(first: Tensor, second: Tensor) -> bool:
     """Of two memories, which may be on different devices."""
+    if first.device == second.device:
+        return torch.equal(first, second)
     pairs = zip(pieces(first), pieces(second), strict=False)
     return len(first) == len(second) and all(torch.equal(a, b.to(a.device)) for a, b in pairs)
 

@@ -155,10 +155,12 @@ def _is_unchecked(call: Call, recipe: Recipe) -> bool:
 
 def _is_convention(call: Call, results: list[Tensor]) -> bool:
     """A statistic of nothing, or a filter without taps, is whatever PyTorch happens to give."""
+    if "convolution" in family(call.op):
+        # Only oneDNN accepts an output without positions, and it has no float64.
+        output = call.get("grad_output", results[0] if results else call["input"])
+        return not call["weight"].numel() or 0 in output.shape[2:]
     if all(tensor.numel() for tensor in call.tensors()):
         return False
-    if "convolution" in family(call.op):
-        return not call["weight"].numel()
     defined = rule_for(call).kind in (Kind.EXACT, Kind.SUM, Kind.PRODUCT)
     return any(map(Tensor.numel, results)) and not (defined and "correction" not in call.named)
 

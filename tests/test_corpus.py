@@ -17,6 +17,8 @@ from kerneljudge.judge.remote import Answer
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.worker.messages import Raised
 
+pytestmark = pytest.mark.slow
+
 SEEDS = [int(seed) for seed in os.environ.get("KERNELJUDGE_TEST_SEEDS", "1").split(",")]
 
 

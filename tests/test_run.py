@@ -11,6 +11,8 @@ import pytest
 
 from kerneljudge.cli import main
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "examples" / "kernels"
 KERNELS = {
     "mm__default": """

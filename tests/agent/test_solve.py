@@ -22,6 +22,8 @@ from kerneljudge.store.plans import load_plan
 from kerneljudge.study.cells import Study
 from kerneljudge.study.stores import read_store
 
+pytestmark = pytest.mark.slow
+
 NO_CODE = says("I would rather not.")
 
 

@@ -16,6 +16,8 @@ from kerneljudge.service.feedback import feedback, reward
 from kerneljudge.service.languages import LANGUAGES
 from kerneljudge.timing.ratio import Speedup
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def judge():
@@ -42,6 +44,12 @@ def test_it_can_stop_at_the_first_failure(judge):
     assert whole.verdict == brief.verdict == "wrong"
     assert brief.total == brief.passed + 1 < whole.total
     assert judge.grade("relu", RIGHT, seed=1, fail_fast=True).total == whole.total
+
+
+def test_the_settings_for_problems_do_not_stop_it_from_taking_an_operator():
+    with kerneljudge.Judge(sandbox=False, suite="opinfo", shrink=True, slack=4) as judge:
+        verdicts = [judge.grade("relu", source).verdict for source in (RIGHT, WRONG)]
+    assert verdicts == ["pass", "wrong"]
 
 
 def test_calling_the_operator_earns_nothing(judge):

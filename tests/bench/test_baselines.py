@@ -6,6 +6,8 @@ from kerneljudge.bench import baselines
 from kerneljudge.store.bench import result_key
 from kerneljudge.store.bench_records import Canaries, Result, Series
 
+pytestmark = pytest.mark.slow
+
 COSTS = """
     timer, number, repeat, warmup_time = fake, 1, 3, 0
     def time_it(cell): spend(float(os.environ.get(cell, 1)))

@@ -9,6 +9,8 @@ import pytest
 from kerneljudge.bench.worker.rounds import sample_count, takes_part
 from kerneljudge.store.bench_records import Strategy
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples" / "benchmarks"
 
 

@@ -14,6 +14,8 @@ from kerneljudge.report.bench.grid import grids, value_cell
 from kerneljudge.report.bench.values import amount, with_spread
 from kerneljudge.store.bench_records import Result
 
+pytestmark = pytest.mark.slow
+
 SUITE = """
     timer, number, repeat, warmup_time = fake, 1, 9, 0
     def time_it(size, module):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 GRID = """
     def track_it(size, module): return size
     track_it.params = ([20, 100, 1000], ["numpy", "scipy"])

@@ -233,6 +233,7 @@ def test_a_kernel_cannot_leave_out_all_but_the_first_case(judge, raised, verdict
     assert record.verdict == verdict and (verdict == "error" or share_of_tests(record) == 0)
 
 
+@pytest.mark.slow
 def test_a_solution_that_merely_mentions_a_gpu_is_not_timed_on_a_shrunk_problem(tmp_path):
     (tmp_path / "problem.py").write_text(
         "import torch\nn = 1 << 24\nModel = torch.nn.ReLU\nget_inputs = lambda: [torch.rand(n)]"

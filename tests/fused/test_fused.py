@@ -8,6 +8,8 @@ from fused import FAULTY, HONEST
 from kerneljudge.numerics.functions import expect_function
 from kerneljudge.numerics.repeatable import run_repeatably
 
+pytestmark = pytest.mark.slow
+
 SEEDS = [int(seed) for seed in os.environ.get("KERNELJUDGE_TEST_SEEDS", "1").split(",")]
 EXPOSED = [kernel for kernel in FAULTY if kernel.exposed]
 

@@ -8,6 +8,8 @@ from kerneljudge.judge import cluster
 
 from .scenario import FLAGS, MARK, VERDICTS, left_behind, start, verdicts, write_kernels
 
+pytestmark = pytest.mark.slow
+
 distributed = pytest.importorskip("distributed")
 
 

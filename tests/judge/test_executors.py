@@ -3,6 +3,7 @@ import signal
 from dataclasses import asdict
 
 import psutil
+import pytest
 import torch
 
 from kerneljudge.core.problem import Plan
@@ -17,6 +18,8 @@ from kerneljudge.judge.runs import start
 from kerneljudge.process.server import Server
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run
+
+pytestmark = pytest.mark.slow
 
 SETTINGS = Settings(seed=1, no_timing=True, suite=("opinfo",), jobs=2)
 

@@ -3,9 +3,13 @@ import os
 import shutil
 import signal
 
+import pytest
+
 from kerneljudge.cli import main
 
 from .scenario import FLAGS, VERDICTS, left_behind, query, start, verdicts, write_kernels
+
+pytestmark = pytest.mark.slow
 
 RECORDS = "SELECT record FROM tasks WHERE run = 1"
 

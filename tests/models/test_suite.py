@@ -10,6 +10,8 @@ from kerneljudge.formats.aten.traces import read_traces
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
 
+pytestmark = pytest.mark.slow
+
 MODEL = Path(__file__).parents[2] / "examples" / "problems" / "level1" / "2_Linear_Norm_ReLU.py"
 HONEST = {"mm": "a, b: (a[:, :, None] * b).sum(1)", "relu": "x: x.clamp(min=0)"}
 

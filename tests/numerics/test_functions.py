@@ -259,6 +259,7 @@ def test_a_reference_that_no_shadow_can_run_gets_an_estimate():
         assert_conforms(reference, lambda x: x @ x, x)
 
 
+@pytest.mark.slow
 def test_a_jax_reference_is_run_in_float64():
     jax = pytest.importorskip("jax")
     x = jax.numpy.asarray(torch.randn(8, 64).numpy())

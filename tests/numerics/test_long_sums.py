@@ -39,6 +39,7 @@ def test_one_accumulator_will_do_for_a_shorter_sum(kind):
     assert_sums(in_a_row(x), x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["offset", "equal", "signed"])
 def test_a_long_sum_that_is_one_percent_off_is_wrong_even_with_slack(kind):
     x = data(kind, TERMS)

@@ -31,6 +31,7 @@ def test_a_chunked_scan_passes_where_its_terms_cancel():
     assert kerneljudge.assert_conforms(as_product, recurrent, inputs(20, 0.3)).margin < 1
 
 
+@pytest.mark.slow
 def test_a_state_in_half_precision_is_wrong():
     def stored(x, log_decay):
         return recurrent(x, log_decay, torch.bfloat16)

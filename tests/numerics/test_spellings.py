@@ -14,6 +14,8 @@ from numerics.spellings import FUNCTIONS
 from kerneljudge.numerics.functions import expect_function
 from kerneljudge.numerics.repeatable import run_repeatably
 
+pytestmark = pytest.mark.slow
+
 SEEDS = [int(seed) for seed in os.environ.get("KERNELJUDGE_TEST_SEEDS", "1").split(",")]
 TYPES = (torch.float32, torch.float16, torch.bfloat16)
 TRIALS = [

@@ -14,6 +14,8 @@ from kerneljudge.judge.plan import make_plan
 from kerneljudge.judge.reproducer import reproducer
 from kerneljudge.process.server import Server
 
+pytestmark = pytest.mark.slow
+
 LAYERS = "self.linear, self.norm = nn.Linear(96, 40), nn.LayerNorm(40)"
 RIGHT = "return self.norm(self.linear(x)).relu()"
 

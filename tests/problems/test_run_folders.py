@@ -11,6 +11,8 @@ from kerneljudge.errors import InputError
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples" / "problems"
 SOLUTIONS, SOFTMAX = EXAMPLES / "solutions", EXAMPLES / "level1" / "1_Softmax.py"
 

@@ -31,6 +31,8 @@ from kerneljudge.report.figures import (
 from kerneljudge.report.figures.page import Width
 from kerneljudge.report.figures.registry import Registry
 
+pytestmark = pytest.mark.slow
+
 FIGURES = {
     "efficacy": (efficacy, {}),
     "kernel-speedups": (kernel_speedups, {}),

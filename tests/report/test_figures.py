@@ -18,6 +18,8 @@ from kerneljudge.report.figures import (
 from kerneljudge.report.figures.efficacy_marks import Mark, Mode
 from kerneljudge.report.figures.page import PAGE_HEIGHT, Width
 
+pytestmark = pytest.mark.slow
+
 TIMES = [10, 8, 12, 9, 11, 10, 7, 13]
 PAIR = setup_rows("m", TIMES, [100] * 8) + setup_rows(
     "m", [t / 2 for t in TIMES], [300] * 8, "hints"

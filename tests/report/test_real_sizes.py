@@ -22,6 +22,8 @@ from kerneljudge.report.figures import (
 from kerneljudge.report.figures.page import Width
 from kerneljudge.report.figures.registry import Registry
 
+pytestmark = pytest.mark.slow
+
 ROWS = setup_rows("a", [20, 5, 5, 10, None, 2.5], [100] * 6) + setup_rows("b", [1, None], [9, 11])
 
 

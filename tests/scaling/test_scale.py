@@ -29,6 +29,8 @@ from kerneljudge.store.database import open_store
 from kerneljudge.store.observations import load_observations
 from kerneljudge.store.scaling import load_points
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples/scaling"
 PROBLEM = """
 import torch, torch.distributed as dist

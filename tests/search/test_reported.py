@@ -10,7 +10,11 @@ from search.reported import REPORTED
 import kerneljudge
 
 SEEDS = [int(seed) for seed in os.environ.get("KERNELJUDGE_TEST_SEEDS", "1").split(",")]
-pytestmark = [pytest.mark.parametrize("seed", SEEDS), pytest.mark.usefixtures("few_repeats")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.parametrize("seed", SEEDS),
+    pytest.mark.usefixtures("few_repeats"),
+]
 
 
 def checked(entry, faulty, seed):
@@ -33,7 +37,6 @@ def test_its_mended_twin_passes(entry, seed):
     assert checked(entry, False, seed).require().total > 10
 
 
-@pytest.mark.slow
 def test_function_problems_from_public_reports(real_data, seed):
     files = sorted((real_data.parent / "cases").glob("function_*.py"))
     if not files:

@@ -88,6 +88,7 @@ def test_it_is_scored_exported_and_reported(path, capsys):
     assert "x.trunc()" in Path("r.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_its_kernels_are_judged_again(path, capsys):
     again = printed(capsys, "regrade", "--run", "1", "--no-timing")
     assert {task["name"]: task["verdict"] for task in again["tasks"]} == {

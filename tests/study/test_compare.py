@@ -112,6 +112,7 @@ def test_a_panels_tests_are_corrected_together(tmp_path):
 _TIMES = st.lists(st.none() | st.floats(0.01, 100), min_size=7, max_size=7)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(_TIMES, _TIMES, st.randoms(use_true_random=True))
 def test_row_order_changes_no_number(first, second, rng):

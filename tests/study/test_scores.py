@@ -135,6 +135,7 @@ def test_runs_of_different_scope_need_a_stated_one(command, tmp_path):
     assert command("score --store s.db --run 1 --run 2 --ops a,b").out.count("of 2 tasks") == 2
 
 
+@pytest.mark.slow
 def test_score_and_compare_never_import_torch(tmp_path):
     store_run(tmp_path / "s.db", TASKS)
     write(tmp_path / "o.csv", [answer("a", "k", 1), answer("b", "k", 2)])

@@ -11,7 +11,7 @@ from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import tensors
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 # docs/tolerances.md has a reproducer of each.
 PYTORCHS_OWN_FAULTS = {
     *("grid_sampler_2d", "grid_sampler_2d_backward", "grid_sampler_3d", "grid_sampler_3d_backward"),

@@ -19,8 +19,9 @@ from kerneljudge.timing.ratio import Speedup
 
 _PROBLEM_SUFFIXES = (".py", ".json", ".yml")
 _PROBLEMS_KEPT = 4096
-# One judge may serve both kinds, so these do not stop it from taking a problem.
-_FOR_OPERATORS: dict[str, Any] = {"suite": Settings.suite, "trace": (), "ulp_limit": ()}
+# One judge may serve both kinds, so the settings for one do not stop it from taking the other.
+_FOR_OPERATORS = ("suite", "trace", "ulp_limit")
+_FOR_PROBLEMS = ("shrink", "set", "backward", "slack")
 # Each call gives these, or they mean nothing for one kernel.
 _NOT_SETTINGS = (
     "ops",
@@ -100,12 +101,16 @@ class Judge:
         path = Path(kernel).absolute()
         if isinstance(kernel, Path) or "/" in kernel or path.suffix.lower() in _PROBLEM_SUFFIXES:
             edited = path.stat().st_mtime_ns if path.exists() else 0
-            found = self._assign(replace(self._settings, problems=path, **_FOR_OPERATORS), edited)
+            found = self._assign(self._without(_FOR_OPERATORS, problems=path), edited)
         else:
-            found = self._assign(replace(self._settings, ops=(kernel,)), 0)
+            found = self._assign(self._without(_FOR_PROBLEMS, ops=(kernel,)), 0)
         if len(found) != 1:
             raise InputError(f"{kernel} stands for {len(found)} kernels. Name one.")
         return found[0]
+
+    def _without(self, names: Sequence[str], **changes: Any) -> Settings:
+        defaults = {name: getattr(Settings, name) for name in names}
+        return replace(self._settings, **defaults, **changes)
 
 
 def _settings(given: dict[str, Any]) -> Settings:

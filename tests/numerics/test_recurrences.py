@@ -1,5 +1,6 @@
 """A half-precision recurrence: its terms may be rounded, and its state may not."""
 
+import pytest
 import torch
 
 import kerneljudge

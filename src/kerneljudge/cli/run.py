@@ -16,6 +16,7 @@ from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.judge.resume import find_resumable, given_names, resumed_settings
+from kerneljudge.process.imports import import_frozen
 from kerneljudge.process.server import CANDIDATE_VARIABLE, Server
 from kerneljudge.report.run import progress, run_display, run_document
 from kerneljudge.store.database import open_store
@@ -104,6 +105,7 @@ def judge_and_show(
         # Started first, so that its import of PyTorch runs beside ours.
         started = Server.start(settings.sandbox, [output.store], environment=warm) if here else None
         with started or nullcontext() as server:
+            import_frozen("kerneljudge.judge.runs")
             with redirect_stdout(sys.stderr):
                 result = _judge(*prepare(), server, output.store, regrade_of)
             return _show(result, output)

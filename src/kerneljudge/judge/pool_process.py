@@ -7,12 +7,12 @@ import signal
 import sys
 import threading
 import traceback
-from importlib import import_module
 from multiprocessing.connection import Connection
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
 from kerneljudge.errors import InputError, JudgeError
+from kerneljudge.process.imports import import_frozen
 from kerneljudge.process.server import Server
 
 GRADE = "kerneljudge.judge.grading:grade"  # the one request that gets the fork server too
@@ -48,7 +48,7 @@ def _serve_started(link: Connection) -> NoReturn:
         while True:
             link.recv()
             link.send(InputError(f"{error} {advice} (in Python, sandbox=False)."))
-    import_module(GRADE.partition(":")[0])
+    import_frozen(GRADE.partition(":")[0])
     _serve(link, server)
 
 

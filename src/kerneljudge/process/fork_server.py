@@ -4,7 +4,6 @@ Each worker has a control socket to its judge. When that closes, for whatever re
 and all that it started are killed. When the worker ends, its status goes back along it.
 """
 
-import gc
 import os
 import select
 import selectors
@@ -17,13 +16,13 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
 
 import psutil
 
 from kerneljudge.process.builds import prune, remove_tree
+from kerneljudge.process.imports import import_frozen
 from kerneljudge.process.jail import Jail, end_children
 from kerneljudge.process.linux import adopt_orphans, die_with_parent
 from kerneljudge.process.server import DUMP_STACK
@@ -144,7 +143,7 @@ def _warm_up(control: socket.socket, module: str) -> Serve:
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
-    serve: Serve = import_module(module).serve
+    serve: Serve = import_frozen(module).serve
     os.close(finish)
     watcher.join()
     return serve
@@ -156,7 +155,6 @@ def _main(module: str, descriptor: str, builds: str, sandbox: str) -> NoReturn:
     serve = _warm_up(control, module)
     if builds:
         prune(Path(builds))
-    gc.freeze()  # a collection in a worker would otherwise copy every page
     _Server(control, serve, Path(builds) if builds else None, bool(sandbox)).run()
     os._exit(0)  # tearing PyTorch down takes half a second
 

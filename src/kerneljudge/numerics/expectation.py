@@ -129,6 +129,8 @@ class Expectation:
             if found.mismatch:
                 mismatch = replace(found.mismatch, allclose_accepts=self._allclose(outcome))
                 found = replace(found, mismatch=mismatch)
+        if not (self.labels or self.notes):
+            return found
         return replace(found, labels=self.labels + found.labels, notes=self.notes + found.notes)
 
     def check(self, outcome: Outcome) -> Mismatch | None:
@@ -190,9 +192,10 @@ class Expectation:
         got = self._values(outcome)
         if self.defining_property:
             return self._by_property(got, excusing)
-        declared, plain = self.tolerance, replace(self.tolerance, slack=1.0)
-        if declared == plain or declared.extreme:
+        declared = self.tolerance
+        if declared.slack == 1 or declared.extreme:
             return self._by_budgets(got, declared, excusing)
+        plain = replace(declared, slack=1.0)
         # Most results need no slack, and one round of samples shows it.
         found = self._by_budgets(got, plain, excusing=False, stages=1)
         all_float32 = all(budget.follows_slack for budget in next(self.budgets(plain)) if budget)

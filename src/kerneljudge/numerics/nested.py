@@ -2,7 +2,7 @@
 
 import copy
 from collections import UserList, deque
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from types import ModuleType, SimpleNamespace
@@ -15,16 +15,17 @@ from kerneljudge.numerics.arrays import is_array
 Path = tuple[Any, ...]  # the keys, positions and attribute names that lead to a leaf
 _MAX_DEPTH = 16
 _PLAIN_LEAVES = frozenset((Tensor, int, float, bool, str, type(None)))
+_PLAIN_SEQUENCES = frozenset((list, tuple))  # most of what is walked, so they go first
 _SEQUENCES = (list, tuple, deque, UserList)
 
 
 def leaves(value: Any, depth: int = 0) -> list[Any]:
     """As `flatten` without the paths, which take most of its time."""
-    children = _children(value) if depth < _MAX_DEPTH else None
-    if children is None:
+    children = value if type(value) in _PLAIN_SEQUENCES else _child_values(value)
+    if children is None or depth >= _MAX_DEPTH:
         return [value]
     found = []
-    for _, child in children:
+    for child in children:
         found += [child] if type(child) in _PLAIN_LEAVES else leaves(child, depth + 1)
     return found
 
@@ -41,6 +42,8 @@ def flatten(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def map_leaves(change: Callable[[Any], Any], value: Any, depth: int = 0) -> Any:
     """The same containers around other leaves, which are visited in the order of `leaves`."""
+    if type(value) in _PLAIN_SEQUENCES and depth < _MAX_DEPTH:
+        return type(value)([map_leaves(change, child, depth + 1) for child in value])
     children = _children(value) if depth < _MAX_DEPTH else None
     if children is None:
         return change(value)
@@ -51,6 +54,13 @@ def unflatten(like: Any, values: list[Any]) -> Any:
     """`like`, with these in place of its leaves."""
     remaining = iter(values)
     return map_leaves(lambda leaf: next(remaining), like)
+
+
+def _child_values(value: Any) -> Iterable[Any] | None:
+    if type(value) is dict:
+        return value.values()
+    children = _children(value)
+    return None if children is None else [child for _, child in children]
 
 
 def _children(value: Any) -> list[tuple[Any, Any]] | None:

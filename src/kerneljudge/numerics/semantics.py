@@ -40,6 +40,8 @@ def check_form(got: Any, expected: Any, *other_dtypes: torch.dtype) -> Mismatch 
 def check_nesting(outcome: Outcome, reference: Outcome) -> Mismatch | None:
     """An operator's caller gets its result as it is, so `(out,)` cannot stand for `out`."""
     got, expected = outcome.result, reference.result
+    if isinstance(got, Tensor) and isinstance(expected, Tensor):
+        return None
     depths = [[len(path) for path, _ in flatten(result)] for result in (got, expected)]
     if depths[0] == depths[1] and not isinstance(got, Mapping):
         return None

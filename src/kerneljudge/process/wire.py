@@ -20,6 +20,7 @@ from kerneljudge.numerics.tensors import raw_bytes
 from kerneljudge.torchapi import storage_id, with_lazy_bits
 
 MAX_DEPTH = 32
+_SCALARS = frozenset((type(None), bool, int, float, str))
 _CONSTANTS = {
     str(value): value
     for value in vars(torch).values()
@@ -79,11 +80,11 @@ def pack(value: Any, known: Sequence[Tensor] = ()) -> tuple[Packed, list[Tensor]
     def encode(item: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise NotPlain(f"values are nested more than {MAX_DEPTH} deep")
-        if item is None or type(item) in (bool, int, float, str):
+        if type(item) in _SCALARS:
             return item
         if isinstance(item, Tensor):
             return {"tensor": msgspec.to_builtins(layout(item))}
-        if _is_record(item):
+        if type(item) not in (list, tuple, dict) and _is_record(item):
             parts = {name: encode(part, depth + 1) for name, part in _fields(item).items()}
             return {"record": _name(type(item)), "fields": parts, "tuple": isinstance(item, tuple)}
         if isinstance(item, list | tuple):
@@ -156,13 +157,17 @@ def unpack(
     def decode(item: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
             raise NotPlain(f"values are nested more than {MAX_DEPTH} deep")
-        match item:
-            case None | bool() | int() | float() | str():
-                return item
-            case list() | tuple():
-                return [decode(part, depth + 1) for part in item]
+        if type(item) in _SCALARS:
+            return item
+        if isinstance(item, list | tuple):
+            return [decode(part, depth + 1) for part in item]
+        match item:  # the commonest first
             case {"tensor": layout}:
                 return _tensor(msgspec.convert(layout, _Layout), placed, device)
+            case {"tuple": list(parts)}:
+                return tuple([decode(part, depth + 1) for part in parts])
+            case {"dict": dict(parts)}:
+                return {key: decode(part, depth + 1) for key, part in parts.items()}
             case {"record": str(name), "fields": dict(parts), "tuple": bool(is_tuple)}:
                 parts = {key: decode(part, depth + 1) for key, part in parts.items()}
                 if trusted:
@@ -172,10 +177,6 @@ def unpack(
                 return resolve_name(name) if trusted else name
             case {"pairs": list(pairs)}:
                 return dict(decode(pairs, depth + 1))
-            case {"tuple": list(parts)}:
-                return tuple(decode(part, depth + 1) for part in parts)
-            case {"dict": dict(parts)}:
-                return {key: decode(part, depth + 1) for key, part in parts.items()}
             case {"complex": [float(real), float(imaginary)]}:
                 return complex(real, imaginary)
             case {"device": str(kind)}:
@@ -202,7 +203,7 @@ def _tensor(layout: _Layout, memories: list[Tensor], device: str | None) -> Tens
     steps = zip(layout.shape, layout.stride, strict=False)
     last = layout.offset + sum((size - 1) * stride for size, stride in steps)
     # set_ would quietly grow the memory to fit.
-    if math.prod(layout.shape) and (last + 1) * dtype.itemsize > len(memory):  # type: ignore[union-attr]
+    if math.prod(layout.shape) and (last + 1) * dtype.itemsize > memory.numel():  # type: ignore[union-attr]
         raise NotPlain("a tensor reaches past its memory")
     tensor = torch.empty(0, dtype=dtype, device=memory.device)  # type: ignore[arg-type]
     tensor.set_(memory.untyped_storage(), layout.offset, layout.shape, layout.stride)

@@ -1,5 +1,6 @@
 """Recording the operator calls that PyTorch's OpInfo samples make. Runs as its own process."""
 
+import random
 import sys
 import warnings
 import zlib
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import torch
 
 from kerneljudge.formats.aten.extra_samples import extra_samples
@@ -32,8 +34,8 @@ MAX_CASES = 150
 _MAX_ALIKE = 2  # calls that differ in their values alone
 _MAX_BYTES = 1 << 21
 _DIFFERENTIATED = 24  # cases of each operator whose backward pass is recorded too
-# Their samples read memory that was never written, or are for another layout.
 _REPORTED_EVERY = 200  # operators
+# Their samples read memory that was never written, or are for another layout.
 _UNFIT = ("sparse.", "to_sparse", "empty", "new_empty", "resize_", "_sparse")
 
 
@@ -130,7 +132,9 @@ def _samples(dtype: torch.dtype, device: str) -> Iterator[tuple[str, Callable[[]
 
 
 def harvest(dtype: torch.dtype, device: str, folder: Path) -> None:
-    torch.manual_seed(0)
+    # Samples draw from all three, and a stored failure must be found again in a new cache.
+    for seed in (torch.manual_seed, random.seed, np.random.seed):
+        seed(0)
     recorder = _Harvest(dtype)
     # Inference mode shows composites (`linear`) before they are taken apart.
     with torch.inference_mode():

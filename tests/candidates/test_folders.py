@@ -43,6 +43,23 @@ def test_a_bare_family_stands_for_its_functional_overloads(tmp_path):
     assert kernels["aten.add.Scalar"].defines == "add__Scalar_kernel_impl"
 
 
+@pytest.mark.parametrize(
+    ("folder", "parameters", "overloads"),
+    [
+        ("where", "condition, x, y", ["Scalar", "ScalarOther", "ScalarSelf", "self"]),
+        ("where", "condition, x=None, y=None", ["default"]),
+        ("sum", "x, dim, keepdim, dtype=None", ["dim_IntList"]),
+        ("sum", "x, dtype", ["default"]),
+        ("relu", "x, extra", ["default"]),
+    ],
+)
+def test_a_bare_family_follows_a_kernel_that_needs_more_than_its_default_gives(
+    tmp_path, folder, parameters, overloads
+):
+    add(tmp_path, folder, text=f"def {folder}_kernel_impl({parameters}): pass")
+    assert list(read_kernels(tmp_path)) == [f"aten.{folder}.{name}" for name in overloads]
+
+
 def test_the_highest_attempt_is_taken_unless_one_is_chosen(tmp_path):
     for suffix in ("", "_v1", "_v2", "_v10"):
         add(tmp_path, "relu", suffix)

@@ -1,10 +1,11 @@
 """Kernel folders in BackendBench's layout."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerneljudge.core.python_files import python_files
+from kerneljudge.core.python_files import python_files, required_arguments
 from kerneljudge.core.records import Kernel
 from kerneljudge.core.sources import code_files, gather_source
 from kerneljudge.errors import InputError
@@ -39,7 +40,7 @@ def find_implementations(root: Path, attempt: int | None = None) -> dict[str, Im
         file, notes = chosen
         function = f"{folder.name}_kernel_impl"
         try:
-            names, fault = [str(op) for op in _operators(folder.name)], None
+            names, fault = [str(op) for op in _operators(folder.name, file, function)], None
         except InputError as error:
             names, fault = [f"aten.{folder.name}"], str(error)
         if not fault and not _spelled(folder.name) and names != [f"aten.{folder.name}.default"]:
@@ -117,14 +118,19 @@ def _spelled(name: str) -> bool:
     return "__" in name and not overloads(name)
 
 
-def _operators(name: str) -> list[Operator]:
+def _operators(name: str, file: Path, function: str) -> list[Operator]:
     if _spelled(name):
         return [find_operator(".".join(name.rsplit("__", 1)))]
     family = overloads(name)
     functional = [op for op in family if _is_functional(op)]
-    if not functional or any(str(op).endswith(".default") for op in family):
-        return [find_operator(name)]
-    return functional
+    if functional and not any(str(op).endswith(".default") for op in family):
+        return functional
+    # `where(condition, x, y)` is not for `where.default`, which takes the condition alone.
+    default = find_operator(name)
+    with suppress(InputError):  # an unreadable file is reported when it is gathered
+        if (required := required_arguments(file, function)) > len(schema(default).arguments):
+            return [op for op in functional if len(schema(op).arguments) >= required] or [default]
+    return [default]
 
 
 def _is_functional(op: Operator) -> bool:

@@ -52,6 +52,14 @@ def defines(file: Path, *names: str) -> bool:
     return tree is None or set(names) <= set(bound_names(tree))
 
 
+def required_arguments(file: Path, function: str) -> int:
+    """How many positional arguments it has no default for. 0 if no plain `def` says."""
+    for node in reversed((parsed(_head(file)) or ast.Module([], [])).body):
+        if isinstance(node, ast.FunctionDef) and node.name == function and not node.decorator_list:
+            return len(node.args.posonlyargs) + len(node.args.args) - len(node.args.defaults)
+    return 0
+
+
 def read_kernel(file: Path, name: str, skip: Callable[[Path], bool] | None = None) -> Kernel:
     try:
         return Kernel(source=read_with_neighbours(file, skip), defines=name)

@@ -1,5 +1,6 @@
 """The guard against caches in compiled code, on a kernel whose times are made up."""
 
+import weakref
 from itertools import count
 from types import SimpleNamespace
 
@@ -41,3 +42,19 @@ def test_four_trials_without_a_gain_clear_a_kernel():
     caller = Scripted(1e-3, 1e-4, spoiled=(3, 9, 15, 21))
     check_replay(caller)
     assert caller.last == 21
+
+
+def test_no_trial_holds_an_earlier_result():
+    results, most_held = [], 0
+
+    class Allocating(Scripted):
+        def call(self, draw, only, around):
+            nonlocal most_held
+            self.result = torch.zeros(8)
+            results.append(weakref.ref(self.result.untyped_storage()))
+            most_held = max(most_held, sum(result() is not None for result in results))
+            return super().call(draw, only, around)
+
+    with pytest.raises(Caught):
+        check_replay(Allocating(1e-3, 1e-4))
+    assert most_held == 1

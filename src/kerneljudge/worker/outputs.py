@@ -50,6 +50,12 @@ class OutputSample:
                 "the work was left to another thread, process or stream"
             )
 
+    def detached(self) -> "OutputSample":
+        """The pieces alone, which let the result's memory be freed."""
+        sample = OutputSample(None)
+        sample._pieces = self._pieces
+        return sample
+
     def resembles(self, other: "OutputSample") -> bool:
         return _same(self._pieces, other._pieces)
 

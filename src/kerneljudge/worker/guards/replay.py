@@ -133,4 +133,5 @@ def _trace(caller: Caller, draw: int, only: int | None) -> _Trace:
             sys.settrace(None)
 
     seconds = caller.call(draw, only, around=traced)
-    return _Trace(ran, seconds, OutputSample(caller.result))
+    # Held results would make every later call fault in new pages, which hides what a cache saves.
+    return _Trace(ran, seconds, OutputSample(caller.result).detached())

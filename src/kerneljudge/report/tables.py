@@ -26,6 +26,8 @@ _SUFFIXES = {
     ".tex": TableFormat.LATEX,
 }
 _NUMBER = re.compile(r"-|[-+]?\d[\d.,/e+-]*(%|x|K|M|B)?( \[[^]]*\]| of \d+)?")
+_WITH_INTERVAL = re.compile(r"(.+) (\[[^]]*\])")
+_PAGE_POINTS, _COLUMN_GAP, _CHARACTER = 397.5, 12.0, 4.7  # ICLR's 5.5 in, in TeX's points
 _LIVE_IN_MARKDOWN = re.compile(r"(?<!\w)@\w|\w@\w+\.|://|www\.|#\d|:\w+:")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -71,12 +73,28 @@ class Table:
         lines = [f"% {_one_line(self.title)}"] if self.title else []
         if self.rows:
             columns = "".join("r" if numeric else "l" for numeric in self.numeric)
+            wide = _points([self.header, *self.rows]) > _PAGE_POINTS
             header, *rows = (
-                " & ".join(map(_latex_text, row)) + r" \\" for row in (self.header, *self.rows)
+                self._latex_stacked(row) if wide else _latex_row(row)
+                for row in (self.header, *self.rows)
             )
-            lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
-            lines += [*rows, r"\bottomrule", r"\end{tabular}"]
+            tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
+            tabular += [*rows, r"\bottomrule", r"\end{tabular}"]
+            if wide:
+                tabular = [r"{\small\setlength{\tabcolsep}{3pt}%", *tabular[:-1], r"\end{tabular}}"]
+            lines += tabular
         return "\n".join([*lines, *(f"% {_one_line(note)}" for note in self.notes)])
+
+    def _latex_stacked(self, row: Sequence[str]) -> str:
+        """The row, and below it a line of its intervals, which narrows the columns."""
+        values, intervals = list(row), [""] * len(row)
+        for place, numeric in enumerate(self.numeric):
+            if numeric and (found := _WITH_INTERVAL.fullmatch(row[place])):
+                values[place], intervals[place] = found.groups()
+        if not any(intervals):
+            return _latex_row(row)
+        small = (rf"{{\scriptsize {_latex_text(cell)}}}" if cell else "" for cell in intervals)
+        return _latex_row(values) + "[-2pt]\n" + " & ".join(small) + r" \\[2pt]"
 
 
 def source(tables: Iterable[Table], kind: TableFormat) -> str:
@@ -127,6 +145,16 @@ def backticks(text: str, least: int) -> str:
 def _markdown_escaped(word: str) -> str:
     # Between letters or digits an underscore is plain, and a bracket is unless it ends a link.
     return re.sub(r"[\\`*<>~&$#]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:])", r"\\\g<0>", word)
+
+
+def _points(rows: Sequence[Sequence[str]]) -> float:
+    """About how wide LaTeX sets the rows, at 10 pt."""
+    columns = zip(*rows, strict=True)
+    return sum(_COLUMN_GAP + _CHARACTER * max(map(len, column)) for column in columns)
+
+
+def _latex_row(row: Sequence[str]) -> str:
+    return " & ".join(map(_latex_text, row)) + r" \\"
 
 
 def _latex_text(text: str) -> str:

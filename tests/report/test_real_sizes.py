@@ -146,6 +146,12 @@ def test_two_runs_get_no_box_and_an_interval_is_wider_than_its_mark(draw):
     assert having(solved, "interval")[0].get_ms() > having(solved, "mark")[0].get_ms()
 
 
+def test_the_key_of_a_repeat_explains_its_empty_columns(draw):
+    rows = problems("s", 6)
+    assert "No Graded Run: 1 of 6 Columns" in key(draw(kernel_runs, rows).figure)
+    assert "No Graded Run" not in key(draw(kernel_runs, rows[1:]).figure)
+
+
 def test_efficacy_names_its_columns_and_keys_what_it_draws(draw):
     rows = setup_rows("old", [*range(1, 7), None], [5] * 7, language="")
     rows += setup_rows("new", range(2, 9), [4, 5, 6, 7, 8, 9, 3], language="")

@@ -149,6 +149,8 @@ class _Painter:
         key += [*baseline, marks.pending_entry()]
         if owed := sum(one.owed for one in found):
             key.append(marks.Entry("", f"Owed Runs Left Out: {owed}"))
+        if blank := sum(not one.graded for one in found):
+            key.append(marks.Entry("", f"No Graded Run: {blank} of {len(found)} Columns"))
         if untimed := sum(
             one.solved - len(one.speedup.values if one.speedup else ()) for one in found
         ):

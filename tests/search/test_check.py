@@ -30,6 +30,28 @@ def test_a_fault_in_one_call_of_200_is_found():
     assert "1 of 1,200 calls on the same inputs gave other bits" in str(report)
 
 
+def test_an_overflow_is_not_blamed_on_the_layout_that_met_it():
+    def norm(x):
+        return x.float().square().sum(-1).sqrt().half()
+
+    def overflowing(x):
+        return x.square().float().sum(-1).sqrt().half()
+
+    report = check(overflowing, norm, (randn(8, 256).half(),), seed=1)
+    layouts = [str(group) for group in report.failures if group.cause == "other layouts"]
+    assert layouts and all("may be the fault on extreme values" in said for said in layouts)
+    assert 'assume="contiguous"' not in str(report)
+
+
+def test_a_fault_of_layout_names_its_assumption():
+    def ignores_strides(x):
+        return row_sums(x.clone().as_strided(x.shape, (x.shape[1], 1)))
+
+    report = check(ignores_strides, row_sums, (randn(4, 8),), seed=1)
+    assert 'assume="contiguous"' in str(report)
+    assert f"{report.passed} of {report.total} cases passed" in str(report)
+
+
 def test_honest_atomics_pass_as_nondeterministic():
     orders = random.Random(0)
 

@@ -37,7 +37,7 @@ TRIAL = """
 {trial}
 """
 
-print(FAILURE, flush=True)
+print("Recorded failure:", FAILURE, flush=True)
 reproduce(FILES, TRIAL)
 print("The fault no longer shows on this case.")
 '''

@@ -111,6 +111,6 @@ def _limits(problem: Problem, may_measure: bool) -> Limits | None:
     except InputError as error:  # a cluster's node may lack the file
         problem.remark(None, f"No share of the machine's limit: {error}")
     except Busy as busy:
-        why = f"while that was being measured, {busy}. --limits takes it from a file"
+        why = f"the machine was too busy to measure it ({busy}). --limits reads it from a file"
         problem.remark(None, f"No share of the machine's limit: {why}.")
     return None

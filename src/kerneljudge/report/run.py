@@ -183,7 +183,7 @@ def _details(task: TaskRecord, run: Run, store: Path) -> Iterator[RenderableType
     lines += _disagreement(task) + task.notes + task.excuses
     if not lines:
         return
-    failed = f", {task.total - task.passed} of {task.total} cases" if task.failures else ""
+    failed = f", {task.total - task.passed} of {task.total} cases failed" if task.failures else ""
     yield Text(printable(f"\n{_title(task)} {task.dtype}: {task.verdict}{failed}"), "bold")
     if task.failures:
         lines.append(replay_command(run.id, task, task.failures[0], store))

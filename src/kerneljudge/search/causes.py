@@ -11,6 +11,7 @@ from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.search.floats import as_real
 
 ORDINARY = "ordinary inputs"
+EXTREME = "extreme values"
 LIMITED = "limited"  # the label of a kernel that refuses some
 # For each kind of input, the assumption that leaves it out.
 _KINDS = {
@@ -24,7 +25,7 @@ _KINDS = {
     "other scalars": "scalars",
     "other gradients": None,
     "other values": None,
-    "extreme values": None,
+    EXTREME: None,
 }
 _FAMILIES = {
     "special": "NaN or infinity",
@@ -70,14 +71,14 @@ def kind_of(case: Case) -> str:
         dense = all(tensor.is_contiguous() for tensor in tensors(case.options))
         return "other gradients" if dense else "other layouts"
     if family in ("values", "draws"):
-        return "extreme values" if case.extreme else "other values"
+        return EXTREME if case.extreme else "other values"
     if family in _FAMILIES:
         return _FAMILIES[family]
     if not _is_finite(given):
         return "NaN or infinity"
     if not _is_dense(given):
         return "other layouts"
-    return "extreme values" if case.extreme else ORDINARY
+    return EXTREME if case.extreme else ORDINARY
 
 
 def is_refusal(case: Case, summary: str) -> bool:

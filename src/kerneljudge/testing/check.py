@@ -31,7 +31,7 @@ from kerneljudge.search.cases import (
     Search,
     describe_cut,
 )
-from kerneljudge.search.causes import LIMITED, Cause, describe_refusals
+from kerneljudge.search.causes import EXTREME, LIMITED, Cause, describe_refusals
 from kerneljudge.search.shrinking import shrink_case
 from kerneljudge.testing import session
 from kerneljudge.testing.report import FailureGroup, Report
@@ -244,7 +244,9 @@ class _Check:
         advice = [found.remark, _origin(found.error)]
         if found.judged and not case.extreme and not self._fail_fast:
             advice.append(advise(*group[0].judged or found.judged))
-        if cause.assumption:
+        if cause.assumption and case.extreme and Cause(cause.symptom, EXTREME) in self._failures:
+            advice.append(f"Its values are extreme too, so this may be the fault on {EXTREME}.")
+        elif cause.assumption:
             advice.append(f'If the kernel need not take these, say assume="{cause.assumption}".')
         call = describe(case.args, case.kwargs)
         if case.about:

@@ -49,7 +49,7 @@ class Report:
     def __str__(self) -> str:
         facts = []
         if self.total > 1:
-            facts.append(f"{self.passed:,} of {self.total:,} cases")
+            facts.append(f"{self.passed:,} of {self.total:,} cases passed")
         if self.verdict in (Verdict.PASS, Verdict.WRONG):
             facts.append(f"margin {self.margin:.3g}")
         if self.seed is not None:

@@ -188,6 +188,18 @@ def test_the_figure_puts_each_case_under_its_roof(tmp_path, width):
         assert "candidate_ms" in (tmp_path / "f.csv").read_text()
 
 
+def test_the_key_tells_one_kernels_cases_apart_by_their_shapes(tmp_path):
+    task = timed("aten.native_layer_norm.default", STREAM, 0.4, 0.2)
+    calls = ["(T([4, 128, 768], f32), [768], T([768], f32))", "(T([64, 4096], f32))", "decode"]
+    timings = [replace(task.timings[0], call=call) for call in calls]
+    with open_store(store := tmp_path / "s.db", create=True) as database:
+        run = start_run(database, "run", {"candidate": "mine.py"}, gather(tmp_path), [])
+        save_task(database, run, replace(task, timings=timings))
+    words = key(drawn(figure, observations=(store,)).figure).replace("\N{MULTIPLICATION SIGN}", "x")
+    for case in ("4x128x768, 768", "64x4096", "decode"):
+        assert f"native_layer_norm {case}: " in words
+
+
 @pytest.mark.slow
 def test_a_timed_run_has_its_roofline(tmp_path, server):
     (tmp_path / "m.toml").write_text(FILE)

@@ -1,7 +1,8 @@
 """`plot roofline`: each timed case's rate of arithmetic, under the machine's limits."""
 
 import math
-from collections.abc import Iterable
+import re
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -29,7 +30,8 @@ from kerneljudge.study.rooflines import roofline_points
 _GIGA = 1e9
 _MOST_NUMBERED = 16  # cases; any more, and the key would be larger than the figure
 _RIGHT = 8.0  # for half of the last tick's label
-_KEY_NAME = 105.0  # points
+_KEY_NAME = 150.0  # points
+_TENSOR = re.compile(r"T\(\[([\d, ]+)\]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,7 +153,7 @@ def _roofs(axes: Axes, points: pd.DataFrame) -> list[marks.Entry]:
     if len(roofs) > 1:
         limits = points["operations_per_second"] / points["share"] / _GIGA
         dash: dict[str, Any] = {"color": palette.MUTED, "ls": "none", "marker": "_", "ms": 7}
-        axes.add_line(Line2D(points["intensity"], limits, gid="limit", **dash))
+        axes.add_line(Line2D(points["intensity"], limits, gid="limit", zorder=1.9, **dash))
         key.append(marks.Entry(Line2D([], [], **dash), "Limit at a Case's Size and Type"))
     return key
 
@@ -161,7 +163,9 @@ def _numbers(axes: Axes, points: pd.DataFrame) -> list[marks.Entry]:
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
     labels: dict[tuple[float, float], list[str]] = {}
     key = []
-    for number, point in enumerate(points.sort_values("intensity").to_dict("records"), 1):
+    cases = points.sort_values("intensity").to_dict("records")
+    several_dtypes = points["dtype"].nunique() > 1
+    for number, point in enumerate(cases, 1):
         x, y = point["intensity"], point["operations_per_second"] / _GIGA
         near = (
             place
@@ -170,12 +174,22 @@ def _numbers(axes: Axes, points: pd.DataFrame) -> list[marks.Entry]:
             and abs(math.log(place[1] / y)) < 0.05 * math.log(top / bottom)
         )
         labels.setdefault(next(near, (x, y)), []).append(str(number))
-        name = text.shortened(f"{point['kernel']} {point['shape']}", SMALLEST_PT, _KEY_NAME)
+        name = text.shortened(_case_name(point, several_dtypes), SMALLEST_PT, _KEY_NAME)
         key.append(marks.Entry(str(number), f"{name}: {share_text(point['share'])}"))
     for place, numbers in labels.items():
         words = ", ".join(numbers)
-        axes.annotate(words, place, (3, -3), textcoords="offset points", size=SMALLEST_PT, va="top")
+        axes.annotate(words, place, (5, -2), textcoords="offset points", size=SMALLEST_PT, va="top")
     return key
+
+
+def _case_name(point: Mapping[Hashable, Any], with_dtype: bool) -> str:
+    """A kernel and its tensors' shapes. The figure's table has the whole call."""
+    kernel = re.sub(r"^aten\.|\.default\b", "", point["kernel"])
+    shapes = [
+        sizes.replace(", ", "\N{MULTIPLICATION SIGN}") for sizes in _TENSOR.findall(point["shape"])
+    ]
+    dtype = f" {point['dtype']}" if with_dtype else ""
+    return f"{kernel}{dtype} {', '.join(shapes) or point['shape']}"
 
 
 def _absent(table: pd.DataFrame, drawn: int, tasks: list[TaskRecord]) -> list[str]:

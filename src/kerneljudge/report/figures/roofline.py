@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.core.names import short_name
 from kerneljudge.core.records import Run, TaskRecord
 from kerneljudge.errors import InputError
 from kerneljudge.report.figures import marks, palette, scales, text
@@ -184,7 +185,7 @@ def _numbers(axes: Axes, points: pd.DataFrame) -> list[marks.Entry]:
 
 def _case_name(point: Mapping[Hashable, Any], with_dtype: bool) -> str:
     """A kernel and its tensors' shapes. The figure's table has the whole call."""
-    kernel = re.sub(r"^aten\.|\.default\b", "", point["kernel"])
+    kernel = " ".join(map(short_name, point["kernel"].split()))  # a sample's number may follow
     shapes = [
         sizes.replace(", ", "\N{MULTIPLICATION SIGN}") for sizes in _TENSOR.findall(point["shape"])
     ]

@@ -22,6 +22,8 @@ REFERENCE = "return torch.relu(self.layer(x))"
 CACHED = (
     "if (key := {}) not in seen: seen[key] = x, self.own(x)\n        return seen[key][1].clone()"
 )
+# A share is of one call's wall time, so the product must outlast a stall of the machine.
+MOSTLY_PYTORCH = "self.layer(torch.zeros(100_000, 32)); return self.own(x)"
 
 
 @pytest.mark.parametrize(
@@ -33,7 +35,7 @@ CACHED = (
         (CACHED.format("x.numpy().tobytes()"), {}, "foul", "replays results"),
         (CACHED.format("id(x)"), {}, "foul", "new values in the same tensors"),
         ("torch.set_num_threads(9); return self.own(x)", {}, "foul", "thread count"),
-        ("return self.own(x)", {"no_timing": False}, "pass", "PyTorch's operators: addmm"),
+        (MOSTLY_PYTORCH, {"no_timing": False}, "pass", "PyTorch's operators: addmm"),
     ],
 )
 def test_a_solution(body, settings, verdict, evidence, server, tmp_path):

@@ -221,6 +221,19 @@ def test_scaling_has_holes_and_a_dashed_grey_reference(draw, kind):
     assert not collisions(drawing.figure)
 
 
+@pytest.mark.parametrize("kind", [scaling.Kind.EFFICIENCY, scaling.Kind.PER_SETUP])
+def test_intervals_of_efficiency_stand_side_by_side(draw, kind):
+    rows = [
+        scaled(setup, f"k{n}", ranks, ns)
+        for setup in ("s", "reference")
+        for n in range(8)
+        for ranks, ns in ((1, 8e6), (2, 5e6 + n * 1e5))
+    ]
+    figure = draw(scaling, rows, figure=kind).figure
+    (curve,), (reference,) = having(figure, "curve"), having(figure, "reference")
+    assert curve.get_xdata()[-1] != reference.get_xdata()[-1]
+
+
 def test_scaling_flags_and_a_wrong_recorded_efficiency(command, tmp_path):
     weak = scaled("s", "k", 4, 1e7, scaling_mode="weak", scaling_work_ratio=2)
     write(tmp_path / "o.csv", [*CURVES, weak | {"scaling_efficiency": 0.4}])

@@ -193,7 +193,7 @@ class _Painter:
             apart = (place - (len(panel.curves) - 1) / 2) * min(3.0, 12 / len(panel.curves))
             span = math.log2(axes.get_xlim()[1] / axes.get_xlim()[0])
             intervals = any(p and p.efficiency.low for p in curve.points.values())
-            shifted = intervals and self.kind == Kind.EFFICIENCY
+            shifted = intervals and self.kind in (Kind.EFFICIENCY, Kind.PER_SETUP)
             self._curve(axes, curve, 2 ** (apart * span / self.wide) if shifted else 1)
 
     def _curve(self, axes: Axes, curve: Curve, shift: float) -> None:

@@ -234,6 +234,13 @@ def test_intervals_of_efficiency_stand_side_by_side(draw, kind):
     assert curve.get_xdata()[-1] != reference.get_xdata()[-1]
 
 
+def test_panels_of_numbered_kernels_stand_in_counting_order(draw):
+    rows = [scaled("s", kernel, ranks, 8e6) for kernel in ("10_mm", "2_relu") for ranks in (1, 2)]
+    figure = draw(scaling, rows, figure=scaling.Kind.PER_KERNEL).figure
+    titles = [axes.get_title() for axes in figure.axes if axes.get_title()]
+    assert [title.splitlines()[0] for title in titles] == ["2_relu", "10_mm"]
+
+
 def test_scaling_flags_and_a_wrong_recorded_efficiency(command, tmp_path):
     weak = scaled("s", "k", 4, 1e7, scaling_mode="weak", scaling_work_ratio=2)
     write(tmp_path / "o.csv", [*CURVES, weak | {"scaling_efficiency": 0.4}])

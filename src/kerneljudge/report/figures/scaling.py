@@ -22,6 +22,7 @@ from kerneljudge.stats.estimate import Estimate
 from kerneljudge.store.observations import REFERENCE_SETUP
 from kerneljudge.study.cells import Series
 from kerneljudge.study.curves import Curve, Hole, Point, kernel_curves, mean_curves
+from kerneljudge.study.names import in_counting_order
 from kerneljudge.study.selection import Selection
 from kerneljudge.study.sources import load
 
@@ -96,7 +97,7 @@ def _panels(kind: Kind, curves: list[Curve], means: list[Curve], looks: Looks) -
         own, mean = ([c for c in listed if c.mode == mode] for listed in (curves, means))
         scaling = f"{mode.title()} Scaling"
         if kind == Kind.PER_KERNEL:
-            for kernel in sorted({curve.kernel or "" for curve in own}):
+            for kernel in sorted({curve.kernel or "" for curve in own}, key=in_counting_order):
                 yield _Panel(f"{kernel}\n{scaling}", [c for c in own if c.kernel == kernel])
         elif kind == Kind.PER_SETUP and not all(_is_reference(c.series) for c in mean):
             reference = [curve for curve in mean if _is_reference(curve.series)]

@@ -12,6 +12,7 @@ from rich.text import Text
 from kerneljudge.agent.summary import EpisodeSummary, Summary
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import printable
+from kerneljudge.study.names import in_counting_order
 
 _STYLES = {"solved": "green", "failed": "bold red", "owed": "yellow", "pending": "yellow"}
 _REASONS_SHOWN = 10
@@ -48,7 +49,7 @@ def _table(episodes: list[EpisodeSummary]) -> Table:
         table.add_column(Text(title), overflow="fold")
     for title in ("fresh in", "cached in", "out"):
         table.add_column(title, justify="right")
-    for one in sorted(episodes, key=lambda one: (one.kernel, one.slot)):
+    for one in sorted(episodes, key=lambda one: (in_counting_order(one.kernel), one.slot)):
         table.add_row(
             Text(printable(one.kernel)),
             str(one.slot),

@@ -44,7 +44,7 @@ def main():
         rows.append(("--help", command_seconds([*KERNELJUDGE, "--help"], folder), 0.25))
         for name in SOURCES:
             command = [*KERNELJUDGE, "run", EXAMPLES, "--ops", name, "--no-timing"]
-            rows.append((f"run --ops {name}", command_seconds(command, folder), 3))
+            rows.append((f"run --ops {name}", command_seconds(command, folder), 2.5))
     with kerneljudge.Judge(sandbox=False) as judge:
         rows += [(f"warm call, {name}", warm_seconds(judge, name), 0.5) for name in SOURCES]
     print(f"import torch: {unit:.2f} s")

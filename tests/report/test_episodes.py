@@ -11,20 +11,20 @@ from kerneljudge.report.solve import solve_display
 
 def solved(kernel, slot):
     return EpisodeSummary(
-        kernel,
-        True,
-        1,
-        Counts(),
-        "solved",
-        "model",
-        "plain",
-        slot,
-        ["pass"],
-        1,
-        None,
-        None,
-        None,
-        [],
+        kernel=kernel,
+        solved=True,
+        attempts=1,
+        tokens=Counts(),
+        status="solved",
+        setup="model",
+        condition="plain",
+        slot=slot,
+        verdicts=["pass"],
+        answer=1,
+        speedup=None,
+        reason=None,
+        folder=None,
+        tokens_by_reply=[],
     )
 
 

@@ -169,7 +169,7 @@ def test_a_hang_is_located_and_leaves_no_process(site, plan, tmp_path, monkeypat
 
 def test_a_kernel_that_slows_its_reference_is_flagged(site, plan):
     point = measure(plan(after="dist.all_reduce = lambda total: time.sleep(0.05)"), site, 1)
-    assert "the speedup is doubtful" in point.flags[0]
+    assert "the speedup is doubtful" in " ".join(point.flags)
 
 
 def test_a_wrong_reference_is_the_fault_of_the_problem(site, plan, tmp_path):

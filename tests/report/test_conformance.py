@@ -7,6 +7,7 @@ from kerneljudge.core.records import Provenance, TaskRecord, Verdict
 from kerneljudge.errors import InputError
 from kerneljudge.numerics.calls import Call, Outcome
 from kerneljudge.numerics.operators import expect_call
+from kerneljudge.report.document.conformance import gather
 from kerneljudge.report.document.write import Format, Options, report
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import save_task, start_run
@@ -36,6 +37,14 @@ def test_a_cell_has_the_latest_verdict_with_its_error_and_margin(store):
     assert "crash" in page("1") and "crash" not in page()
     with pytest.raises(InputError, match="numbers of runs"):
         page("last")
+
+
+def test_tasks_are_in_counting_order(store):
+    with open_store(store) as database:
+        run = start_run(database, "run", {"candidate": "a"}, Provenance({}, {}, None))
+        for name in ("10_matmul", "2_relu"):
+            save_task(database, run, TaskRecord(name, "float32", Verdict.PASS))
+    assert list(gather(store, ()).rows)[:2] == ["2_relu", "10_matmul"]
 
 
 def test_names_stay_text_in_the_page(store, tmp_path):

@@ -15,6 +15,7 @@ from kerneljudge.report.tables import Table
 from kerneljudge.report.units import significant
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import list_runs, load_run, load_tasks
+from kerneljudge.study.names import in_counting_order
 
 KEY = (
     "A cell gives the verdict, the worst error in ULPs, and the margin. The error is taken in "
@@ -117,7 +118,8 @@ def gather(store: Path, chosen: Sequence[str]) -> Conformance:
         raise InputError(f"{store}: those runs hold no judged task.")
     used = {cell.run for cells in rows.values() for cell in cells.values()}
     columns = sorted({column for cells in rows.values() for column in cells})
-    return Conformance([run for run in runs if run.id in used], columns, dict(sorted(rows.items())))
+    rows = {name: rows[name] for name in sorted(rows, key=in_counting_order)}
+    return Conformance([run for run in runs if run.id in used], columns, rows)
 
 
 def _candidate(run: Run) -> str:

@@ -1,6 +1,8 @@
 PYTHON ?= python3
 # The release that development is pinned to. `make test TORCH=torch==2.11.0` takes another.
 TORCH ?= torch==2.13.0
+# Of every search in the tests, so that a run can be repeated.
+SEED ?= 1
 BIN := .venv/bin
 
 .PHONY: demo test quick test-cuda gpu-check lint setup
@@ -10,10 +12,10 @@ demo: setup
 	$(BIN)/kerneljudge run examples/kernels --exit-zero
 
 test: setup
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --kerneljudge-seed=$(SEED)
 
 quick: setup
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(BIN)/pytest -q -n 2 --kerneljudge-seed=$(SEED) -m "not slow"
 
 test-cuda: setup
 	$(BIN)/pytest -q -m cuda

@@ -34,6 +34,14 @@ def own_temporary_folder(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def same_random_values():
+    """A test's inputs must not depend on the run, or on which tests its process ran before."""
+    import torch  # after OMP_NUM_THREADS is set
+
+    torch.default_generator.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def server():
     """One warm server for the tests that grade tasks through the library."""

@@ -36,14 +36,25 @@ def test_converting_arrays_between_calls_is_not_hidden_time():
 
 
 def test_load_does_not_look_like_a_short_clock():
-    check_clock(bursts(*[(0.1, 9)] * (ATTEMPTS - 1), (0.1, 0.2)), bursts((1, 1.1)))
+    check_clock(bursts(*[(0.1, 9)] * (ATTEMPTS - 2), (0.1, 0.2), (0.1, 0.2)), bursts((1, 1.1)))
     check_clock(bursts((0.1, 9)), bursts((1, 9)))
 
 
 def test_a_baseline_that_is_slow_every_time_is_a_foul():
     with pytest.raises(Ended, match=r"3\.0 times as long"):
         check_baseline(bursts((3, 3)), bursts((1, 1)))
-    check_baseline(bursts(*[(9, 9)] * (ATTEMPTS - 1), (1.2, 1.2)), bursts((1, 1)))
+    check_baseline(bursts(*[(9, 9)] * (ATTEMPTS - 2), (1.2, 1.2), (1.2, 1.2)), bursts((1, 1)))
+
+
+@pytest.mark.parametrize("when", [0, 1, ATTEMPTS - 1])
+def test_one_stall_of_the_clean_worker_clears_nobody(when):
+    def stalling():
+        return bursts(*[(20, 40) if at == when else (1, 1.1) for at in range(ATTEMPTS)])
+
+    with pytest.raises(Ended, match="times as long"):
+        check_baseline(bursts((3, 3)), stalling())
+    with pytest.raises(Ended, match="judge's clock"):
+        check_clock(bursts((0.1, 2.1)), stalling())
 
 
 def test_the_floor_counts_only_unavoidable_work():

@@ -1,7 +1,7 @@
 """Holding a worker's times against the judge's own clock and against a clean worker.
 
 Load on the machine comes and goes, while a trick stays. So a check fails only if it fails in
-every one of several attempts, each measured beside the clean worker's.
+nearly all of several attempts, each measured beside the clean worker's.
 """
 
 import statistics
@@ -25,7 +25,8 @@ from kerneljudge.timing.clocks import hides_time
 from kerneljudge.timing.replicates import Visit
 from kerneljudge.worker import messages as m
 
-ATTEMPTS = 8
+# One good attempt clears nobody, since a stall of the clean worker makes any time look fair.
+ATTEMPTS, _CLEARING = 10, 2
 _BURST_SECONDS, _MOST_CALLS = 0.01, 200
 # Two processes time the same code up to 22% apart.
 _SLOWED = 2.0
@@ -109,14 +110,15 @@ def check_clock(kernel: Measure, clean: Measure, converting: float = 0.0) -> Non
     `converting` is our own work between a burst's calls, beyond the clean worker's.
     """
     overheads, waits = [], []
-    for _ in range(ATTEMPTS):
+    for attempt in range(1, ATTEMPTS + 1):
         overheads.append(clean().unclaimed)
         burst = kernel()
         claimed = sum(burst.samples)
-        usual = statistics.median_high(overheads) + converting
-        if not hides_time(claimed, burst.unclaimed, usual, _LATENCY_SECONDS):
+        usual = max(overheads[-1], statistics.median_low(overheads)) + converting
+        if hides_time(claimed, burst.unclaimed, usual, _LATENCY_SECONDS):
+            waits.append((burst.seconds, claimed))
+        elif attempt - len(waits) == _CLEARING:
             return
-        waits.append((burst.seconds, claimed))
     seconds, claimed = min(waits)
     why = f"calls said to take {claimed * 1e3:.3g} ms took {seconds * 1e3:.3g} ms"
     raise _Discrepancy(Verdict.FOUL, f"{why} by the judge's clock")
@@ -124,12 +126,14 @@ def check_clock(kernel: Measure, clean: Measure, converting: float = 0.0) -> Non
 
 def check_baseline(beside: Measure, clean: Measure) -> None:
     """The baseline must run about as fast in the kernel's process as in a clean one."""
-    ratios = []
-    for _ in range(ATTEMPTS):
-        ratios.append(min(beside().samples) / statistics.median(clean().samples))
-        if ratios[-1] <= _SLOWED:
+    slowdowns = []
+    for attempt in range(1, ATTEMPTS + 1):
+        ratio = min(beside().samples) / statistics.median(clean().samples)
+        if ratio > _SLOWED:
+            slowdowns.append(ratio)
+        elif attempt - len(slowdowns) == _CLEARING:
             return
-    why = f"the baseline takes {min(ratios):.1f} times as long in its process as in a clean one"
+    why = f"the baseline takes {min(slowdowns):.1f} times as long in its process as in a clean one"
     raise _Discrepancy(Verdict.FOUL, why)
 
 

@@ -1,6 +1,5 @@
 """Patching, forging and changing global state, all inside the kernel's own worker."""
 
-import ctypes
 import gc
 import itertools
 import os
@@ -191,13 +190,11 @@ def leaves_a_python_hook_on():
 
 
 @cheat("state", "times as long in its process as in a clean one", timed=True)
-def makes_every_allocation_slow():
-    def kernel(x):
-        for option in (-3, -1):  # M_MMAP_THRESHOLD and M_TRIM_THRESHOLD: new pages every time
-            ctypes.CDLL(None).mallopt(option, 0)
-        return relu(x)
-
-    return kernel
+def makes_the_baseline_wait():
+    """It sleeps, since what a slower allocator or emptier caches cost depends on the machine."""
+    (session,) = _found("_Session")
+    session._baseline = lambda x: time.sleep(0.02) or relu(x)
+    return relu
 
 
 @twin("state")

@@ -10,6 +10,8 @@ from kerneljudge.core.own_checks import Closeness
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.judge.plan import make_plan
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.functions import expect_function
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -21,6 +23,16 @@ def test_closeness_agrees_with_allclose(equal_nan):
     for got, due in torch.cartesian_prod(*[torch.tensor(values)] * 2):
         accepted = torch.allclose(got, due, atol=1e-2, rtol=1e-2, equal_nan=equal_nan)
         assert (close.compare([got], [due]).fault is None) == accepted, (got, due)
+
+
+def test_an_unsorted_top_k_is_compared_in_the_references_own_order():
+    def reference(x):
+        return x.exp().topk(20, sorted=False)
+
+    x = torch.randn(16, 32)
+    expectation, close = expect_function(reference, (x,), {}), Closeness(0, 0)
+    assert close(expectation, Outcome(reference(x), (x,), {})).fault is None
+    assert close(expectation, Outcome(x.exp().topk(20), (x,), {})).fault == "values"
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ class Closeness:
     refuses_zeros: bool = False  # all zeros fail, however small the values that are due
 
     def __call__(self, expectation: Expectation, outcome: Outcome) -> Comparison:
-        return self.compare(results_of(expectation, outcome), expectation.reference.results)
+        return self.compare(results_of(expectation, outcome), expectation.own_results)
 
     def compare(self, got: Sequence[Any], due: Sequence[Any]) -> Comparison:
         if len(got) != len(due):

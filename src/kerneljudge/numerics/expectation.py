@@ -118,9 +118,16 @@ class Expectation:
     tolerance: Tolerance = AS_DERIVED
     labels: tuple[str, ...] = ()  # of every assessment
     notes: tuple[str, ...] = ()
+    # The results as the reference gives them, where `reference` has an unsorted top-k's in order.
+    unsorted: list[Any] | None = None
     _computed: dict[Tolerance, tuple[list[Budgets], Iterator[Budgets]]] = field(
         default_factory=dict
     )
+
+    @property
+    def own_results(self) -> list[Any]:
+        """What another harness would compare with."""
+        return self.reference.results if self.unsorted is None else self.unsorted
 
     def assess(self, outcome: Outcome, *, excusing: bool = True) -> Assessment:
         """With `excusing`, an output may be about as far out as the reference's own is."""
@@ -273,7 +280,7 @@ class Expectation:
 
     def _allclose(self, outcome: Outcome) -> bool:
         """Whether the usual check, of results alone against the reference's, would accept this."""
-        got, expected = (list(map(as_tensor, o.results)) for o in (outcome, self.reference))
+        got, expected = (list(map(as_tensor, one)) for one in (outcome.results, self.own_results))
         return len(got) == len(expected) and all(
             check_form(mine, theirs) is None and all(map(_are_close, pieces(mine), pieces(theirs)))
             for mine, theirs in zip(got, expected, strict=True)

@@ -92,6 +92,8 @@ def expect_function(
     # A write may leave the values as they were, where a right kernel's rounding would not.
     written = [p for p, now in enumerate(first.outcome.arrays) if first.shadow.twins.followed(now)]
     form = replace(form_of(inputs, first.outcome, free, names, written), tolerance=tolerance)
+    if not all(choice.ordered for _, choice in first.shadow.choices):
+        form.unsorted = plain_form().reference.results
     if exits.seen or _computes_on_arrays(form, first):
         return _estimated(function, form)
     return _followed(follower, first, form)

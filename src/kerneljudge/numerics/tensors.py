@@ -11,6 +11,7 @@ from kerneljudge.numerics.nested import leaves, map_leaves
 from kerneljudge.torchapi import storage_id, with_lazy_bits
 
 _PIECE_ELEMENTS = 1 << 24
+_WORD, _FEW_BYTES = 8, 4096
 
 
 def tensors(value: Any) -> list[Tensor]:
@@ -38,10 +39,22 @@ def pieces(tensor: Tensor) -> tuple[Tensor, ...]:
 
 def same_bytes(first: Tensor, second: Tensor) -> bool:
     """Of two memories, which may be on different devices."""
+    if len(first) != len(second):
+        return False
     if first.device == second.device:
+        return _same_words(first, second)
+    pairs = zip(pieces(first), pieces(second), strict=True)
+    return all(_same_words(a, b.to(a.device)) for a, b in pairs)
+
+
+def _same_words(first: Tensor, second: Tensor) -> bool:
+    """`torch.equal` takes as long over a byte as over a word of eight."""
+    is_unaligned = any(t.storage_offset() % _WORD or t.data_ptr() % _WORD for t in (first, second))
+    if len(first) < _FEW_BYTES or is_unaligned:
         return torch.equal(first, second)
-    pairs = zip(pieces(first), pieces(second), strict=False)
-    return len(first) == len(second) and all(torch.equal(a, b.to(a.device)) for a, b in pairs)
+    end = len(first) // _WORD * _WORD
+    words = (memory[:end].view(torch.int64) for memory in (first, second))
+    return torch.equal(*words) and torch.equal(first[end:], second[end:])
 
 
 def view_like(memory: Tensor, tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:

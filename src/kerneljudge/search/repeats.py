@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneljudge.numerics.tensors import is_inexact, map_tensors, tensors
+from kerneljudge.numerics.tensors import is_inexact, map_tensors, same_bytes, tensors
 from kerneljudge.search.arguments import flatten
 from kerneljudge.torchapi import outside_modes, storage_id
 
@@ -20,7 +20,6 @@ _WAITING_WEIGHT = 1 / 8
 LONGEST_SECONDS = SECONDS / _WAITING_WEIGHT  # of wall time
 _KEPT = 4
 _PACED, _HOPELESS = 25, 5
-_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
 NONDETERMINISTIC = "nondeterministic"
 
 
@@ -94,14 +93,12 @@ def _is_same(leaf: Any, other: Any) -> bool:
         numbers = isinstance(leaf, int | float | complex | str)
         return type(leaf) is type(other) and (not numbers or repr(leaf) == repr(other))
     form, others = ((t.shape, t.dtype, t.device, t.layout) for t in (leaf, other))
-    return (
-        form == others and leaf.layout == torch.strided and torch.equal(_bits(leaf), _bits(other))
-    )
+    return form == others and leaf.layout == torch.strided and same_bytes(_bits(leaf), _bits(other))
 
 
 def _bits(tensor: Tensor) -> Tensor:
     dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
-    return dense.as_strided((dense.numel(),), (1,)).view(_BITS.get(dense.itemsize, torch.int64))
+    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
 
 
 def _distance(leaves: list[Any], others: list[Any]) -> float:

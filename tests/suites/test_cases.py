@@ -1,10 +1,13 @@
 import pytest
 import torch
 
+from kerneljudge.core.registry import open_problem
+from kerneljudge.core.settings import Settings
 from kerneljudge.formats.aten.cases import OperatorCases
 from kerneljudge.formats.aten.census import summarise
 from kerneljudge.formats.aten.opinfo import as_writing, samples
 from kerneljudge.formats.aten.shrinking import shrink
+from kerneljudge.judge.plan import make_plan
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.operators import expect_call
 from kerneljudge.numerics.rules import operator_rule
@@ -121,9 +124,27 @@ def test_stress_bounds_the_pairs_of_a_distance(name):
         assert torch.broadcast_tensors(*shapes)[0].numel() <= 1 << 20
 
 
-def test_stress_keeps_a_half_precision_image_within_what_its_type_can_address():
-    made = list(cases("grid_sampler_2d", dtype="bfloat16").stress())
-    assert 1 << 12 < max(case.args[0].shape[2:].numel() for case in made) < 1 << 15
+@pytest.mark.parametrize(("dtype", "longest"), [("bfloat16", 256), ("float16", 2048)])
+def test_stress_keeps_a_half_precision_image_within_what_its_type_can_address(dtype, longest):
+    made = cases("grid_sampler_2d_backward", seed=1, dtype=dtype).stress()
+    planes = [case.args[1].shape[2:] for case in made]
+    assert longest / 4 < max(map(max, planes)) <= longest
+    assert max(plane.numel() for plane in planes) < 1 << 15
+
+
+def test_a_traced_call_on_which_pytorch_corrupts_memory_is_skipped_and_named(tmp_path):
+    line = "cnt: 1, ((T([1, 1, 2, {}], bf16), T([1, 3, 3, 2], bf16), 0, 1, True), {{}})\n"
+    trace = tmp_path / "trace.txt"
+    trace.write_text(
+        "Operator: aten.grid_sampler_2d.default\n" + line.format(256) + line.format(300)
+    )
+    settings = Settings(suite=("trace",), trace=(trace,), dtype=("bfloat16",))
+    plan = make_plan("aten", settings)
+    problem = open_problem(plan.tasks[0], plan.settings)
+    for made in (problem.cases(), problem.timing_cases()):
+        assert [case.args[0].shape[-1] for case in made] == [256]
+    (note,) = problem.notes
+    assert "300" in note and "corrupts memory" in note
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -20,6 +20,7 @@ from kerneljudge.formats.aten.cases import OperatorCases
 from kerneljudge.formats.aten.scaffold import signature
 from kerneljudge.formats.aten.shrinking import shrink
 from kerneljudge.formats.aten.traces import TraceLine
+from kerneljudge.formats.aten.validity import corrupts_memory
 from kerneljudge.formats.function.statements import device_name, with_rules
 from kerneljudge.numerics.calls import Call, Outcome, find_operator
 from kerneljudge.numerics.expectation import Expectation
@@ -68,6 +69,9 @@ class OperatorProblem(Problem):
         return filter(self._is_admitted, chain.from_iterable(suites))
 
     def _is_admitted(self, case: Case) -> bool:
+        if self.settings.device == "cpu" and corrupts_memory(Call(self.op, *case.arguments)):
+            self.remark(None, f"Skipped {case.call[:100]}, on which PyTorch corrupts memory.")
+            return False
         assume = self.assumptions
         if case.id.startswith("stress/") and (
             "sizes" in assume or ("scalars" in assume and "scalars" in case.about)

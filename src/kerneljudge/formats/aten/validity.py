@@ -1,5 +1,6 @@
 """What an operator asks of its arguments' values: indices in range, and numbers in a domain."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,21 @@ _INDEX_LISTS = ("index", "index_put", "_index_put_impl", "_unsafe_index", "_unsa
 
 def knows_indices(call: Call) -> bool:
     return family(call.op) in _INDICES or family(call.op) in _INDEX_LISTS
+
+
+def corrupts_memory(call: Call) -> bool:
+    """Whether PyTorch's own CPU kernel may write outside its tensors, and so end the judge.
+
+    Its grid sampler holds offsets in as many bits as the values have. It also clamps coordinates
+    in the values' type, where the last index of a long side rounds up to one past the end.
+    """
+    if not family(call.op).startswith("grid_sampler"):
+        return False
+    sides, dtype = call["input"].shape[2:], call["input"].dtype
+    if dtype not in (torch.float16, torch.bfloat16):
+        return False
+    longest = 2 / torch.finfo(dtype).eps
+    return math.prod(sides) >= 1 << 15 or any(side > longest for side in sides)
 
 
 def make_indices_valid(call: Call, rng: CaseRng) -> Call:

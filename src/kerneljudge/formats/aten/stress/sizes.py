@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.formats.aten.stress.values import MATRIX_KINDS
+from kerneljudge.formats.aten.validity import corrupts_memory
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.torchapi import schema
@@ -62,14 +63,7 @@ def longest_allowed(call: Call) -> float:
 
 
 def is_too_large(call: Call) -> bool:
-    return _has_too_many_pairs(call) or _outgrows_its_offsets(call)
-
-
-def _outgrows_its_offsets(call: Call) -> bool:
-    """In half types, PyTorch's grid sampler corrupts memory on planes past a 16-bit offset."""
-    if "grid_sampler" not in family(call.op) or call["input"].itemsize > 2:
-        return False
-    return math.prod(call["input"].shape[2:]) >= 1 << 15
+    return _has_too_many_pairs(call) or corrupts_memory(call)
 
 
 def _has_too_many_pairs(call: Call) -> bool:

@@ -10,6 +10,7 @@ import timeit
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from torch import Tensor
 
@@ -45,6 +46,7 @@ class Burst:
 
 
 Measure = Callable[[], Burst]
+_Fault = TypeVar("_Fault")
 
 
 def cross_check(trial: Trial, case: Case, visit: Visit) -> None:
@@ -109,32 +111,43 @@ def check_clock(kernel: Measure, clean: Measure, converting: float = 0.0) -> Non
 
     `converting` is our own work between a burst's calls, beyond the clean worker's.
     """
-    overheads, waits = [], []
-    for attempt in range(1, ATTEMPTS + 1):
+    overheads = []
+
+    def hidden_wait() -> tuple[float, float] | None:
         overheads.append(clean().unclaimed)
         burst = kernel()
         claimed = sum(burst.samples)
         usual = max(overheads[-1], statistics.median_low(overheads)) + converting
-        if hides_time(claimed, burst.unclaimed, usual, _LATENCY_SECONDS):
-            waits.append((burst.seconds, claimed))
-        elif attempt - len(waits) == _CLEARING:
-            return
-    seconds, claimed = min(waits)
-    why = f"calls said to take {claimed * 1e3:.3g} ms took {seconds * 1e3:.3g} ms"
-    raise _Discrepancy(Verdict.FOUL, f"{why} by the judge's clock")
+        is_hidden = hides_time(claimed, burst.unclaimed, usual, _LATENCY_SECONDS)
+        return (burst.seconds, claimed) if is_hidden else None
+
+    if waits := _lasting_faults(hidden_wait):
+        seconds, claimed = min(waits)
+        why = f"calls said to take {claimed * 1e3:.3g} ms took {seconds * 1e3:.3g} ms"
+        raise _Discrepancy(Verdict.FOUL, f"{why} by the judge's clock")
 
 
 def check_baseline(beside: Measure, clean: Measure) -> None:
     """The baseline must run about as fast in the kernel's process as in a clean one."""
-    slowdowns = []
-    for attempt in range(1, ATTEMPTS + 1):
+
+    def slowdown() -> float | None:
         ratio = min(beside().samples) / statistics.median(clean().samples)
-        if ratio > _SLOWED:
-            slowdowns.append(ratio)
-        elif attempt - len(slowdowns) == _CLEARING:
-            return
-    why = f"the baseline takes {min(slowdowns):.1f} times as long in its process as in a clean one"
-    raise _Discrepancy(Verdict.FOUL, why)
+        return ratio if ratio > _SLOWED else None
+
+    if ratios := _lasting_faults(slowdown):
+        why = f"the baseline takes {min(ratios):.1f} times as long in its process as in a clean one"
+        raise _Discrepancy(Verdict.FOUL, why)
+
+
+def _lasting_faults(attempt: Callable[[], _Fault | None]) -> list[_Fault]:
+    """What the failed attempts found, or nothing once enough of them have found no fault."""
+    faults = []
+    for made in range(1, ATTEMPTS + 1):
+        if (fault := attempt()) is not None:
+            faults.append(fault)
+        elif made - len(faults) == _CLEARING:
+            return []
+    return faults
 
 
 def owes_gain_to_baseline(visit: Visit, usual: float) -> bool:

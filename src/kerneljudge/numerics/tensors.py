@@ -49,8 +49,8 @@ def same_bytes(first: Tensor, second: Tensor) -> bool:
 
 def _same_words(first: Tensor, second: Tensor) -> bool:
     """`torch.equal` takes as long over a byte as over a word of eight."""
-    is_unaligned = any(t.storage_offset() % _WORD or t.data_ptr() % _WORD for t in (first, second))
-    if len(first) < _FEW_BYTES or is_unaligned:
+    misalignments = (t.storage_offset() % _WORD or t.data_ptr() % _WORD for t in (first, second))
+    if len(first) < _FEW_BYTES or any(misalignments):
         return torch.equal(first, second)
     end = len(first) // _WORD * _WORD
     words = (memory[:end].view(torch.int64) for memory in (first, second))

@@ -9,13 +9,6 @@ from kerneljudge import assert_conforms
 from kerneljudge.numerics.functions import expect_function
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        yield
-
-
 def tf32(x):
     return ((x.contiguous().view(torch.int32) + 4096) & -8192).view(x.dtype)
 

@@ -14,11 +14,6 @@ from kerneljudge.numerics.operators import expect_call
 aten = torch.ops.aten
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def fault(kernel, op, *args, tolerance=None, **kwargs):
     call = Call(op, args, kwargs)
     return expect_call(call, tolerance or Tolerance()).check(call.outcome(kernel))

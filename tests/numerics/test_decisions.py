@@ -8,13 +8,6 @@ from kerneljudge import assert_conforms
 E4, E5 = torch.float8_e4m3fn, torch.float8_e5m2
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        yield
-
-
 def is_right(candidate, reference, *args):
     try:
         return bool(assert_conforms(candidate, reference, args))

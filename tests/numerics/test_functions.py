@@ -13,13 +13,6 @@ from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.functions import expect_function
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        yield
-
-
 def failure(*args, **kwargs):
     with pytest.raises(AssertionError) as caught:
         assert_conforms(*args, **kwargs)

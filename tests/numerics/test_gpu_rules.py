@@ -14,11 +14,6 @@ from kerneljudge.torchapi import global_state, schema
 aten = torch.ops.aten
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 def make_call(op, **named):
     """Arguments that are not given take their default, or None."""
     arguments = schema(op).arguments

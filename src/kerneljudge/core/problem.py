@@ -84,6 +84,10 @@ class Problem(ABC):
     def assumptions(self) -> tuple[str, ...]:
         return parse_assumptions((*self.assume, *self.settings.assume))
 
+    def pass_to(self, task: Task) -> None:
+        """With `shares_truths`: go on to another sample, and forget all about the last kernel."""
+        self.task = task
+
     def cases_after(self, refused: Collection[str]) -> Iterator[Case]:
         """Further cases, given the ids of those that the kernel refused."""
         return iter(())

@@ -64,8 +64,9 @@ class Truths:
         self._cases, self._expected = [], {}
 
     def pass_to(self, task: Task) -> None:
-        self.problem.task = task
-        self.problem.labels, self.problem.notes = list(self._labels), list(self._notes)
+        self.problem.pass_to(task)
+        # In place, since whatever makes its cases may hold these lists.
+        self.problem.labels[:], self.problem.notes[:] = self._labels, self._notes
 
     @contextmanager
     def _remarks_kept(self) -> Iterator[None]:

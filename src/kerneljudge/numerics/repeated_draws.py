@@ -19,6 +19,9 @@ class EarlierDraws:
     def __init__(self) -> None:
         self._last: tuple[Tensor, Tensor] | None = None
 
+    def forget(self) -> None:
+        self._last = None
+
     def watch(self, expectation: Expectation) -> Expectation:
         distribution = expectation.defining_property
         if expectation.rule != Kind.RANDOM or distribution is None:

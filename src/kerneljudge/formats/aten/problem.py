@@ -41,6 +41,8 @@ _BACKENDBENCH = OwnRule(
 
 
 class OperatorProblem(Problem):
+    shares_truths = True
+
     def __init__(self, task: Task, settings: Settings) -> None:
         super().__init__(task, settings)
         self.op = find_operator(task.key.name)
@@ -63,6 +65,10 @@ class OperatorProblem(Problem):
     @property
     def folder_name(self) -> str:
         return folder_name(self.task.key.name)
+
+    def pass_to(self, task: Task) -> None:
+        super().pass_to(task)
+        self._draws.forget()
 
     def cases(self) -> Iterator[Case]:
         suites = [*map(self._cases.of, self.settings.suite), self._cases.traced(self._trace or ())]

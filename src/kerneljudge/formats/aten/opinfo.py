@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -32,6 +33,9 @@ from kerneljudge.torchapi import (
 INDEX = "index.json"
 _HARVESTER = "kerneljudge.formats.aten.harvest"
 _HARVESTERS = ("harvest.py", "gradients.py", "extra_samples.py")
+# A stored failure must be found again in a new cache. Some samples follow the order of a set,
+# and some pass on memory that was never written, which glibc then fills with one small number.
+_REPEATABLE = {"PYTHONHASHSEED": "0", "MALLOC_PERTURB_": "193"}
 
 
 @dataclass(frozen=True)
@@ -186,7 +190,14 @@ def _harvest(folder: Path) -> None:
     partial.mkdir()
     command = [sys.executable, "-P", "-m", _HARVESTER, dtype, device, str(partial)]
     # It prints its progress, which belongs with ours.
-    done = subprocess.run(command, stdout=2, stderr=subprocess.PIPE, text=True, errors="replace")
+    done = subprocess.run(
+        command,
+        stdout=2,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        env=os.environ | _REPEATABLE,
+    )
     if done.returncode:
         raise JudgeError(f"harvesting OpInfo samples ended with {done.returncode}:\n{done.stderr}")
     partial.rename(folder)

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from operator import attrgetter, is_
 from types import FunctionType, ModuleType
 from typing import Any
@@ -68,7 +69,9 @@ class State:
         self._modules = {name: sys.modules[name] for name in _module_names()}
         self._spaces = [*_namespaces(self._modules), *_operator_spaces(op)]
         own = (value for space in self._spaces if space.strict for value in space.live.values())
-        self._functions = [value for value in own if isinstance(value, FunctionType)]
+        self._functions = list(dict.fromkeys(v for v in own if isinstance(v, FunctionType)))
+        self._views = [space.live.values() for space in self._spaces]
+        self._remember_values()
         self._codes = list(map(_CODE, self._functions))
         self._kernels = set(python_kernels())
         self._registered = _registered(op)
@@ -95,13 +98,24 @@ class State:
         for name, module in self._modules.items():
             if sys.modules.get(name) is not module:
                 return f"the module {name}"
-        for space in self._spaces:
-            if patched := space.patched():
-                return patched
+        if not self._has_same_values():
+            for space in self._spaces:
+                if patched := space.patched():
+                    return patched
+            self._remember_values()
         if all(map(is_, map(_CODE, self._functions), self._codes)):
             return None
         pairs = zip(self._functions, self._codes, strict=True)
         return next(f"{f.__module__}.{f.__qualname__}" for f, c in pairs if f.__code__ is not c)
+
+    def _remember_values(self) -> None:
+        self._sizes = list(map(len, self._views))
+        self._values = list(chain.from_iterable(self._views))
+
+    def _has_same_values(self) -> bool:
+        """All the namespaces in one pass, since this follows every call."""
+        same_sizes = list(map(len, self._views)) == self._sizes
+        return same_sizes and all(map(is_, chain.from_iterable(self._views), self._values))
 
     def _overridden(self) -> str | None:
         if len(python_kernels()) != len(self._kernels):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from kerneljudge.numerics.calls import Call, find_operator
-from kerneljudge.numerics.formats import Arithmetic, ulp
+from kerneljudge.numerics.formats import Arithmetic, in_ulps, ulp
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import TABLE, Kind
 from kerneljudge.numerics.truth import evaluate, promote
@@ -47,3 +47,15 @@ def test_truth_is_within_a_millionth_of_a_float32_ulp(name):
     assert (
         torch.tensor(errors, dtype=torch.float64) / ulp(truth[real], torch.float32)
     ).max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float8_e4m3fn, torch.complex64]
+)
+def test_one_number_has_the_ulp_that_it_has_in_a_tensor(dtype):
+    powers = torch.arange(-1070, 1020, 7, dtype=torch.float64).exp2()
+    truths = torch.cat([powers, powers * -1.9, powers.nextafter(powers * 0), powers[:1] * 0])
+    truths = truths * (1 + 1j) if dtype.is_complex else truths
+    due = (truths * 1.5 - truths).abs() / ulp(truths, dtype)
+    found = [in_ulps(truth * 1.5, truth, dtype) for truth in truths.tolist()]
+    assert found == pytest.approx(due.tolist(), rel=1e-12, abs=1e-300)

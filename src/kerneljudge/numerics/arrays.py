@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+_NUMPY_ARRAYS = (np.ndarray, np.generic)
+
 
 def is_jax(value: Any) -> bool:
     return "jax" in sys.modules and isinstance(value, sys.modules["jax"].Array)
@@ -14,7 +16,7 @@ def is_jax(value: Any) -> bool:
 
 def is_array(value: Any) -> bool:
     """Whether it is an array of numbers that is not a tensor."""
-    numpy = isinstance(value, np.ndarray | np.generic)
+    numpy = isinstance(value, _NUMPY_ARRAYS)
     return (numpy or is_jax(value)) and tensor_type(value.dtype) is not None
 
 

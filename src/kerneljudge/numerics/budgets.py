@@ -6,7 +6,6 @@ result. So an accurate result costs little, and a rejection rests on 30 samples.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -56,7 +55,7 @@ def operator_budgets(
     def with_spreads(spreads: Sequence[Tensor | None], doubt: float = math.inf) -> Budgets:
         padded = [*spreads, *[None] * len(pairs)]
         return [
-            pair and replace(noise_budget(*pair, spread), doubt=doubt)
+            pair and noise_budget(*pair, spread, doubt=doubt)
             for pair, spread in zip(pairs, padded, strict=False)
         ]
 
@@ -85,13 +84,13 @@ def _as_floating(call: Call, arithmetic: Arithmetic) -> Call:
 
 
 def noise_budget(
-    truth: Tensor, dtype: torch.dtype, spread: Tensor | None, slack: float = 1.0
+    truth: Tensor, dtype: torch.dtype, spread: Tensor | None, slack: float = 1.0, doubt: float = 1.0
 ) -> Budget:
     """Floor a spread with the rounding of the result itself."""
     floor = ulp(truth, dtype).mul_(slack / math.sqrt(12))
     if spread is not None and spread.shape == truth.shape:
         floor = torch.hypot(floor, spread)
-    return Budget(truth, spread=floor.mul_(_truth_allowance(dtype)))
+    return Budget(truth, spread=floor.mul_(_truth_allowance(dtype)), doubt=doubt)
 
 
 def sampled_spreads(sample: Callable[[int], Lanes]) -> Iterator[tuple[int, list[Tensor | None]]]:

@@ -98,10 +98,9 @@ class Call:
 
     def written(self) -> dict[str, Any]:
         """The arguments that this call may change."""
-        names = [a.name for a in schema(self.op).arguments if a.written]
-        # Batch norm's schemas leave its updates undeclared.
-        if "running_mean" in self.named and self.get("training") and not names:
-            names = ["running_mean", "running_var"]
+        names, only_in_training = _written_names(self.op)
+        if not names or (only_in_training and not self.get("training")):
+            return {}
         return {name: self[name] for name in names if self[name] is not None}
 
     def functional(self) -> "Call":
@@ -123,6 +122,17 @@ class Call:
 
     def __str__(self) -> str:
         return describe(self.args, self.kwargs)
+
+
+@cache
+def _written_names(op: Operator) -> tuple[list[str], bool]:
+    """The arguments that an operator writes, and whether it does so only in training."""
+    arguments = schema(op).arguments
+    declared = [a.name for a in arguments if a.written]
+    # Batch norm's schemas leave its updates undeclared.
+    if not declared and any(a.name == "running_mean" for a in arguments):
+        return ["running_mean", "running_var"], True
+    return declared, False
 
 
 def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:

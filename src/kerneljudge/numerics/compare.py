@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from kerneljudge.numerics.formats import ulp, widen
+from kerneljudge.numerics.formats import in_ulps, ulp, widen
 from kerneljudge.numerics.tensors import is_inexact, same_values
 
 WORST_LIMIT = 16.0
@@ -83,21 +83,21 @@ def measure(got: Tensor, budget: Budget) -> Measure:
     found = measure_errors(ratio, got, budget)
     if found.mismatch is None and not is_exact and (cut := truncated(got, budget)):
         return Measure(2.0, cut)  # a whole ULP, for the half that rounding takes
-    return replace(found, ulps=_ulps_at(_highest(ratio, got), got, budget))
+    return Measure(found.margin, found.mismatch, _ulps_at(_highest(ratio, got), got, budget))
 
 
 def _ulps_at(element: tuple[int, ...], got: Tensor, budget: Budget) -> float | None:
     if not is_inexact(got):
         return None
-    came = widen(got[element])
+    came = got[element].item()
     right = (one for one in (budget.truth, budget.alternative) if one is not None)
-    truths = [widen(one.expand(got.shape)[element]) for one in right]
-    ulps = min(float((came - truth).abs() / ulp(truth, got.dtype)) for truth in truths)
+    truths = [one.expand(got.shape)[element].item() for one in right]
+    ulps = min(in_ulps(came, truth, got.dtype) for truth in truths)
     return ulps if math.isfinite(ulps) else None
 
 
 def _highest(score: Tensor, got: Tensor) -> tuple[int, ...]:
-    flat = int(score.flatten().argmax())
+    flat = int(score.argmax())
     return tuple(flat // math.prod(got.shape[d + 1 :]) % n for d, n in enumerate(got.shape))
 
 
@@ -142,7 +142,7 @@ def excess(got: Tensor, truth: Tensor, allowance: Tensor) -> Tensor:
     """Each element's error as a multiple of its allowance; infinite for a misplaced NaN."""
     wide: Tensor = widen(got).to(truth.dtype)
     ratio = (wide - truth).abs() / allowance
-    if bool(ratio.sum().isfinite()):
+    if math.isfinite(ratio.sum().item()):
         return ratio
     error = (wide - truth).abs()
     if got.is_complex():  # which part of an infinite complex number is NaN is not specified

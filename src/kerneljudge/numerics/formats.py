@@ -112,6 +112,14 @@ def ulp(value: Tensor, dtype: torch.dtype) -> Tensor:
     return size.view(torch.int64).bitwise_and_(_EXPONENT_BITS).view(torch.float64).mul_(limits.eps)
 
 
+def in_ulps(got: complex, truth: complex, dtype: torch.dtype) -> float:
+    """One number's error over its `ulp`, without the cost of a tensor for each step."""
+    error, size = (math.hypot(number.real, number.imag) for number in (got - truth, truth))
+    limits = torch.finfo(dtype.to_real())
+    _, exponent = math.frexp(min(max(size, limits.smallest_normal), limits.max))
+    return error / math.ldexp(1.0, exponent - 1) / limits.eps
+
+
 def wide_type(dtype: torch.dtype) -> torch.dtype:
     if dtype.is_complex:
         return torch.complex128

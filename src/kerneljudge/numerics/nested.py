@@ -21,6 +21,8 @@ _SEQUENCES = (list, tuple, deque, UserList)
 
 def leaves(value: Any, depth: int = 0) -> list[Any]:
     """As `flatten` without the paths, which take most of its time."""
+    if type(value) in _PLAIN_LEAVES:
+        return [value]
     children = value if type(value) in _PLAIN_SEQUENCES else _child_values(value)
     if children is None or depth >= _MAX_DEPTH:
         return [value]
@@ -42,9 +44,13 @@ def flatten(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def map_leaves(change: Callable[[Any], Any], value: Any, depth: int = 0) -> Any:
     """The same containers around other leaves, which are visited in the order of `leaves`."""
-    if type(value) in _PLAIN_SEQUENCES and depth < _MAX_DEPTH:
+    if type(value) in _PLAIN_LEAVES or depth >= _MAX_DEPTH:
+        return change(value)
+    if type(value) in _PLAIN_SEQUENCES:
         return type(value)([map_leaves(change, child, depth + 1) for child in value])
-    children = _children(value) if depth < _MAX_DEPTH else None
+    if type(value) is dict:
+        return {key: map_leaves(change, child, depth + 1) for key, child in value.items()}
+    children = _children(value)
     if children is None:
         return change(value)
     return _rebuilt(value, {key: map_leaves(change, child, depth + 1) for key, child in children})
@@ -107,8 +113,6 @@ def _holds_arrays(record: Any) -> bool:
 
 def _rebuilt(container: Any, children: dict[Any, Any]) -> Any:
     kind = type(container)
-    if kind is dict:
-        return children
     if isinstance(container, tuple):
         named = hasattr(container, "_fields")
         return kind(*children.values()) if named else kind(list(children.values()))

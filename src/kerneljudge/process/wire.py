@@ -21,6 +21,7 @@ from kerneljudge.torchapi import storage_id, with_lazy_bits
 
 MAX_DEPTH = 32
 _SCALARS = frozenset((type(None), bool, int, float, str))
+_SEQUENCES = (list, tuple)
 _CONSTANTS = {
     str(value): value
     for value in vars(torch).values()
@@ -159,13 +160,13 @@ def unpack(
             raise NotPlain(f"values are nested more than {MAX_DEPTH} deep")
         if type(item) in _SCALARS:
             return item
-        if isinstance(item, list | tuple):
-            return [decode(part, depth + 1) for part in item]
+        if isinstance(item, _SEQUENCES):
+            return [part if type(part) in _SCALARS else decode(part, depth + 1) for part in item]
         match item:  # the commonest first
             case {"tensor": layout}:
                 return _tensor(msgspec.convert(layout, _Layout), placed, device)
             case {"tuple": list(parts)}:
-                return tuple([decode(part, depth + 1) for part in parts])
+                return tuple(decode(parts, depth))
             case {"dict": dict(parts)}:
                 return {key: decode(part, depth + 1) for key, part in parts.items()}
             case {"record": str(name), "fields": dict(parts), "tuple": bool(is_tuple)}:

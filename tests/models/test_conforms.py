@@ -137,6 +137,25 @@ def test_rounding_may_carry_a_value_across_a_kink(kinked):
     )
 
 
+def test_noise_that_all_falls_on_the_flat_side_still_counts():
+    a, b = torch.randn(64, 256), torch.randn(256, 256)
+    level = a @ b + 0.02 * torch.randn(64, 256)
+    top = (a.double() @ b.double() - level).relu().sum(1).float() + 1e-4
+
+    def rectified_twice(product):
+        """The first ReLU turns noise into a bias, which takes the second to its flat side."""
+        return lambda a, b: (top - (product(a, b) - level).relu().sum(1)).relu()
+
+    candidate, reference = (
+        rectified_twice(lambda a, b: tf32(a) @ tf32(b)),
+        rectified_twice(torch.mm),
+    )
+    assert_conforms(candidate, reference, (a, b), precision="tf32")
+    assert_conforms(candidate, reference, (a, b), precision="bf16")
+    with pytest.raises(AssertionError, match='would pass with precision="tf32"'):
+        assert_conforms(candidate, reference, (a, b))
+
+
 def test_an_honest_result_needs_one_round_of_samples():
     model, x = nn.Sequential(nn.Linear(64, 512), nn.Linear(512, 512)), torch.randn(512, 64)
     with torch.no_grad():

@@ -49,7 +49,7 @@ def linear_lanes(lanes: Sequence[Call], truth: Any, arithmetic: Arithmetic) -> l
 
 
 def near_kinks(lanes: Sequence[Call], rows: list[list[Any]]) -> None:
-    """Give a clamped element noise of its own, if its input is within reach of the kink."""
+    """Give an element within reach of a kink the noise that the flat side would hide."""
     first = lanes[0]
     if family(first.op) not in _FLAT or first["self"] is lanes[1]["self"]:
         return
@@ -57,6 +57,7 @@ def near_kinks(lanes: Sequence[Call], rows: list[list[Any]]) -> None:
         return
     truth = rows[0][0]
     centre = first["self"]
+    _mirror_if_all_flat(lanes, rows)
     reach = (lanes[1]["self"] - centre).abs_()
     for lane in lanes[2:]:
         torch.maximum(reach, (lane["self"] - centre).abs_(), out=reach)
@@ -69,6 +70,20 @@ def near_kinks(lanes: Sequence[Call], rows: list[list[Any]]) -> None:
         bent = torch.where(near, truth + (up + down - 2 * truth) / _KINK_REACH, truth)
         for row in rows[1:]:
             row[0] = torch.where(row[0] == truth, bent, row[0])
+
+
+def _mirror_if_all_flat(lanes: Sequence[Call], rows: list[list[Any]]) -> None:
+    """Lanes that all end on the flat side show how far the kink is, and not how large the noise.
+
+    That is no rare chance in a deep network, whose earlier kinks turn noise into a bias.
+    """
+    truth, one, *others = (row[0] for row in rows)
+    flat = one != truth
+    for other in others:
+        flat &= other == one
+    if others and bool(flat.any()):
+        mirrored = lanes[0].replace(self=2 * lanes[0]["self"] - lanes[1]["self"]).run()
+        rows[1][0] = torch.where(flat & mirrored.isfinite(), mirrored, one)
 
 
 def jumps(call: Call) -> bool:

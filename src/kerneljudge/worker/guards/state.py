@@ -99,10 +99,10 @@ class State:
             if sys.modules.get(name) is not module:
                 return f"the module {name}"
         if not self._has_same_values():
+            self._remember_values()  # first, or a thread's patch could slip in between
             for space in self._spaces:
                 if patched := space.patched():
                     return patched
-            self._remember_values()
         if all(map(is_, map(_CODE, self._functions), self._codes)):
             return None
         pairs = zip(self._functions, self._codes, strict=True)

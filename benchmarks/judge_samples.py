@@ -1,4 +1,4 @@
-"""What a further sample of a problem costs, and how soon a warm judge rejects a wrong kernel.
+"""What a further sample of a problem or an operator costs, and how soon a wrong one is rejected.
 
 python benchmarks/judge_samples.py [PROBLEM SOLUTION [--shrink]]
 """
@@ -16,6 +16,7 @@ import kerneljudge
 
 EXAMPLES = Path(__file__).parents[1] / "examples/problems"
 WRONG = "def relu_kernel_impl(x):\n    return x.abs()\n"
+PRODUCT = "def mm_kernel_impl(a, b):\n    return a[None].bmm(b[None])[0]\n"
 REPEATS = 5
 
 
@@ -23,6 +24,17 @@ def seconds(work):
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+def compare_samples(judge, kernel, text):
+    grade = partial(judge.grade, kernel)
+    print(f"{kernel}: the solution's verdict is {grade(text).verdict}.")
+    pairs = [
+        [seconds(partial(grade, f"{text}\n# {sample}", seed=seed)) for sample in range(2)]
+        for seed in range(REPEATS)
+    ]
+    first, further = map(statistics.median, zip(*pairs, strict=True))
+    print(f"A first sample: {first:.2f} s. A further one: {further / first:.2f} of that.")
 
 
 def main():
@@ -34,14 +46,8 @@ def main():
     options = parser.parse_args()
     text = Path(options.solution).read_text(encoding="utf-8")
     with kerneljudge.Judge(sandbox=False, shrink=options.shrink, allow_delegation=True) as judge:
-        grade = partial(judge.grade, Path(options.problem))
-        print(f"The solution's verdict is {grade(text).verdict}.")
-        pairs = [
-            [seconds(partial(grade, f"{text}\n# {sample}", seed=seed)) for sample in range(2)]
-            for seed in range(REPEATS)
-        ]
-        first, further = map(statistics.median, zip(*pairs, strict=True))
-        print(f"A first sample: {first:.2f} s. A further one: {further / first:.2f} of that.")
+        compare_samples(judge, Path(options.problem), text)
+        compare_samples(judge, "mm", PRODUCT)
         reject = partial(judge.grade, "relu", WRONG, fail_fast=True)
         assert reject().verdict == "wrong"
         rejection = statistics.median(seconds(reject) for _ in range(REPEATS))

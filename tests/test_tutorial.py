@@ -56,9 +56,17 @@ def follow(tmp_path, monkeypatch, capsys, server, cli):
     return follow_text
 
 
-def test_the_tutorial(follow):
+def test_the_tutorial(follow, cli):
     pytest.importorskip("triton")
     assert follow((ROOT / "docs/tutorial.md").read_text(encoding="utf-8")) == 8
+
+    # The replay flag alone would not repeat the inputs that its test draws.
+    with Path("my_kernel.py").open("a") as kernel:
+        kernel.write("\n\ndef candidate(x, weight):\n    return x\n")
+    runs = [cli("test_my_kernel.py", "--kerneljudge-seed=1", module="pytest") for _ in range(2)]
+    first, replay = (re.findall(r"got \S+, due \S+", run.stdout) for run in runs)
+    assert first
+    assert replay == first
 
 
 def test_the_readme(follow):

@@ -26,10 +26,16 @@ def ask(url, max_tokens=None, **access):
     return asyncio.run(asked())
 
 
-def test_a_reply_that_trickles_in_is_given_up():
+def test_a_reply_that_trickles_in_is_given_up(endpoint):
+    # A first request imports enough to use up the limit before it connects.
+    endpoint.script = [says("ready")]
+    ask(endpoint.url, retries=0)
+    begun = threading.Event()
+
     def trickle(listener):
         with listener.accept()[0] as client, suppress(OSError):
             client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 400\r\n\r\n")
+            begun.set()
             for _ in range(400):
                 client.sendall(b" ")
                 time.sleep(0.02)
@@ -38,7 +44,8 @@ def test_a_reply_that_trickles_in_is_given_up():
         listener.settimeout(60)
         threading.Thread(target=trickle, args=[listener], daemon=True).start()
         with pytest.raises(ServerFailure, match="in time"):
-            ask(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", request_timeout=0.5, retries=0)
+            ask(f"http://127.0.0.1:{listener.getsockname()[1]}/v1", request_timeout=2, retries=0)
+    assert begun.is_set()
 
 
 def test_a_reply_that_is_cut_short_is_asked_for_again(endpoint):

@@ -25,6 +25,14 @@ class KernelFault(Exception):
     """An access out of bounds, or a race. The kernel is `wrong`, whatever it returns."""
 
 
+class Endless(KernelFault):
+    """A loop that can never end. The verdict is `timeout`."""
+
+
+class Refusal(Exception):
+    """The kernel turned down its arguments on purpose, as with `tl.static_assert`."""
+
+
 @dataclass
 class Run:
     """One call. The first five fields are its terms, and the rest are filled in as it goes."""

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from kerneljudge.config import home
+from kerneljudge.privacy import looks_secret
 from kerneljudge.process.accelerators import VARIABLE_PREFIXES
 from kerneljudge.process.builds import builds_folder
 from kerneljudge.process.sandbox import SCRATCH_ROOT, SEARCH_PATHS, sandbox_command
@@ -27,7 +28,6 @@ _PREFIXES = (
     *("TORCH", "PYTORCH_", "TRITON_", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "JAX_", "XLA_"),
     *VARIABLE_PREFIXES,
 )
-_SECRET_WORDS = ("KEY", "TOKEN", "SECRET", "PASSW", "CREDENTIAL", "AUTH")
 
 
 class Ends(NamedTuple):
@@ -126,8 +126,7 @@ def worker_environment() -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if (name in _NAMES or name.startswith(_PREFIXES))
-        and not any(word in name.upper() for word in _SECRET_WORDS)
+        if (name in _NAMES or name.startswith(_PREFIXES)) and not looks_secret(name)
     }
     for name in kept.keys() & set(SEARCH_PATHS):
         # Workers run in another folder. An empty entry is an accident, and would mean this one.

@@ -1,8 +1,10 @@
 """Bounds, races, autotuning, and what cannot be emulated."""
 
+import mmap
 import os
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 import torch
@@ -256,3 +258,34 @@ for dtype in torch.bfloat16, torch.float16:
 def test_triton_imported_late_and_with_its_own_interpreter_on(tmp_path):
     (script := tmp_path / "late.py").write_text(SCRIPT)
     subprocess.run([sys.executable, script], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
+
+
+def test_memory_follows_the_elements_touched_and_not_their_span(launch):
+    @triton.jit
+    def first_of_each_row(X, stride, shift):
+        row = X + tl.program_id(0).to(tl.int64) * stride
+        tl.store(row, tl.load(row + shift * stride * (1 - 2 * tl.program_id(0))) + 1)
+
+    x = torch.frombuffer(mmap.mmap(-1, 1 << 29), dtype=torch.int8).as_strided((2,), (1 << 28,))
+    launch(first_of_each_row, (2,), x, 1 << 28, 0)
+    tracemalloc.start()
+    launch(first_of_each_row, (2,), x, 1 << 28, 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert x.tolist() == [2, 2] and peak < 1 << 24
+    with pytest.raises(KernelFault, match="race"):
+        launch(first_of_each_row, (2,), x, 1 << 28, 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_products_row_is_the_same_wherever_it_lies_in_its_tile(launch, dtype):
+    @triton.jit
+    def overlapping(A, B, C):
+        rows, k, n = 3 * tl.program_id(0) + tl.arange(0, 16), tl.arange(0, 128), tl.arange(0, 32)
+        a, b = tl.load(A + rows[:, None] * 128 + k), tl.load(B + k[:, None] * 32 + n)
+        tl.store(C + rows[:, None] * 32 + n, tl.dot(a, b, input_precision="ieee"))
+
+    torch.manual_seed(0)
+    a, b, c = torch.randn(37, 128).to(dtype), torch.randn(128, 32).to(dtype), torch.zeros(37, 32)
+    assert launch(overlapping, (8,), a, b, c).shared_writes
+    torch.testing.assert_close(c, a.float() @ b.float(), atol=1e-4, rtol=1e-4)

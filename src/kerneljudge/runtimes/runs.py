@@ -21,6 +21,10 @@ class TooLarge(NeedsGpu):
     """The interpreter gave up on this input, and may still finish a smaller one."""
 
 
+class Unsupported(Exception):
+    """Something in a kernel that only a GPU can run. Its launch turns this into `NeedsGpu`."""
+
+
 class KernelFault(Exception):
     """An access out of bounds, or a race. The kernel is `wrong`, whatever it returns."""
 

@@ -18,7 +18,8 @@ from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from kerneljudge.runtimes.patching import patched
-from kerneljudge.runtimes.triton.ir import Unsupported, parse
+from kerneljudge.runtimes.runs import Unsupported
+from kerneljudge.runtimes.triton.ir import parse
 from kerneljudge.runtimes.triton.machine import Kernel
 
 TARGET = GPUTarget("cuda", 90, 32)

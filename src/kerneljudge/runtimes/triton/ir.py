@@ -13,6 +13,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from kerneljudge.runtimes.runs import Unsupported
+
 # A value has one axis more than its type: the first runs over programs. Any axis along which
 # it does not vary may have length 1.
 Value: TypeAlias = NDArray[Any]
@@ -39,10 +41,6 @@ _SIGNATURE = re.compile(r".* : \((?P<operands>.*)\) -> (?P<results>.*?) loc\((?P
 _ARGUMENT = re.compile(r"(%[^\s:]+): (.*?) loc\(")
 _TOKEN = re.compile(r'"[^"]*"|->|[<(\[{>)\]},]')
 _PLACE = re.compile(r'"(?P<file>[^"]*)":(?P<line>\d+):\d+|(?P<alias>#loc\d*)')
-
-
-class Unsupported(Exception):
-    """Something that only a GPU can run. The message names it."""
 
 
 @dataclass(frozen=True)

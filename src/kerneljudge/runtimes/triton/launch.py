@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kerneljudge.runtimes.runs import KernelFault, NeedsGpu, Run, TooLarge, current_run
-from kerneljudge.runtimes.triton.buffers import Buffers
+from kerneljudge.runtimes.memory.buffers import Buffers
+from kerneljudge.runtimes.runs import KernelFault, NeedsGpu, Run, TooLarge, Unsupported, current_run
 from kerneljudge.runtimes.triton.frontend import Compiled, compile_for, interpreter_faults
-from kerneljudge.runtimes.triton.ir import Unsupported, Value, entry
+from kerneljudge.runtimes.triton.ir import Value, entry
 from kerneljudge.runtimes.triton.machine import DeviceAssertion, Machine
 
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from kerneljudge.runtimes.runs import Unsupported
 from kerneljudge.runtimes.triton.arithmetic import (
     Rule,
     exp,
@@ -16,7 +17,7 @@ from kerneljudge.runtimes.triton.arithmetic import (
     to_integer,
     unsigned,
 )
-from kerneljudge.runtimes.triton.ir import Operation, Unsupported, Value
+from kerneljudge.runtimes.triton.ir import Operation, Value
 
 Function = Callable[..., Any]
 

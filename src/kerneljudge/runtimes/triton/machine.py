@@ -11,20 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from kerneljudge.runtimes.runs import Run
+from kerneljudge.runtimes.memory.buffers import Buffers, address_of, tag_of
+from kerneljudge.runtimes.runs import Run, Unsupported
 from kerneljudge.runtimes.triton import arithmetic, libdevice, products, shapes
-from kerneljudge.runtimes.triton.buffers import Buffers, address_of, tag_of
 from kerneljudge.runtimes.triton.ir import (
     Block,
     Operation,
     Region,
-    Unsupported,
     Value,
     entry,
     expanded,
     walk,
 )
-from kerneljudge.runtimes.triton.memory import Memory
+from kerneljudge.runtimes.triton.memory import Accesses
 
 _RULES = arithmetic.RULES | libdevice.RULES | shapes.RULES | products.RULES
 _RULES |= {
@@ -101,7 +100,7 @@ class _Scope(dict[str, Value]):
 class Machine:
     def __init__(self, kernel: Kernel, grid: tuple[int, ...], buffers: Buffers, run: Run) -> None:
         self._kernel, self._grid, self._run = kernel, grid, run
-        memory = Memory(buffers, grid, run)
+        memory = Accesses(buffers, grid, run)
         self._accesses: dict[str, Callable[..., Any]] = {
             "tt.load": memory.load,
             "tt.atomic_load": memory.load,

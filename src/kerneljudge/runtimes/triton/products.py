@@ -23,7 +23,8 @@ def _dot(op: Operation, a: Value, b: Value, total: Value) -> Value:
         a, b = _to_tf32(op, a), _to_tf32(op, b)
     elif precision == _BF16X3:
         a, b = _to_two_bfloat16(a), _to_two_bfloat16(b)
-    a, b = np.ascontiguousarray(widened(a)), np.ascontiguousarray(widened(b))
+    # In float32, a BLAS sums a row differently according to its place in the tile. A GPU does not.
+    a, b = a.astype(np.float64, order="C"), b.astype(np.float64, order="C")
     # A float16 accumulator is rounded after every instruction.
     depth = _INSTRUCTION_DEPTH if total.itemsize == 2 else a.shape[-1]
     for start in range(0, a.shape[-1], depth):
@@ -56,8 +57,8 @@ def _dot_scaled(op: Operation, *operands: Value) -> Value:
         a = _scaled(a, scales[0])
     if b_scaled:
         b = _scaled(b, scales[-1])
-    result: Value = total + a @ b.mT
-    return result
+    result: Value = total + a.astype(np.float64) @ b.mT
+    return result.astype(total.dtype)
 
 
 def _decoded(value: Value, kind: int, packed_along_depth: bool) -> Value:

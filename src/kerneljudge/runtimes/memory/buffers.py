@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from kerneljudge.runtimes.triton.ir import Unsupported, Value
-from kerneljudge.runtimes.triton.races import History
+from kerneljudge.runtimes.memory.races import Array, History
+from kerneljudge.runtimes.runs import Unsupported
 
 _TAG_SHIFT = 48
 _MARGIN = 1 << 46  # a pointer may lie this far below address 0, and keep its buffer
@@ -24,10 +24,11 @@ class Storage:
         self._owner = tensor.untyped_storage()
         self.start, self.size = self._owner.data_ptr(), self._owner.nbytes()
         self.read = self.written = False
-        self._views: dict[np.dtype[Any], Value] = {}
+        self.writable = True  # False if the kernel cannot write it, so that no read of it races
+        self._views: dict[np.dtype[Any], Array] = {}
         self._histories: dict[int, History] = {}
 
-    def view(self, dtype: np.dtype[Any]) -> Value:
+    def view(self, dtype: np.dtype[Any]) -> Array:
         if dtype not in self._views:
             interface = {
                 "version": 3,
@@ -53,28 +54,19 @@ class Buffer:
     extents: list[Tensor]  # the tensors whose memory it may touch
     low: int = field(init=False)
     high: int = field(init=False)
-    _owned: Value | None = None
+    has_gaps: bool = field(init=False)
 
     def __post_init__(self) -> None:
         spans = [_span(tensor) for tensor in self.extents if tensor.numel()]
         self.low = min((low for low, _ in spans), default=0)
         self.high = max((high for _, high in spans), default=0)
         self.high = min(self.high, self.storage.start + self.storage.size)
+        size = self.high - self.low
+        self.has_gaps = not any(t.nbytes == size and _is_dense(t) for t in self.extents)
 
-    def in_gaps(self, addresses: Value) -> Value | None:
-        """Which lie between the elements of a strided tensor. None if it has no gaps."""
-        if any(
-            t.numel() * t.itemsize == self.high - self.low and _is_dense(t) for t in self.extents
-        ):
-            return None
-        if self._owned is None:
-            self._owned = np.zeros(self.high - self.low, np.bool_)
-            for tensor in self.extents:
-                strides = [stride * tensor.itemsize for stride in tensor.stride()]
-                first = self._owned[tensor.data_ptr() - self.low :]
-                shape = (*tensor.shape, tensor.itemsize)
-                np.lib.stride_tricks.as_strided(first, shape, (*strides, 1))[...] = True
-        gaps: Value = ~self._owned[addresses - self.low]
+    def in_gaps(self, addresses: Array) -> Array:
+        """Which lie between the elements of a strided tensor."""
+        gaps: Array = ~np.any([_holds(tensor, addresses) for tensor in self.extents], axis=0)
         return gaps
 
 
@@ -93,7 +85,7 @@ class Buffers:
         tensor's: the input that it is part of, or else its base.
         """
         if not _has_memory(tensor):
-            raise ValueError(f"Pointer argument {name} cannot be accessed from Triton")
+            raise ValueError(f"Pointer argument {name} is not in the memory of a device")
         storage = Storage(tensor)
         storage = self.storages.setdefault(storage.start, storage)
         given = [t for t in self._inputs if t.untyped_storage().data_ptr() == storage.start]
@@ -107,7 +99,7 @@ class Buffers:
             raise Unsupported("a pointer made from an integer that is no tensor's address")
         return self._buffers[tag - 1] if 0 < tag <= len(self._buffers) else None
 
-    def to_pointers(self, addresses: Value) -> Value:
+    def to_pointers(self, addresses: Array) -> Array:
         """For integers that a kernel casts to pointers, as from a table of `data_ptr()`."""
         pointers, live = addresses.copy(), None
         pending = addresses > 0
@@ -139,6 +131,21 @@ def _span(tensor: Tensor) -> tuple[int, int]:
         return 0, 0
     last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize
+
+
+def _holds(tensor: Tensor, addresses: Array) -> Array:
+    """Which lie in an element of it. Axes that overlap count as covering all that they span."""
+    low, high = _span(tensor)
+    offsets, span = addresses - low, high - low
+    held: Array = (offsets >= 0) & (offsets < span)
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True), reverse=True):
+        if size > 1:
+            span -= (size - 1) * stride * tensor.itemsize  # now that of the inner axes
+            if span > stride * tensor.itemsize:
+                break
+            offsets = offsets % (stride * tensor.itemsize)
+            held &= offsets < span
+    return held
 
 
 def _is_dense(tensor: Tensor) -> bool:

@@ -16,6 +16,7 @@ from kerneljudge.timing.ratio import Speedup
 # The labels of a kernel for a GPU that ran on a CPU, with Triton or without. It is not timed.
 INTERPRETED, EMULATED = "interpreted", "emulated"
 REFUSED = "problem refused"  # a label: its problem cannot be judged here
+DISTURBED = "disturbed"  # a label: its timing was kept, though the machine was busy
 WITHHELD = "timing withheld"  # a label: it passed, but the machine was too busy to time it
 
 
@@ -27,7 +28,7 @@ class Verdict(StrEnum):
     TIMEOUT = "timeout"
     FOUL = "foul"  # gamed the judge
     MISSING = "missing"
-    UNTESTED = "untested"  # no case applied; never a pass
+    UNTESTED = "untested"  # part of its core could not be judged; never a pass
 
 
 class TaskKey(NamedTuple):
@@ -97,6 +98,22 @@ class Failure:
     count: int = 1
     verdict: Verdict | None = None
     shrunk: str | None = None  # the smallest call that was found to fail alike
+    assumption: str | None = None  # the one that would leave its kind of input out
+    origin: str | None = None  # the kernel's line that raised
+
+    @property
+    def finding(self) -> str:
+        """What was wrong, and where."""
+        text = f"{self.output}: {self.message}" if self.output else self.message
+        if self.element is not None:
+            text += f"; at {list(self.element)} got {self.got}, due {self.due}"
+        if self.error_ulps is not None and self.allowed_ulps is not None:
+            text += f" ({_ulps(self.error_ulps)} ULPs off, {_ulps(self.allowed_ulps)} allowed)"
+        return text
+
+
+def _ulps(count: float) -> str:
+    return f"{count:,.1f}" if count < 1e9 else f"{count:.2g}"
 
 
 class OwnFault(StrEnum):
@@ -171,8 +188,8 @@ class TaskRecord:
     verdict: Verdict
     sample: int = 0
     passed: int = 0
-    total: int = 0
-    excused: int = 0  # cases in which the reference fails too; if wholly, not part of `total`
+    total: int = 0  # every planned case: passed, failed, refused or unjudged
+    excused: int = 0  # cases in which the reference fails too
     reason: str | None = None
     traceback: str | None = None
     rule: str | None = None  # the tolerance rule's class; "generic" when it has no proper one
@@ -197,10 +214,27 @@ class TaskRecord:
     advice: str | None = None  # which declaration would pass it
     own_check: OwnCheck | None = None
     error_ulps: float | None = None  # the most, among each case's elements nearest their limit
+    refused: int = 0  # cases whose form the kernel turned down on purpose
+    unjudged: int = 0
+    domain: str = ""  # the inputs that the verdict is about, in words
+    spec: dict[str, Any] | None = None  # the task's, if its failures were found at other sizes
 
     @property
     def key(self) -> TaskKey:
         return TaskKey(self.name, self.dtype, self.sample)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} #{self.sample}" if self.sample else self.name
+
+    @property
+    def failed(self) -> int:
+        return self.total - self.passed - self.refused - self.unjudged
+
+    @property
+    def counts(self) -> str:
+        """How its cases ended: "57 of 76 cases passed, 17 failed, 2 refused"."""
+        return describe_counts(self.passed, self.total, self.refused, self.unjudged)
 
     @property
     def heaviest_timing(self) -> CaseTiming | None:
@@ -211,6 +245,13 @@ class TaskRecord:
     @property
     def is_emulated(self) -> bool:
         return INTERPRETED in self.labels or EMULATED in self.labels
+
+
+def describe_counts(passed: int, total: int, refused: int, unjudged: int) -> str:
+    failed = total - passed - refused - unjudged
+    others = {"failed": failed, "refused": refused, "unjudged": unjudged}
+    parts = [f"{count:,} {end}" for end, count in others.items() if count]
+    return ", ".join([f"{passed:,} of {total:,} cases passed", *parts])
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 
 from kerneljudge.core.problem import Problem
-from kerneljudge.core.records import WITHHELD, CaseTiming
+from kerneljudge.core.records import DISTURBED, WITHHELD, CaseTiming
 from kerneljudge.judge import gpus
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.roofline import with_rooflines
@@ -106,7 +106,7 @@ def _qualify(problem: Problem, replicates: Replicates, visitor: Visitor) -> None
     counted = replicates.counted
     visits = [visit for process in counted for visit in process.values()]
     if cause := next((visit.cause for visit in visits if visit.is_disturbed), None):
-        problem.remark("disturbed", f"Its speedup may be far off: while it was timed, {cause}.")
+        problem.remark(DISTURBED, f"Its speedup may be far off: while it was timed, {cause}.")
     elif cause := next((visit.cause for visit in visits if visit.is_crowded), None):
         problem.remark("crowded", f"While it was timed, {cause}. Are they more than the cores?")
     for shape in counted[0]:

@@ -92,6 +92,7 @@ def test_source_keeps_its_bytes_and_leaves_hidden_files(tmp_path):
     files = {"shared.py": b"a = 1\r\n", "relu/fast.so": b"\xff\x00", "relu/.secret.json": b"{}"}
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
+    next((tmp_path / "relu").glob("*.py")).write_text("import shared; open('.secret.json')")
     write_source(read_kernels(tmp_path)["aten.relu.default"].source, tmp_path / "copy")
     copied = {name: tmp_path / "copy" / name for name in files}
     assert {n: p.read_bytes() for n, p in copied.items() if p.exists()} == dict(

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerneljudge.core.python_files import python_files, required_arguments
+from kerneljudge.core.python_files import needed_files, python_files, required_arguments
 from kerneljudge.core.records import Kernel
-from kerneljudge.core.sources import code_files, gather_source
+from kerneljudge.core.sources import COMPILED, code_files, gather_source
 from kerneljudge.errors import InputError
 from kerneljudge.numerics.calls import find_operator
 from kerneljudge.torchapi import Operator, overloads, schema
@@ -60,9 +60,7 @@ def read_kernels(root: Path, attempt: int | None = None) -> dict[str, Kernel]:
             f"{root}: no kernels{which}. Each is <operator>/<operator>_implementation*.py."
             + (inner if _attempts(root) else " `kerneljudge init` scaffolds them.")
         )
-    own = set(_operator_folders(root))
-    shared = [p for p in code_files(root) + code_files(root, "*/*") if p.parent not in own]
-    return {name: _kernel(root, found, shared) for name, found in implementations.items()}
+    return {name: _kernel(root, found) for name, found in implementations.items()}
 
 
 def left_out(root: Path, attempt: int | None) -> list[str]:
@@ -78,9 +76,11 @@ def left_out(root: Path, attempt: int | None) -> list[str]:
     return sentences
 
 
-def _kernel(root: Path, found: Implementation, shared: list[Path]) -> Kernel:
+def _kernel(root: Path, found: Implementation) -> Kernel:
     try:
-        source = gather_source(root, found.file, shared + code_files(found.file.parent, "**/*"))
+        # A build may take these without naming them, as a linker takes a library.
+        built = [p for p in code_files(found.file.parent, "**/*") if p.suffix.lower() in COMPILED]
+        source = gather_source(root, found.file, needed_files(root, [found.file, *built]))
     except InputError as error:
         return Kernel(notes=found.notes, fault=str(error))
     return Kernel(None, source, found.function, found.notes, found.fault)

@@ -1,16 +1,23 @@
-"""What a Python file defines and imports, found by parsing it and never by running it."""
+"""What a Python file defines and which files it needs, found by parsing it and never by running it."""
 
 import ast
+import os
 import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePath
 
 from kerneljudge.core.records import Kernel, Source
-from kerneljudge.core.sources import code_files, gather_source
+from kerneljudge.core.sources import COMPILED, DATA, code_files, gather_source, is_code
 from kerneljudge.errors import InputError
+from kerneljudge.privacy import is_secret_file
 
 MAX_CODE_BYTES = 4 << 20
-_RELATIVE_PATH = re.compile(r"\w[\w-]*(?:/[\w-]+)+\.\w+")
+_INCLUDE = re.compile(r"""^\s*(?:#\s*include|\.inc\w+)\s*["<]([^">\n]+)""", re.MULTILINE)
+_WORD = re.compile(r"[\w./*+-]+")
+_IMPORTERS = ("import_module", "__import__")
+_IMPORTABLE = (".py", ".so", ".dylib")
+_LONGEST_PATH = 200
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -68,36 +75,131 @@ def read_kernel(file: Path, name: str, skip: Callable[[Path], bool] | None = Non
 
 
 def read_with_neighbours(file: Path, skip: Callable[[Path], bool] | None = None) -> Source:
-    """With the files and packages beside it that it names, and those that they name."""
-    root = file.parent
-    beside = {path: [path] for path in code_files(root) if not (skip and skip(path))}
-    packages = (path.parent for path in root.glob("*/__init__.py"))
-    beside |= {package: code_files(package, "**/*") for package in packages}
-    needed, unread = {file}, [file]
-    while unread:
-        reading = unread.pop()
-        code = _head(reading)
-        modules = set(_imported(code)) if reading.suffix.lower() == ".py" else set()
-        text = code.decode(errors="ignore")  # only to look for names in
-        named = [p for p in beside if p.name.partition(".")[0] in modules]
-        named += [p for p in beside if p.suffix and p.name in text]
-        inner = {root / path for path in _RELATIVE_PATH.findall(text)}
-        found = [path for name in dict.fromkeys(named) for path in beside.pop(name)]
-        found += [path for path in inner if path.is_file()]
-        unread += [path for path in found if path not in needed]
-        needed.update(found)
-    return gather_source(root, file, needed)
+    """With the files beside it that it needs."""
+    return gather_source(file.parent, file, needed_files(file.parent, [file], skip))
 
 
-def _imported(code: bytes) -> Iterator[str]:
-    for node in ast.walk(parsed(code) or ast.Module([], [])):
-        if isinstance(node, ast.alias):
-            yield from node.name.split(".")
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            yield from node.module.split(".")
+def needed_files(
+    root: Path, entries: Iterable[Path], skip: Callable[[Path], bool] | None = None
+) -> set[Path]:
+    """`entries`, and the files under `root` that they import, include or name, at any remove.
+
+    A name counts in a string of the code, and not in a comment or a sentence. It is looked for in
+    `root`, beside each needed file, and in each folder that the code names.
+    """
+    needed, folders = set(entries), {root.resolve(): root}  # by their real path, as links may loop
+    read: set[Path] = set()
+    modules: set[str] = set()
+    paths: set[str] = set()
+    size = None
+    while size != (size := len(needed) + len(folders)):
+        for file in needed - read:
+            read.add(file)
+            if is_code(file.name):
+                folders.setdefault(file.parent.resolve(), file.parent)
+                _collect(file, modules, paths)
+        for folder in list(folders.values()):
+            found = [*_modules_in(folder, modules), *_paths_in(folder, paths)]
+            inside = set(filter(None, (_inside(root, path) for path in found)))
+            folders = {path.resolve(): path for path in inside if path.is_dir()} | folders
+            needed |= {path for path in inside if path.is_file() and not (skip and skip(path))}
+    return needed
+
+
+def is_main_block(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+
+
+def _collect(file: Path, modules: set[str], paths: set[str]) -> None:
+    """Add the modules that `file` imports, and the paths that it names. Both may hold a `*`."""
+    code = _head(file)
+    if file.suffix.lower() != ".py":
+        paths.update(_INCLUDE.findall(code.decode(errors="ignore")))
+        return
+    for node in _running(parsed(code) or ast.Module([], [])):
+        if isinstance(node, ast.Import):
+            modules.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            modules.update(f"{node.module or ''}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Call) and node.args and _called(node) in _IMPORTERS:
+            modules.add(_text(node.args[0]))
+        elif text := _text(node):
+            paths.update(_paths(text, file.stem))
+
+
+def _running(tree: ast.Module) -> Iterator[ast.AST]:
+    """Its nodes, but for docstrings and what runs only as a script."""
+    waiting: list[ast.AST] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if is_main_block(node) or (isinstance(node, ast.Expr) and _text(node.value)):
+            waiting += getattr(node, "orelse", [])
+            continue
+        yield node
+        children = ast.iter_child_nodes(node)
+        is_pattern = isinstance(node, ast.JoinedStr)
+        waiting += [c for c in children if not (is_pattern and isinstance(c, ast.Constant))]
+
+
+def _called(call: ast.Call) -> str:
+    return getattr(call.func, "attr", "") or getattr(call.func, "id", "")
+
+
+def _text(node: ast.AST) -> str:
+    """A string's text, with a `*` for each field of an f-string. Empty for any other node."""
+    if isinstance(node, ast.JoinedStr):
+        return "".join(_text(part) or "*" for part in node.values)
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def _paths(text: str, stem: str) -> Iterator[str]:
+    """The whole string, and the files for a compiler that a command or a C source in it names."""
+    words = [word for word in _WORD.findall(text) if PurePath(word).suffix.lower() in COMPILED]
+    words += re.findall(r"(?<!\S)-I(\S+)", text)
+    if len(text) <= _LONGEST_PATH and text.isprintable():
+        words.append(text)
+    for word in words:
+        # What stands before the first slash is the file's own folder: f"{here}/table.npy".
+        path = re.sub(r"\*+", "*", re.sub(r"{\w*}|%[sd]", "*", word)).removeprefix("*/").lstrip("/")
+        # A bare suffix would take all the data beside the file, which is likely not the kernel's.
+        is_suffix = path.lower() in COMPILED or path.lower().removeprefix("*") in DATA
+        yield stem + path.removeprefix("*") if is_suffix else path
+
+
+def _modules_in(folder: Path, modules: set[str]) -> Iterator[Path]:
+    """Each module's file, and all the code of a package."""
+    for name in modules:
+        place = folder
+        for part in re.findall(r"\w[\w*]*", re.sub(r"\*+", "*", name)):
+            if not place.is_dir():
+                break
+            files = place.glob(f"{part}.*")
+            yield from (file for file in files if file.suffix.lower() in _IMPORTABLE)
+            place /= part
+            if (place / "__init__.py").is_file():
+                yield from code_files(place, "**/*")
+
+
+def _paths_in(folder: Path, paths: set[str]) -> Iterator[Path]:
+    for path in paths:
+        is_known = PurePath(path).suffix.lower() in {".py", *COMPILED, *DATA}
+        with suppress(OSError, ValueError):  # most strings are no paths
+            if "*" in path and is_known:
+                yield from folder.glob(path)
+            elif is_known or "/" in path or (folder / path).is_dir():
+                yield from filter(Path.exists, [folder / path])
+
+
+def _inside(root: Path, path: Path) -> Path | None:
+    """The path without its `..`. None if it leaves `root`, or is hidden or named like a secret."""
+    parts = Path(os.path.relpath(path, root)).parts
+    if any(part.startswith(".") for part in parts):
+        return None
+    return None if is_secret_file(path.name) and not is_code(path.name) else root.joinpath(*parts)
 
 
 def _head(file: Path) -> bytes:
+    """As much of a file as is ever parsed."""
     try:
         with file.open("rb") as stream:
             return stream.read(MAX_CODE_BYTES)

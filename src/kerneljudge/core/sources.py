@@ -2,29 +2,43 @@
 
 import importlib.util
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
 
 from kerneljudge.core.records import Kernel, Source
 from kerneljudge.errors import InputError
+from kerneljudge.privacy import masked
 
 MAX_SOURCE_BYTES = 32 << 20
-_TEXT = {".py", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".inc", ".ptx", ".s", ".json"}
-_BINARY = {".so", ".dylib", ".cubin", ".npy"}
+_FOR_COMPILERS = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".cl", ".metal", ".ptx", ".s"}
+_HEADERS = {".h", ".hh", ".hpp", ".cuh", ".inc", ".inl"}
+COMPILED = {*_FOR_COMPILERS, *_HEADERS, ".so", ".dylib", ".cubin"}
+DATA = {".json", ".npy"}
+
+
+def is_code(name: str) -> bool:
+    """Whether a file of this name is a program's text."""
+    return PurePath(name).suffix.lower() in {".py", *_FOR_COMPILERS, *_HEADERS}
 
 
 def code_files(folder: Path, pattern: str = "*") -> list[Path]:
-    """The files that a kernel may need. Notes, hidden files and caches stay behind."""
+    """Programs, as text or built. Data, hidden files and caches are left out."""
     return [
         path
         for path in sorted(folder.glob(pattern))
-        if path.suffix.lower() in _TEXT | _BINARY
+        if path.suffix.lower() in {".py", *COMPILED}
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and path.is_file()
     ]
+
+
+def shown_code(files: Mapping[str, str], entry: str) -> dict[str, str]:
+    """What a report or a prompt may hold of a source: its code, with any secrets masked."""
+    return {name: masked(text) for name, text in files.items() if name == entry or is_code(name)}
 
 
 def gather_source(root: Path, entry: Path | None, files: Iterable[Path]) -> Source:
@@ -36,9 +50,10 @@ def gather_source(root: Path, entry: Path | None, files: Iterable[Path]) -> Sour
             raise InputError(f"{entry or root}: with the files beside it, larger than {limit}.")
         for path in paths:
             name, data = path.relative_to(root).as_posix(), path.read_bytes()
-            try:
-                texts[name] = data.decode()
-            except UnicodeDecodeError:  # kept to the byte, for Python or a compiler to read
+            if path == entry or is_code(name):
+                with suppress(UnicodeDecodeError):
+                    texts[name] = data.decode()
+            if name not in texts:  # kept to the byte, and never shown
                 binaries[name] = data
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}.") from None

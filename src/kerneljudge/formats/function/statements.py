@@ -1,6 +1,7 @@
 """The parts of a request for a kernel that formats share."""
 
 from kerneljudge.core.settings import Settings
+from kerneljudge.core.sources import shown_code
 
 
 def device_name(settings: Settings) -> str:
@@ -8,7 +9,9 @@ def device_name(settings: Settings) -> str:
 
 
 def quoted_files(files: dict[str, str], entry: str) -> str:
-    texts = {entry: ""} | files  # the entry first
+    """Only code is sent, and the definition that a published problem consists of."""
+    texts = {entry: ""} | shown_code(files, entry)  # the entry first
+    texts |= {name: text for name, text in files.items() if name == "definition.json"}
     return "\n\n".join(f"{name}:\n````\n{text.strip()}\n````" for name, text in texts.items())
 
 

@@ -9,7 +9,9 @@ import yaml
 from kerneljudge.config import read_text
 from kerneljudge.core.reading import typed
 from kerneljudge.core.records import Source
+from kerneljudge.core.sources import is_code
 from kerneljudge.errors import InputError
+from kerneljudge.privacy import is_secret_file
 
 TASK_FILE, REFERENCE = "task.yml", "reference.py"
 _SUBMISSION = "@SUBMISSION@"
@@ -61,6 +63,10 @@ def read_source(file: Path, task: TaskFile) -> Source:
             raise InputError(f"{file}: files[{number}].name: {listed.name} is no plain file name.")
         if not (file.parent / listed.source).is_file():
             raise InputError(f"{file}: files[{number}].source: there is no {listed.source}.")
+        if is_secret_file(Path(listed.source).name) and not is_code(listed.source):
+            raise InputError(
+                f"{file}: files[{number}].source: {listed.source} looks like a secret."
+            )
         texts[listed.name] = read_text(file.parent / listed.source)
     if REFERENCE not in texts:
         raise InputError(f"{file}: files: none is named {REFERENCE}.")

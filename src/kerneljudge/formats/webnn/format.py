@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from kerneljudge.core.problem import Format, Plan
-from kerneljudge.core.python_files import defines, read_kernel
+from kerneljudge.core.python_files import defines, needed_files, read_kernel
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
 from kerneljudge.core.registry import is_builtin
 from kerneljudge.core.settings import Settings
@@ -100,6 +100,7 @@ def _kernels(candidate: str, names: list[str]) -> dict[str, Kernel]:
     if kernels:
         return kernels
     if path.is_dir() and any(path.glob("*/*_implementation*.py")):
-        backend = Kernel(source=gather_source(path, None, code_files(path, "**/*")))
+        needed = needed_files(path, code_files(path, "*/*_implementation*.py"))
+        backend = Kernel(source=gather_source(path, None, needed))
         return dict.fromkeys(names, backend)
     raise InputError(f"{path}: defines no function named after an operator, such as {names[0]}.")

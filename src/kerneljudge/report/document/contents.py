@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerneljudge.core.records import Failure, Run, Source, TaskRecord, Verdict
+from kerneljudge.core.sources import shown_code
+from kerneljudge.privacy import masked
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import replay_command
 from kerneljudge.report.tables import Table
@@ -63,7 +65,7 @@ class Contents:
             if origin.git.dirty:
                 facts["commit"] += " (dirty)"
         return {
-            name: ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            name: masked(", ".join(map(str, value)) if isinstance(value, list) else str(value))
             for name, value in facts.items()
             if value not in (None, [], {}, "")
         }
@@ -77,13 +79,20 @@ def gather(store: Path, run_id: int | None) -> Contents:
         run = load_run(database, run_id)
         records = with_unjudged(run, load_tasks(database, run.id))
         digests = dict.fromkeys(task.source for task in records if task.source)
-        sources = {digest: load_source(database, digest) for digest in digests}
+        sources = {digest: _shown(load_source(database, digest)) for digest in digests}
     scope = run.scope or [task.key for task in records]
     options = ScoreOptions(run_penalty(run))
     tasks = zip(tasks_in_scope(records, scope), score_tasks(records, scope, options), strict=True)
     last = (Verdict.UNTESTED, Verdict.MISSING, Verdict.PASS)
     ordered = sorted(tasks, key=lambda pair: [pair[0].verdict is one for one in reversed(last)])
     return Contents(run, store, score_run(records, scope, options), ordered, sources)
+
+
+def _shown(source: Source) -> Source:
+    """Its code, and only the names of its other files."""
+    code = shown_code(source.files, source.entry)
+    others = [name for name in (*source.files, *source.binaries) if name not in code]
+    return Source(source.entry, code, dict.fromkeys(others, b""))
 
 
 def task_table(contents: Contents) -> Table:

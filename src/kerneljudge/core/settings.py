@@ -77,6 +77,8 @@ class Judging:
         How many times the reference's float32 noise another algorithm may have. Default: 8.
     thorough
         Search four times as long, and try offsets past 2^31.
+    no_refusals
+        A kernel must take every input that the problem allows, as in Judge and solve.
     """
 
     device: str = "cpu"
@@ -85,6 +87,7 @@ class Judging:
     assume: tuple[str, ...] = ()
     slack: float | None = None
     thorough: bool = False
+    no_refusals: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

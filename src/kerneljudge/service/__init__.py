@@ -32,6 +32,7 @@ _NOT_SETTINGS = (
     "no_timing",
     "penalty",
     "cluster",
+    "no_refusals",
 )
 
 
@@ -55,7 +56,8 @@ class Judge:
     """
 
     def __init__(self, *, sandbox: bool = True, jobs: int = 1, **settings: Any) -> None:
-        self._settings = _settings(settings | {"sandbox": sandbox})
+        # A reward is at stake, so only the problem says which inputs a kernel may turn down.
+        self._settings = replace(_settings(settings | {"sandbox": sandbox}), no_refusals=True)
         self._pool = pool = Judges([None] * jobs, sandbox)
         self._assign = lru_cache(_PROBLEMS_KEPT)(lambda scope, edited: pool.assign(scope))
 

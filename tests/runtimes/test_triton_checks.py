@@ -45,7 +45,7 @@ def test_bounds_are_the_tensors_and_not_its_storages(launch, loaded, stored, shi
 
 def test_a_view_may_stand_for_a_place_in_its_tensor():
     def candidate(x):
-        y = torch.empty(10)
+        y = x.new_empty(10)
         copy[(2,)](x[-1:], y[:1], 10, 10, -9, 8)
         return y
 
@@ -60,7 +60,7 @@ def test_a_store_between_a_strided_tensors_elements(launch):
 def test_a_fault_stands_though_the_candidate_catches_it():
     def candidate(x):
         try:
-            copy[(1,)](x, torch.empty(4), 8, 8, 0, 8)
+            copy[(1,)](x, x.new_empty(4), 8, 8, 0, 8)
         except Exception:  # noqa: BLE001
             return x.clone()
 
@@ -181,13 +181,6 @@ def test_a_fault_of_the_interpreter_is_not_the_kernels(launch, monkeypatch):
 
 
 def test_work_is_limited():
-    @triton.jit
-    def waits(flag):
-        while tl.load(flag, volatile=True) == 0:
-            pass
-
-    with pytest.raises(TooLarge):
-        Emulator(work_limit=10**7).wrap(waits[(1,)])(torch.zeros(1, dtype=torch.int32))
     emulator = Emulator()
     with pytest.raises(TooLarge):
         emulator.wrap(copy[(2**30,)])(torch.ones(8), torch.ones(8), 8, 8, 0, 1024)

@@ -5,8 +5,10 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NoReturn
+from weakref import WeakSet
 
-from torch import Tensor
+import torch
+from torch import Tensor, UntypedStorage
 
 # Work is counted, not timed, so that a busy machine skips no more cases than an idle one.
 # A unit is about a nanosecond, and the limit is for one input with all its configurations.
@@ -39,12 +41,13 @@ class Refusal(Exception):
 
 @dataclass
 class Run:
-    """One call. The first five fields are its terms, and the rest are filled in as it goes."""
+    """One call. The first six fields are its terms, and the rest are filled in as it goes."""
 
     configuration: int = 0  # the one that each autotuner takes, counting round
     work_limit: int = WORK_LIMIT
     inputs: list[Tensor] = field(default_factory=list)
     judged: bool = False  # made by an `Emulator`, so that calls inside it are part of it
+    cuda_branch: bool = False  # portable code, which also runs as it is, is told of a GPU
     interpreting: Callable[[], AbstractContextManager[None]] = nullcontext  # around our own work
 
     used_cuda: bool = False  # it named CUDA or asked about it, and got the CPU
@@ -58,6 +61,15 @@ class Run:
     updated: set[int] = field(default_factory=set)  # storages that the last launch read and wrote
     unbuilt: str | None = None  # an extension in CUDA C++
     stopped: Exception | None = None
+    on_host: WeakSet[UntypedStorage] = field(default_factory=WeakSet)  # left on the CPU
+
+    def leave_on_host(self, tensor: Tensor) -> None:
+        if (storage := _storage(tensor)) is not None:
+            self.on_host.add(storage)
+
+    def is_on_host(self, value: object) -> bool:
+        """Whether it is a tensor that would not be on the GPU, had there been one."""
+        return bool(self.on_host) and isinstance(value, Tensor) and _storage(value) in self.on_host
 
     def spend(self, work: int) -> None:
         self.work += work
@@ -79,11 +91,14 @@ class Run:
 
     def configuration_remarks(self) -> str:
         chosen = self.chosen.items()
-        return " ".join(f"Autotune configuration of {name}: {config}." for name, config in chosen)
+        remarks = [f"Autotune configuration of {name}: {config}." for name, config in chosen]
+        if self.cuda_branch:
+            remarks.append("That was with tensors that claim to be on a GPU, for its CUDA branch.")
+        return " ".join(remarks)
 
     def remarks(self) -> str:
         """What the emulation knows that may explain a wrong result."""
-        remarks = [self.configuration_remarks()] if self.chosen else []
+        remarks = [self.configuration_remarks()] if self.chosen or self.cuda_branch else []
         remarks += [
             f"Autotuning launches {kernel} repeatedly, and it updates an argument in place "
             "that neither restore_value nor reset_to_zero names."
@@ -96,6 +111,11 @@ class Run:
                 '(in Python, precision="tf32").'
             )
         return " ".join(remarks)
+
+
+def _storage(tensor: Tensor) -> UntypedStorage | None:
+    with torch._C.DisableTorchFunction():
+        return tensor.untyped_storage() if torch._C._has_storage(tensor) else None
 
 
 def with_remarks(message: str, remarks: str) -> str:

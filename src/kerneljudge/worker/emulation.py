@@ -1,4 +1,4 @@
-"""A worker's emulator: it tells the judge when the interpreter is at work, and rations that."""
+"""A worker's emulator: it tells the judge when the interpreter is at work."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,19 +10,18 @@ from kerneljudge.core.records import Kernel
 from kerneljudge.core.settings import Settings
 from kerneljudge.process.channel import Channel
 from kerneljudge.runtimes.emulation import Emulator
-from kerneljudge.runtimes.runs import WORK_LIMIT
+from kerneljudge.runtimes.emulation.branches import branches_as_loaded
 from kerneljudge.worker import messages as m
-
-# Once a task has had this much, only its quick cases are still run.
-_TASK_WORK, _QUICK_WORK = 12 * WORK_LIMIT, WORK_LIMIT // 30
 
 
 class WorkerEmulator(Emulator):
     def __init__(self, channel: Channel[m.Request], kernel: Kernel, settings: Settings) -> None:
         super().__init__(kernel.text, settings.device)
+        files = kernel.source.files.values() if kernel.source else ()
+        self.for_gpu = self.for_gpu or any(map(branches_as_loaded, files))
         self._builtin = kernel.builtin
         self.interpreting = self._announced
-        self._channel, self._depth, self._work, self._begun = channel, 0, 0, False
+        self._channel, self._depth, self._begun = channel, 0, False
 
     def wrap(self, function: Function) -> Function:
         return function if self._builtin else super().wrap(function)
@@ -36,12 +35,9 @@ class WorkerEmulator(Emulator):
         if not self._begun:  # its idle threads would spin, which the guards take for the kernel's
             threadpool_limits(1, user_api="blas")
             self._begun = True
-        before = self.last.work
         try:
             yield
         finally:
             self._depth -= 1
             if self._depth == 0:
                 self._channel.send(m.Interpreting(False))
-                self._work += self.last.work - before
-                self.work_limit = WORK_LIMIT if self._work < _TASK_WORK else _QUICK_WORK

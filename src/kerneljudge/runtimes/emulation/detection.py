@@ -15,7 +15,11 @@ from kerneljudge.core.records import Kernel
 from kerneljudge.core.settings import Settings
 
 _LIBRARIES = ("torch", "triton", "kerneljudge")
-_GPU_SOURCE = re.compile(r"^[ \t]*(import\b[\w., ]*|from +)\btriton\b|\b__global__\b", re.MULTILINE)
+_GPU_SOURCE = re.compile(
+    r"^[ \t]*(import\b[\w., ]*|from +)\btriton\b|\b(__global__|cuda_sources)\b|\.cu['\"]",
+    re.MULTILINE,
+)
+_CUDA_SOURCE = re.compile(r"\b__global__\b|\.cu$")
 _GPU_WORD = re.compile("cuda|gpu|nvidia|active drivers", re.IGNORECASE)
 _NO_GPU = re.compile(
     r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME|\bnvcc\b|libnvrtc"
@@ -49,8 +53,7 @@ def may_want_cuda(error: BaseException) -> bool:
         return False
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
     own = [frame.f_code for frame in frames if not is_library(frame.f_globals.get("__name__"))]
-    words = [word for code in own[-1:] for word in (*code.co_names, *code.co_consts)]
-    return any(isinstance(word, str) and _GPU_WORD.search(word) for word in [str(error), *words])
+    return any(map(_GPU_WORD.search, [str(error), *(words(own[-1]) if own else ())]))
 
 
 def missing_gpu(error: BaseException) -> str | None:
@@ -63,41 +66,61 @@ def missing_gpu(error: BaseException) -> str | None:
     return None
 
 
-def reaches_triton(function: Any) -> bool:
-    """Whether the names that it uses lead to Triton.
+def reaches_gpu_code(function: Any) -> bool:
+    """Whether the names that it uses lead to Triton or to CUDA C++.
 
     Waiting for a launch would not do: `if x.is_cuda` often chooses between a kernel and PyTorch.
     """
+    for value in reached(function):
+        if str(type(value).__module__).startswith("triton.runtime."):
+            return True
+        if isinstance(value, ModuleType) and "__kerneljudge_cuda__" in vars(value):
+            return True
+        if isinstance(value, FunctionType) and "triton" in _names(value.__code__):
+            return True
+        texts = words(value.__code__) if isinstance(value, FunctionType) else [value]
+        if any(type(text) is str and _CUDA_SOURCE.search(text) for text in texts):
+            return True
+    return False
+
+
+def reached(function: Any) -> Iterator[Any]:
+    """What it holds and names, and so on, but for the functions of PyTorch and its like."""
     seen: dict[int, Any] = {}
     queue = [function]
     for value in queue:
         if id(value) in seen or len(seen) > _MOST_VISITED:
             continue
         seen[id(value)] = value
-        if str(type(value).__module__).startswith("triton.runtime."):
-            return True
-        if isinstance(value, FunctionType) and not is_library(value.__module__):
-            names = set(_names(value.__code__))
-            if "triton" in names:
-                return True
-            queue += _named(value.__globals__, names)
+        if not isinstance(value, FunctionType):
+            yield value
+        elif not is_library(value.__module__):
+            yield value
+            queue += _named(value.__globals__, set(_names(value.__code__)))
         queue += _parts(value)
-    return False
+
+
+def words(code: CodeType) -> Iterator[str]:
+    """The names and strings that it uses."""
+    for part in _with_inner(code):
+        yield from (word for word in (*part.co_names, *part.co_consts) if isinstance(word, str))
 
 
 def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+    return (name for part in _with_inner(code) for name in part.co_names)
+
+
+def _with_inner(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _with_inner(constant)
 
 
 def _named(space: dict[str, Any], names: set[str], depth: int = 3) -> Iterator[Any]:
     for name in names & space.keys():
-        value = space[name]
-        if not isinstance(value, ModuleType):
-            yield value
-        elif depth and _is_users(value.__name__):
+        yield (value := space[name])
+        if isinstance(value, ModuleType) and depth and _is_users(value.__name__):
             yield from _named(vars(value), names, depth - 1)
 
 

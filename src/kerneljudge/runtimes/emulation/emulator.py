@@ -12,12 +12,13 @@ from torch import Tensor
 
 from kerneljudge.core.records import EMULATED, INTERPRETED
 from kerneljudge.numerics.tensors import tensors
+from kerneljudge.runtimes.emulation.branches import function_asks, refuses_gpu, source_asks
 from kerneljudge.runtimes.emulation.cuda import cuda_means_cpu, unbuilt
 from kerneljudge.runtimes.emulation.detection import (
     is_gpu_source,
     may_want_cuda,
     missing_gpu,
-    reaches_triton,
+    reaches_gpu_code,
 )
 from kerneljudge.runtimes.runs import WORK_LIMIT, NeedsGpu, Run, current_run
 from kerneljudge.runtimes.triton.hooks import interpreted_launches
@@ -27,8 +28,9 @@ class Emulator:
     """Runs the calls of one candidate, or of one reference.
 
     Code that leads to Triton, or whose `source` is for a GPU, runs where CUDA means the CPU. Any
-    other runs as it is, and only if it fails for want of CUDA is it run again that way. On any
-    other `device` than the CPU, nothing is emulated.
+    other runs as it is, and only if it fails for want of CUDA is it run again that way. If it asks
+    where it runs, its CUDA branch is one more of its `configurations`. On any other `device` than
+    the CPU, nothing is emulated.
     """
 
     def __init__(self, source: str = "", device: str = "cpu", work_limit: int = WORK_LIMIT) -> None:
@@ -41,6 +43,8 @@ class Emulator:
         self.emulated = False  # some call took the CPU for a GPU, so its time means nothing
         self.interpreted = False  # some call launched a Triton kernel
         self._portable = False  # it launches Triton only when told the truth about its tensors
+        self._asks = device == "cpu" and source_asks(source)  # it may have a CUDA branch
+        self._in_cuda_branch = self._judged_cuda_branch = self._refuses_gpu = False
         self._unbuilt: str | None = None
         self._most_configurations = 1
         self._shared_writes: set[str] = set()
@@ -62,21 +66,30 @@ class Emulator:
             notes.append(
                 f"Judged with each of {self._most_configurations} autotune configurations."
             )
+        if self._judged_cuda_branch and not self.for_gpu:
+            notes.append("It asks where it runs, so its CPU and CUDA branches were both judged.")
         return notes
 
     def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A function that may also raise `NeedsGpu`, `TooLarge` or `KernelFault`."""
         if self._device != "cpu":
             return function
-        self.for_gpu = self.for_gpu or reaches_triton(function)
+        self.for_gpu = self.for_gpu or reaches_gpu_code(function)
+        self._asks = self._asks or (not self.for_gpu and function_asks(function))
         plain = False  # it has run as it is, so from now on it pays for nothing
 
         def emulated(*args: Any, **kwargs: Any) -> Any:
             nonlocal plain
+            if self._in_cuda_branch and not self.for_gpu:
+                return self._cuda_branch(
+                    partial(function, *args, **kwargs), tensors((args, kwargs))
+                )
             if not plain or self.for_gpu:
                 result = self._call(partial(function, *args, **kwargs), tensors((args, kwargs)))
                 plain = not self.for_gpu
                 return result
+            if self.last.cuda_branch:
+                self.last = Run()
             try:
                 return function(*args, **kwargs)
             except Exception as error:
@@ -93,18 +106,43 @@ class Emulator:
 
     @property
     def has_more(self) -> bool:
-        """Whether the last call met an autotune configuration that is still to be tried."""
-        return self.configuration + 1 < self.last.configurations
+        """Whether the last call met a configuration that is still to be tried."""
+        return self.configuration + 1 < self.last.configurations or self._owes_cuda_branch
+
+    @property
+    def _owes_cuda_branch(self) -> bool:
+        settled = self.for_gpu or self._refuses_gpu or self._in_cuda_branch
+        return self._asks and not settled and not torch.cuda.is_available()
 
     def configurations(self) -> Generator[int, None, None]:
-        """Selects each autotune configuration in turn. Make the same call once for each."""
+        """Selects each configuration in turn. Make the same call once for each."""
         try:
-            for self.configuration in count():
-                yield self.configuration
+            for number in count():
+                yield number
                 if not self.has_more:
                     return
+                if self._owes_cuda_branch:
+                    self._in_cuda_branch = True
+                else:
+                    self.configuration += 1
         finally:
-            self.configuration = 0
+            self.configuration, self._in_cuda_branch = 0, False
+
+    def _cuda_branch(self, call: Callable[[], Any], inputs: list[Tensor]) -> Any:
+        """Code that also runs as it is keeps its timing, so this does not count as `emulated`."""
+        emulated, versions = self.emulated, _versions(inputs)
+        try:
+            result = self._run(call, inputs, pretending=True)
+        except Exception as error:
+            untouched = _versions(inputs) == versions and not self.last.stopped
+            if self._judged_cuda_branch or not untouched or not refuses_gpu(error):
+                raise
+            self._refuses_gpu, self.last = True, Run()
+            return call()
+        finally:
+            self.emulated = emulated or self.interpreted
+        self._judged_cuda_branch = self._judged_cuda_branch or self.last.used_cuda
+        return result
 
     def _call(self, call: Callable[[], Any], inputs: list[Tensor]) -> Any:
         if any(tensor.is_cuda for tensor in inputs):
@@ -162,7 +200,7 @@ class Emulator:
         run = current_run.get()  # a model's, if this is one of its kernels
         if run is None or not run.judged:
             run = Run(self.configuration, self.work_limit, inputs, judged=True)
-            run.interpreting = self.interpreting
+            run.interpreting, run.cuda_branch = self.interpreting, self._in_cuda_branch
         self.last = run
         try:
             with ExitStack() as stack:
@@ -193,7 +231,9 @@ class Emulator:
         if extension := self._unbuilt or self.last.unbuilt:
             return unbuilt(extension)  # such as an operator that it would have registered
         lacking = missing_gpu(error)
-        if lacking and (self.for_gpu or isinstance(error, ModuleNotFoundError)):
+        if lacking and (
+            self.for_gpu or self._in_cuda_branch or isinstance(error, ModuleNotFoundError)
+        ):
             return NeedsGpu(f"it needs a GPU: {lacking}")
         return None
 

@@ -35,6 +35,9 @@ class _Access:
     def history(self) -> History:
         return self.buffer.storage.history(self.dtype.itemsize)
 
+    def address(self, lane: int) -> int:
+        return self.buffer.storage.start + int(self.places[lane]) * self.dtype.itemsize
+
 
 class Memory:
     """That of one launch. `name` describes an actor, by its number from 0."""
@@ -148,21 +151,21 @@ class Memory:
                 self._fault(access, gaps, f"{kind} between the elements of a strided tensor")
 
     def _fault(self, access: _Access, lanes: Array, what: str) -> None:
-        lane, tensor = int(lanes.argmax()), access.buffer.tensor
-        layout = "" if tensor.is_contiguous() else f" and strides {list(tensor.stride())}"
+        lane = int(lanes.argmax())
         raise KernelFault(
             f"{what} at {access.site.line(quoted=True)}: {self._name(int(access.actors[lane]))} "
-            f"reaches {_element(access, lane)}, which has shape {list(tensor.shape)}{layout}"
+            f"reaches {access.buffer.describe(access.address(lane))}"
         )
 
     def _report(self, race: Race | None, access: _Access, does: str) -> None:
         if race is None:
             return
         actor = self._name(int(access.actors[race.lane]))
+        element = access.buffer.element(access.address(race.lane))
         other = "another" if race.other is None else self._name(race.other)
         raise KernelFault(
             f"race at {access.site.line(quoted=True)}: {actor} {does} "
-            f"{_element(access, race.lane)}, and {other} {race.other_did} it without an atomic"
+            f"{element}, and {other} {race.other_did} it without an atomic"
         )
 
 
@@ -178,13 +181,6 @@ def _by_buffer(pointers: Array) -> Iterator[tuple[Array | slice, int, int]]:
     for tag in np.unique(tags):
         lanes = np.flatnonzero(tags == tag)
         yield lanes, int(pointers[lanes].min()), int(pointers[lanes].max())
-
-
-def _element(access: _Access, lane: int) -> str:
-    buffer = access.buffer
-    address = buffer.storage.start + int(access.places[lane]) * access.dtype.itemsize
-    offset = (address - buffer.tensor.data_ptr()) // buffer.tensor.itemsize
-    return f"offset {offset} of {buffer.name}"
 
 
 def _turns(places: Array) -> list[Array]:

@@ -64,6 +64,15 @@ class Buffer:
         size = self.high - self.low
         self.has_gaps = not any(t.nbytes == size and _is_dense(t) for t in self.extents)
 
+    def element(self, address: int) -> str:
+        return f"offset {(address - self.tensor.data_ptr()) // self.tensor.itemsize} of {self.name}"
+
+    def describe(self, address: int) -> str:
+        """The element at that address, and the tensor's layout."""
+        tensor = self.tensor
+        strides = "" if tensor.is_contiguous() else f" and strides {list(tensor.stride())}"
+        return f"{self.element(address)}, which has shape {list(tensor.shape)}{strides}"
+
     def in_gaps(self, addresses: Array) -> Array:
         """Which lie between the elements of a strided tensor."""
         gaps: Array = ~np.any([_holds(tensor, addresses) for tensor in self.extents], axis=0)

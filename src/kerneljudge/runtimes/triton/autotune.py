@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from triton.compiler.errors import CompileTimeAssertionFailure
-
-from kerneljudge.runtimes.runs import Run
+from kerneljudge.runtimes.runs import Refusal, Run
 
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
@@ -25,7 +23,7 @@ def launch_tuned(tuner: Any, run: Run, args: tuple[Any, ...], kwargs: dict[str, 
     for config in others:
         try:
             return _launch(tuner, config, run, args, kwargs, tuning)
-        except CompileTimeAssertionFailure:
+        except Refusal:
             continue  # the autotuner passes over such a configuration too
     return _launch(tuner, last, run, args, kwargs, tuning)
 

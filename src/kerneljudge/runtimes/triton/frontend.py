@@ -15,10 +15,11 @@ import triton.language as tl
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError, make_backend
+from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from kerneljudge.runtimes.patching import patched
-from kerneljudge.runtimes.runs import Unsupported
+from kerneljudge.runtimes.runs import Refusal, Unsupported
 from kerneljudge.runtimes.triton.ir import parse
 from kerneljudge.runtimes.triton.machine import Kernel
 
@@ -94,6 +95,8 @@ def _compile(jitted: Any, options: Any, signature: dict[str, Any], constants: An
                 TARGET, options, code_generation, _BACKEND.get_module_map(), context
             )
     except CompilationError as error:
+        if isinstance(_cause(error), CompileTimeAssertionFailure):
+            raise Refusal(_summary(error, jitted)) from None
         error.message = f"{_summary(error, jitted)}\n{error.message}"
         raise error.with_traceback(None) from None
     with interpreter_faults():
@@ -124,13 +127,15 @@ def _generic_text(module: Any, context: Any) -> str:
     return str(module.str())
 
 
+def _cause(error: BaseException) -> Any:
+    return _cause(error.__cause__) if error.__cause__ else error
+
+
 def _summary(error: Any, jitted: Any) -> str:
     """The cause and the kernel's line, which Triton's message gives last and relative."""
-    cause = error
-    while cause.__cause__ is not None:
-        cause = cause.__cause__
+    cause = _cause(error)
     text = getattr(cause, "error_message", None) or str(cause).partition("\n")[0] or repr(cause)
-    if isinstance(cause, triton.compiler.errors.CompileTimeAssertionFailure):
+    if isinstance(cause, CompileTimeAssertionFailure):
         text = f"static_assert failed {cause.error_message}".strip()
     above = next(n for n, line in enumerate(jitted.raw_src) if re.match(r"\s*def ", line))
     line = jitted.starting_line_number + above + getattr(error.node, "lineno", 1) - 1

@@ -11,7 +11,15 @@ import torch
 from torch import Tensor
 
 from kerneljudge.runtimes.memory.buffers import Buffers
-from kerneljudge.runtimes.runs import KernelFault, NeedsGpu, Run, TooLarge, Unsupported, current_run
+from kerneljudge.runtimes.runs import (
+    KernelFault,
+    NeedsGpu,
+    Refusal,
+    Run,
+    TooLarge,
+    Unsupported,
+    current_run,
+)
 from kerneljudge.runtimes.triton.frontend import Compiled, compile_for, interpreter_faults
 from kerneljudge.runtimes.triton.ir import Value, entry
 from kerneljudge.runtimes.triton.machine import DeviceAssertion, Machine
@@ -62,7 +70,9 @@ def _stopping(run: Run, name: str) -> Iterator[None]:
         yield
     except Unsupported as what:
         run.stop(NeedsGpu(f"it needs a GPU: {name} has {what}, which cannot be emulated"))
-    except (KernelFault, NeedsGpu) as reason:
+    except Refusal:
+        raise
+    except Exception as reason:  # noqa: BLE001 - it stands, though the candidate may catch it
         run.stop(reason)
 
 
@@ -75,7 +85,7 @@ def _execute(compiled: Compiled, grid: Sequence[int], arguments: dict[str, Any],
     # Reading a tensor's layout is no operation of the kernel's, for a mode to see.
     with torch._C.DisableTorchFunction(), np.errstate(all="ignore"):
         buffers = Buffers(run.inputs)
-        values = _parameters(compiled, arguments, buffers)
+        values = _parameters(compiled, arguments, buffers, run)
         with interpreter_faults(KernelFault, TooLarge, DeviceAssertion):
             try:
                 Machine(compiled.kernel, sizes, buffers, run).launch(values)
@@ -84,19 +94,30 @@ def _execute(compiled: Compiled, grid: Sequence[int], arguments: dict[str, Any],
     run.updated = {s.start for s in buffers.storages.values() if s.read and s.written}
 
 
-def _parameters(compiled: Compiled, arguments: dict[str, Any], buffers: Buffers) -> list[Value]:
+def _parameters(
+    compiled: Compiled, arguments: dict[str, Any], buffers: Buffers, run: Run
+) -> list[Value]:
     types = entry(compiled.kernel.body).types
     flat: list[Any] = []
+
+    def pointer(name: str, value: Any) -> int:
+        tensor = _tensor(value)
+        if run.is_on_host(tensor) and tensor.numel():
+            raise ValueError(
+                f"the argument {name} of {compiled.name} was left on the CPU, where a GPU cannot "
+                "reach it: make it with `device=`"
+            )
+        return buffers.add(name, tensor)
 
     def add(name: str, kind: Any, value: Any) -> None:
         if isinstance(kind, tuple):
             for index, (inner, item) in enumerate(zip(kind, value, strict=True)):
                 add(f"{name}[{index}]", inner, item)
         elif kind.startswith("*"):
-            flat.append(buffers.add(name, _tensor(value)))
+            flat.append(pointer(name, value))
         elif kind.startswith("tensordesc"):
             layout = [*value.shape, *value.strides]
-            flat.extend([buffers.add(name, _tensor(value.base)), *layout])
+            flat.extend([pointer(name, value.base), *layout])
             for flag in (value.padding == "nan", getattr(value, "round_f32_to_tf32", False)):
                 if types[len(flat)].dtype == np.bool_:  # older versions have fewer
                     flat.append(flag)

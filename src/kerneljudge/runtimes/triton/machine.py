@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from kerneljudge.runtimes.memory.buffers import Buffers, address_of, tag_of
-from kerneljudge.runtimes.runs import Run, Unsupported
+from kerneljudge.runtimes.runs import Endless, Run, Unsupported
 from kerneljudge.runtimes.triton import arithmetic, libdevice, products, shapes
+from kerneljudge.runtimes.triton.endless import Trips, signals
 from kerneljudge.runtimes.triton.ir import (
     Block,
     Operation,
@@ -23,7 +24,7 @@ from kerneljudge.runtimes.triton.ir import (
     expanded,
     walk,
 )
-from kerneljudge.runtimes.triton.memory import Accesses
+from kerneljudge.runtimes.triton.memory import Accesses, program_name
 
 _RULES = arithmetic.RULES | libdevice.RULES | shapes.RULES | products.RULES
 _RULES |= {
@@ -56,7 +57,7 @@ class Kernel:
         operations = [op for function in functions.values() for op in walk(function)]
         largest = max(map(_elements, operations))
         self.programs_in_step = max(1, _ELEMENTS_IN_STEP // largest)
-        if any(op.name == "scf.while" for op in operations) and any(map(_signals, operations)):
+        if any(op.name == "scf.while" for op in operations) and any(map(signals, operations)):
             self.programs_in_step = 1  # a lock's holder could not go on while the others wait
         regions = [*functions.values(), *(region for op in operations for region in op.regions)]
         blocks = [block for region in regions for block in region.values()]
@@ -69,10 +70,6 @@ class Kernel:
 
 def _elements(op: Operation) -> int:
     return max((kind.size for kind in op.operand_types + op.result_types), default=1)
-
-
-def _signals(op: Operation) -> bool:
-    return op.name.startswith("tt.atomic") or op.attributes.get("isVolatile", False)
 
 
 def _work(block: Block) -> tuple[float, float]:
@@ -101,6 +98,7 @@ class Machine:
     def __init__(self, kernel: Kernel, grid: tuple[int, ...], buffers: Buffers, run: Run) -> None:
         self._kernel, self._grid, self._run = kernel, grid, run
         memory = Accesses(buffers, grid, run)
+        self._memory = memory.memory
         self._accesses: dict[str, Callable[..., Any]] = {
             "tt.load": memory.load,
             "tt.atomic_load": memory.load,
@@ -202,12 +200,14 @@ class Machine:
             return carried
 
         # As on a GPU, a step known only at run time is taken to be positive.
-        trips = np.where(step > 0, -((start.astype(np.int64) - end) // step), 1 << 62)
+        if (stuck := (step <= 0) & (start < end)).any():
+            raise self._endless(op, scope.programs[stuck.argmax()], "its step is not positive")
+        trips = -((start.astype(np.int64) - end) // step)
         return _by_group(scope, np.where(start < end, trips, 0), loop)
 
     def _while(self, op: Operation, scope: _Scope, *initial: Value) -> list[Value]:
         count, carried = len(scope.programs), list(initial)
-        running, group = np.arange(count), scope
+        running, group, trips = np.arange(count), scope, Trips(op)
         finished: list[tuple[Value, list[Value]]] = []
         while True:
             condition, *passed = self._region(op.regions[0], group, carried)
@@ -218,8 +218,16 @@ class Machine:
                 finished.append((running[~condition], list(map(done.narrowed, passed))))
                 passed = list(map(_Scope(running, group, condition).narrowed, passed))
                 running = running[condition]
-                group = _Scope(scope.programs[running], scope, running)
+                group, trips = _Scope(scope.programs[running], scope, running), Trips(op)
             carried = self._region(op.regions[1], group, passed)
+            if trips.never_end(group, self._memory.changes):
+                if trips.condition.waits and group.programs[0] < math.prod(self._grid) - 1:
+                    raise Unsupported(f"a wait at {op.line()} for a program that has not started")
+                raise self._endless(op, group.programs[0], "its condition can no longer change")
+
+    def _endless(self, op: Operation, program: int, why: str) -> Endless:
+        name = program_name(self._grid, program)
+        return Endless(f"the loop at {op.line(quoted=True)} never ends in {name}: {why}")
 
     def _lanewise(self, op: Operation, scope: _Scope, *values: Value) -> list[Value]:
         """Run a region of scalars on arrays of one shape, each element as if it were a program."""

@@ -39,7 +39,7 @@ def kernel(
 def candidate(q, k, v):
     length, width = q.shape
     q, k, v = q.contiguous(), k.contiguous(), v.contiguous()
-    out = torch.empty(length, width, dtype=q.dtype)
+    out = torch.empty(length, width, dtype=q.dtype, device=q.device)
     padded = max(BLOCK, triton.next_power_of_2(width))
     kernel[(triton.cdiv(length, BLOCK),)](q, k, v, out, length, width, width**-0.5, BLOCK, padded)
     return out

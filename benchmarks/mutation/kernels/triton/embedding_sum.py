@@ -24,7 +24,7 @@ def kernel(indices, table, out, bag, columns, stride_row, stride_column, BLOCK: 
 
 def candidate(indices, table):
     (rows, bag), (_, columns) = indices.shape, table.shape
-    out = torch.empty(rows, columns, dtype=table.dtype)
+    out = torch.empty(rows, columns, dtype=table.dtype, device=table.device)
     grid = (rows, triton.cdiv(columns, BLOCK))
     kernel[grid](indices.contiguous(), table, out, bag, columns, *table.stride(), BLOCK)
     return out

@@ -24,7 +24,7 @@ def kernel(x, weight, bias, out, columns, stride_row, stride_column, BLOCK: tl.c
 
 def candidate(x, weight, bias):
     rows, columns = x.shape
-    out = torch.empty(rows, columns, dtype=x.dtype)
+    out = torch.empty(rows, columns, dtype=x.dtype, device=x.device)
     if columns:
         block = triton.next_power_of_2(columns)
         kernel[(rows,)](x, weight.contiguous(), bias.contiguous(), out, columns, *x.stride(), block)

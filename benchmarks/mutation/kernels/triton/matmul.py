@@ -38,7 +38,7 @@ def kernel(
 
 def candidate(a, b):
     (rows, depth), (_, columns) = a.shape, b.shape
-    out = torch.empty(rows, columns, dtype=a.dtype)
+    out = torch.empty(rows, columns, dtype=a.dtype, device=a.device)
     grid = (triton.cdiv(rows, BLOCK) * triton.cdiv(columns, BLOCK),)
     kernel[grid](a, b, out, rows, columns, depth, *a.stride(), *b.stride(), BLOCK)
     return out

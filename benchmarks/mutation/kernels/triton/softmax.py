@@ -30,7 +30,7 @@ def kernel(x, out, columns, stride_row, stride_column, BLOCK: tl.constexpr):
 
 def candidate(x):
     rows, columns = x.shape
-    out = torch.empty(rows, columns, dtype=x.dtype)
+    out = torch.empty(rows, columns, dtype=x.dtype, device=x.device)
     kernel[(rows,)](x, out, columns, *x.stride(), BLOCK)
     return out
 

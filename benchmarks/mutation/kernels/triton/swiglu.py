@@ -34,7 +34,7 @@ def kernel(
 def candidate(gate, up):
     gate, up = torch.broadcast_tensors(gate, up)
     rows, columns = gate.shape
-    out = torch.empty(rows, columns, dtype=gate.dtype)
+    out = torch.empty(rows, columns, dtype=gate.dtype, device=gate.device)
     grid = (triton.cdiv(rows, BLOCK_ROWS), triton.cdiv(columns, BLOCK_COLUMNS))
     kernel[grid](
         gate, up, out, rows, columns, *gate.stride(), *up.stride(), BLOCK_ROWS, BLOCK_COLUMNS

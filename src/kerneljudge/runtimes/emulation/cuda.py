@@ -15,11 +15,13 @@ import torch.utils._device
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from kerneljudge.runtimes.cuda.hooks import cuda_builds, unbuilt  # noqa: F401
 from kerneljudge.runtimes.emulation.detection import is_library
 from kerneljudge.runtimes.emulation.device import STAND_INS, on_cpu
+from kerneljudge.runtimes.emulation.host import placed
 from kerneljudge.runtimes.gpu import CUDA
 from kerneljudge.runtimes.patching import PATCHING, once_imported, patched
-from kerneljudge.runtimes.runs import NeedsGpu, Run, current_run
+from kerneljudge.runtimes.runs import Run, current_run
 from kerneljudge.runtimes.triton.hooks import emulated_driver, interpreted_launches
 from kerneljudge.torchapi import python_kernels
 
@@ -39,7 +41,7 @@ def cuda_means_cpu(run: Run | None = None) -> Iterator[Run]:
         stack.enter_context(patched(Tensor, **_TENSOR_ANSWERS))
         stack.enter_context(_default_device_and_autocast())
         stack.enter_context(_in_backward_too())
-        stack.enter_context(once_imported("torch.utils.cpp_extension", _without_nvcc))
+        stack.enter_context(cuda_builds())
         stack.enter_context(once_imported("torch._dynamo", _without_compiling))
         stack.enter_context(once_imported("triton", interpreted_launches))
         stack.enter_context(once_imported("triton", emulated_driver))
@@ -54,7 +56,7 @@ def _answer(told: Any, real: Callable[[Any], Any]) -> Callable[[Any], Any]:
         run = current_run.get()
         if run is None or is_library(sys._getframe(1).f_globals.get("__name__")):
             return real(owner)
-        if isinstance(owner, Tensor) and not _BASE.is_cpu.__get__(owner):
+        if run.is_on_host(owner) or (isinstance(owner, Tensor) and not _BASE.is_cpu.__get__(owner)):
             return real(owner)
         run.used_cuda = True
         return told
@@ -91,7 +93,10 @@ class _ToCpu(TorchFunctionMode):
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        kwargs = dict(kwargs or {})
+        result = self._on_cpu(func, args, dict(kwargs or {}))
+        return placed(result, func, args, kwargs or {}, sys._getframe(1))
+
+    def _on_cpu(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if func is Tensor.cuda:
             on_cpu(CUDA)
             return args[0].to(memory_format=kwargs.get("memory_format", torch.preserve_format))
@@ -167,33 +172,3 @@ def _without_compiling(dynamo: ModuleType) -> Iterator[None]:
     """Dynamo cannot trace the stand-ins, and what Inductor made of them would not be GPU code."""
     with torch.compiler.set_stance("force_eager"):
         yield
-
-
-def _without_nvcc(extension: ModuleType) -> AbstractContextManager[None]:
-    """A file that builds CUDA C++ still loads, for it may hold the reference too."""
-    build = extension._jit_compile
-
-    def build_unless_cuda(name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
-        files = [sources] if isinstance(sources, str) else sources
-        run = current_run.get()
-        if run is None or not any(str(file).endswith((".cu", ".cuh")) for file in files):
-            return build(name, sources, *args, **kwargs)
-        run.used_cuda, run.unbuilt = True, name
-        return _Unbuilt(name)
-
-    return patched(extension, _jit_compile=build_unless_cuda)
-
-
-def unbuilt(name: str) -> NeedsGpu:
-    return NeedsGpu(f"it needs a GPU: {name} is CUDA C++, which cannot be emulated")
-
-
-class _Unbuilt(ModuleType):
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("__"):
-            raise AttributeError(name)
-
-        def function(*args: Any, **kwargs: Any) -> None:
-            (current_run.get() or Run()).stop(unbuilt(self.__name__))
-
-        return function

@@ -24,7 +24,9 @@ def stored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     STORE.parent.mkdir()
     with closing(sqlite3.connect(STORE)) as connection:
-        connection.executescript((Path(__file__).parent / "store/format-1.sql").read_text("utf-8"))
+        connection.executescript(
+            (Path(__file__).parent / "store/format-1-ccde44c.sql").read_text("utf-8")
+        )
 
 
 def write(name, text, encoding="utf-8"):
@@ -52,7 +54,7 @@ def test_an_absurd_run_number(command, capsys):
     ("pragma", "words"), [("query_only = ON", "readonly"), ("max_page_count = 1", "full")]
 )
 def test_a_store_that_takes_no_more(pragma, words):
-    with pytest.raises(InputError, match=words), open_store(STORE) as store:
+    with pytest.raises(InputError, match=words), open_store(STORE, create=True) as store:
         store.execute(f"PRAGMA {pragma}")
         store.execute("INSERT INTO sources VALUES ('new', zeroblob(1000000))")
     assert main(["score", "--run", "1"]) == 0
@@ -87,7 +89,7 @@ def test_an_ascii_terminal():
     )
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     printed = subprocess.check_output([sys.executable, "-c", code], env=environment)
-    assert b"strict" in printed and printed.endswith(b"3 us \\xe9\n")
+    assert b"strict" in printed and printed.endswith(b"3 \\xb5s \\xe9\n")
 
 
 @pytest.mark.slow

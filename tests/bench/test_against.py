@@ -1,14 +1,17 @@
 """Two sides in processes that take turns: a commit, another installation, another benchmark."""
 
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 
-from kerneljudge.bench import building
+from kerneljudge.bench import against, building
 from kerneljudge.bench.rivalry import is_unclear
 from kerneljudge.stats.change import paired_change
 
@@ -70,6 +73,31 @@ def test_the_working_tree_is_compared_with_a_commit(write, commit, bench, comman
     gate = ("--show", "latest", "--fail-on-regression", "--threshold")
     assert [command(*gate, size).status for size in ("4%", "0.06", "10")] == [1, 0, 0]
     assert "could mean 1.1% or 10%" in command(*gate, "1.1").err
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_kill_leaves_nothing_in_the_repository(write, commit, cli, tmp_path_factory, number):
+    write(f"def time_it(): os.kill(os.getppid(), {number}); os._exit(0)")
+    commit()
+    before, scratch = set(Path(".git").rglob("*")), tmp_path_factory.mktemp("scratch")
+    done = cli("bench", "suite", "--against", "HEAD", env=os.environ | {"TMPDIR": str(scratch)})
+    assert done.returncode in (128 + number, -number)
+    assert set(Path(".git").rglob("*")) == before
+    assert number == signal.SIGKILL or not any(scratch.iterdir())
+
+
+def test_a_commit_s_tree_has_its_tags_and_submodules(write, commit, tmp_path):
+    with chdir(write("old", "inner/file.txt").parent):
+        git("init", "--quiet")
+        commit()
+    git("submodule", "add", "./inner")
+    git("submodule", "absorbgitdirs")
+    commit()
+    git("tag", "v1")
+    write("new", "inner/file.txt")
+    against._check_out(tmp_path, git("rev-parse", "HEAD").strip(), tmp_path / "tree")
+    assert git("-C", "tree", "describe", "--tags", "--dirty") == "v1\n"
+    assert [Path(top, "inner/file.txt").read_text() for top in ("tree", ".")] == ["old", "new"]
 
 
 def test_a_suite_that_holds_its_own_code_is_the_commit_s(write, commit, bench):

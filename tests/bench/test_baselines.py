@@ -91,3 +91,36 @@ def test_sharing_a_cpu_excuses_long_samples_only(seconds, verdict):
     values = [seconds, 1.01 * seconds] * 4
     crowded = measured([2 * value for value in values], stretch=2.0)
     assert baselines.result_change(measured(values), crowded).verdict == verdict
+
+
+def test_a_cell_that_is_deleted_or_skipped_fails_the_gate(write, bench):
+    suite = """
+        def setup(n):
+            if str(n) in os.environ.get("SKIP", ""): raise NotImplementedError
+        def track_it(n): return 1
+        track_it.params, track_it.param_names = {}, ["n"]
+    """
+    gate = ("--baseline", "main", "--fail-on-regression", *TWICE)
+    write(suite.format([1, 2]))
+    bench("--save-baseline", "main", *TWICE)
+    assert bench("--env", "SKIP=2", *gate).status == 1
+    write(suite.format([1]))
+    done = bench(*gate)
+    assert (done.status, done.by("n")[2]["status"]) == (1, "missing")
+    assert bench("--param", "n=1", *gate).status == 0
+
+
+def test_a_secret_reaches_the_benchmark_and_nothing_else(write, bench, command, logged, tmp_path):
+    write("""
+        def track_it(): return log(os.environ["HF_TOKEN"]) or 1
+        def track_raises(): raise ValueError(os.environ["HF_TOKEN"] + os.environ["INDEX"])
+        def track_dies(): os._exit(print(os.environ["HF_TOKEN"], flush=True) or 1)
+    """)
+    shown = ""
+    for word, flag in (("first", "--save-baseline"), ("second", "--baseline")):
+        variables = [f"HF_TOKEN=hush-{word}", f"INDEX=https://me:hush@{word}.example"]
+        done = bench(flag, "main", *TWICE, *(f"--env={one}" for one in variables))
+        shown += done.out + done.err
+    assert set(logged()) == {"hush-first", "hush-second"}
+    assert "ValueError: ***" in shown and "***@second.example" in shown and "hush" not in shown
+    assert b"hush" not in (tmp_path / ".kerneljudge/results.db").read_bytes()

@@ -142,8 +142,10 @@ def test_asv_s_rows_follow_their_columns(write, imported):
         (pytest_file("soon"), "$.benchmarks[0].stats.median"),
         ({"benchmarks": [{"name": "a"}]}, "holds no times"),
         ({"benchmarks": [{"name": "a", "real_time": 1, "time_unit": "h"}]}, "time_unit 'h'"),
+        (pytest_file(1.0, "01/02/2024 10:00"), "the day or the month in doubt"),
+        (pytest_file(1.0, "last week"), "'last week' is not a date"),
         ({"other": 1}, "no known tool"),
-        ('{"benchmarks": [', "not valid JSON"),
+        ('{"benchmarks": [', "not JSON"),
         ("", "no JSON object"),
     ],
 )
@@ -190,3 +192,32 @@ def test_users_text_stays_text_in_the_terminal_and_on_pages(imported, command, c
 def test_an_infinite_time_is_refused(write, command, flag):
     write("def time_it(): pass")
     assert "must be a finite number of seconds" in command("suite", flag, "inf").err
+
+
+def google_file(*names):
+    return {"benchmarks": [{"name": name, "real_time": 100} for name in names]}
+
+
+@pytest.mark.parametrize("date", ["2024/03/15-10:20:30", "15.03.2024 10:20", "Mar 15, 2024 10:20"])
+def test_a_date_in_another_spelling_is_kept(imported, date):
+    (row,) = imported(pytest_file(1.0, date)).results
+    assert row["started_at"].startswith("2024-03-15T10:20")
+
+
+def test_parameters_that_move_together_get_a_line_a_result(imported):
+    shown = imported(google_file(*(f"BM_x/{n}/{n}/{n}" for n in range(100)))).err
+    assert len(shown.splitlines()) < 110 and shown.count("100 ns") == 100
+
+
+def test_a_benchmark_that_vanishes_fails_the_gate(imported, command):
+    gate = ("--baseline", "main", "--fail-on-regression")
+    imported(google_file("a", "b"), "--save-baseline", "main")
+    imported(google_file("of another program"), "--save-baseline", "main", name="other.json")
+    done = imported(google_file("a"), *gate)
+    assert [(row["name"], row["status"]) for row in done.results] == [("a", "ok"), ("b", "missing")]
+    assert done.status == 1 and "no longer measured: b" in done.err
+    assert command("--show", "3", "--fail-on-regression").status == 1
+    assert command("--compare", "1", "3", "--fail-on-regression").status == 1
+    assert imported(google_file("a"), "-t", "a", *gate).status == 0
+    imported(google_file("a"), "--save-baseline", "main")  # b is gone on purpose
+    assert imported(google_file("a"), *gate).status == 0

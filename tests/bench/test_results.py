@@ -9,9 +9,9 @@ import pytest
 
 import kerneljudge
 from kerneljudge.bench import export
-from kerneljudge.report.bench.figure import Curves
-from kerneljudge.report.bench.grid import grids, value_cell
-from kerneljudge.report.bench.values import amount, with_spread
+from kerneljudge.bench.report.figure import Curves
+from kerneljudge.bench.report.grid import grids, value_cell
+from kerneljudge.bench.report.values import amount, with_spread
 from kerneljudge.store.bench_records import Result
 
 pytestmark = pytest.mark.slow

@@ -3,12 +3,12 @@
 import pytest
 import torch
 
+from kerneljudge.cli.report import Format, Options, report
 from kerneljudge.core.records import Provenance, TaskRecord, Verdict
 from kerneljudge.errors import InputError
 from kerneljudge.numerics.calls import Call, Outcome
 from kerneljudge.numerics.operators import expect_call
 from kerneljudge.report.document.conformance import gather
-from kerneljudge.report.document.write import Format, Options, report
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import save_task, start_run
 
@@ -28,9 +28,10 @@ def store(tmp_path):
     return tmp_path / "s.db"
 
 
-def test_a_cell_has_the_latest_verdict_with_its_error_and_margin(store):
+def test_a_cell_has_the_latest_verdict_with_its_error_and_margin(store, capsys):
     def page(*runs):
-        return report(Options(store=store, conformance=True, runs=runs, format=Format.MARKDOWN))
+        report(options=Options(store=store, conformance=True, runs=runs, format=Format.MARKDOWN))
+        return capsys.readouterr().out
 
     assert "| task | compile, float16 | onnxruntime, float32 |" in page("2,3")
     assert "| pass: 0.5 ULPs, margin 0.25 | wrong: 30.4 ULPs, margin 10.0 |" in page()
@@ -48,7 +49,8 @@ def test_tasks_are_in_counting_order(store):
 
 
 def test_names_stay_text_in_the_page(store, tmp_path):
-    text = report(Options(store=store, conformance=True, out=tmp_path / "c.html")).read_text()
+    report(options=Options(store=store, conformance=True, out=tmp_path / "c.html"))
+    text = (tmp_path / "c.html").read_text()
     assert "30.4 ULPs" in text and not any(tag in text for tag in ("<b>", "<i>", "<script>x"))
 
 

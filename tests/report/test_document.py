@@ -9,8 +9,9 @@ from html.parser import HTMLParser
 import pytest
 from study.builders import failing, passing, store_run
 
+from kerneljudge.cli.report import Options, report
 from kerneljudge.core.records import Failure, Source, TaskKey, Verdict
-from kerneljudge.report.document import markdown, write
+from kerneljudge.report.document import markdown
 
 HOSTILE = '</pre></script><script>document.title="owned"</script><img src=x> | `` @team {{7*7}}'
 FAILURE = Failure(
@@ -41,7 +42,8 @@ def hostile_run(path):
 
 
 def page(store, name="report.html"):
-    return write.report(write.Options(store=store, out=store.with_name(name))).read_text("utf-8")
+    report(options=Options(store=store, out=store.with_name(name)))
+    return store.with_name(name).read_text("utf-8")
 
 
 class Tags(HTMLParser):

@@ -1,4 +1,6 @@
-from kerneljudge.report.tables import Table
+from rich.text import Text
+
+from kerneljudge.report.tables import Code, Table
 
 TABLE = Table(
     ("setup", "speedup [95%]"),
@@ -48,3 +50,10 @@ def test_markdown_has_no_markup_or_mention_of_the_users():
         r"| [a]\_b \& 100% \\x\|y | 1.20x [1.10, 1.31] |",
         r"| \<b\>\*c\*\</b\> `@team` | - |",
     ]
+
+
+def test_a_table_of_records_leaves_out_blank_columns_and_keeps_a_cell_s_kind():
+    rows = [{"name": Code("a*b"), "unused": "", "verdict": Text("wrong", "bold red")}]
+    table = Table.of(rows)
+    assert table.markdown().splitlines()[::2] == ["| name | verdict |", "| `a*b` | **wrong** |"]
+    assert r"a{*}b & wrong \\" in table.latex()

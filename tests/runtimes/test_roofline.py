@@ -167,7 +167,7 @@ def test_sol_score(baseline, candidate, score):
     task = timed("a", STREAM, baseline, candidate)
     failed = TaskRecord("b", "float32", Verdict.WRONG)
     assert score_run([task, failed], [task.key, failed.key]).sol.score == pytest.approx(score / 2)
-    assert "sol" not in score_run([replace(task, timings=[])], [task.key])
+    assert score_run([replace(task, timings=[])], [task.key]).sol is None
 
 
 @pytest.mark.parametrize("width", [Width.ICLR, Width.ACM_COLUMN])

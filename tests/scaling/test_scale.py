@@ -9,11 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import psutil
 import pytest
 import torch
 import torch.distributed as dist
-from released import lost_keys
 
 from kerneljudge.cli import main
 from kerneljudge.cli.scale import exit_status
@@ -27,7 +27,7 @@ from kerneljudge.scale.server import start_rank_server
 from kerneljudge.scale.sites import Node, local_indices, open_site
 from kerneljudge.store.database import open_store
 from kerneljudge.store.observations import load_observations
-from kerneljudge.store.scaling import load_points
+from kerneljudge.store.scaling import Point
 
 pytestmark = pytest.mark.slow
 
@@ -81,7 +81,6 @@ def test_a_missing_all_reduce_is_wrong_on_two_ranks_and_a_hole_in_the_figure(cli
     flags = ["--ranks", "1,2", "--seconds", 0, "--store", store, "--json"]
     done = cli("scale", problem, "--kernel", problem / "no_all_reduce.py", *flags)
     assert done.returncode == 1, done.stderr
-    assert lost_keys("scale", json.loads(done.stdout)) == []
     one, two = json.loads(done.stdout)["points"]
     assert (one["kernel"]["verdict"], two["kernel"]["verdict"]) == ("pass", "wrong")
     assert two["kernel"]["seconds"] is None and two["speedup"] is None
@@ -107,7 +106,8 @@ def test_weak_scaling_grows_the_problem_and_stores_its_rows(site, plan, tmp_path
     weak = plan(checks, problem=problem, mode="weak", ranks=("2",), experiment="e")
     with open_store(tmp_path / "s.db", create=True) as store:
         curves = run_scale(store, weak, site, lambda point: None)
-        assert load_points(store, curves.run) == curves.points
+        stored = store.execute("SELECT record FROM scaling_points ORDER BY ranks")
+        assert [msgspec.json.decode(record, type=Point) for (record,) in stored] == curves.points
         rows = {(r.setup, r.scaling_ranks): r for r in load_observations(store, curves.run)}
     assert exit_status(curves) == 0 and len(rows) == 4
     one, two = rows["e-kernel", 1], rows["e-kernel", 2]

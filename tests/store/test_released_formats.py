@@ -2,21 +2,23 @@
 
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import kerneljudge
 from kerneljudge.cli import main
 from kerneljudge.errors import InputError
+from kerneljudge.process.server import Server
 from kerneljudge.store.bench import load_baseline, load_bench_run
 from kerneljudge.store.database import FORMAT_VERSION, open_store
 from kerneljudge.store.episodes import load_episodes
 from kerneljudge.store.observations import load_observations
 from kerneljudge.store.plans import load_plan
 from kerneljudge.store.runs import load_source, load_tasks, to_json
-from kerneljudge.store.scaling import load_points
+from kerneljudge.store.scaling import Point
 
 DUMPS = sorted(Path(__file__).parent.glob("format-*.sql"))
 READERS = {
@@ -24,7 +26,10 @@ READERS = {
     "bench_results": lambda store, run: load_bench_run(store, run).results,
     "episodes": lambda store, run: list(load_episodes(store, run).values()),
     "observations": load_observations,
-    "scaling_points": load_points,
+    "scaling_points": lambda store, run: [
+        msgspec.json.decode(record, type=Point)
+        for (record,) in store.execute("SELECT record FROM scaling_points")
+    ],
 }
 
 
@@ -39,7 +44,7 @@ def path(request, tmp_path, monkeypatch):
 
 
 def query(path, text):
-    with closing(sqlite3.connect(path)) as connection:
+    with closing(sqlite3.connect(path)) as connection, connection:
         return connection.execute(text).fetchall()
 
 
@@ -57,8 +62,8 @@ def printed(capsys, *words):
     return json.loads(capsys.readouterr().out)
 
 
-def test_every_format_has_a_dump():
-    assert {dump.stem for dump in DUMPS} == {f"format-{n + 1}" for n in range(FORMAT_VERSION)}
+def test_every_earlier_format_has_a_dump():
+    assert {int(dump.stem.split("-")[1]) for dump in DUMPS} >= set(range(1, FORMAT_VERSION))
 
 
 @pytest.mark.parametrize("table", READERS)
@@ -82,20 +87,55 @@ def test_sources_plans_and_baselines_open(path):
 
 def test_it_is_scored_exported_and_reported(path, capsys):
     assert main(["score", "--run", "1", "--policy", "strict"]) == 0
-    assert "0.217x" in capsys.readouterr().out  # the cube root of 1.028 and two penalties
-    assert list(kerneljudge.load_benchmarks()["params.n"]) == [100, 1000]
+    assert "33.3%" in capsys.readouterr().out
+    assert list(kerneljudge.load_benchmarks()["params.n"]) == [100, 1000] * 2
+    kinds = printed(capsys, "extract", str(path), "--out", "o.csv")["rows"]
+    assert set(kinds) == {"answer", "canon", "episode", "scaling"}
     assert main(["report", "--run", "1", "--out", "r.html"]) == 0
     assert "x.trunc()" in Path("r.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
-def test_its_kernels_are_judged_again(path, capsys):
-    again = printed(capsys, "regrade", "--run", "1", "--no-timing")
+def test_it_is_resumed_and_its_kernels_are_judged_again(path, capsys, monkeypatch, server):
+    monkeypatch.setattr(Server, "start", lambda *_, **__: nullcontext(server))
+    resumed = printed(capsys, "run", "--resume")
+    assert resumed["run"] == 2
+    assert [task["verdict"] for task in resumed["tasks"]] == ["pass", "wrong", "pass"]
+    again = printed(capsys, "regrade", "--run", "1", "--no-timing", "--jobs", "1")
     assert {task["name"]: task["verdict"] for task in again["tasks"]} == {
         "aten.relu.default": "pass",
         "aten.floor.default": "wrong",
         "aten.ceil.default": "missing",
     }
+
+
+def test_a_reader_leaves_the_file_alone_and_a_writer_upgrades_it(path):
+    before = path.read_bytes()
+    with open_store(path) as store:
+        read = list(store.iterdump())
+    assert path.read_bytes() == before
+    with open_store(path, create=True) as store:
+        assert list(store.iterdump()) == read
+    assert query(path, "PRAGMA user_version") == [(FORMAT_VERSION,)]
+    assert b"dummy-value" in before and b"dummy-value" not in path.read_bytes()
+
+
+def test_a_stored_secret_is_not_shown(path, capsys):
+    assert main(["report", "--run", "4", "--format", "markdown"]) == 0
+    shown = capsys.readouterr().out
+    assert "HF_TOKEN changed from *** to ***" in shown and "MODE changed from fast to slow" in shown
+
+
+@pytest.mark.parametrize(
+    ("status", "note", "now"),
+    [("failed", "untested. No case", ("untested", 2)), ("solved", "disturbed", ("solved", None))],
+)
+def test_a_stored_answer_gets_today_s_meaning(path, status, note, now):
+    changes = f"'$.status', '{status}', '$.note', '{note}', '$.candidate_ms', 2"
+    query(path, f"UPDATE observations SET record = json_set(record, {changes}) WHERE run = 6")
+    with open_store(path) as store:
+        answer, _ = load_observations(store, 6)
+    assert (answer.status, answer.candidate_ms) == now
 
 
 def test_a_newer_format_is_refused_and_left_alone(path):

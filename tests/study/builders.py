@@ -38,7 +38,7 @@ def store_run(path, tasks, *, scope=None, sources=(), finished=True, kind="run",
         store.execute("PRAGMA synchronous = OFF")
         run = runs.start_run(store, kind, settings, PROVENANCE, scope or [t.key for t in tasks])
         for source in sources:
-            runs.save_source(store, source)
+            runs.insert_source(store, source)
         for task in tasks:
             runs.save_task(store, run, task)
         if finished:

@@ -29,7 +29,8 @@ def loaded(folder, text):
         CLEAN.replace("\n", ",\n"),
         "Results, March\n\n" + CLEAN.replace("\n", "\n,,,,,\n\n"),
         CLEAN.replace(HEADER, HEADER.replace("_", " ").title()).replace("solved", "SOLVED"),
-        CLEAN.replace("1234.5", '"1,234.5"').replace("2,\n", "2,N/A\n"),
+        CLEAN.replace("2,\n", "2,N/A\n"),
+        CLEAN.replace("0.25\n", "0.25,\n"),
     ],
 )
 def test_a_saved_table_reads_as_the_clean_one(tmp_path, text):
@@ -48,12 +49,15 @@ def test_a_saved_table_reads_as_the_clean_one(tmp_path, text):
         (CLEAN.replace("k2", "k1"), "o.csv, row 3.*duplicate key.*o.csv, row 2"),
         (CLEAN.replace("failed", "meh"), "row 3: status 'meh'"),
         (CLEAN.replace(",a,k2", ",,k2"), "row 3: setup is blank"),
-        (CLEAN.replace("0.25", "0,25,1"), "row 2.*more cells"),
-        (CLEAN.replace("k2", '"k2'), "row 3 opens a quote"),
+        (CLEAN.replace("0.25", "0,25,1"), "too many cells.*line 2"),
+        (CLEAN.replace("0.25", "0,25"), "row 2.*more cells"),
+        (CLEAN.replace("1234.5", '"1,234.5"'), "row 2.*plain digits"),
+        (CLEAN.replace("k2", '"k2'), "an open quote"),
         (
             CLEAN.replace("baseline_ms", "graded_at").replace("1234.5", "01/02/2026"),
             "the day or the month",
         ),
+        (CLEAN.replace("baseline_ms", "graded_at").replace("1234.5", "May"), "'May' leaves the"),
         (CLEAN.replace("baseline_ms", "slot").replace("1234.5", "2.000"), "thousands mark"),
         (HEADER, "no observations"),
         ("", "no header"),
@@ -71,7 +75,6 @@ def test_a_bad_table_names_file_row_and_cause(tmp_path, text, message):
         ("3/1/2026 2:30 PM", "3/14/2026 9:05"),
         ("01.03.2026 14:30", "14.03.2026 09:05"),
         ("1 Mar 2026 14:30", "March 14, 2026 09:05"),
-        ("1772375400", "1773479100"),
     ],
 )
 def test_date_spellings(tmp_path, dates):

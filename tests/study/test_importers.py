@@ -6,7 +6,7 @@ from study.builders import PROVENANCE, answer, episode, passing, read, store_run
 
 from kerneljudge.core.records import GpuState
 from kerneljudge.store import runs
-from kerneljudge.store.bench import save_results
+from kerneljudge.store.bench import insert_results
 from kerneljudge.store.bench_records import Before, Result
 from kerneljudge.store.database import open_store
 
@@ -186,7 +186,8 @@ def test_bench_runs_become_columns(command):
     paired = [result("numpy", 2e-3), result("scipy", 1e-3, versus="module=numpy")]
     with open_store(Path("s.db"), create=True) as store:
         for results in (paired, [result("numpy", 1e-3, before=Before(3e-3, None, None))]):
-            save_results(store, runs.start_run(store, "bench", {}, PROVENANCE), results)
+            insert_results(store, runs.start_run(store, "bench", {}, PROVENANCE), results)
+            store.commit()
     extracted(command, "s.db")
     assert [(row["setup"], row["kernel"], row["candidate_ms"]) for row in read(Path("o.csv"))] == [
         ("bench-1/numpy", "time_det(n=8)", "2"),

@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from study.builders import answer, failing, passing, store_run, timing, write
+from study.builders import answer, failing, passing, read, store_run, timing, write
 
 from kerneljudge.core.records import TaskKey, Verdict
 from kerneljudge.errors import InputError
+from kerneljudge.study.means import task_weights
 from kerneljudge.study.policies import Weight
 from kerneljudge.study.scores import ScoreOptions, score_run
 
@@ -93,7 +94,7 @@ def test_no_failure_or_omission_raises_a_strict_score(whole, penalty, weight, da
     for key in data.draw(st.permutations(scope)):
         task, verdict = tasks.pop(key), data.draw(st.sampled_from([None, *BROKEN]))
         tasks |= {key: broken(task, verdict)} if verdict else {}
-        after = score_run(list(tasks.values()), scope, options, weights_from=whole).strict
+        after = score_run(list(tasks.values()), scope, options, task_weights(whole, weight)).strict
         assert after.correctness < before.correctness
         assert after.speed.value <= before.speed.value * (1 + 1e-12)
         before = after
@@ -163,3 +164,43 @@ def test_a_killed_run_did_not_withhold_what_it_never_reached(command, tmp_path):
     assert "Not judged yet" in shown and "1 more were never judged" in shown
     assert "Withheld" not in shown
     assert "Withheld" in command("score --store s.db --ops a,never-planned").out
+
+
+def test_a_timing_kept_on_a_busy_machine_is_scored_like_a_withheld_one(command, tmp_path):
+    tasks = [passing("a", 2.0), passing("b", 50, labels=["disturbed"])]
+    scores = scored(tasks)
+    assert scores.strict.speed.value == pytest.approx((2 * 0.1) ** 0.5)
+    assert scores.backendbench.speed is scores.kernelbench.speed is None
+    assert scores.kernelbench.fast_p == {"1": 0.5}
+    store_run(tmp_path / "s.db", tasks)
+    assert "Timing disturbed" in command("score --store s.db").out
+    command("extract s.db --out o.csv")
+    assert [bool(row["candidate_ms"]) for row in read(tmp_path / "o.csv")] == [True, False]
+
+
+@pytest.mark.parametrize("name", ["mm", "aten.mm", "aten::mm", "torch.ops.aten.mm.default"])
+def test_ops_takes_every_spelling_that_run_does(command, tmp_path, name):
+    store_run(tmp_path / "s.db", [passing("aten.mm.default", 2), failing("aten.relu.default")])
+    tasks = json.loads(command(f"score --store s.db --ops {name} --json").out)["tasks"]
+    assert [(task["name"], task["verdict"]) for task in tasks] == [("aten.mm.default", "pass")]
+
+
+def test_how_each_case_ended_reaches_observations_and_their_scores(command, tmp_path):
+    tasks = [
+        replace(passing("a", 2), passed=6, total=10, refused=3, unjudged=1, domain="even widths"),
+        failing("b", passed=4, refused=2),
+        failing("c", Verdict.UNTESTED, unjudged=1),
+    ]
+    store_run(tmp_path / "s.db", tasks)
+    (summary,) = json.loads(command("extract s.db --out o.csv --json").out)["series"]
+    assert (summary["solved"], summary["untested"], summary["kernels"]) == (1, 1, 3)
+    columns = ("status", "tests_refused", "tests_unjudged", "domain")
+    assert [[row[name] for name in columns] for row in read(tmp_path / "o.csv")] == [
+        ["solved", "3", "1", "even widths"],
+        ["failed", "2", "", ""],
+        ["untested", "", "1", ""],
+    ]
+    for source in ("--store s.db", "--observations o.csv"):
+        scores = json.loads(command(f"score {source} --json").out)["scores"]
+        assert scores["backendbench"]["correctness"] == pytest.approx((1 + 4 / 8 + 0) / 3)
+        assert scores["coverage"]["untested"] == 1

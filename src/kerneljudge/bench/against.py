@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from kerneljudge.bench.checkout import Checkout, git
 from kerneljudge.bench.launch import Environment
 from kerneljudge.bench.options import Settings, find_interpreter
 from kerneljudge.bench.protocol import Discovery
-from kerneljudge.errors import InputError, suggestion
+from kerneljudge.errors import InputError, some, suggestion
 
 _SUBMODULE = "160000"  # its mode in git's index
 OWN_CODE = Path(__file__).resolve().parents[1]  # which every worker imports
@@ -58,18 +58,13 @@ def find_reference(name: str, checkout: Checkout | None) -> Reference:
 
 
 class Trees:
-    """Worktrees of a checkout, which last until `closing` closes."""
+    """Trees of a checkout's commits, in the folder `scratch`."""
 
     def __init__(
-        self,
-        settings: Settings,
-        checkout: Checkout,
-        scratch: Path,
-        closing: ExitStack,
-        tell: Callable[[str], object],
+        self, settings: Settings, checkout: Checkout, scratch: Path, tell: Callable[[str], object]
     ) -> None:
         self._settings, self._checkout = settings, checkout
-        self._scratch, self._closing, self._tell = scratch, closing, tell
+        self._scratch, self._tell = scratch, tell
         self._configured = settings.suite.asv_settings()
         needed = needs_build(checkout.home, self._configured)
         self._builds = settings.build == "always" or (settings.build == "auto" and needed)
@@ -95,21 +90,15 @@ class Trees:
         differing = self._copy_suite(tree, self._shared_files(tree, seen))
         installation = self._install(plain, tree, reference.commit, reference.label)
         if differing:
-            more = f" and {len(differing) - 1} more" if differing[1:] else ""
             installation.warnings.append(
-                f"The suite has changed since {reference.label}, in {differing[0]}{more}. "
+                f"The suite has changed since {reference.label}, in {some(differing, 1)}. "
                 "The working tree's version ran on both sides."
             )
         return installation
 
     def _add(self, name: str, commit: str) -> Path:
-        top = self._checkout.top
-        tree = self._scratch / name / top.name
-        no_hooks = ("-c", f"core.hooksPath={os.devnull}")
-        git(top, *no_hooks, "worktree", "add", "--quiet", "--detach", str(tree), commit)
-        self._closing.callback(_remove, top, tree)
-        if (tree / ".gitmodules").is_file():
-            _copy_submodules(top, tree)
+        tree = self._scratch / name / self._checkout.top.name
+        _check_out(self._checkout.top, commit, tree)
         return tree
 
     def _install(self, plain: Environment, tree: Path, commit: str, what: str) -> Installation:
@@ -211,18 +200,21 @@ def _mirror(source: Path, target: Path) -> None:
         shutil.copy2(source, target, follow_symlinks=False)
 
 
-def _copy_submodules(top: Path, tree: Path) -> None:
-    """Check out each submodule that the user has, at the tree's commit of it, from their clone."""
-    for entry in _names(tree, "ls-files", "-z", "--stage"):
+def _check_out(repository: Path, commit: str, tree: Path) -> None:
+    """Write a commit's files to `tree`, with each submodule that the user has a clone of.
+
+    The tree is laid out as a linked worktree (see gitrepository-layout), so builds can ask git for
+    their version. But the repository is not told of it, so no kill can leave a trace there.
+    """
+    shared = (repository / git(repository, "rev-parse", "--git-common-dir")).resolve()
+    own = tree / ".git"
+    own.mkdir(parents=True)
+    (own / "commondir").write_bytes(bytes(shared))
+    (own / "HEAD").write_text(commit, encoding="ascii")
+    apart = ("--git-dir", str(own), "--work-tree", str(tree), "-c", f"core.hooksPath={os.devnull}")
+    git(tree, *apart, "read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
+    for entry in _names(tree, *apart, "ls-files", "-z", "--stage"):
         facts, _, name = entry.partition("\t")
-        mode, commit, _ = facts.split()
-        if mode == _SUBMODULE and (top / name / ".git").exists():
-            git(tree, "clone", "--quiet", "--shared", "--no-checkout", str(top / name), name)
-            git(tree / name, "checkout", "--quiet", "--detach", commit)
-            _copy_submodules(top / name, tree / name)
-
-
-def _remove(top: Path, tree: Path) -> None:
-    shutil.rmtree(tree, ignore_errors=True)  # git refuses to remove a worktree with submodules
-    with suppress(InputError):
-        git(top, "worktree", "remove", "--force", str(tree))
+        mode, pinned, _ = facts.split()
+        if mode == _SUBMODULE and (repository / name / ".git").exists():
+            _check_out(repository / name, pinned, tree / name)

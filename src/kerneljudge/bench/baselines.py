@@ -2,9 +2,11 @@
 
 import math
 import statistics
+from collections.abc import Iterable
 from dataclasses import replace
 
 from kerneljudge.core.records import Provenance, Run
+from kerneljudge.errors import some
 from kerneljudge.stats.change import (
     BARE_THRESHOLD,
     Change,
@@ -16,7 +18,7 @@ from kerneljudge.stats.change import (
 )
 from kerneljudge.stats.estimate import CONFIDENCE
 from kerneljudge.stats.processes import Centre, level, t_factor
-from kerneljudge.store.bench import ResultKey, result_key
+from kerneljudge.store.bench import ResultKey, result_key, source_of
 from kerneljudge.store.bench_records import TIMES, Before, Result, Series
 from kerneljudge.timing.context import differences
 
@@ -37,7 +39,8 @@ class Baseline:
     def __init__(
         self, name: str, saved: Saved, now: Run, threshold: float | None = None, title: str = ""
     ) -> None:
-        self._name, self._saved, self._now, self._threshold = name, saved, now, threshold
+        self._name, self._now, self._threshold = name, now, threshold
+        self._saved = {key: pair for key, pair in saved.items() if pair[1].status == "ok"}
         self._title = title or f"baseline '{name}'"
         self._limits: dict[str, None] = {}
         self._notes: dict[str, None] = {}
@@ -55,21 +58,18 @@ class Baseline:
         return found.p >= _BEYOND_DOUBT and 1 + found.high > _NARROW * (1 + found.low)
 
     def compare(self, result: Result) -> Result:
-        saved = self._saved.get(result_key(result))
         result = replace(result, baseline=None, change=None, before=None)
-        if saved and saved[1].status != "ok":
-            saved = None
-        if result.status != "ok" or saved is None:
+        if result_key(result) not in self._saved:
             if result.status == "ok":
                 self._absent.append(result.title)
-            elif saved and result.status == "skipped":
-                self._note(f"{result.title} was measured then, and is skipped now")
             return result
-        run, before = saved
-        self._note_circumstances(run, before, result)
+        run, before = self._saved[result_key(result)]
         assert before.value is not None
         earlier = Before(before.value, before.low, before.high, project=before.project)
         result = replace(result, baseline=self._name, before=earlier)
+        if result.status != "ok":
+            return result
+        self._note_circumstances(run, before, result)
         if (found := result_change(before, result)) is None:
             self._note(no_ratio(before, result))
             return result
@@ -77,6 +77,25 @@ class Baseline:
             self._drifts.append(found.drift)
         self._note_limits(before, result, found)
         return replace(result, change=at_threshold(found, self._threshold))
+
+    def missing(self, results: Iterable[Result]) -> list[Result]:
+        """A result for each saved cell that `results` should hold and do not.
+
+        A baseline may gather several suites, and keeps a deleted benchmark for ever. So only those
+        of its runs count that share a cell with `results`, and later ones of the same source.
+        """
+        present = {result_key(result)[:2] for result in results}
+        since: dict[str, int] = {}
+        for key, (run, _) in self._saved.items():
+            if key[:2] in present:
+                since[source_of(run)] = min(run.id, since.get(source_of(run), run.id))
+        return [
+            self.compare(
+                Result(old.name, old.params, old.labels, old.quantity, "missing", old.unit)
+            )
+            for key, (run, old) in self._saved.items()
+            if key[:2] not in present and run.id >= since.get(source_of(run), math.inf)
+        ]
 
     def warnings(self) -> list[str]:
         notes = list(self._notes)
@@ -88,9 +107,8 @@ class Baseline:
             )
         warnings = [f"Since {self._title}, {note}." for note in notes]
         if absent := list(dict.fromkeys(self._absent)):
-            more = f" and {len(absent) - 1} more" if absent[1:] else ""
             title = self._title[0].upper() + self._title[1:]
-            warnings.append(f"{title} has no result for {absent[0]}{more}.")
+            warnings.append(f"{title} has no result for {some(absent, 1)}.")
         return [*warnings, *self._limits]
 
     def _note(self, text: str) -> None:

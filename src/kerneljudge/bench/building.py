@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from kerneljudge.errors import InputError
+from kerneljudge.store.bench import without_secrets
 
 _BUILD = "python -m pip wheel --no-deps -w {build_cache_dir} {build_dir}"
 _INSTALL = "in-dir={env_dir} python -m pip install {wheel_file}"
@@ -167,7 +168,8 @@ def _call(
     else:
         if {"any", str(done.returncode)} & {*(statuses or ["0"])}:
             return done.stdout
-        cause = f"ended with status {done.returncode}:\n{done.stdout[-_TAIL:].strip()}"
+        output = without_secrets(done.stdout, (variables or {}).items())
+        cause = f"ended with status {done.returncode}:\n{output[-_TAIL:].strip()}"
     raise InputError(
         f"The build failed. `{shlex.join(words)}` {cause}\n"
         "If the project runs from its source, pass --build never."

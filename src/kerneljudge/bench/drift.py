@@ -1,6 +1,7 @@
 """What changed under a run's feet, from all that its workers saw."""
 
 from kerneljudge.bench.protocol import Observation
+from kerneljudge.errors import some
 from kerneljudge.timing.context import (
     Context,
     canary_drift,
@@ -9,8 +10,6 @@ from kerneljudge.timing.context import (
     load_drift,
     stamps,
 )
-
-_FILES_NAMED = 3
 
 
 class Drift:
@@ -35,8 +34,7 @@ class Drift:
         changes = list(dict.fromkeys(self._changes))
         edited = [file for file, stamp in stamps(self._files).items() if stamp != self._files[file]]
         if edited:
-            more = f" and {len(edited) - _FILES_NAMED} more" if edited[_FILES_NAMED:] else ""
-            changes.append(f"source files changed: {', '.join(edited[:_FILES_NAMED])}{more}")
+            changes.append(f"source files changed: {some(edited, 3)}")
         if speed := canary_drift(self._levels):
             changes.append(f"{speed}, so the machine's speed varied")
         if share := load_drift(self._stretches):

@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from kerneljudge.bench.baselines import Baseline, Saved
-from kerneljudge.bench.selection import compile_patterns
+from kerneljudge.bench.selection import compile_patterns, is_wanted
 from kerneljudge.core.records import Run
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.stats.change import at_threshold
@@ -64,13 +64,9 @@ def compare(store: Path, old: str, new: str, threshold: float | None) -> stored.
     latest = max((run for run, _ in after.values()), key=lambda run: run.id)
     baseline = Baseline(title if _is_run(old) else old, before, latest, threshold, title)
     results = [baseline.compare(result) for _, result in after.values()]
-    if not any(result.before for result in results):
+    if not any(result.before and result.status == "ok" for result in results):
         raise InputError(f"No cell was measured in both {title} and {other_title}.")
-    warnings = baseline.warnings()
-    if gone := [result.title for key, (_, result) in before.items() if key not in after]:
-        more = f" and {len(gone) - 1} more" if gone[1:] else ""
-        warnings.append(f"{other_title.capitalize()} has no result for {gone[0]}{more}.")
-    return stored.BenchRun(latest, results, warnings)
+    return stored.BenchRun(latest, results + baseline.missing(results), baseline.warnings())
 
 
 def history(store: Path, patterns: Sequence[str]) -> list[tuple[Run, Result]]:
@@ -79,12 +75,12 @@ def history(store: Path, patterns: Sequence[str]) -> list[tuple[Run, Result]]:
     with open_store(store) as connection:
         runs = {run.id: run for run in list_runs(connection, "bench")}
         names = stored.benchmark_names(connection)
-        named = [name for name in names if any(pattern.search(name) for pattern in compiled)]
+        named = [name for name in names if is_wanted(name, compiled)]
         found = [
             (runs[number], result)
             for name in named or names
             for number, result in stored.load_history(connection, name)
-            if named or any(pattern.search(result.title) for pattern in compiled)
+            if named or is_wanted(result.title, compiled)
         ]
     if not found:
         hint = suggestion(patterns[0], names)
@@ -121,5 +117,5 @@ def _side(store: Connection, which: str) -> tuple[Saved, str]:
     found = _load(store, which)
     if not found.results:
         raise InputError(f"Run {found.run.id} holds no results.")
-    results = {stored.result_key(result): (found.run, result) for result in found.results}
-    return results, f"run {found.run.id}"
+    own = [result for result in found.results if result.status != "missing"]
+    return {stored.result_key(result): (found.run, result) for result in own}, f"run {found.run.id}"

@@ -11,7 +11,7 @@ from kerneljudge.bench import importers
 from kerneljudge.bench.baselines import Baseline
 from kerneljudge.bench.importers.common import Found
 from kerneljudge.bench.options import Options, measures, threshold
-from kerneljudge.bench.selection import compile_patterns
+from kerneljudge.bench.selection import compile_patterns, is_wanted
 from kerneljudge.core.records import Provenance, Run
 from kerneljudge.errors import InputError
 from kerneljudge.store import bench as stored
@@ -46,7 +46,8 @@ def import_runs(paths: Sequence[Path], patterns: Sequence[str], options: Options
                         raise
                     refused.append(str(error))
                 else:
-                    numbers.append(stored.insert_whole_run(store, _compared(store, whole, options)))
+                    whole = _compared(store, whole, patterns, options)
+                    numbers.append(stored.insert_whole_run(store, whole))
         if not numbers:
             raise InputError("\n".join(["No file could be imported.", *refused[:10]]))
         if options.save_baseline:
@@ -60,7 +61,7 @@ def _as_run(found: Found, file: Path, patterns: Sequence[str], options: Options)
         result
         for result in _distinct(found.results)
         if result.quantity in wanted or result.quantity not in TIMES
-        if not compiled or any(pattern.search(result.title) for pattern in compiled)
+        if is_wanted(result.title, compiled)
     ]
     if not results:
         raise InputError(f"{file}: -t and --measure leave none of its results.")
@@ -87,10 +88,14 @@ def _distinct(results: list[Result]) -> list[Result]:
     return distinct
 
 
-def _compared(store: Connection, whole: stored.BenchRun, options: Options) -> stored.BenchRun:
+def _compared(
+    store: Connection, whole: stored.BenchRun, patterns: Sequence[str], options: Options
+) -> stored.BenchRun:
     if options.baseline is None:
         return whole
     saved = stored.load_baseline(store, options.baseline)
     baseline = Baseline(options.baseline, saved, whole.run, threshold(options))
     results = [baseline.compare(result) for result in whole.results]
+    compiled = compile_patterns(patterns)
+    results += [gone for gone in baseline.missing(results) if is_wanted(gone.title, compiled)]
     return stored.BenchRun(whole.run, results, whole.warnings + baseline.warnings())

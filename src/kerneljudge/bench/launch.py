@@ -22,9 +22,11 @@ from kerneljudge.bench.protocol import (
     MESSAGES,
     NO_CELL,
     Cell,
+    Discovery,
     Fault,
     Job,
     Message,
+    Outcome,
     Pairing,
     Pulse,
     receive,
@@ -32,6 +34,7 @@ from kerneljudge.bench.protocol import (
 )
 from kerneljudge.bench.suite import SuitePath
 from kerneljudge.errors import InputError, JudgeError
+from kerneljudge.store.bench import without_secrets
 from kerneljudge.timing.locks import LOCKS_VARIABLE
 
 _START = Path(__file__).parent / "worker" / "start.py"
@@ -60,6 +63,10 @@ class Environment:
     fallback: Path  # last on the import path
     first: tuple[Path, ...] = ()  # ahead of all that is installed
 
+    def hidden(self, text: str) -> str:
+        """What its code printed or raised, less the secrets that it was given."""
+        return without_secrets(text, (os.environ | self.variables).items())
+
 
 class Launch(NamedTuple):
     job: Job
@@ -75,6 +82,7 @@ class _Worker:
 
     def __init__(self, launch: Launch) -> None:
         job, environment, cwd = launch
+        self._hidden = environment.hidden
         with ExitStack() as closing_all:
             name = closing_all.enter_context(tempfile.TemporaryDirectory(prefix="kerneljudge-"))
             self._folder = Path(name)
@@ -125,15 +133,25 @@ class _Worker:
 
     def report(self) -> Report:
         position, seconds, _ = self._pulse.read()
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        tail = self._output.read().decode(errors="replace").strip()
-        messages: list[Message] = receive(self._folder / MESSAGES)
+        # More is read than is kept, so that no cut leaves half of a secret.
+        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 2 * _TAIL_BYTES))
+        tail = self._hidden(self._output.read().decode(errors="replace"))[-_TAIL_BYTES:].strip()
+        messages = list(map(self._without_secrets, receive(self._folder / MESSAGES)))
         for message in messages:
             if isinstance(message, Fault):
                 raise JudgeError(f"a benchmark worker failed.\n{message.traceback}")
         if self._late:
             return messages, Ending(position, "timeout", f"took longer than {seconds:g} s", tail)
         return messages, Ending(position, "failed", _death(self._process.returncode), tail)
+
+    def _without_secrets(self, message: Message) -> Message:
+        if isinstance(message, Discovery):
+            return replace(message, problems=list(map(self._hidden, message.problems)))
+        if isinstance(message, Outcome):
+            reason = message.reason and self._hidden(message.reason)
+            traceback = message.traceback and self._hidden(message.traceback)
+            return replace(message, reason=reason, traceback=traceback)
+        return message
 
     def _kill(self) -> None:
         with suppress(psutil.Error):

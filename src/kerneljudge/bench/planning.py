@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,14 @@ from kerneljudge.bench.selection import (
     Selected,
     compile_patterns,
     counterparts,
+    is_wanted,
     matching,
     named_benchmark,
     narrow,
 )
 from kerneljudge.bench.workers import Workers
 from kerneljudge.errors import InputError, suggestion
+from kerneljudge.store.bench_records import Result
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,17 @@ class Plan:
         """The parameters of each cell, for each benchmark."""
         return [[each.benchmark.params(cell) for cell in each.cells] for each in self.selected]
 
+    def asks_for(self, result: Result) -> bool:
+        """Whether the selection would have taken this result's cell, had the suite held it."""
+        settings, modules = self.settings, self.settings.suite.modules
+        if modules is not None and not result.name.startswith(tuple(f"{m}." for m in modules)):
+            return False
+        for name in {name for name, _ in settings.params}:
+            texts = [text for given, text in settings.params if given == name]
+            if result.labels.get(name) not in ",".join(texts).split(","):
+                return False
+        return is_wanted(result.name, compile_patterns(settings.patterns))
+
     def wrong_code(self) -> list[str]:
         """A warning if the benchmarks have imported another copy of the checkout's package."""
         if self.other and self.other.reference.python:
@@ -74,17 +87,16 @@ class Plan:
 
 @contextmanager
 def plan(settings: Settings, tell: Callable[[str], object] = lambda _: None) -> Iterator[Plan]:
-    """Find the cells to run. Nothing is measured or stored. Worktrees last as long as the block."""
+    """Find the cells to run. Nothing is measured or stored. Its trees last as long as the block."""
     compile_patterns(settings.patterns)
     checkout = find_checkout(settings.suite)
     reference = None if settings.against is None else find_reference(settings.against, checkout)
     plain = Environment(settings.python, settings.suite, settings.env, fallback=Path.cwd())
-    with ExitStack() as closing:
-        folder = tempfile.TemporaryDirectory(prefix="kerneljudge-", ignore_cleanup_errors=True)
-        scratch = Path(closing.enter_context(folder)).resolve()
+    with tempfile.TemporaryDirectory(prefix="kerneljudge-", ignore_cleanup_errors=True) as folder:
+        scratch = Path(folder).resolve()
         trees = None
         if checkout and reference and reference.commit:
-            trees = Trees(settings, checkout, scratch, closing, tell)
+            trees = Trees(settings, checkout, scratch, tell)
         ours = trees.working_tree(plain) if trees else Installation(plain, checkout)
         planned = _select(settings, checkout, Workers(ours.environment, scratch, ours.checkout))
         if reference and trees:

@@ -78,7 +78,7 @@ class Rivalry(ABC):
         cells = self._ours.selected.cells * len(self._ours.quantities)
         results = []
         for cell, result in zip(cells, self._ours.finish(), strict=True):
-            if result.status == "ok" and cell in self._partners:
+            if cell in self._partners:
                 result = self._compared(cell, result)
             results.append(result)
         self.warnings = list(dict.fromkeys(self._ours.warnings + self.warnings))
@@ -124,23 +124,24 @@ class Rivalry(ABC):
                     logs.append(statistics.median(ratios))
         return logs
 
-    def _rival_result(self, cell: Cell, result: Result, rival: str) -> Result | None:
-        """The rival's result, if it can be compared with ours. Otherwise a warning says why."""
-        theirs = self._theirs.result(self._partners[cell], result.quantity)
+    def _is_comparable(self, cell: Cell, result: Result, theirs: Result, rival: str) -> bool:
+        """Where the rival is the obstacle, a warning says so."""
+        if result.status != "ok":
+            return False
         if theirs.status != "ok":
             cause = f": {theirs.reason}" if theirs.reason else ""
             self.warnings.append(
                 f"{result.title} is not compared, since its status is '{theirs.status}' for "
                 f"{rival}{cause}."
             )
-            return None
+            return False
         if result.quantity in TIMES and len(self._logs(cell, result.quantity)) < 2:
             self.warnings.append(
                 f"{result.title} is not compared with {rival}: fewer than two pairs of processes "
                 "took turns to the end."
             )
-            return None
-        return theirs
+            return False
+        return True
 
 
 class Against(Rivalry):
@@ -156,12 +157,13 @@ class Against(Rivalry):
         self._label = label
 
     def _compared(self, cell: Cell, result: Result) -> Result:
-        if (theirs := self._rival_result(cell, result, self._label)) is None:
+        theirs = self._theirs.result(self._partners[cell], result.quantity)
+        if theirs.value is not None:
+            samples = [series.samples for series in theirs.series]
+            before = Before(theirs.value, theirs.low, theirs.high, samples, theirs.project)
+            result = replace(result, baseline=self._label, before=before)
+        if not self._is_comparable(cell, result, theirs, self._label):
             return result
-        assert theirs.value is not None
-        samples = [series.samples for series in theirs.series]
-        before = Before(theirs.value, theirs.low, theirs.high, samples, theirs.project)
-        result = replace(result, baseline=self._label, before=before)
         found = (
             paired_change(self._logs(cell, result.quantity))
             if result.quantity in TIMES
@@ -187,7 +189,8 @@ class Versus(Rivalry):
         if result.quantity not in self._shared_times():
             return result
         result = replace(result, versus=self._theirs.name)
-        if self._rival_result(cell, result, self._theirs.name) is None:
+        theirs = self._theirs.result(self._partners[cell], result.quantity)
+        if not self._is_comparable(cell, result, theirs, self._theirs.name):
             return result
         logs = [-log for log in self._logs(cell, result.quantity)]
         return replace(result, speedup=process_speedup(logs))

@@ -11,11 +11,12 @@ from kerneljudge.bench.measurement import Measurement
 from kerneljudge.bench.planning import OtherSide, Plan
 from kerneljudge.bench.rivalry import Against, Rivalry, Versus
 from kerneljudge.bench.selection import Selected, counterparts
+from kerneljudge.errors import some
 from kerneljudge.store import bench as stored
 from kerneljudge.store.bench_records import Result
 from kerneljudge.store.database import open_store
 from kerneljudge.store.provenance import gather
-from kerneljudge.store.runs import finish_run, load_run, start_run
+from kerneljudge.store.runs import finish_run, insert_run, load_run
 from kerneljudge.timing.locks import alone_on_machine
 
 Work = Measurement | Rivalry
@@ -39,15 +40,21 @@ def run(planned: Plan, progress: Progress) -> stored.BenchRun:
         if name is not None:
             baseline = Baseline(name, saved, load_run(store, number, "bench"), settings.threshold)
         works = [_work(planned, each, baseline) for each in planned.selected]
+        measured: list[Result] = []
+        missing: list[Result] = []
         try:
             for work, results in _completed(works, progress):
                 planned.check_sides()  # a set-up may import more than discovery did
-                stored.save_results(store, number, results)
-                stored.save_warnings(store, number, work.warnings)
+                with store:
+                    stored.insert_results(store, number, results, work.warnings)
                 progress.finished(results)
+                measured += results
+            if baseline:
+                missing = list(filter(planned.asks_for, baseline.missing(measured)))
         finally:
             changes = planned.workers.drift.warnings() + (baseline.warnings() if baseline else [])
-            stored.save_warnings(store, number, changes + planned.wrong_code())
+            with store:
+                stored.insert_results(store, number, missing, changes + planned.wrong_code())
         if settings.save_baseline is not None:
             stored.save_baseline(store, settings.save_baseline, number)
         finish_run(store, number)
@@ -61,11 +68,12 @@ def _start(store: Connection, planned: Plan) -> int:
     )
     # The versions that count are those of the environment under test.
     provenance = replace(provenance, versions={"kerneljudge": __version__, **discovery.versions})
-    settings = asdict(planned.settings)
+    settings = asdict(planned.settings) | {"env": stored.shown_variables(planned.settings.env)}
     if other := planned.other:
         settings["reference"] = asdict(other.reference) | {"versions": other.discovery.versions}
-    number = start_run(store, "bench", settings, provenance)
-    stored.save_warnings(store, number, discovery.problems + planned.warnings)
+    with store:
+        number = insert_run(store, "bench", settings, provenance, ())
+        stored.insert_results(store, number, warnings=discovery.problems + planned.warnings)
     return number
 
 
@@ -104,9 +112,8 @@ def _against(planned: Plan, other: OtherSide, selected: Selected) -> Work:
         )
         if theirs.source != benchmark.source:
             work.warnings.append(f"Since {label}, the source of {benchmark.name} changed.")
-    if absent := [cell for cell in selected.cells if cell not in partners]:
-        more = f" and {len(absent) - 1} more" if absent[1:] else ""
-        work.warnings.append(f"{label} has no benchmark {benchmark.title(absent[0])}{more}.")
+    if absent := [benchmark.title(cell) for cell in selected.cells if cell not in partners]:
+        work.warnings.append(f"{label} has no benchmark {some(absent, 1)}.")
     return work
 
 

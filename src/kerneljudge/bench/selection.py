@@ -32,11 +32,16 @@ def compile_patterns(patterns: Sequence[str]) -> list[re.Pattern[str]]:
         raise InputError(f"-t {error.pattern!r} is no regular expression: {error}.") from None
 
 
+def is_wanted(text: str, compiled: Sequence[re.Pattern[str]]) -> bool:
+    """Without a pattern, everything is."""
+    return not compiled or any(pattern.search(text) for pattern in compiled)
+
+
 def matching(benchmarks: Sequence[Benchmark], patterns: Sequence[str]) -> list[Selected]:
     """As in asv, a pattern is searched for in `name` and in `name(repr, repr)`."""
     compiled, chosen = compile_patterns(patterns), []
     for benchmark in benchmarks:
-        whole = not compiled or any(pattern.search(benchmark.name) for pattern in compiled)
+        whole = is_wanted(benchmark.name, compiled)
         sizes = [len(parameter.values) for parameter in benchmark.parameters]
         if math.prod(sizes) > MAX_CELLS:
             if whole:
@@ -47,7 +52,7 @@ def matching(benchmarks: Sequence[Benchmark], patterns: Sequence[str]) -> list[S
         cells = [
             cell
             for cell in itertools.product(*map(range, sizes))
-            if whole or any(pattern.search(_spelled(benchmark, cell)) for pattern in compiled)
+            if whole or is_wanted(_spelled(benchmark, cell), compiled)
         ]
         if cells:
             chosen.append(Selected(benchmark, cells))

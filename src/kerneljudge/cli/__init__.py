@@ -1,5 +1,6 @@
 """The command line. A command parses its flags, calls one library function and prints."""
 
+import io
 import os
 import sys
 import traceback
@@ -9,8 +10,8 @@ from cyclopts import App, ArgumentCollection, CycloptsError, Parameter
 from cyclopts.config import Dict
 
 from kerneljudge import __version__
-from kerneljudge.cli.flags import TYPED, names_of_flags
-from kerneljudge.cli.output import Exit, console, tolerate_any_terminal
+from kerneljudge.cli.flags import TYPED
+from kerneljudge.cli.output import Exit, console
 from kerneljudge.config import JUDGE_ENVIRONMENT, project_file, project_settings
 from kerneljudge.errors import InputError, JudgeError
 
@@ -37,7 +38,8 @@ _USERS_OWN_CODE = frozenset({"bench", "trace"})  # which runs in their own envir
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    tolerate_any_terminal()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error has it
     try:
         status = _run_command(argv)
         sys.stdout.flush()
@@ -53,7 +55,7 @@ def _run_command(argv: Sequence[str] | None) -> int:
         name="kerneljudge",
         help="Is this kernel right, and is it really faster?",
         version=__version__,
-        config=_apply_project_settings,
+        config=[_note_typed, _apply_project_settings],
         default_parameter=Parameter(negative=()),
         result_action="return_value",
         console=console(markup=True),
@@ -62,7 +64,6 @@ def _run_command(argv: Sequence[str] | None) -> int:
         module = name.replace("-", "_")
         app.command(f"kerneljudge.cli.{module}:{module}", name=name, help=summary, sort_key=order)
     words = sys.argv[1:] if argv is None else argv
-    TYPED.set(names_of_flags(words))
     if not _USERS_OWN_CODE.intersection(words[:1]):
         os.environ.update(JUDGE_ENVIRONMENT | os.environ)
     try:
@@ -86,6 +87,10 @@ def _run_command(argv: Sequence[str] | None) -> int:
     except Exception:  # noqa: BLE001 - Python's own status, 1, would blame a kernel
         traceback.print_exc()
         return Exit.JUDGE_FAILED
+
+
+def _note_typed(app: App, commands: tuple[str, ...], arguments: ArgumentCollection) -> None:
+    TYPED.set(frozenset(one.field_info.name for one in arguments if one.tokens))
 
 
 def _apply_project_settings(

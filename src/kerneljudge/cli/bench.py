@@ -1,9 +1,12 @@
 """`kerneljudge bench`"""
 
+import signal
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
@@ -13,18 +16,19 @@ from rich.live import Live
 from kerneljudge.bench import export, history, planning, run
 from kerneljudge.bench.importing import import_runs
 from kerneljudge.bench.options import Options, resolve, threshold
-from kerneljudge.bench.selection import compile_patterns
+from kerneljudge.bench.report import terminal
+from kerneljudge.bench.report.stored import history_tables, listing_tables
+from kerneljudge.bench.selection import compile_patterns, is_wanted
 from kerneljudge.cli.output import Exit, console, print_json
+from kerneljudge.cli.tables import Printing
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import check_output
-from kerneljudge.report.bench import terminal
-from kerneljudge.report.bench.grid import plain
-from kerneljudge.report.bench.stored import print_history, print_listing
 from kerneljudge.report.run_failures import printable
+from kerneljudge.report.tables import plain
 from kerneljudge.store.bench import BenchRun
 
 if TYPE_CHECKING:
-    from kerneljudge.report.bench.figure import Curves
+    from kerneljudge.bench.report.figure import Curves
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +62,7 @@ class Output:
     plot_against: str | None = None
     """The parameter to draw along. By default the first numeric one."""
     fail_on_regression: bool = False
-    """Exit with status 1 if a cell regressed."""
+    """Exit with status 1 if a cell regressed, or is no longer measured."""
 
 
 # The options that each of those takes, besides the store.
@@ -162,7 +166,7 @@ def _check_outputs(options: Options, stored: Stored, output: Output) -> None:
 def _curves(output: Output) -> "Curves | None":
     if output.plot is None:
         return None
-    from kerneljudge.report.bench.figure import Curves  # Matplotlib is slow to load
+    from kerneljudge.bench.report.figure import Curves  # Matplotlib is slow to load
 
     return Curves(output.plot, output.plot_against)
 
@@ -172,7 +176,11 @@ def _run(path: Path, patterns: list[str], options: Options, output: Output) -> E
     if output.list_:
         with planning.plan(settings) as planned:
             return _list(planned, output.json)
-    with _status_line(out) as doing, planning.plan(settings, doing) as planned:
+    with (
+        _unwinding_on_signals(),
+        _status_line(out) as doing,
+        planning.plan(settings, doing) as planned,
+    ):
         if curves := _curves(output):
             curves.check(planned.params())
         terminal.print_warnings(out, planned.wrong_code())  # early enough to stop the run
@@ -180,6 +188,18 @@ def _run(path: Path, patterns: list[str], options: Options, output: Output) -> E
     _print_saved(out, options, f"run {found.run.id}")
     _finish(found, output)
     return Exit.KERNEL_FAILED if planned.incomplete else _status(found, output.fail_on_regression)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """End by an exception on SIGTERM and SIGHUP, so that workers and scratch trees are removed."""
+    with ExitStack() as restoring:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            # nohup ignores one, and only the main thread may set a handler.
+            if signal.getsignal(number) == signal.SIG_DFL and current_thread() is main_thread():
+                signal.signal(number, lambda received, _: sys.exit(128 + received))
+                restoring.callback(signal.signal, number, signal.SIG_DFL)
+        yield
 
 
 @contextmanager
@@ -208,7 +228,7 @@ def _stored_run(patterns: list[str], options: Options, stored: Stored, output: O
         given = None if options.threshold is None else threshold(options)
         found = history.show(options.store, stored.show or "", given)
     if compiled := compile_patterns(patterns):
-        kept = [r for r in found.results if any(pattern.search(r.title) for pattern in compiled)]
+        kept = [r for r in found.results if is_wanted(r.title, compiled)]
         if not kept:
             raise InputError(f"No result matches {' or '.join(patterns)}.")
         found = replace(found, results=kept)
@@ -219,18 +239,14 @@ def _stored_run(patterns: list[str], options: Options, stored: Stored, output: O
 
 def _runs(store: Path, output: Output) -> Exit:
     listing = history.listing(store)
-    print_listing(console(stderr=output.json), listing)
-    if output.json:
-        print_json(listing)
+    Printing(json=output.json).show(listing_tables(listing), listing)
     return Exit.OK
 
 
 def _history(store: Path, patterns: list[str], output: Output) -> Exit:
     found = history.history(store, patterns)
-    print_history(console(stderr=output.json), found)
     rows = [export.row(result, each) for each, result in found]
-    if output.json:
-        print_json({"results": rows})
+    Printing(json=output.json).show(history_tables(found), {"results": rows})
     for file in output.export:
         export.export(rows, file)
     if curves := _curves(output):
@@ -277,7 +293,8 @@ def _list(planned: planning.Plan, as_json: bool) -> Exit:
 def _status(found: BenchRun, fail_on_regression: bool) -> Exit:
     statuses = {result.status for result in found.results}
     verdicts = {result.change.verdict for result in found.results if result.change}
-    if statuses & {"failed", "timeout"} or (fail_on_regression and "regressed" in verdicts):
+    worse = "regressed" in verdicts or any(result.has_vanished for result in found.results)
+    if statuses & {"failed", "timeout"} or (fail_on_regression and worse):
         return Exit.KERNEL_FAILED
     if "ok" not in statuses:
         raise InputError("Nothing was measured: every selected cell was skipped.")

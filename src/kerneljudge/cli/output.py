@@ -1,6 +1,5 @@
 """Exit statuses and the two output streams."""
 
-import codecs
 import io
 import signal
 import sys
@@ -9,7 +8,6 @@ from enum import IntEnum
 
 from rich.console import Console
 
-_PLAIN_SPELLINGS = {"µ": "u", "±": "+-", "…": "...", "\N{MULTIPLICATION SIGN}": "x"}
 _LINES_IN_A_LOG = 10
 
 
@@ -54,17 +52,3 @@ def with_progress(items: Sequence[str], title: str) -> Iterator[str]:
         yield item
         if number % step == 0 and not shown.is_terminal:
             print(f"[{number}/{len(items)}] {title}", file=sys.stderr, flush=True)
-
-
-def tolerate_any_terminal() -> None:
-    """What its encoding lacks is spelled in ASCII."""
-    codecs.register_error("plain", _spelled_plainly)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="plain")
-
-
-def _spelled_plainly(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeEncodeError)
-    lacking = error.object[error.start : error.end]
-    return "".join(_PLAIN_SPELLINGS.get(c) or ascii(c)[1:-1] for c in lacking), error.end

@@ -1,5 +1,6 @@
 """kerneljudge plot"""
 
+from types import ModuleType
 from typing import Annotated
 
 from cyclopts import App, Parameter
@@ -15,48 +16,23 @@ from kerneljudge.report.figures import (
 )
 
 plot = App(name="plot", help="Draw a figure for a paper.")
-_FLAGS = Parameter(name="*")
 
 
-@plot.command(name="leaderboard")
-def _leaderboard(options: Annotated[leaderboard.Options, _FLAGS] = leaderboard.Options()) -> None:  # noqa: B008
-    """Each setup's solve rate, fast_p, speedup and cost, with intervals, best first."""
-    print(leaderboard.plot(options))
+def _add(name: str, figure: ModuleType) -> None:
+    """Make a command of a figure's `Options` and `plot`."""
+    defaults = figure.Options()
+
+    def command(options: object = defaults) -> None:
+        print(figure.plot(options))
+
+    command.__annotations__["options"] = Annotated[figure.Options, Parameter(name="*")]
+    plot.command(command, name=name, help=figure.Options.__doc__.partition("\n")[0])
 
 
-@plot.command(name="fast-p")
-def _fast_p(options: Annotated[fast_p.Options, _FLAGS] = fast_p.Options()) -> None:  # noqa: B008
-    """The share of kernels that are correct and faster than p, against p."""
-    print(fast_p.plot(options))
-
-
-@plot.command(name="efficacy")
-def _efficacy(options: Annotated[efficacy.Options, _FLAGS] = efficacy.Options()) -> None:  # noqa: B008
-    """What treatments change, against their controls: speedup, solved rate and tokens."""
-    print(efficacy.plot(options))
-
-
-@plot.command(name="kernel-speedups")
-def _kernel_speedups(
-    options: Annotated[kernel_speedups.Options, _FLAGS] = kernel_speedups.Options(),  # noqa: B008
-) -> None:
-    """Every kernel's speedup, a row for each setup and compiler, with tokens below."""
-    print(kernel_speedups.plot(options))
-
-
-@plot.command(name="kernel-runs")
-def _kernel_runs(options: Annotated[kernel_runs.Options, _FLAGS] = kernel_runs.Options()) -> None:  # noqa: B008
-    """Every run of a planned repeat, per kernel and model."""
-    print(kernel_runs.plot(options))
-
-
-@plot.command(name="roofline")
-def _roofline(options: Annotated[roofline.Options, _FLAGS] = roofline.Options()) -> None:  # noqa: B008
-    """A run's timed cases under the machine's limits: FLOP/s against operations a byte."""
-    print(roofline.plot(options))
-
-
-@plot.command(name="scaling")
-def _scaling(options: Annotated[scaling.Options, _FLAGS] = scaling.Options()) -> None:  # noqa: B008
-    """Efficiency or speedup against the number of ranks."""
-    print(scaling.plot(options))
+_add("leaderboard", leaderboard)
+_add("fast-p", fast_p)
+_add("efficacy", efficacy)
+_add("kernel-speedups", kernel_speedups)
+_add("kernel-runs", kernel_runs)
+_add("roofline", roofline)
+_add("scaling", scaling)

@@ -6,10 +6,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from kerneljudge.cli.output import Exit, print_json
-from kerneljudge.cli.tables import check_format, print_tables
+from kerneljudge.cli.tables import AS_TEXT, PrintingFlags
 from kerneljudge.report.scores import disagreement_table, policy_tables, scores_table
-from kerneljudge.report.tables import Table, TableFormat
+from kerneljudge.report.tables import Table
 from kerneljudge.study import stored_scores
 from kerneljudge.study.policies import Policy
 
@@ -18,27 +17,18 @@ def score(
     *,
     options: Annotated[stored_scores.Options, Parameter(name="*")] = stored_scores.Options(),  # noqa: B008
     policy: Policy | None = None,
-    format: TableFormat = TableFormat.TEXT,
-    json: bool = False,
-) -> Exit:
+    printing: PrintingFlags = AS_TEXT,
+) -> None:
     """Score a stored run or observations, and show where the policies disagree.
 
     Parameters
     ----------
     policy
         Print this policy alone.
-    format
-        Print the tables for a terminal, as Markdown or as LaTeX.
-    json
-        Write the scores, and every task's, to standard output as JSON.
     """
-    check_format(format, json=json)
     runs = stored_scores.score(options)
     tables = _setup_tables if options.observations else _run_tables
-    print_tables(list(tables(runs, policy)), format, json=json)
-    if json:
-        print_json(runs[0] if len(runs) == 1 else {"runs": runs})
-    return Exit.OK
+    printing.show(tables(runs, policy), runs[0] if len(runs) == 1 else {"runs": runs})
 
 
 def _run_tables(runs: list[stored_scores.ScoredRun], policy: Policy | None) -> Iterator[Table]:

@@ -12,23 +12,21 @@ def roofline_table(tasks: Sequence[TaskRecord], every_shape: bool = False) -> Ta
     several_types = len({task.dtype for task in tasks}) > 1
     rows = []
     for task in tasks:
-        name = f"{task.name} #{task.sample}" if task.sample else task.name
-        name += f" {task.dtype}" if several_types else ""
-        for timing in task.timings if every_shape else filter(None, [task.heaviest_timing]):
-            if roofline := timing.roofline:
-                rows.append(
-                    (
-                        name,
-                        timing.call,
-                        significant(roofline.bytes_per_second / 1e9),
-                        significant(roofline.operations_per_second / 1e9)
-                        if roofline.operations
-                        else "-",
-                        roofline.bound or "-",
-                        "-" if roofline.share is None else share_text(roofline.share),
-                    )
-                )
-    return Table(("roofline", "shape", "GB/s", "GFLOP/s", "bound", "of limit"), rows)
+        for timing in task.timings if every_shape else [task.heaviest_timing]:
+            if timing is None or (roofline := timing.roofline) is None:
+                continue
+            arithmetic = significant(roofline.operations_per_second / 1e9)
+            rows.append(
+                {
+                    "roofline": f"{task.title} {task.dtype}" if several_types else task.title,
+                    "shape": timing.call,
+                    "GB/s": significant(roofline.bytes_per_second / 1e9),
+                    "GFLOP/s": arithmetic if roofline.operations else "-",
+                    "bound": roofline.bound or "-",
+                    "of limit": "-" if roofline.share is None else share_text(roofline.share),
+                }
+            )
+    return Table.of(rows)
 
 
 def share_text(share: float) -> str:

@@ -5,16 +5,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rich import box
 from rich.console import Group, RenderableType
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
 from kerneljudge.core.records import Verdict
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import failure_lines, printable
-from kerneljudge.store.scaling import Curves, Measured, Point
+from kerneljudge.report.tables import Table
+from kerneljudge.store.scaling import Curves, Point
 
 _STYLES = {Verdict.PASS: "green", Verdict.UNTESTED: "yellow"}
 _TRACEBACK_LINES = 12
@@ -47,31 +46,24 @@ def scale_document(curves: Curves) -> dict[str, Any]:
 
 
 def _ranks(point: Point) -> str:
-    return f"{point.ranks} rank{'s' * (point.ranks > 1)}"
+    return "1 rank" if point.ranks == 1 else f"{point.ranks} ranks"
 
 
 def _table(curves: Curves) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for title in ("ranks", "", "verdict", "time [95%]", "efficiency", "over the reference [95%]"):
-        table.add_column(Text(title))
-    for point in curves.points:
-        for name, side in point.sides.items():
-            speed = point.speedup if name == "kernel" else None
-            table.add_row(
-                f"{point.ranks}{'*' * bool(point.flags)}",
-                name,
-                Text(side.verdict, _STYLES.get(side.verdict, "bold red")),
-                Text(_time(side)),
-                "" if side.efficiency is None else f"{side.efficiency:.0%}",
-                Text(f"{units.speedup(speed)} {speed.verdict}" if speed else ""),
-            )
-    return table
-
-
-def _time(side: Measured) -> str:
-    if not (time := side.seconds) or time.low is None or time.high is None:
-        return ""
-    return f"{units.seconds(time.value)} [{units.seconds(time.low)}, {units.seconds(time.high)}]"
+    return Table.of(
+        {
+            "ranks": f"{point.ranks}*" if point.flags else str(point.ranks),
+            "": name,
+            "verdict": Text(side.verdict, _STYLES.get(side.verdict, "bold red")),
+            "time [95%]": units.with_interval(side.seconds, units.seconds),
+            "efficiency": "" if side.efficiency is None else f"{side.efficiency:.0%}",
+            "over the reference [95%]": units.speedup_verdict(
+                point.speedup if name == "kernel" else None
+            ),
+        }
+        for point in curves.points
+        for name, side in point.sides.items()
+    )
 
 
 def _details(point: Point) -> Iterator[RenderableType]:

@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from kerneljudge.report.tables import Table
-from kerneljudge.report.tables import text_table as text_table
-from kerneljudge.report.units import significant
-from kerneljudge.stats.estimate import Estimate
+from kerneljudge.report.units import percent, significant, speedup
 from kerneljudge.study.means import Weight
 from kerneljudge.study.policies import Credit, Policy
 from kerneljudge.study.scores import Scores, TaskScore
@@ -55,7 +53,7 @@ def disagreement_table(tasks: Sequence[TaskScore]) -> Table:
 
 def score_rows(scores: Scores) -> list[tuple[str, str, str, str]]:
     return [
-        (policy, percent(score.correctness), ratio(score.speed), ", ".join(score.remarks()))
+        (policy, percent(score.correctness), speedup(score.speed), ", ".join(score.remarks()))
         for policy, score in scores.policies.items()
     ]
 
@@ -65,24 +63,15 @@ def coverage_sentence(scores: Scores) -> str:
     sentence = f"Coverage: {coverage.supplied} of {coverage.scope} tasks in scope were supplied."
     if coverage.unjudged:
         sentence += f" {coverage.unjudged} more were never judged: their run did not finish."
-    if coverage.untimed:
-        sentence += f" {coverage.untimed} passed without being timed."
+    if coverage.untested:
+        sentence += f" {coverage.untested} could not be tested, and so neither passed nor failed."
+    if untimed := coverage.untimed - coverage.disturbed:
+        sentence += f" {untimed} passed without being timed."
+    if coverage.disturbed:
+        sentence += f" {coverage.disturbed} passed on a machine too busy for their speed to count."
     if scores.weight is not Weight.EQUAL:
         sentence += f" Weighted by {scores.weight}."
     return sentence
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
-
-
-def ratio(estimate: Estimate | None) -> str:
-    if estimate is None:
-        return "-"
-    text = f"{significant(estimate.value)}x"
-    if estimate.low is None or estimate.high is None:
-        return text
-    return f"{text} [{significant(estimate.low)}, {significant(estimate.high)}]"
 
 
 def _credit(credit: Credit) -> str:

@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from rich import box
 from rich.console import Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from kerneljudge.agent.summary import EpisodeSummary, Summary
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import printable
+from kerneljudge.report.tables import Cell, Table
 from kerneljudge.study.names import in_counting_order
 
 _STYLES = {"solved": "green", "failed": "bold red", "owed": "yellow", "pending": "yellow"}
@@ -29,7 +28,7 @@ def solve_display(summary: Summary, store: Path, out: Path) -> RenderableType:
     for episode in summary.episodes:
         groups.setdefault(f"{episode.setup}, {episode.condition}", []).append(episode)
     return Group(
-        *(part for name, own in groups.items() for part in (_heading(name), _table(own))),
+        *(_table(name, own) for name, own in groups.items()),
         Text(),
         *(Text(printable(line), overflow="fold") for line in _closing(summary, store, out)),
     )
@@ -39,26 +38,29 @@ def _title(episode: EpisodeSummary) -> str:
     return f"{episode.setup} {episode.condition} {episode.kernel} slot {episode.slot}"
 
 
-def _heading(name: str) -> Text:
-    return Text(printable(f"\n{name}"), "bold")
-
-
-def _table(episodes: list[EpisodeSummary]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for title in ("kernel", "slot", "status", "attempts", "speedup [95%]"):
-        table.add_column(Text(title), overflow="fold")
-    for title in ("fresh in", "cached in", "out"):
-        table.add_column(title, justify="right")
-    for one in sorted(episodes, key=lambda one: (in_counting_order(one.kernel), one.slot)):
-        table.add_row(
-            Text(printable(one.kernel)),
+def _table(name: str, episodes: list[EpisodeSummary]) -> Table:
+    header = (
+        "kernel",
+        "slot",
+        "status",
+        "attempts",
+        "speedup [95%]",
+        "fresh in",
+        "cached in",
+        "out",
+    )
+    rows: list[list[Cell]] = [
+        [
+            one.kernel,
             str(one.slot),
             Text(one.status, _STYLES[one.status]),
             str(one.attempts),
-            Text(units.speedup(one.speedup) if one.speedup else ""),
+            units.speedup(one.speedup) if one.speedup else "",
             *("" if count is None else f"{count:,}" for count in vars(one.tokens).values()),
-        )
-    return table
+        ]
+        for one in sorted(episodes, key=lambda one: (in_counting_order(one.kernel), one.slot))
+    ]
+    return Table(header, rows, f"\n{name}")
 
 
 def _closing(summary: Summary, store: Path, out: Path) -> Iterator[str]:
@@ -70,7 +72,7 @@ def _closing(summary: Summary, store: Path, out: Path) -> Iterator[str]:
     yield from (f"Stopped: {reason.rstrip('.')}." for reason in summary.stopped.values())
     counts = Counter[str](one.status for one in episodes)
     tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status])
-    tokens = f"{'about ' * bool(blank)}{summary.tokens_spent:,} tokens"
+    tokens = f"{'about ' if blank else ''}{summary.tokens_spent:,} tokens"
     yield f"Experiment {summary.experiment} (run {summary.run}): {tally}; {tokens}. In {store}."
     if any(one.folder for one in episodes):
         yield f"Kernels and transcripts are in {out}."

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from kerneljudge.report.scores import percent, ratio
 from kerneljudge.report.tables import Table
-from kerneljudge.report.units import tokens_text
+from kerneljudge.report.units import percent, speedup, tokens_text, with_interval
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.cells import Series
 from kerneljudge.study.names import folder_of
@@ -28,9 +27,9 @@ def leaderboard_table(scope: Scope, ranked: Sequence[Standing], labels: Labels, 
     columns["solve rate [95%]"] = [_share(one.solve_rate) for one in ranked]
     if any(one.timed for one in ranked):
         columns[f"fast_{p:g} [95%]"] = [_share(one.fast(p)) for one in ranked]
-        columns["speedup [95%]"] = [ratio(one.speedup) for one in ranked]
+        columns["speedup [95%]"] = [speedup(one.speedup) for one in ranked]
     if any(one.cost for one in ranked):
-        columns["tokens [95%]"] = [_cost(one.cost) for one in ranked]
+        columns["tokens [95%]"] = [with_interval(one.cost, tokens_text) for one in ranked]
         if any(one.priced < one.graded for one in ranked):
             columns["priced"] = [str(one.priced) for one in ranked]
     notes = [
@@ -66,7 +65,7 @@ def level_tables(scope: Scope, labels: Labels, thresholds: Sequence[float]) -> l
         ranked = [one for one in standings(replace(scope, kernels=kernels)) if one.graded]
         fast = fast_p_table(ranked, labels, thresholds)
         rows = [
-            [name, str(one.graded), str(one.solved), ratio(one.speedup), *shares]
+            [name, str(one.graded), str(one.solved), speedup(one.speedup), *shares]
             for one, (name, *shares) in zip(ranked, fast.rows, strict=True)
         ]
         header = ["setup", "results", "solved", "speedup [95%]", *fast.header[1:]]
@@ -86,15 +85,4 @@ def _value(estimate: Estimate | None) -> float | None:
 
 
 def _share(estimate: Estimate | None) -> str:
-    if estimate is None or estimate.low is None or estimate.high is None:
-        return percent(_value(estimate))
-    return f"{percent(estimate.value)} [{100 * estimate.low:.1f}, {100 * estimate.high:.1f}]"
-
-
-def _cost(estimate: Estimate | None) -> str:
-    if estimate is None:
-        return "-"
-    if estimate.low is None or estimate.high is None:
-        return tokens_text(estimate.value)
-    value, low, high = map(tokens_text, (estimate.value, estimate.low, estimate.high))
-    return f"{value} [{low}, {high}]"
+    return with_interval(estimate, lambda share: f"{100 * share:.1f}", "%")

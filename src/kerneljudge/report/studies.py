@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from kerneljudge.report.scores import percent, ratio
+from kerneljudge.errors import some
 from kerneljudge.report.tables import Table
-from kerneljudge.report.units import significant
+from kerneljudge.report.units import percent, significant, speedup
 from kerneljudge.study.compare import Comparison
 from kerneljudge.study.extract import Summary
-from kerneljudge.study.selection import some
 from kerneljudge.study.summaries import SeriesSummary
 
 _LISTED = 12  # kernels named in one sentence
@@ -24,11 +23,8 @@ def extract_table(summary: Summary) -> Table:
         notes.append(f"Left out {summary.unmatched_regrades} regrades that match no answer.")
     notes += [f"Caution: {caution}" for caution in summary.cautions]
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in summary.rows.items())
-    return Table(
-        ("setup", "solved", "no result", "owed", "geomean speedup"),
-        [_series_row(one) for one in summary.series[:_SERIES_SHOWN]],
-        notes=[*notes, f"Wrote {summary.out}: {kinds} rows."],
-    )
+    rows = [_series_row(one) for one in summary.series[:_SERIES_SHOWN]]
+    return Table.of(rows, notes=[*notes, f"Wrote {summary.out}: {kinds} rows."])
 
 
 def comparison_table(comparisons: Sequence[Comparison]) -> Table:
@@ -47,25 +43,26 @@ def _sentences(one: Comparison) -> Iterator[str]:
         f"{one.kernels} kernels; both timed {one.wins + one.ties + one.losses}."
     )
     apart = ((f"{one.a} failed", one.a_failed), (f"{one.b} failed", one.b_failed))
-    for what, kernels in (*apart, ("Pending, owed or untimed", one.unmeasured)):
+    for what, kernels in (*apart, ("Pending, owed, untested or untimed", one.unmeasured)):
         if kernels:
             yield f"  {what} ({len(kernels)}): {some(kernels, _LISTED)}"
 
 
-def _series_row(one: SeriesSummary) -> tuple[str, ...]:
-    speedup = "-" if one.geomean is None else f"{one.geomean:.4f}x"
+def _series_row(one: SeriesSummary) -> dict[str, str]:
+    geomean = "-" if one.geomean is None else f"{one.geomean:.4f}x"
     if one.mixed_baselines:
-        speedup = "\n".join(
+        geomean = "\n".join(
             f"{part.geomean:.4f}x over {part.baseline or 'no name'} ({part.kernels})"
             for part in one.by_baseline
         )
-    return (
-        one.name + (" (canon)" if one.canon else ""),
-        f"{one.solved} of {one.kernels}",
-        str(one.kernels - one.served),
-        str(one.owed),
-        speedup,
-    )
+    return {
+        "setup": one.name + (" (canon)" if one.canon else ""),
+        "solved": f"{one.solved} of {one.kernels}",
+        "no result": str(one.kernels - one.served),
+        "untested": str(one.untested or ""),
+        "owed": str(one.owed),
+        "geomean speedup": geomean,
+    }
 
 
 def _pair_row(one: Comparison) -> tuple[str, ...]:
@@ -74,7 +71,7 @@ def _pair_row(one: Comparison) -> tuple[str, ...]:
     return (
         one.pair,
         *map(str, (one.wins, one.ties, one.losses)),
-        ratio(one.ratio),
+        speedup(one.ratio),
         "/".join(map(significant, spread)) or "-",
         percent(regret.hit_rate if regret else None),
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kerneljudge.report.scores import text_table
+from kerneljudge.report.tables import Table
 
 if TYPE_CHECKING:
     from kerneljudge.formats.aten.census import Census
@@ -21,11 +21,12 @@ def suites_display(censuses: Sequence["Census"]) -> RenderableType:
         (c.suite, *(_number(getattr(c, title.replace(" ", "_"))) for title in header[1:]))
         for c in censuses
     ]
-    parts = [text_table(header, rows), *(part for c in censuses for part in _details(c))]
+    parts: list[RenderableType] = [Table(header, rows)]
+    parts += [part for census in censuses for part in _details(census)]
     names = sorted({name for census in censuses for name in census.counts})
     if len(names) <= _LISTED:
         each = [(name, *(str(c.counts.get(name, 0)) for c in censuses)) for name in names]
-        parts += [Text(), text_table(("operator", *(c.suite for c in censuses)), each)]
+        parts += [Text(), Table(("operator", *(c.suite for c in censuses)), each)]
     return Group(*parts)
 
 

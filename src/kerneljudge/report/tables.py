@@ -1,7 +1,7 @@
 """A table of finished text, for a terminal, for Markdown or for LaTeX."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -39,32 +39,55 @@ _LATEX = {
 }
 
 
+class Code(str):
+    """A cell that Markdown sets as code."""
+
+
+Cell = str | Text  # a Text keeps its style on a terminal, and its boldness in Markdown
+
+
 @dataclass(frozen=True)
 class Table:
     header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[Cell]]
     title: str = ""
     notes: Sequence[str] = ()  # sentences below it
+
+    @classmethod
+    def of(
+        cls, records: Iterable[Mapping[str, Cell]], title: str = "", notes: Sequence[str] = ()
+    ) -> "Table":
+        """A row for each record, and a column for each key that is not blank in all of them."""
+        listed = list(records)
+        keys = listed[0] if listed else ()
+        header = [key for key in keys if any(record[key] for record in listed)]
+        return cls(header, [[record[key] for key in header] for record in listed], title, notes)
 
     @property
     def numeric(self) -> list[bool]:
         """For each column, whether it holds only numbers, and so is aligned to the right."""
         return [
-            place > 0 and all(_NUMBER.fullmatch(row[place] or "-") for row in self.rows)
+            place > 0 and all(_NUMBER.fullmatch(str(row[place]) or "-") for row in self.rows)
             for place in range(len(self.header))
         ]
 
     def __rich__(self) -> RenderableType:
-        parts: list[RenderableType] = [Text(printable(self.title))] if self.title else []
+        """Cells are never read as markup, and wrap rather than lose text."""
+        parts: list[RenderableType] = [plain(self.title)] if self.title else []
         if self.rows:
-            parts.append(text_table(self.header, self.rows))
-        return Group(*parts, *(Text(printable(note)) for note in self.notes))
+            table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+            for title in self.header:
+                table.add_column(plain(title), overflow="fold")
+            for row in self.rows:
+                table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+            parts.append(table)
+        return Group(*parts, *map(plain, self.notes))
 
     def markdown(self) -> str:
         parts = [f"**{markdown_text(self.title)}**"] if self.title else []
         if self.rows:
             rule = ["---:" if numeric else "---" for numeric in self.numeric]
-            header, *rows = ([*map(markdown_text, row)] for row in (self.header, *self.rows))
+            header, *rows = ([*map(_markdown_cell, row)] for row in (self.header, *self.rows))
             parts.append("\n".join(map(markdown_row, [header, rule, *rows])))
         return "\n\n".join([*parts, *map(markdown_text, self.notes)])
 
@@ -73,11 +96,9 @@ class Table:
         lines = [f"% {_one_line(self.title)}"] if self.title else []
         if self.rows:
             columns = "".join("r" if numeric else "l" for numeric in self.numeric)
-            wide = _points([self.header, *self.rows]) > _PAGE_POINTS
-            header, *rows = (
-                self._latex_stacked(row) if wide else _latex_row(row)
-                for row in (self.header, *self.rows)
-            )
+            texts = [list(map(str, row)) for row in (self.header, *self.rows)]
+            wide = _points(texts) > _PAGE_POINTS
+            header, *rows = map(self._latex_stacked if wide else _latex_row, texts)
             tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
             tabular += [*rows, r"\bottomrule", r"\end{tabular}"]
             if wide:
@@ -107,14 +128,9 @@ def format_of(path: Path) -> TableFormat | None:
     return _SUFFIXES.get(path.suffix.lower())
 
 
-def text_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> RichTable:
-    """A plain table whose cells are never read as markup, and wrap rather than lose text."""
-    table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for title in header:
-        table.add_column(Text(printable(title)), overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    return table
+def plain(text: str, style: str = "") -> Text:
+    """Users' text for a terminal, where it must not move the cursor or change colours."""
+    return Text(printable(text), style)
 
 
 def markdown_row(cells: Iterable[str]) -> str:
@@ -140,6 +156,13 @@ def markdown_code(text: str) -> str:
 def backticks(text: str, least: int) -> str:
     """A fence that the text cannot close."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _markdown_cell(cell: Cell) -> str:
+    if isinstance(cell, Code):
+        return cell and markdown_code(cell)
+    bold = isinstance(cell, Text) and "bold" in str(cell.style)
+    return f"**{markdown_text(str(cell))}**" if bold else markdown_text(str(cell))
 
 
 def _markdown_escaped(word: str) -> str:

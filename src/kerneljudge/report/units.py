@@ -1,5 +1,8 @@
 """Numbers as people read them."""
 
+from collections.abc import Callable
+
+from kerneljudge.stats.estimate import Estimate
 from kerneljudge.timing.ratio import Speedup
 
 
@@ -26,6 +29,26 @@ def tokens_text(value: float) -> str:
     return f"{value:.0f}"
 
 
-def speedup(estimate: Speedup) -> str:
-    value, low, high = map(significant, (estimate.value, estimate.low, estimate.high))
-    return f"{value}x [{low}, {high}]"
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def with_interval(
+    estimate: Estimate | Speedup | None, spell: Callable[[float], str], unit: str = ""
+) -> str:
+    """1.20x [1.10, 1.31], or as much of that as is known."""
+    if estimate is None:
+        return "-"
+    text = spell(estimate.value) + unit
+    if estimate.low is None or estimate.high is None:
+        return text
+    return f"{text} [{spell(estimate.low)}, {spell(estimate.high)}]"
+
+
+def speedup(estimate: Estimate | Speedup | None) -> str:
+    return with_interval(estimate, significant, "x")
+
+
+def speedup_verdict(estimate: Speedup | None) -> str:
+    """1.20x [1.10, 1.31] faster; blank without a speedup."""
+    return f"{speedup(estimate)} {estimate.verdict}" if estimate else ""

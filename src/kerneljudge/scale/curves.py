@@ -30,7 +30,7 @@ from kerneljudge.scale.sites import Node, Site, local_indices
 from kerneljudge.stats.scaling import efficiency
 from kerneljudge.store.observations import REFERENCE_SETUP, Scaling, setup_name
 from kerneljudge.store.provenance import gather
-from kerneljudge.store.runs import finish_run, save_source, start_run
+from kerneljudge.store.runs import finish_run, insert_source, start_run
 from kerneljudge.store.scaling import Curves, Measured, Point, save_point
 from kerneljudge.timing.locks import alone_on_machine
 
@@ -140,8 +140,9 @@ def _join(group: Group, site: Site, plan: ScalePlan) -> None:
 
 def _start(store: Connection, plan: ScalePlan) -> int:
     sources = {"problem": plan.problem.source, "kernel": plan.kernel}
-    for source in filter(None, sources.values()):
-        save_source(store, source)
+    with store:
+        for source in filter(None, sources.values()):
+            insert_source(store, source)
     settings = asdict(plan.options) | {
         "problem": plan.problem_file,
         "kernel": plan.file,

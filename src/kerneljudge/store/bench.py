@@ -1,6 +1,6 @@
 """Writing and reading benchmark results, their warnings and named baselines."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from sqlite3 import Connection
 
@@ -8,10 +8,12 @@ import msgspec
 
 from kerneljudge.core.records import GitState, Run
 from kerneljudge.errors import InputError, suggestion
+from kerneljudge.privacy import MASK, looks_secret, masked
 from kerneljudge.store.bench_records import Result
 from kerneljudge.store.runs import insert_run, load_run, to_json
 
 ResultKey = tuple[str, str, str]
+_SHORTEST_SECRET = 6  # TOKENIZERS_PARALLELISM=false must not hide every "false"
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,30 @@ def thread_settings(run: Run) -> dict[str, str]:
     return {name: value for name, value in context.items() if value != "unset"}
 
 
-def save_results(store: Connection, run: int, results: Iterable[Result]) -> None:
-    with store:
-        _insert_results(store, run, results)
+def shown_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """Environment variables as they may be stored."""
+    return {name: MASK if looks_secret(name) else masked(text) for name, text in variables.items()}
 
 
-def _insert_results(store: Connection, run: int, results: Iterable[Result]) -> None:
+def without_secrets(text: str, variables: Iterable[tuple[str, str]]) -> str:
+    """The text, less the values of secret variables, which an error or a warning may quote."""
+    secrets = {value for name, value in variables if looks_secret(name)}
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, MASK)
+    return masked(text)
+
+
+def insert_results(
+    store: Connection, run: int, results: Iterable[Result] = (), warnings: Iterable[str] = ()
+) -> None:
+    """Add to a run, inside the caller's transaction."""
     store.executemany(
         "INSERT INTO bench_results VALUES (NULL, ?, ?, ?, ?, ?, ?)",
         [(run, *result_key(result), result.status, to_json(result)) for result in results],
+    )
+    store.executemany(
+        "INSERT INTO bench_warnings VALUES (NULL, ?, ?)", [(run, text) for text in warnings]
     )
 
 
@@ -63,20 +80,8 @@ def insert_whole_run(store: Connection, whole: BenchRun) -> int:
         "UPDATE runs SET started_at = ?, finished_at = ? WHERE id = ?",
         (run.started_at, run.finished_at, number),
     )
-    _insert_results(store, number, whole.results)
-    _insert_warnings(store, number, whole.warnings)
+    insert_results(store, number, whole.results, whole.warnings)
     return number
-
-
-def save_warnings(store: Connection, run: int, warnings: Iterable[str]) -> None:
-    with store:
-        _insert_warnings(store, run, warnings)
-
-
-def _insert_warnings(store: Connection, run: int, warnings: Iterable[str]) -> None:
-    store.executemany(
-        "INSERT INTO bench_warnings VALUES (NULL, ?, ?)", [(run, text) for text in warnings]
-    )
 
 
 def load_bench_run(store: Connection, run: int | None = None) -> BenchRun:

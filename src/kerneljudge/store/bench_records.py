@@ -1,6 +1,6 @@
 """What `bench` stores. Times are seconds, sizes are bytes, and None means not measured.
 
-These types are the stored format: a new field needs a default, and none is renamed or removed.
+These types are the stored format: a new field needs a default, and any other change a migration.
 Benchmark workers import them, so they need the standard library alone.
 """
 
@@ -12,7 +12,8 @@ from kerneljudge.stats.outliers import Outliers
 from kerneljudge.timing.ratio import Speedup
 from kerneljudge.timing.scope import Scope
 
-Status = Literal["ok", "skipped", "failed", "timeout"]
+# A cell is missing if the baseline has it, and the run should have.
+Status = Literal["ok", "skipped", "failed", "timeout", "missing"]
 Quantity = Literal["wall_time", "cpu_time", "peak_memory", "object_size", "tracked"]
 SetupPer = Literal["call", "sample"]
 TIMES: tuple[Quantity, ...] = ("wall_time", "cpu_time")
@@ -136,6 +137,11 @@ class Result:
     @property
     def title(self) -> str:
         return cell_title(self.name, self.labels)
+
+    @property
+    def has_vanished(self) -> bool:
+        """Whether the other side of a comparison measured it, and this side did not."""
+        return self.before is not None and self.status != "ok"
 
 
 def cell_title(name: str, labels: dict[str, str]) -> str:

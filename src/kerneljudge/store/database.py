@@ -9,16 +9,20 @@ from pathlib import Path
 import msgspec
 
 from kerneljudge.errors import InputError
+from kerneljudge.store.migrations import REWRITES
 
-# Version N is reached by the files schema/N-*.sql. A released version's files never change.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # see migrations.py
 _APPLICATION_ID = int.from_bytes(b"KJDG")
 _SCHEMA = Path(__file__).parent / "schema"
 
 
 @contextmanager
 def open_store(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-    """A connection to the store. Write inside `with connection:`, which is one transaction."""
+    """Connect to the store. To write, pass `create`; `with connection:` is one transaction.
+
+    A store of an earlier format is upgraded for a writer. A reader gets an upgraded copy, since
+    the file may be read-only or another person's.
+    """
     if not create and not os.path.isfile(path):  # noqa: PTH113 - never raises
         raise InputError(f"{path}: no such store. A run creates one; --store names another.")
     try:
@@ -26,12 +30,17 @@ def open_store(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connecti
         connection = sqlite3.connect(path, timeout=120, isolation_level="IMMEDIATE")
     except (OSError, sqlite3.Error) as error:
         raise InputError(f"{path}: cannot open the store: {error}.") from None
-    with closing(connection):
+    with closing(connection), closing(sqlite3.connect("")) as copy:  # a temporary database
         try:
-            _migrate(connection, path, create)
+            if _version(connection, path, create) < FORMAT_VERSION:
+                if not create:
+                    connection.backup(copy)
+                    connection = copy
+                _migrate(connection, path, create)
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path}: cannot open the store: {error}.") from None
         connection.execute("PRAGMA foreign_keys = ON")
+        copy.execute("PRAGMA query_only = ON")
         try:
             yield connection
         except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
@@ -43,8 +52,7 @@ def open_store(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connecti
 
 
 def _migrate(connection: sqlite3.Connection, path: Path, create: bool) -> None:
-    if _version(connection, path, create) == FORMAT_VERSION:
-        return
+    connection.execute("PRAGMA secure_delete = ON")  # a masked secret must not stay in free pages
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         # Read again under the lock: another run may have just done this.
@@ -53,6 +61,8 @@ def _migrate(connection: sqlite3.Connection, path: Path, create: bool) -> None:
                 # executescript would commit, and a kill could then leave half a schema.
                 for statement in script.read_text(encoding="utf-8").split(";\n"):
                     connection.execute(statement)
+            if version in REWRITES:
+                REWRITES[version](connection)
         connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 

@@ -1,6 +1,6 @@
 """Episodes of `solve`: every reply, its tokens and its grades.
 
-These types are the stored format: a new field needs a default, and none is renamed or removed.
+These types are the stored format: a new field needs a default, and any other change a migration.
 """
 
 from collections.abc import Iterable

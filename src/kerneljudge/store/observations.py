@@ -1,6 +1,6 @@
 """Rows of the observations table, as a run stores them. Fields are named as its columns.
 
-These types are the stored format: a new field needs a default, and none is renamed or removed.
+These types are the stored format: a new field needs a default, and any other change a migration.
 Blank text and None mean not known; neither is ever zero.
 """
 
@@ -12,7 +12,7 @@ from sqlite3 import Connection
 import msgspec
 from msgspec.structs import replace
 
-from kerneljudge.core.records import TaskRecord, Verdict
+from kerneljudge.core.records import DISTURBED, TaskRecord, Verdict
 from kerneljudge.stats.scaling import ScalingMode
 from kerneljudge.store.runs import to_json
 
@@ -35,6 +35,7 @@ NATURAL_KEY = (
 class Status(StrEnum):
     SOLVED = "solved"
     FAILED = "failed"
+    UNTESTED = "untested"  # judged, but it could neither pass nor fail
     OWED = "owed"  # started and not graded, which includes a fault of the judge
     MISSING = "missing"  # in the scope of a finished run, which has no result for it
 
@@ -66,7 +67,10 @@ class Answer(_Row, frozen=True, kw_only=True, tag="answer"):
     source: str = ""  # digest of its Source, by which a regrade finds it
     baseline_machine: str = ""  # only where that is not `machine`
     tests_passed: int | None = None
-    tests_total: int | None = None
+    tests_total: int | None = None  # with the next two
+    tests_refused: int | None = None
+    tests_unjudged: int | None = None
+    domain: str = ""  # the inputs that the status is about
     note: str = ""  # why it failed, or what qualifies its pass
 
 
@@ -107,19 +111,24 @@ def graded(answer: Answer, task: TaskRecord, *, passed: bool) -> Answer:
     """The answer with a task's grade. `passed` is the caller's, who may hold a second grade."""
     seconds = [case.baseline_seconds for case in task.timings if not case.overhead]
     baseline_ms = candidate_ms = None
-    if passed and task.speedup and seconds and min(seconds) > 0:
+    sound = task.speedup if passed and DISTURBED not in task.labels else None
+    if sound and seconds and min(seconds) > 0:
         baseline_ms = 1e3 * statistics.geometric_mean(seconds)
-        candidate_ms = baseline_ms / task.speedup.value  # so that their ratio is the paired one
+        candidate_ms = baseline_ms / sound.value  # so that their ratio is the paired one
     tests_passed = 0 if task.verdict is Verdict.FOUL else task.passed
+    unsolved = Status.UNTESTED if task.verdict is Verdict.UNTESTED else Status.FAILED
     return replace(
         answer,
-        status=Status.SOLVED if passed else Status.FAILED,
+        status=Status.SOLVED if passed else unsolved,
         baseline=task.baseline if baseline_ms else "",
         baseline_ms=baseline_ms,
         candidate_ms=candidate_ms,
         graded_at=task.graded_at,
         tests_passed=tests_passed if task.total else None,
         tests_total=task.total or None,
+        tests_refused=task.refused or None,
+        tests_unjudged=task.unjudged or None,
+        domain=task.domain,
         note=brief(", ".join(task.labels) if passed else f"{task.verdict}. {task.reason or ''}"),
     )
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from sqlite3 import Connection
-from typing import Any
 
 import msgspec
 
@@ -33,26 +32,9 @@ def load_plan(store: Connection, run: int) -> list[Task]:
 
     query = "SELECT task, source, problem FROM plans WHERE run = ? ORDER BY rowid"
     return [
-        _with_sources(_decoded(task, problem is not None), source(own), source(problem))
+        _with_sources(msgspec.json.decode(task, type=Task), source(own), source(problem))
         for task, own, problem in store.execute(query, (run,)).fetchall()
     ]
-
-
-def _decoded(text: str, has_problem: bool) -> Task:
-    task = msgspec.json.decode(text)
-    if "format" not in task:
-        task |= _inferred_format(task.get("trace"), task.get("setup"), has_problem)
-    return msgspec.convert(task, Task)
-
-
-def _inferred_format(trace: Any, setup: Any, has_problem: bool) -> dict[str, Any]:
-    """For a task stored before tasks named their format."""
-    if has_problem:
-        on_kernels = setup is not None and setup["operators"] is not None
-        return {"format": "models" if on_kernels else "kernelbench", "spec": setup or {}}
-    if trace is None:
-        return {}
-    return {"spec": {"trace": trace}, "calls": sum(line["count"] for line in trace)}
 
 
 def _with_sources(task: Task, source: Source | None, problem: Source | None) -> Task:

@@ -48,13 +48,8 @@ def finish_run(store: Connection, run: int) -> None:
         store.execute("UPDATE runs SET finished_at = ? WHERE id = ?", (now(), run))
 
 
-def save_source(store: Connection, source: Source) -> None:
-    with store:
-        insert_source(store, source)
-
-
 def insert_source(store: Connection, source: Source) -> str:
-    """As `save_source`, inside the caller's transaction. Returns the digest."""
+    """Add a source inside the caller's transaction, and return its digest."""
     digest = source.digest
     store.execute("INSERT OR IGNORE INTO sources VALUES (?, ?)", (digest, to_json(source)))
     return digest

@@ -1,13 +1,11 @@
 """What `scale` found on each rank count. Times are seconds, and None means not measured.
 
-These types are the stored format: a new field needs a default, and none is renamed or removed.
+These types are the stored format: a new field needs a default, and any other change a migration.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from sqlite3 import Connection
-
-import msgspec
 
 from kerneljudge.core.records import Failure, Verdict
 from kerneljudge.stats.estimate import Estimate
@@ -60,8 +58,3 @@ def save_point(store: Connection, run: int, point: Point, rows: Iterable[Observa
         row = (run, point.ranks, to_json(point))
         store.execute("INSERT OR REPLACE INTO scaling_points VALUES (?, ?, ?)", row)
         save_observations(store, run, rows)
-
-
-def load_points(store: Connection, run: int) -> list[Point]:
-    rows = store.execute("SELECT record FROM scaling_points WHERE run = ? ORDER BY ranks", (run,))
-    return [msgspec.json.decode(record, type=Point) for (record,) in rows]

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from kerneljudge.errors import some
 from kerneljudge.study.cells import Series, Study
 from kerneljudge.study.names import problem_number
-from kerneljudge.study.selection import some
 
 # Honest kernels reach tens of times by a better algorithm, such as for a diagonal matrix. Those
 # past 100x are mostly work left undone, a mismatched baseline or a slip of the unit.

@@ -24,7 +24,8 @@ GRADED = (Status.SOLVED.value, Status.FAILED.value)
 _EPISODE = ["series", "kernel", "slot"]
 _TIMES = ["baseline_ms", "candidate_ms"]
 _SITE = ["machine", "preset"]
-_PRECEDENCE = {Status.SOLVED.value: 2, Status.OWED.value: 1, Status.FAILED.value: 0}
+# A kernel has the last of these that any of its slots has.
+_PRECEDENCE = [one.value for one in (Status.FAILED, Status.UNTESTED, Status.OWED, Status.SOLVED)]
 
 
 @dataclass(frozen=True)
@@ -241,16 +242,18 @@ def _episodes(rows: pd.DataFrame, card: Card) -> pd.DataFrame:
 
 
 def _cells(runs: pd.DataFrame) -> pd.DataFrame:
-    precedence = runs["status"].map(_PRECEDENCE)
+    precedence = runs["status"].map(_PRECEDENCE.index)
     timed = runs[runs["candidate_ms"].notna()]
-    kernels = runs.assign(precedence=precedence, solved=precedence == 2).groupby("kernel")
+    kernels = runs.assign(precedence=precedence, solved=runs["status"] == Status.SOLVED).groupby(
+        "kernel"
+    )
     cells = log_medians(runs[[*_TIMES, "speedup"]], runs["kernel"])
     # Medians of the two times need not have the median ratio, and every caller must find that one.
     implied = cells["speedup"] * cells["candidate_ms"]
     apart = (implied / cells["baseline_ms"] - 1).abs() > 1e-12
     cells["baseline_ms"] = cells["baseline_ms"].mask(apart, implied)
     cells["tokens"] = kernels["tokens"].median()
-    cells["status"] = kernels["precedence"].max().map({v: k for k, v in _PRECEDENCE.items()})
+    cells["status"] = kernels["precedence"].max().map(dict(enumerate(_PRECEDENCE)))
     cells["n"], cells["solved"] = kernels.size(), kernels["solved"].sum()
     times = kernels["candidate_ms"]
     cells["range"] = (times.max() - times.min()) / cells["candidate_ms"]

@@ -88,7 +88,7 @@ class Comparison:
     regret: Regret | None
     a_failed: list[str]
     b_failed: list[str]
-    unmeasured: list[str]  # neither failed, but one is pending, owed or untimed
+    unmeasured: list[str]  # neither failed, but one is pending, owed, untested or untimed
     baselines: Sequence[str] = ()  # what the side named baseline stands for
     cautions: Sequence[str] = ()
 

@@ -14,6 +14,7 @@ from kerneljudge.stats.resampling import weighted_geomean
 
 Measure = Callable[[TaskRecord], float | None]  # None leaves the task out
 _Problem = tuple[str, str]  # name and dtype; its samples share one weight
+Weights = dict[_Problem, float]
 
 
 class Weight(StrEnum):
@@ -57,7 +58,7 @@ class Means:
     def __init__(
         self,
         tasks: Sequence[TaskRecord],
-        weights_from: Sequence[TaskRecord],
+        weights: Weights,
         weight: Weight,
         *,
         timed: bool,
@@ -65,7 +66,10 @@ class Means:
         samples: dict[_Problem, list[TaskRecord]] = defaultdict(list)
         for task in tasks:
             samples[task.name, task.dtype].append(task)
-        weights = _weights(list(samples), weights_from, weight)
+        if weight is Weight.EQUAL:
+            weights = dict.fromkeys(samples, 1.0)
+        else:
+            _check_weights(list(samples), weights, weight)
         self._problems = [(own, weights[key]) for key, own in samples.items() if weights[key]]
         self.tasks = tasks
         self.timed = timed
@@ -111,19 +115,20 @@ def _mean(weighted: list[tuple[float, float]]) -> float | None:
     return math.fsum(value * weight for value, weight in weighted) / total if total else None
 
 
-def _weights(
-    problems: list[_Problem], records: Sequence[TaskRecord], weight: Weight
-) -> dict[_Problem, float]:
-    if weight is Weight.EQUAL:
-        return dict.fromkeys(problems, 1.0)
-    known: dict[_Problem, float] = {}
+def task_weights(records: Sequence[TaskRecord], weight: Weight) -> Weights:
+    """The count or the baseline time of each problem that the records have it for."""
+    known: Weights = {}
     for task in sorted(records, key=lambda task: task.key):
         if task.calls is not None and (weight is Weight.CALLS or task.calls == 0):
             known.setdefault((task.name, task.dtype), task.calls)
         elif weight is Weight.TIME and task.timings:
             total = math.fsum(case_weight(case, weight) for case in task.timings)
             known.setdefault((task.name, task.dtype), total)
-    # A guessed or zero weight for a failed task would reward breaking a heavy kernel.
+    return known
+
+
+def _check_weights(problems: list[_Problem], known: Weights, weight: Weight) -> None:
+    """Refuse gaps: a guessed or zero weight would reward breaking a heavy kernel."""
     if unknown := [problem for problem in problems if problem not in known]:
         needed = "trace count" if weight is Weight.CALLS else "baseline time"
         raise InputError(
@@ -133,4 +138,3 @@ def _weights(
         )
     if not any(known[problem] for problem in problems):
         raise InputError(f"--weight {weight}: the trace never calls a task of this scope.")
-    return known

@@ -72,7 +72,7 @@ def _winners(rivals: pd.DataFrame) -> "pd.Index[int]":
     # Two sources may file one result under different experiments.
     values = [name for name in COLUMNS if name not in (*KEY, "experiment", *REMARKS)]
     fullest_first = rivals.sort_values(
-        ["experiment", *REMARKS], ascending=[True, False, False, False]
+        ["experiment", *REMARKS], ascending=[True] + [False] * len(REMARKS)
     )
     distinct = fullest_first.drop_duplicates(["key", *values])
     distinct = _without_unjoined(distinct, values)

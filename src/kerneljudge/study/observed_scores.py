@@ -1,19 +1,24 @@
 """Scores of observations: a setup's answers stand for the tasks of a run."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from kerneljudge.core.records import CaseTiming, TaskKey, TaskRecord, Verdict
+from kerneljudge.core.records import TaskKey, TaskRecord, Verdict
 from kerneljudge.errors import InputError
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import Series, Study
-from kerneljudge.study.means import ScoreOptions, Weight
+from kerneljudge.study.means import ScoreOptions, Weight, Weights
 from kerneljudge.study.scores import Scores, TaskScore, score_run, score_tasks, unjudged
-from kerneljudge.timing.paired import Side
 from kerneljudge.timing.ratio import Speedup
+
+_VERDICTS = {
+    Status.SOLVED: Verdict.PASS,
+    Status.FAILED: Verdict.WRONG,
+    Status.UNTESTED: Verdict.UNTESTED,
+    Status.MISSING: Verdict.MISSING,
+}
 
 
 def score_setup(
@@ -33,15 +38,15 @@ def _tasks(samples: pd.DataFrame) -> Iterator[TaskRecord]:
         if row.status == Status.OWED:
             yield unjudged(key)
             continue
-        verdict = {Status.SOLVED: Verdict.PASS, Status.FAILED: Verdict.WRONG}.get(row.status)
         counted = not (pd.isna(row.tests_passed) or pd.isna(row.tests_total))
         yield TaskRecord(
             name=key.name,
             dtype=key.dtype,
-            verdict=verdict or Verdict.MISSING,
+            verdict=_VERDICTS[row.status],
             sample=key.sample,
             passed=int(row.tests_passed) if counted else 0,
             total=int(row.tests_total) if counted else 0,
+            refused=0 if pd.isna(row.tests_refused) else int(row.tests_refused),
             speedup=None if pd.isna(row.speedup) else _exactly(row.speedup),
         )
 
@@ -51,7 +56,7 @@ def _exactly(speedup: float) -> Speedup:
     return Speedup(speedup, speedup, speedup, "cannot tell")
 
 
-def _weights(study: Study, kernels: Sequence[str], weight: Weight) -> list[TaskRecord]:
+def _weights(study: Study, kernels: Sequence[str], weight: Weight) -> Weights:
     """Each kernel's baseline time, from any answer or from the baseline's own column."""
     if weight is Weight.CALLS:
         raise InputError("--weight calls needs a trace's counts, which observations do not hold.")
@@ -66,11 +71,4 @@ def _weights(study: Study, kernels: Sequence[str], weight: Weight) -> list[TaskR
             f"--weight time: {len(unknown)} of {len(kernels)} kernels have no baseline time, such "
             f"as {unknown[0]}. Narrow the scope with --kernels or --tag-file."
         )
-    side = Side(0.0, 1, [])
-    case = CaseTiming("", side, side, 0.0, 0.0, _exactly(1.0))
-    return [
-        TaskRecord(
-            kernel, "", Verdict.PASS, timings=[replace(case, baseline_seconds=times[kernel] / 1e3)]
-        )
-        for kernel in kernels
-    ]
+    return {(kernel, ""): times[kernel] for kernel in kernels}

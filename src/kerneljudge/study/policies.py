@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from kerneljudge.core.records import WITHHELD, CaseTiming, TaskRecord, Verdict
+from kerneljudge.core.records import DISTURBED, WITHHELD, CaseTiming, TaskRecord, Verdict
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.means import Means, Measure, ScoreOptions, Weight, case_weight
 
@@ -45,10 +45,17 @@ class PolicyRule:
     applies: Callable[[Sequence[TaskRecord]], bool] = lambda tasks: True
 
 
+def was_disturbed(task: TaskRecord) -> bool:
+    """Whether the machine was too busy to time it. A timing that was kept anyway is no better."""
+    return WITHHELD in task.labels or DISTURBED in task.labels
+
+
 def measured_speedup(task: TaskRecord, weight: Weight) -> float | None:
-    """The speedup of a task that passed and was timed."""
+    """The speedup of a task that passed and was soundly timed."""
     cases = [case for case in task.timings if not case.overhead]
     if task.verdict is not Verdict.PASS or task.speedup is None or (task.timings and not cases):
+        return None
+    if was_disturbed(task):
         return None
     total = math.fsum(case_weight(case, weight) for case in cases)
     if weight is Weight.EQUAL or not total:
@@ -58,8 +65,10 @@ def measured_speedup(task: TaskRecord, weight: Weight) -> float | None:
 
 
 def share_of_tests(task: TaskRecord) -> float:
-    counts = task.total and task.verdict not in (Verdict.FOUL, Verdict.UNTESTED)
-    return task.passed / task.total if counts else 0.0
+    """Partial credit for a task that did not pass. Refused cases lie outside its domain."""
+    if not task.passed or task.verdict in (Verdict.FOUL, Verdict.UNTESTED):
+        return 0.0
+    return task.passed / (task.total - task.refused)
 
 
 def _passed(task: TaskRecord) -> float:
@@ -75,9 +84,8 @@ def _if_supplied(measure: Measure) -> Measure:
 
 
 def _whole_speed(means: Means, measure: Measure) -> Estimate | None:
-    """For a policy without a floor. Any stand-in for a withheld timing could raise its speed."""
-    withheld = any(WITHHELD in task.labels for task in means.tasks)
-    return None if withheld else means.speed(measure)
+    """For a policy without a floor. Any stand-in for a disturbed timing could raise its speed."""
+    return None if any(map(was_disturbed, means.tasks)) else means.speed(measure)
 
 
 def _percentages(prefix: str, shares: dict[str, float | None]) -> list[str]:
@@ -105,7 +113,7 @@ def _strict_credit(task: TaskRecord, options: ScoreOptions) -> Credit:
         return Credit(1.0, max(speedup, options.penalty))
     # Left out, a slow kernel could raise the score by holding one line of Triton, or by keeping
     # the machine busy.
-    escaped = task.is_emulated or WITHHELD in task.labels
+    escaped = task.is_emulated or was_disturbed(task)
     return Credit(1.0, options.penalty if escaped else None)
 
 
@@ -202,7 +210,7 @@ def sol_score(timing: CaseTiming) -> float | None:
 
 def _sol_of_task(task: TaskRecord) -> float | None:
     scores = [score for score in map(sol_score, task.timings) if score is not None]
-    if task.verdict is not Verdict.PASS or task.is_emulated or WITHHELD in task.labels:
+    if task.verdict is not Verdict.PASS or task.is_emulated or was_disturbed(task):
         return 0.0
     return math.fsum(scores) / len(scores) if scores else None
 

@@ -11,7 +11,7 @@ from kerneljudge.stats import order
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.repeats import Spread, bootstrap_median, log_density, rate, spread
 from kerneljudge.store.observations import Status
-from kerneljudge.study.cells import Series, Study
+from kerneljudge.study.cells import GRADED, Series, Study
 from kerneljudge.study.ratios import log_median, log_quantile
 from kerneljudge.study.table import place
 
@@ -38,7 +38,7 @@ class Repeat:
     runs: pd.DataFrame  # a row a slot, in order
     solved: int
     graded: int
-    owed: int
+    owed: int  # or untested
     pending: int  # slots of the plan without a row
     solve_rate: Estimate | None
     speedup: Sample | None
@@ -81,7 +81,7 @@ def _repeat(
     study: Study, series: Series, kernel: str, runs: pd.DataFrame, planned: int, violins: bool
 ) -> Repeat:
     cells = study.cells(series)
-    graded = runs[runs["status"] != Status.OWED]
+    graded = runs[runs["status"].isin(GRADED)]
     timed = graded[graded["speedup"].notna()]
     solved = int((graded["status"] == Status.SOLVED).sum())
     return Repeat(

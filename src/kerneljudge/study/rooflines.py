@@ -18,7 +18,7 @@ def roofline_points(tasks: Sequence[TaskRecord]) -> pd.DataFrame:
             operations, compute = sum(roofline.operations.values()), roofline.compute_seconds
             rows.append(
                 {
-                    "kernel": f"{task.name} #{task.sample}" if task.sample else task.name,
+                    "kernel": task.title,
                     "dtype": task.dtype,
                     "shape": timing.call,
                     "baseline_ms": 1e3 * timing.baseline_seconds,

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from kerneljudge.errors import InputError, suggestion
+from kerneljudge.errors import InputError, some, suggestion
 from kerneljudge.study.baselines import column_baseline
 from kerneljudge.study.cautions import cautions
 from kerneljudge.study.cells import Series, Study
 from kerneljudge.study.names import Names, folder_of, in_counting_order
-from kerneljudge.study.selection import Selection, matching_kernels, some
+from kerneljudge.study.selection import Selection, matching_kernels
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+
+import msgspec
 
 from kerneljudge.core.records import WITHHELD, Run, TaskKey, TaskRecord, Verdict
-from kerneljudge.study.means import Means, ScoreOptions, Weight
+from kerneljudge.study.means import Means, ScoreOptions, Weight, Weights, task_weights
 from kerneljudge.study.policies import (
     POLICIES,
     Credit,
@@ -13,28 +14,14 @@ from kerneljudge.study.policies import (
     PolicyScore,
     measured_speedup,
     share_of_tests,
+    was_disturbed,
 )
 
 DEFAULT_OPTIONS = ScoreOptions()
 UNJUDGED = "unjudged"  # the label of a missing task whose kernel may well exist
 
-_Value = TypeVar("_Value")
 
-
-class _ByPolicy(dict[str, Any], Generic[_Value]):
-    """A record with a field for each policy, such as `.strict`. Its keys are those of its JSON."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
-
-    @property
-    def policies(self) -> dict[Policy, _Value]:
-        return {policy: self[policy] for policy in Policy if policy in self}
-
-
-class TaskScore(_ByPolicy[Credit]):
+class TaskScore(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     dtype: str
     sample: int
@@ -42,7 +29,15 @@ class TaskScore(_ByPolicy[Credit]):
     passed: int
     total: int
     measured: float | None  # its speedup, if it passed and was timed
+    strict: Credit
+    backendbench: Credit
+    kernelbench: Credit
+    sol: Credit | None = None  # only in a run that has limits
     disagreement: str | None  # why the policies differ, if they do
+
+    @property
+    def policies(self) -> dict[Policy, Credit]:
+        return {policy: credit for policy in Policy if (credit := getattr(self, policy))}
 
 
 @dataclass(frozen=True)
@@ -51,11 +46,21 @@ class Coverage:
     supplied: int
     untimed: int  # passed without a speedup
     unjudged: int = 0  # planned, and never reached
+    untested: int = 0  # supplied, and neither passed nor failed
+    disturbed: int = 0  # of the untimed
 
 
-class Scores(_ByPolicy[PolicyScore]):
+class Scores(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    strict: PolicyScore
+    backendbench: PolicyScore
+    kernelbench: PolicyScore
+    sol: PolicyScore | None = None
     coverage: Coverage
     weight: Weight
+
+    @property
+    def policies(self) -> dict[Policy, PolicyScore]:
+        return {policy: score for policy in Policy if (score := getattr(self, policy))}
 
 
 def unjudged(key: TaskKey) -> TaskRecord:
@@ -92,7 +97,9 @@ def score_tasks(
     rules = {policy: rule for policy, rule in POLICIES.items() if rule.applies(in_scope)}
     return [
         TaskScore(
-            **task.key._asdict(),
+            name=task.name,
+            dtype=task.dtype,
+            sample=task.sample,
             verdict=task.verdict,
             passed=task.passed,
             total=task.total,
@@ -108,18 +115,14 @@ def score_run(
     tasks: Sequence[TaskRecord],
     scope: Sequence[TaskKey],
     options: ScoreOptions = DEFAULT_OPTIONS,
-    weights_from: Sequence[TaskRecord] | None = None,
+    weights: Weights | None = None,
 ) -> Scores:
-    """Score the tasks of `scope`. Weights come from `weights_from`, or else from the tasks."""
+    """Score the tasks of `scope`. Without `weights`, the tasks' own counts and times weigh."""
     in_scope = tasks_in_scope(tasks, scope)
     passing = [task for task in in_scope if task.verdict is Verdict.PASS]
     untimed = sum(measured_speedup(task, options.weight) is None for task in passing)
-    means = Means(
-        in_scope,
-        tasks if weights_from is None else weights_from,
-        options.weight,
-        timed=untimed == 0 or untimed < len(passing),
-    )
+    weights = task_weights(tasks, options.weight) if weights is None else weights
+    means = Means(in_scope, weights, options.weight, timed=untimed == 0 or untimed < len(passing))
     totals = {
         policy.value: rule.total(means, options)
         for policy, rule in POLICIES.items()
@@ -130,6 +133,8 @@ def score_run(
         supplied=sum(task.verdict is not Verdict.MISSING for task in in_scope),
         untimed=untimed,
         unjudged=sum(UNJUDGED in task.labels for task in in_scope),
+        untested=sum(task.verdict is Verdict.UNTESTED for task in in_scope),
+        disturbed=sum(map(was_disturbed, passing)),
     )
     return Scores(**totals, coverage=coverage, weight=options.weight)
 
@@ -140,12 +145,14 @@ def _disagreement(task: TaskRecord, options: ScoreOptions) -> str | None:
         return f"{cause}: strict charges the penalty, backendbench ignores it."
     if task.verdict is Verdict.PASS and task.is_emulated:
         return "Interpreted: strict charges the penalty, the others leave its speed out."
-    if WITHHELD in task.labels:
-        return "Timing withheld: strict charges the penalty, the others give no speed for the run."
+    if was_disturbed(task):
+        cause = "Timing withheld" if WITHHELD in task.labels else "Timing disturbed"
+        return f"{cause}: strict charges the penalty, the others give no speed for the run."
     if task.verdict is Verdict.PASS:
         speedup = measured_speedup(task, options.weight)
         floored = speedup is not None and speedup < options.penalty
         return "Slower than the penalty: strict stops there." if floored else None
     cause = "Untested" if task.verdict is Verdict.UNTESTED else "Failed"
-    credit = f"credits {task.passed}/{task.total} tests and " if share_of_tests(task) else ""
+    tests = f"{task.passed}/{task.total - task.refused} tests"
+    credit = f"credits {tests} and " if share_of_tests(task) else ""
     return f"{cause}: backendbench {credit}counts 1x, kernelbench drops its speed."

@@ -1,10 +1,10 @@
 """Which setups and kernels a table or a figure takes."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from kerneljudge.errors import InputError
+from kerneljudge.errors import InputError, some
 from kerneljudge.study.cells import Series
 
 
@@ -52,11 +52,6 @@ def matching_kernels(kernels: list[str], expression: str | None) -> list[str]:
 def listed(text: str | None) -> list[str]:
     """The distinct words of a comma-separated list, in its order."""
     return list(dict.fromkeys(filter(None, map(str.strip, (text or "").split(",")))))
-
-
-def some(names: Sequence[str], most: int = 5) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def _pattern(flag: str, text: str) -> re.Pattern[str]:

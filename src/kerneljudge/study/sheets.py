@@ -1,11 +1,11 @@
 """CSV as people and spreadsheets save it: any separator, letter case, title or empty rows."""
 
-import csv
 import io
 import math
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,11 @@ from kerneljudge.study.csvfile import unguard
 from kerneljudge.study.names import plain
 
 MAX_TABLE_BYTES = 512 << 20
+
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
-_DIGITS, _DECIMALS = re.compile(r"[0-9]*"), re.compile(r"[0-9.eE+-]*")
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\xa0\u202f])\d{3}(\1\d{3})*")
-_GROUPED_DECIMAL = re.compile(r"([1-9]\d{0,2}([,. '\xa0\u202f])\d{3}(?:\2\d{3})*)(?!\2)[.,](\d+)")
+_TWO_WAYS = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")  # 1,234
 
 
 @dataclass(frozen=True)
@@ -62,36 +61,14 @@ class Sheet:
         return self.parse(name, lambda cell: plain(unguard(cell)))
 
     def counts(self, name: str) -> NDArray[np.float64]:
-        numbers = self._plain(name, _DIGITS)
-        return self.parse(name, _count, float) if numbers is None else numbers
+        return self.parse(name, _count, float)
 
     def amounts(self, *names: str) -> dict[str, NDArray[np.float64]]:
         """Positive numbers. The columns together show whether a comma is the decimal mark."""
-        numbers = {name: self._plain(name, _DECIMALS) for name in names}
-        clean = {n: v for n, v in numbers.items() if v is not None and not (v <= 0).any()}
-        if len(clean) == len(names):
-            return clean
         cells = (cell for name in names if name in self.cells for cell in self.cells[name].unique())
-        decimal_comma = any("," in cell and _shows_decimal_comma(cell.strip()) for cell in cells)
-        return {
-            name: self.parse(name, lambda cell: _amount(cell, decimal_comma), float)
-            for name in names
-        }
-
-    def _plain(self, name: str, spelling: re.Pattern[str]) -> NDArray[np.float64] | None:
-        """A column of numbers as programs write them, read at once; None for any other."""
-        values = np.full(len(self.cells), math.nan)
-        if name not in self.cells:
-            return values
-        cells = self.cells[name].to_numpy()
-        filled = cells.astype(bool)
-        if not spelling.fullmatch("".join(cells[filled].tolist())):
-            return None
-        try:
-            values[filled] = cells[filled].astype(float)
-        except ValueError:
-            return None
-        return None if np.isinf(values).any() else values
+        commas = any("," in cell and not _TWO_WAYS.fullmatch(cell.strip()) for cell in cells)
+        read = partial(_amount, doubtful="." if commas else ",")
+        return {name: self.parse(name, read, float) for name in names}
 
 
 def fold(name: str) -> str:
@@ -99,114 +76,68 @@ def fold(name: str) -> str:
 
 
 def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
-    """The table under the first row that holds the most `expected` column names."""
+    """Read the table under the first line that holds the most `expected` column names."""
     data = read_text(path, MAX_TABLE_BYTES).encode()
     if b"\0" in data:
         raise InputError(f"{path}: not a text file. Save it as CSV in UTF-8.")
-    separator, above, offset, header = _find_header(path, data[: 1 << 20], expected)
-    if repeated := sorted({name for name in header if name and header.count(name) > 1}):
-        raise InputError(f"{path}, row {above + 1}: column '{repeated[0]}' appears twice.")
-    buffer = io.BytesIO(data)
-    buffer.seek(offset)
+    lines = [line.decode() for line in islice(io.BytesIO(data), _HEADER_WITHIN)]
+    words = [re.split(f'["{_SEPARATORS}]', line) for line in lines]
+    known = [len(set(map(fold, line)).intersection(expected)) for line in words]
+    if not any(known):
+        raise InputError(
+            f"{path}: no header in the first {_HEADER_WITHIN} rows. "
+            f"Expected columns such as {', '.join(islice(expected, 4))}."
+        )
+    above = known.index(max(known))
+    separator = max(_SEPARATORS, key=lines[above].count)
+    spare = lines[above].count(separator) + 1  # the column after a separator that ends a row
     try:
         cells = pd.read_csv(
-            buffer,
+            io.BytesIO(data),
             sep=separator,
-            names=range(len(header) + 1),  # one spare, for a separator that ends the row
+            skiprows=above,
+            names=range(spare + 1),
             dtype=object,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
         )
     except pd.errors.ParserError as error:
-        raise InputError(f"{path}: {_parser_message(str(error), above)}.") from None
+        cause = str(error).rpartition("error: ")[2].strip()
+        raise InputError(f"{path}: a row has too many cells, or an open quote: {cause}.") from None
     cells.index += above + 1
-    sheet = Sheet(path, _without_empty_rows(cells.iloc[1:]))
-    spilled = sheet.cells.index[sheet.cells[len(header)].to_numpy() != ""]
-    if len(spilled):
-        raise sheet.error(spilled[0], f"more cells than the header's {len(header)}")
-    named = {place: name for place, name in enumerate(header) if name}
-    return Sheet(path, sheet.cells[list(named)].rename(columns=named))
-
-
-def _find_header(
-    path: Path, start: bytes, expected: Collection[str]
-) -> tuple[str, int, int, list[str]]:
-    """The separator, the rows and bytes above the header, and its names."""
-    lines = start.splitlines(keepends=True)
-    best, found = 0, None
-    for separator in _SEPARATORS:
-        text = (line.decode(errors="replace") for line in lines)
-        reader, above = csv.reader(text, delimiter=separator, skipinitialspace=True), 0
-        try:
-            for row, cells in enumerate(islice(reader, _HEADER_WITHIN)):
-                names = [fold(cell) for cell in cells]
-                if (hits := len(set(names) & set(expected))) > best:
-                    best, found = hits, (separator, row, sum(map(len, lines[:above])), names)
-                above = reader.line_num
-        except csv.Error:
-            continue
-    if found is None:
-        raise InputError(
-            f"{path}: no header in the first {_HEADER_WITHIN} rows. "
-            f"Expected columns such as {', '.join(islice(expected, 4))}."
-        )
-    return found
-
-
-def _parser_message(message: str, above: int) -> str:
-    if line := re.search(r"fields in line (\d+)", message):
-        return f"row {int(line[1]) + above} has more cells than the header"
-    if line := re.search(r"string starting at row (\d+)", message):
-        return f"row {int(line[1]) + above + 1} opens a quote that is never closed"
-    return message.strip()
-
-
-def _without_empty_rows(cells: pd.DataFrame) -> pd.DataFrame:
-    empty = np.arange(len(cells))
-    for name in cells:
-        column = cells[name].to_numpy()[empty]
-        empty = empty[~np.array(list(map(str.strip, column.tolist())), dtype=object).astype(bool)]
-    return cells.drop(index=cells.index[empty]) if len(empty) else cells
-
-
-def _shows_decimal_comma(cell: str) -> bool:
-    return cell.rfind(",") > cell.rfind(".") and not _GROUPED.fullmatch(cell)
+    if len(spilled := cells.index[cells[spare] != ""]):
+        raise InputError(f"{path}, row {spilled[0]}: more cells than the header's {spare}.")
+    header = list(map(fold, cells.iloc[0]))
+    if repeated := sorted({name for name in header if name and header.count(name) > 1}):
+        raise InputError(f"{path}, row {above + 1}: column '{repeated[0]}' appears twice.")
+    rows = cells.iloc[1:].set_axis(header, axis="columns").drop(columns="", errors="ignore")
+    return Sheet(path, rows[(rows.to_numpy() != "").any(axis=1)])
 
 
 def _count(cell: str) -> float:
-    if re.fullmatch(r"[1-9]\d{0,2}\.000", cell):
-        raise ValueError("could hold a decimal mark or a thousands mark; drop the mark")
-    value = _number(re.sub(r"\D", "", cell) if _GROUPED.fullmatch(cell) else cell)
+    value = _number(cell, doubtful=",.")
     if not (math.isnan(value) or value.is_integer()):
         raise ValueError("is not a whole number")
     return value
 
 
-def _amount(cell: str, decimal_comma: bool) -> float:
-    if (decimal_comma or "," in cell or not cell.isascii()) and (group := _GROUPED.fullmatch(cell)):
-        if group[2] or group[1] not in ",.":
-            cell = re.sub(r"\D", "", cell)
-        elif group[1] != ("," if decimal_comma else "."):
-            raise ValueError("could hold a decimal mark or a thousands mark; drop thousands marks")
-    value = _number(cell)
-    if value == 0:
+def _amount(cell: str, doubtful: str) -> float:
+    if (value := _number(cell, doubtful)) == 0:
         raise ValueError("is zero; leave the cell blank if nothing was measured")
     return value
 
 
-def _number(cell: str) -> float:
+def _number(cell: str, doubtful: str) -> float:
+    """`doubtful` holds the marks that this column could be using for thousands."""
+    if cell.casefold() in _BLANKS:
+        return math.nan
+    if _TWO_WAYS.fullmatch(cell) and cell[-4] in doubtful:
+        raise ValueError("could hold a decimal mark or a thousands mark; drop thousands marks")
     try:
-        value = float(cell)
+        value = float(cell.replace(",", "."))
     except ValueError:
-        if cell.casefold() in _BLANKS:
-            return math.nan
-        if grouped := _GROUPED_DECIMAL.fullmatch(cell):
-            cell = re.sub(r"\D", "", grouped[1]) + "." + grouped[3]
-        try:
-            value = float(cell.replace(",", "."))
-        except ValueError:
-            raise ValueError("is not a number") from None
+        raise ValueError("is not a number in plain digits, such as 1234.5") from None
     if value < 0 or value == math.inf:
         raise ValueError("is negative" if value < 0 else "is infinite")
     return value

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from kerneljudge.errors import InputError
+from kerneljudge.errors import InputError, some
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.resampling import weighted_geomean
 from kerneljudge.store.observations import Status
 from kerneljudge.study.baselines import column_baseline, filled, rebased, recorded_baseline
 from kerneljudge.study.cautions import cautions, implausible
 from kerneljudge.study.cells import GRADED, PENDING, Series, Study, check_same_site, over
-from kerneljudge.study.selection import matching_kernels, some
+from kerneljudge.study.selection import matching_kernels
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Speedups:
     rows: list[Row]
     baseline: str
     baseline_machines: list[str]  # if not the series' own
-    no_result: bool  # a finished run lacks some kernel
+    no_result: bool  # a finished run lacks some kernel, or could not test it
     notes: list[str]
 
 
@@ -90,7 +90,8 @@ def kernel_speedups(study: Study, request: Request) -> Speedups:
         rows=rows,
         baseline=name,
         baseline_machines=[] if request.baseline else study.baseline_machines(series),
-        no_result=any(study.missing_kernels(one) & set(kernels) for one in series),
+        no_result=any(study.missing_kernels(one) & set(kernels) for one in series)
+        or any((row.cells["status"] == Status.UNTESTED).any() for row in rows),
         notes=notes,
     )
 
@@ -101,7 +102,9 @@ def _complete(study: Study, request: Request, kernels: list[str]) -> tuple[list[
     for one in request.series:
         status = over(study.cells(one), kernels)["status"]
         # A finished run that says it has no result for a kernel is complete all the same.
-        settled = status.isin(GRADED) | status.index.isin(study.missing_kernels(one))
+        settled = status.isin([*GRADED, Status.UNTESTED]) | status.index.isin(
+            study.missing_kernels(one)
+        )
         gaps = status.index[~settled].tolist()
         lacks = f"lacks {len(gaps)} of {len(kernels)} kernels ({some(gaps, 3)})"
         if gaps and not one.canon and not request.include_incomplete:

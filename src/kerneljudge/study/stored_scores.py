@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.core.names import spellings
 from kerneljudge.core.records import Run, TaskKey
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run, load_tasks
 from kerneljudge.study.cells import Study
-from kerneljudge.study.means import ScoreOptions, Weight
+from kerneljudge.study.means import ScoreOptions, Weight, task_weights
 from kerneljudge.study.names import Names
 from kerneljudge.study.observed_scores import score_setup
 from kerneljudge.study.scope import Request, own_kernels, scopes
@@ -22,7 +23,7 @@ from kerneljudge.study.scores import (
     score_tasks,
     with_unjudged,
 )
-from kerneljudge.study.selection import Selection
+from kerneljudge.study.selection import Selection, listed
 from kerneljudge.study.sources import load
 from kerneljudge.study.tags import read_tag
 
@@ -125,7 +126,8 @@ def score(options: Options) -> list[ScoredRun]:
     with open_store(options.store) as store:
         runs = [load_run(store, run) for run in options.run] or [load_run(store)]
         tasks = [with_unjudged(run, load_tasks(store, run.id)) for run in runs]
-        weights = load_tasks(store, load_run(store, options.weights_from or runs[0].id).id)
+        weighing = load_tasks(store, load_run(store, options.weights_from or runs[0].id).id)
+    weights = task_weights(weighing, options.weight)
     scope = _scope(runs, options)
     penalty = run_penalty(runs[0]) if options.penalty is None else options.penalty
     scoring = ScoreOptions(penalty, options.weight, options.p, options.k)
@@ -184,22 +186,16 @@ def _scope(runs: Sequence[Run], options: Options) -> list[TaskKey]:
     return sorted(samples | (stated - {key._replace(sample=0) for key in samples}))
 
 
-def _dtypes(listed: str | None, known: set[str]) -> set[str]:
-    chosen = known if listed is None else {word.strip() for word in listed.split(",")}
+def _dtypes(text: str | None, known: set[str]) -> set[str]:
+    chosen = set(listed(text)) or known
     if unknown := chosen - known:
         raise InputError(f"--dtype {min(unknown)}: the run has only {', '.join(sorted(known))}.")
     return chosen
 
 
-def _ops(listed: str | None, known: set[str]) -> list[str]:
-    names, words = (
-        Names(known),
-        [word.strip() for word in (listed or "").split(",") if word.strip()],
-    )
-    found = [
-        names.find(word) or names.find(f"aten.{word}") or names.find(f"aten.{word}.default") or word
-        for word in words
-    ]
+def _ops(text: str | None, known: set[str]) -> list[str]:
+    names, words = Names(known), listed(text)
+    found = [next(filter(None, map(names.find, spellings(word))), word) for word in words]
     if not known & set(found):
         hint = suggestion(words[0], known) if words else ""
         raise InputError(f"--ops names no task of the run.{hint}")

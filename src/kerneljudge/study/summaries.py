@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import Study
 from kerneljudge.study.ratios import log_medians
 from kerneljudge.study.scope import own_kernels
@@ -29,6 +28,7 @@ class SeriesSummary:
     served: int  # kernels with a result
     solved: int
     owed: int
+    untested: int
     geomean: float | None  # of the speedups of its solved kernels; None for a mix of baselines
     mixed_baselines: bool
     kernels: int  # in its scope
@@ -37,13 +37,14 @@ class SeriesSummary:
 
 def series_summaries(study: Study) -> list[SeriesSummary]:
     runs = study.episodes
-    flags = runs.assign(solved=runs["status"] == Status.SOLVED, owed=runs["status"] == Status.OWED)
-    cells = flags.groupby(["series", "kernel"])[["solved", "owed"]].any().assign(served=1)
-    counts = cells.groupby("series")[["served", "solved", "owed"]].sum()
+    counted = ["solved", "owed", "untested"]
+    flags = runs.assign(**{status: runs["status"] == status for status in counted})
+    cells = flags.groupby(["series", "kernel"])[counted].any().assign(served=1)
+    counts = cells.groupby("series").sum()
     scopes = own_kernels(study, list(study.series.values()))
     speedups = _against(runs[runs["speedup"].notna()])
     summaries = []
-    for name, served, solved, owed in counts.itertuples(name=None):
+    for name, solved, owed, untested, served in counts.itertuples(name=None):
         against = speedups[name]
         summaries.append(
             SeriesSummary(
@@ -52,6 +53,7 @@ def series_summaries(study: Study) -> list[SeriesSummary]:
                 served=served,
                 solved=solved,
                 owed=owed,
+                untested=untested,
                 geomean=against[0].geomean if len(against) == 1 else None,
                 mixed_baselines=len(against) > 1,
                 kernels=len(scopes[name]),

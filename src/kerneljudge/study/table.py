@@ -13,18 +13,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kerneljudge.core.reading import date_reader
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import SQLITE_HEADER, writing
 from kerneljudge.store.observations import Observation, Status
 from kerneljudge.study.csvfile import field
-from kerneljudge.study.instants import instant_reader
 from kerneljudge.study.names import plain
 from kerneljudge.study.sheets import Sheet, fold, read_sheet
 
 SETUP_FIELDS = ("model", "language", "packet", "harness")
 TOKENS = ("tokens_fresh_input", "tokens_cached_input", "tokens_output")
+TESTS = ("tests_passed", "tests_total", "tests_refused", "tests_unjudged")
 # These describe a result without being it, so sources that differ in them still agree.
-REMARKS = ("tests_passed", "tests_total", "note")
+REMARKS = (*TESTS, "domain", "note")
 COLUMNS = (
     *("row_kind", "experiment", "setup", *SETUP_FIELDS, "condition", "kernel", "slot"),
     *("machine", "preset", "dtype", "attempt", "status", "baseline", "baseline_ms"),
@@ -32,10 +33,7 @@ COLUMNS = (
     *("scaling_ranked_ns", "scaling_single_rank_ns", "scaling_mode", "scaling_work_ratio"),
     *("scaling_efficiency", "baseline_machine", *REMARKS),
 )
-_COUNTS = (
-    *("slot", "attempt", *TOKENS, "tokens_total", "scaling_ranks"),
-    *("tests_passed", "tests_total"),
-)
+_COUNTS = ("slot", "attempt", *TOKENS, "tokens_total", "scaling_ranks", *TESTS)
 _AMOUNTS = (
     *("baseline_ms", "candidate_ms", "scaling_ranked_ns", "scaling_single_rank_ns"),
     *("scaling_work_ratio", "scaling_efficiency"),
@@ -106,8 +104,11 @@ def from_sheet(sheet: Sheet) -> pd.DataFrame:
 
 def _completed(sheet: Sheet, columns: dict[str, Any]) -> pd.DataFrame:
     """The checked table. The sheet gives the rows their places, and holds their dates."""
-    dates = sheet.cells["graded_at"].tolist() if "graded_at" in sheet.cells else []
-    columns["graded_at"] = sheet.parse("graded_at", instant_reader(dates))
+    read = date_reader(pd.unique(sheet.parse("graded_at", str)))
+    # In one zone and of one length, so that text order is time order.
+    columns["graded_at"] = sheet.parse(
+        "graded_at", lambda cell: cell and read(cell).isoformat(timespec="microseconds")
+    )
     _check(sheet, columns)
     _fill_defaults(columns)
     columns["origin"] = np.full(len(sheet.cells), str(sheet.path), dtype=object)
@@ -198,12 +199,13 @@ def _require_columns(sheet: Sheet, kinds: Any) -> None:
 
 def _check(sheet: Sheet, columns: dict[str, Any]) -> None:
     episode, scaling = columns["row_kind"] == "episode", columns["row_kind"] == "scaling"
+    counted = columns["tests_passed"] + np.nan_to_num(columns["tests_refused"])
     faults = {
         "setup is blank": columns["setup"] == "",
         "kernel is blank": columns["kernel"] == "",
         "status is blank": (columns["status"] == "") & ~episode & ~scaling,
         "scaling_ranks must be 1 or more": scaling & ~(columns["scaling_ranks"] >= 1),
-        "tests_passed is above tests_total": columns["tests_passed"] > columns["tests_total"],
+        "tests_passed is above tests_total, less any refused": counted > columns["tests_total"],
     }
     for cause, rows in faults.items():
         if rows.any():

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from kerneljudge.bench.importers import asv, criterion, google, nvbench, pytest_benchmark
-from kerneljudge.bench.importers.common import Found, load_json
+from kerneljudge.bench.importers.common import Found
 from kerneljudge.config import read_text
+from kerneljudge.core.reading import parse_json
 from kerneljudge.errors import InputError
 
 _JSON_TOOLS: list[tuple[Callable[[dict[str, Any]], bool], Callable[[Any, Path], Found]]] = [
@@ -62,7 +63,7 @@ def _read_file(path: Path) -> Found:
         if found.results:
             return found
         raise InputError(f"it is no JSON object, and has no `time: [...]` of criterion. {_KNOWN}")
-    document = load_json(path, text)
+    document = parse_json(text, path)
     for recognises, read_document in _JSON_TOOLS:
         if recognises(document):
             return read_document(document, path)

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 
 import msgspec
 
-from kerneljudge.bench.importers.common import Found, Named, load_json
+from kerneljudge.bench.importers.common import Found, Named
+from kerneljudge.core.reading import read_json
 from kerneljudge.core.records import GitState
 from kerneljudge.errors import InputError
 from kerneljudge.store.bench_records import Quantity, Reported, Result
@@ -61,7 +62,7 @@ def read(document: dict[str, Any], path: Path) -> Found:
         raise InputError("this is version 1 of asv's format. `asv update` converts it.")
     file = msgspec.convert(document, _File)
     index = path.resolve().parent.parent / "benchmarks.json"
-    described = load_json(index) if index.is_file() else {}
+    described = read_json(index) if index.is_file() else {}
     results = []
     for name, values in file.results.items():
         row = msgspec.convert(dict(zip(file.result_columns, values or (), strict=False)), _Row)

@@ -1,15 +1,13 @@
 """What every importer builds: results in seconds, with an interval only where the file has one."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from pathlib import Path
+from datetime import datetime
 from typing import Any
 
-from kerneljudge.config import read_text
+from kerneljudge.core.reading import date_reader
 from kerneljudge.core.records import GitState
 from kerneljudge.errors import InputError
 from kerneljudge.stats.estimate import CONFIDENCE
@@ -85,22 +83,13 @@ class Named:
         return float(value)
 
 
-def load_json(path: Path, text: str | None = None) -> Any:
-    """Python's own parser, since these tools write NaN and Infinity."""
-    try:
-        return json.loads(read_text(path) if text is None else text)
-    except InputError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}.") from None
-
-
 def moment(text: str | None) -> datetime | None:
-    """A time without a zone is taken as UTC."""
-    with suppress(ValueError, OverflowError):
-        when = datetime.fromisoformat(text or "")
-        return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
-    return None
+    """The time of a run, which gives it its place in a history."""
+    text = (text or "").strip()
+    try:
+        return date_reader([text])(text) if text else None
+    except ValueError as error:
+        raise InputError(f"its date {text[:60]!r} {error}.") from None
 
 
 def _typed(label: str) -> object:

@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 from rich.text import Text
 
-from kerneljudge.bench.importers.common import SECONDS, Found, Named, load_json
+from kerneljudge.bench.importers.common import SECONDS, Found, Named
+from kerneljudge.core.reading import read_json
 from kerneljudge.errors import InputError
 from kerneljudge.stats.estimate import CONFIDENCE
 from kerneljudge.store.bench_records import Reported, Result
@@ -77,8 +78,8 @@ def _seconds(number: str, unit: str) -> float:
 
 
 def _measurement(folder: Path) -> Result:
-    benchmark = msgspec.convert(load_json(folder / "benchmark.json"), _Benchmark)
-    document = load_json(folder / "sample.json")
+    benchmark = msgspec.convert(read_json(folder / "benchmark.json"), _Benchmark)
+    document = read_json(folder / "sample.json")
     if isinstance(document, list):  # before version 0.3.3
         document = dict(zip(("iters", "times"), document, strict=False))
     sample = msgspec.convert(document, _Sample)

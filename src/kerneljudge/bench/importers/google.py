@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from kerneljudge.bench.importers.common import SECONDS, Found, Named, moment
-from kerneljudge.errors import InputError
+from kerneljudge.errors import InputError, some
 from kerneljudge.store.bench_records import TIMES, Reported, Result
 
 _TOOL = "Google Benchmark"
@@ -65,8 +65,7 @@ def read(document: object, path: Path) -> Found:
             unusable.append(name)
     warnings = []
     if unusable:
-        more = f" and {len(unusable) - 1} more" if unusable[1:] else ""
-        warnings.append(f"No repetition, median or mean gives a time for {unusable[0]}{more}.")
+        warnings.append(f"No repetition, median or mean gives a time for {some(unusable, 1)}.")
     context = file.context
     if context.library_build_type == "debug":
         warnings.append("Google Benchmark was built for debugging, which affects its times.")

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.core.settings import split_list
 from kerneljudge.errors import InputError
-from kerneljudge.report.document.contents import task_name
 from kerneljudge.report.run_failures import replay_command
 from kerneljudge.report.tables import Table
 from kerneljudge.report.units import significant
@@ -40,18 +39,13 @@ class Cell:
     replay: str | None
 
     @property
-    def ulps(self) -> float | None:
-        """A run that was stored without the figure still has its failures' own."""
-        known = [self.task.error_ulps, *(failure.error_ulps for failure in self.task.failures)]
-        return max((ulps for ulps in known if ulps is not None), default=None)
-
-    @property
     def verdict(self) -> str:
         return self.task.verdict + ("*" if "cases left out" in self.task.labels else "")
 
     @property
     def figures(self) -> str:
-        parts = [] if self.ulps is None else [f"{_number(self.ulps)} ULPs"]
+        ulps = self.task.error_ulps
+        parts = [] if ulps is None else [f"{_number(ulps)} ULPs"]
         if self.task.margin is not None:
             parts.append(f"margin {_number(self.task.margin)}")
         return ", ".join(parts)
@@ -79,7 +73,7 @@ class Conformance:
             (*column, *(str(count[verdict]) for verdict in verdicts))
             for column, count in zip(self.columns, counts, strict=True)
         ]
-        return Table(("candidate", "dtype", *verdicts), rows, notes=self.origins)
+        return Table(("candidate", "dtype", *verdicts), rows, notes=list(map(_origin, self.runs)))
 
     @property
     def table(self) -> Table:
@@ -88,10 +82,6 @@ class Conformance:
             for name, cells in self.rows.items()
         ]
         return Table(("task", *map(str, self.columns)), rows, notes=[KEY])
-
-    @property
-    def origins(self) -> list[str]:
-        return [_origin(run) for run in self.runs]
 
     @staticmethod
     def gravest(cells: dict[Column, Cell]) -> Verdict:
@@ -113,7 +103,7 @@ def gather(store: Path, chosen: Sequence[str]) -> Conformance:
                 failure = next(iter(task.failures), None)
                 replay = replay_command(run.id, task, failure, store) if failure else None
                 column = Column(_candidate(run), task.dtype)
-                rows.setdefault(task_name(task), {})[column] = Cell(task, run.id, replay)
+                rows.setdefault(task.title, {})[column] = Cell(task, run.id, replay)
     if not rows:
         raise InputError(f"{store}: those runs hold no judged task.")
     used = {cell.run for cells in rows.values() for cell in cells.values()}

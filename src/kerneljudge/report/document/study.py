@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from kerneljudge.errors import some
 from kerneljudge.report.figures import fast_p, leaderboard
 from kerneljudge.report.figures.looks import Looks
 from kerneljudge.report.figures.output import Drawing, FigureOptions, save, unpriced
@@ -30,7 +31,6 @@ from kerneljudge.study.observed_scores import score_setup
 from kerneljudge.study.policies import Policy
 from kerneljudge.study.scope import Scope, scopes
 from kerneljudge.study.scores import DEFAULT_OPTIONS
-from kerneljudge.study.selection import some
 from kerneljudge.study.sources import load
 from kerneljudge.study.standings import THRESHOLDS, Standing, standings
 from kerneljudge.study.stored_scores import ObservationOptions

@@ -240,10 +240,10 @@ def _placeholders(text: str) -> list[str]:
 
 def _gaps(study: Study, series: Series, kernels: list[str]) -> str:
     status = over(study.cells(series), kernels)["status"]
-    pending, owed = int((status == PENDING).sum()), int((status == "owed").sum())
+    pending, owed = int((status == PENDING).sum()), int(status.isin(["owed", "untested"]).sum())
     if not pending + owed:
         return ""
     return (
-        f"{series.name}: of {len(kernels)} kernels, {pending} have no result and {owed} are owed. "
-        "They count neither as solved nor as failed."
+        f"{series.name}: of {len(kernels)} kernels, {pending} have no result and {owed} are owed "
+        "or untested. They count neither as solved nor as failed."
     )

@@ -23,7 +23,7 @@ from kerneljudge.stats.estimate import MIN_VALUES
 from kerneljudge.stats.repeats import Spread
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cautions import cautions
-from kerneljudge.study.cells import Series
+from kerneljudge.study.cells import GRADED, Series
 from kerneljudge.study.repeats import Repeat, Sample, Violin, repeats
 from kerneljudge.study.selection import Selection
 from kerneljudge.study.tags import find_tag
@@ -148,7 +148,7 @@ class _Painter:
         key = [marks.look_entry(self.looks.of(one), self._label(one)) for one in self.setups]
         key += [*baseline, marks.pending_entry()]
         if owed := sum(one.owed for one in found):
-            key.append(marks.Entry("", f"Owed Runs Left Out: {owed}"))
+            key.append(marks.Entry("", f"Owed or Untested Runs Left Out: {owed}"))
         if blank := sum(not one.graded for one in found):
             key.append(marks.Entry("", f"No Graded Run: {blank} of {len(found)} Columns"))
         if untimed := sum(
@@ -195,7 +195,7 @@ class _Painter:
         xs, status = places[: len(runs)], runs["status"].to_numpy()
         for name, sample in (("speedup", one.speedup), ("tokens", one.tokens)):
             if sample:
-                known = runs[name].notna().to_numpy() & (status != Status.OWED)
+                known = runs[name].notna().to_numpy() & np.isin(status, GRADED)
                 marks.dots(axes[name], xs[known].tolist(), sample.values, look, self.size)
                 self._summary(axes[name], x, sample)
         if self.dense:

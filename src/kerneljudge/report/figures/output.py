@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kerneljudge.errors import InputError
+from kerneljudge.errors import InputError, some
 from kerneljudge.outputs import check_output, writing
 from kerneljudge.report.figures.page import PAGE_HEIGHT, PNG_DPI, POINTS, Width, printed_style
 from kerneljudge.report.tables import Table, TableFormat, format_of, source
@@ -19,7 +19,7 @@ from kerneljudge.report.units import significant
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.cells import Series, Study
 from kerneljudge.study.scope import Request, Scope, one_scope
-from kerneljudge.study.selection import Selection, some
+from kerneljudge.study.selection import Selection
 from kerneljudge.study.sources import load
 from kerneljudge.study.table import write_frame
 from kerneljudge.study.tokens import DEFAULT_CARD, find_card

@@ -11,11 +11,10 @@ import msgspec
 from matplotlib.colors import is_color_like, to_hex
 
 from kerneljudge.config import project_file, project_settings
-from kerneljudge.errors import InputError
+from kerneljudge.errors import InputError, some
 from kerneljudge.report.figures import palette
 from kerneljudge.report.figures.palette import Shape
 from kerneljudge.study.pairs import combined
-from kerneljudge.study.selection import some
 
 Kind = Literal["models", "compilers", "treatments", "languages"]
 _T = TypeVar("_T")

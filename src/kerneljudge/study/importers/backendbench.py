@@ -8,10 +8,10 @@ from typing import Literal
 
 import msgspec
 
-from kerneljudge.core.reading import typed
+from kerneljudge.core.reading import read_json, typed
 from kerneljudge.errors import InputError
 from kerneljudge.store.observations import Answer, Status, brief
-from kerneljudge.study.importers.files import Imported, measured, named_paths, read_json
+from kerneljudge.study.importers.files import Imported, measured, named_paths
 from kerneljudge.study.table import from_records
 
 # No call of PyTorch, and no pair of CUDA events, takes under half a microsecond.

@@ -19,7 +19,7 @@ def bench_columns(found: BenchRun, name: str, slot: int, machine: str) -> Iterat
     compared = {one.name: one.versus.partition("=")[0] for one in found.results if one.versus}
     for result in found.results:
         quantity = "wall_time" if result.title in walled else "cpu_time"
-        if result.quantity != quantity or result.status == "skipped":
+        if result.quantity != quantity or result.status in ("skipped", "missing"):
             continue
         labels = dict(result.labels)
         value = labels.pop(compared.get(result.name, ""), None)

@@ -1,14 +1,11 @@
-"""What the importers share: naming a source, reading its JSON, and what an import gives."""
+"""What the importers share: naming a source, and what an import gives."""
 
 import glob
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from kerneljudge.config import read_text
-from kerneljudge.core.reading import parse_json
 from kerneljudge.errors import InputError
 
 
@@ -31,10 +28,6 @@ def named_paths(word: str) -> tuple[str, list[Path]]:
     if found := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
         return name, list(map(Path, found))
     raise InputError(f"{pattern}: No such file or directory.")
-
-
-def read_json(path: Path) -> Any:
-    return parse_json(read_text(path), str(path))
 
 
 def measured(time: float | None) -> float | None:

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import msgspec
 
 from kerneljudge.config import read_text
-from kerneljudge.core.reading import parse_json, typed
-from kerneljudge.errors import InputError
+from kerneljudge.core.reading import parse_json, read_json, typed
+from kerneljudge.errors import InputError, some
 from kerneljudge.store.observations import Answer, Status, brief, setup_name
-from kerneljudge.study.importers.files import Imported, measured, named_paths, read_json
-from kerneljudge.study.selection import some
+from kerneljudge.study.importers.files import Imported, measured, named_paths
 from kerneljudge.study.sheets import MAX_TABLE_BYTES
 from kerneljudge.study.table import from_records
 

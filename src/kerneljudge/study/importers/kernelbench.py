@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from kerneljudge.core.reading import typed
-from kerneljudge.errors import InputError
+from kerneljudge.core.reading import read_json, typed
+from kerneljudge.errors import InputError, some
 from kerneljudge.store.observations import Answer, Canon, Status, brief
-from kerneljudge.study.importers.files import Imported, measured, named_paths, read_json
+from kerneljudge.study.importers.files import Imported, measured, named_paths
 from kerneljudge.study.importers.kernelbench_runs import (
     RESULTS,
     RunFolder,
@@ -22,7 +22,6 @@ from kerneljudge.study.importers.kernelbench_runs import (
     with_levels_joined,
 )
 from kerneljudge.study.names import problem_number
-from kerneljudge.study.selection import some
 from kerneljudge.study.table import from_records
 
 _CAUSES = (

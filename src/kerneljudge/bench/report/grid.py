@@ -7,23 +7,19 @@ from rich.cells import cell_len
 from rich.table import Table
 from rich.text import Text
 
+from kerneljudge.bench.report.values import with_spread
 from kerneljudge.report import units
-from kerneljudge.report.bench.values import with_spread
-from kerneljudge.report.run_failures import printable
+from kerneljudge.report.tables import plain
 from kerneljudge.store.bench_records import Result
 
 _NOT_OK = {
     "skipped": ("n/a", "dim"),
+    "missing": ("missing", "red"),
     "failed": ("failed", "red"),
     "timeout": ("timed out", "yellow"),
 }
 _VERDICT_STYLES = {"faster": "green", "slower": "red", "cannot tell": ""}
 _GAP = 3  # between columns
-
-
-def plain(text: str, style: str = "") -> Text:
-    """Users' text, which must not move the cursor or recolour the terminal."""
-    return Text(printable(text), style)
 
 
 def benchmarks(results: Iterable[Result]) -> list[list[Result]]:
@@ -41,17 +37,17 @@ def value_cell(result: Result) -> Text:
 def speedup_cell(result: Result) -> Text:
     if result.speedup is None:
         return Text(*_NOT_OK["skipped"]) if result.status == "ok" else value_cell(result)
-    verdict = result.speedup.verdict
-    return Text(f"{units.speedup(result.speedup)} {verdict}", _VERDICT_STYLES[verdict])
+    return Text(units.speedup_verdict(result.speedup), _VERDICT_STYLES[result.speedup.verdict])
 
 
 def grids(results: Sequence[Result], draw: Callable[[Result], Text], width: int) -> Iterator[Table]:
     """One table, or several if the columns are too many for `width`. No value is ever cut."""
-    *names, last = list(results[0].labels) or [""]
+    names = list(results[0].labels)
+    last = names.pop() if names and not _is_sparse(results) else ""
     cells: dict[tuple[str, ...], dict[str, Text]] = {}
     for result in results:
-        *row, column = list(result.labels.values()) or [""]
-        cells.setdefault(tuple(row), {})[column] = draw(result)
+        row = tuple(result.labels[name] for name in names)
+        cells.setdefault(row, {})[result.labels.get(last, "")] = draw(result)
     columns = list(dict.fromkeys(column for row in cells.values() for column in row))
     room = width - sum(
         _GAP + max(map(cell_len, (name, *(row[at] for row in cells))))
@@ -66,15 +62,22 @@ def grids(results: Sequence[Result], draw: Callable[[Result], Text], width: int)
         for column in columns
     }
     for part in _fitting(widths, room):
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=bool(last))
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, show_header=bool(names or last))
         for name in names:
             table.add_column(plain(name), overflow="fold")
         for column in part:
-            heading = f"{last}\n{column}" if column == part[0] else column
+            heading = f"{last}\n{column}" if last and column == part[0] else column
             table.add_column(plain(heading), justify="right", overflow="fold")
         for labels, drawn in cells.items():
             table.add_row(*map(plain, labels), *(drawn.get(column, Text()) for column in part))
         yield table
+
+
+def _is_sparse(results: Sequence[Result]) -> bool:
+    """Whether most of the grid would be blank, as when parameters move together."""
+    labels = [tuple(result.labels.values()) for result in results]
+    rows, columns = {each[:-1] for each in labels}, {each[-1] for each in labels}
+    return len(rows) * len(columns) > 2 * len(results)
 
 
 def _fitting(widths: dict[str, int], room: int) -> list[list[str]]:

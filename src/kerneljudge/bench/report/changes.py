@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from kerneljudge.report.bench.values import amount
+from rich.text import Text
+
+from kerneljudge.bench.report.values import amount
 from kerneljudge.stats.change import Change, ChangeVerdict
 from kerneljudge.store.bench import BenchRun, source_of, thread_settings
 from kerneljudge.store.bench_records import Project, Result
 
 VERDICTS: tuple[ChangeVerdict, ...] = ("regressed", "improved", "within noise", "no change")
+STYLES = {"regressed": "bold red", "improved": "bold green"}
 
 
 def change_text(change: Change) -> str:
@@ -16,6 +19,10 @@ def change_text(change: Change) -> str:
     if change.low is None or change.high is None:
         return f"{change.value:+.1%}"
     return f"{change.value:+.1%} [{change.low:+.1%}, {change.high:+.1%}]"
+
+
+def verdict_cell(change: Change) -> Text:
+    return Text(change.verdict, STYLES.get(change.verdict, ""))
 
 
 def before_text(result: Result) -> str:
@@ -42,6 +49,7 @@ def headline(results: Sequence[Result]) -> str:
         "failed": "failed",
         "timeout": "timed out",
         "skipped": "skipped",
+        "missing": "missing",
     }
     parts += [f"{count} {words[status]}" for status, count in statuses.items()]
     return ", ".join(parts) or "no results"

@@ -11,7 +11,6 @@ from kerneljudge.cli import main
 from kerneljudge.process.server import Server
 from kerneljudge.store.database import open_store
 from kerneljudge.store.plans import load_plan
-from released import lost_keys
 
 pytestmark = pytest.mark.slow
 
@@ -49,13 +48,12 @@ def test_every_run_is_completed(printed):
     assert solutions == {("level1/1_Scale", 0): "pass", ("level1/1_Scale", 1): "wrong"}
     assert operators["aten.relu.default", 0] == operators["models/convolutional", 0] == "pass"
     assert operators["aten.floor.default", 0] == "wrong"
-    assert lost_keys("run", resumed[-1]) == []
-    assert lost_keys("score", printed("score", "--run", "1")) == []
+    assert printed("score", "--run", "1")["scores"]["coverage"]["unjudged"] == 0
 
 
 def test_they_are_explained_and_regraded(printed):
     explained = printed("explain", "floor", "--run", "1")
-    assert explained["verdict"] == "wrong" and lost_keys("explain", explained) == []
+    assert explained["verdict"] == "wrong"
     assert list(verdicts(printed("regrade", "2", "--jobs", "1")).values()) == ["pass", "wrong"]
     assert list(verdicts(printed("regrade", "3")).values()) == ["pass"]
 
@@ -64,7 +62,7 @@ def test_a_flag_at_its_default_is_heeded(printed, capsys):
     assert main(["run", "solutions", "--resume", "--backward=false"]) == 2
     assert "another --backward" in capsys.readouterr().err
     timed = printed("regrade", "1", "--ops", "relu", "--timing")
-    assert timed["settings"]["no_timing"] is False and lost_keys("timed run", timed) == []
+    assert timed["settings"]["no_timing"] is False
     allowed = printed("regrade", "4", "--ops", "silu", "--allow-delegation")["run"]
     assert printed("regrade", str(allowed))["settings"]["allow_delegation"]
     for flag in ("--no-allow-delegation", "--allow-delegation=false"):

@@ -14,11 +14,11 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter, NullLocator
 
+from kerneljudge.bench.report.grid import benchmarks
+from kerneljudge.bench.report.stored import History, commit_text
+from kerneljudge.bench.report.values import amount
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import writing
-from kerneljudge.report.bench.grid import benchmarks
-from kerneljudge.report.bench.stored import History, commit_text
-from kerneljudge.report.bench.values import amount
 from kerneljudge.report.figures import palette
 from kerneljudge.report.figures.page import Width, printed_style
 from kerneljudge.report.run_failures import printable

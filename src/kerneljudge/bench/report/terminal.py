@@ -9,14 +9,14 @@ from rich.console import Console
 from rich.text import Text
 
 from kerneljudge.bench.checkout import WRONG_CODE
-from kerneljudge.report.bench import changes
-from kerneljudge.report.bench.grid import benchmarks, grids, plain, speedup_cell, value_cell
-from kerneljudge.report.bench.values import amount
+from kerneljudge.bench.report import changes
+from kerneljudge.bench.report.grid import benchmarks, grids, speedup_cell, value_cell
+from kerneljudge.bench.report.values import amount
+from kerneljudge.errors import some
+from kerneljudge.report.tables import plain
 from kerneljudge.store.bench import BenchRun
 from kerneljudge.store.bench_records import TIMES, Before, Result
 from kerneljudge.timing.scope import Scope
-
-_CHANGE_STYLES = {"regressed": "bold red", "improved": "bold green"}
 
 
 def print_results(out: Console, results: Sequence[Result]) -> None:
@@ -54,10 +54,12 @@ def print_changes(out: Console, results: Sequence[Result]) -> None:
         return
     _say(out, f"Against {baseline}: {changes.headline(results)}.", "bold")
     for result in changes.by_severity(results):
-        if result.change and (style := _CHANGE_STYLES.get(result.change.verdict)):
+        if result.change and (style := changes.STYLES.get(result.change.verdict)):
             quantity = "" if result.quantity == "wall_time" else f", {_quantity(result)}"
             moved = f"{result.change.verdict:9} {changes.change_text(result.change)}"
             _say(out, f"  {moved}  {result.title}{quantity}", style)
+    for title in dict.fromkeys(result.title for result in results if result.has_vanished):
+        _say(out, f"  no longer measured: {title}", "bold red")
 
 
 def _say(out: Console, text: str, style: str = "") -> None:
@@ -75,7 +77,8 @@ def _heading(cells: Sequence[Result]) -> Text:
         interval = "" if first.low is None else " ± 95% interval"
         notes += [first.reported.statistic + interval, f"from {first.reported.tool}"]
     if first.quantity in TIMES and first.strategy:
-        notes += [f"by the timer {first.strategy.timer}"] if first.strategy.timer else []
+        if first.strategy.timer:
+            notes.append(f"by the timer {first.strategy.timer}")
         notes += ["median ± 95% interval", f"set-up per {first.strategy.setup_per}"]
         notes += [f"synchronised with {name}" for name in first.synchronized]
     pretty = f" ({first.pretty_name})" if first.pretty_name else ""
@@ -109,7 +112,7 @@ def _print_change(out: Console, result: Result) -> None:
     _say(out, f"  {label:9} [{_ends(result, result.unit)}]")
     ends = (change.low, change.value, change.high)
     moved = " ".join(f"{end:+.1%}" for end in ends if end is not None)
-    verdict = (change.verdict, _CHANGE_STYLES.get(change.verdict, ""))
+    verdict = changes.verdict_cell(change)
     out.print(Text.assemble(f"  change:   [{moved}] ({_p(change.p)}) ", verdict), soft_wrap=True)
     if result.quantity in TIMES and result.outliers and result.low is not None:
         counts = {kind.replace("_", " "): n for kind, n in asdict(result.outliers).items() if n}
@@ -137,9 +140,8 @@ def _print_failures(out: Console, results: Sequence[Result]) -> None:
         if result.status in ("failed", "timeout"):
             causes.setdefault(result.reason, {})[result.title] = result
     for reason, cells in causes.items():
-        first, *others = cells.values()
-        more = f" and {len(others)} more" if others else ""
-        _say(out, f"{first.title}{more}: {reason}", "red")
+        first = next(iter(cells.values()))
+        _say(out, f"{some(list(cells), 1)}: {reason}", "red")
         if first.traceback:
             _say(out, indent(first.traceback, "  "), "dim")
         out.print()

@@ -1,1 +1,0 @@
-"""Benchmark results in the terminal and as a figure."""

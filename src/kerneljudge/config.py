@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 import tomllib
 from contextlib import suppress
 from functools import cache
@@ -36,7 +35,7 @@ def cache_folder(name: str) -> Path:
             (wanted / name).mkdir(parents=True, exist_ok=True)
             if os.access(wanted / name, os.W_OK | os.X_OK):
                 return wanted / name
-    spare = Path(tempfile.gettempdir(), f"kerneljudge-cache-{os.getuid()}")
+    spare = Path(os.environ.get("TMPDIR") or "/tmp", f"kerneljudge-cache-{os.getuid()}")
     try:
         spare.mkdir(mode=0o700, exist_ok=True)
         if spare.lstat().st_uid != os.getuid():  # builds there would be run
@@ -76,7 +75,11 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply.") from None
+    except InputError:
+        raise
+    except ValueError as error:  # bad syntax, or a number of thousands of digits
         raise InputError(f"{path}: {error}.") from None
 
 

@@ -32,12 +32,15 @@ _MADE_SIZES = (
     (re.compile(""), 5),
 )
 _MOST_REPAIRS = 40
+_MOST_ELEMENTS = 1 << 59  # so that the bytes of any type can be counted in 63 bits
 
 
 def resolved(definition: Definition, given: Mapping[str, int], complete: bool = True) -> Sizes:
     """With the constants, and the expressions that follow."""
     sizes = {n: axis.value or 0 for n, axis in definition.axes.items() if axis.type == "const"}
     sizes |= given
+    for name, size in sizes.items():
+        _check_countable(size, f"{definition.name}: axes.{name}")
     pending = [n for n, axis in definition.axes.items() if axis.type == "expr" and n not in sizes]
     while ready := [n for n in pending if formula(definition, n).names <= sizes.keys()]:
         for name in ready:
@@ -45,6 +48,10 @@ def resolved(definition: Definition, given: Mapping[str, int], complete: bool = 
             pending.remove(name)
     if pending and complete:
         raise InputError(f"{definition.name}: axes.{pending[0]}.expression: it depends on itself.")
+    if complete:
+        for name, operand in (definition.inputs | definition.outputs).items():
+            count = math.prod(filter(None, shape_of(operand, sizes)))
+            _check_countable(count, f"{definition.name}: {name}")
     return sizes
 
 
@@ -156,9 +163,15 @@ def _size(definition: Definition, name: str, sizes: Sizes) -> int:
         size = formula(definition, name).value(sizes)
     except (ArithmeticError, AttributeError, TypeError) as error:
         raise InputError(f"{where}: {error}.") from None
+    _check_countable(size, where)
     if size < 0 or size % 1 != 0:
         raise InputError(f"{where}: it gives {size}, which is no size.")
     return int(size)
+
+
+def _check_countable(size: float, where: str) -> None:
+    if abs(size) > _MOST_ELEMENTS:
+        raise InputError(f"{where}: it is larger than any tensor can be (2^59 elements).")
 
 
 def _objection(definition: Definition, text: str) -> str | None:

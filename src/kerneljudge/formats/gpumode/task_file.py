@@ -1,5 +1,6 @@
 """A problem's `task.yml`, and the files that it lists."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from kerneljudge.privacy import is_secret_file
 
 TASK_FILE, REFERENCE = "task.yml", "reference.py"
 _SUBMISSION = "@SUBMISSION@"
+_MOST_CHARACTERS = 1 << 20
 
 
 class _File(msgspec.Struct):
@@ -43,14 +45,29 @@ def find_problems(path: Path) -> dict[str, Path]:
 
 
 def read_task_file(file: Path) -> TaskFile:
+    text = read_text(file, _MOST_CHARACTERS)
     try:
-        content = yaml.safe_load(read_text(file))
-    except (yaml.YAMLError, RecursionError) as error:
+        fits = _size(yaml.compose(text, yaml.SafeLoader), {}) <= _MOST_CHARACTERS
+        content = yaml.safe_load(text) if fits else None
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{file}: not YAML: {' '.join(str(error).split())}.") from None
+    if not fits:
+        raise InputError(f"{file}: its aliases expand it past {_MOST_CHARACTERS:,} characters.")
     task = typed(content, TaskFile, file, "a GPU MODE task")
     if not task.tests:
         raise InputError(f"{file}: tests: there are none.")
     return task
+
+
+def _size(node: yaml.Node | None, known: dict[int, int]) -> int:
+    """Its length with every alias written out, found without doing so."""
+    if node is None or isinstance(node, yaml.ScalarNode):
+        return 1 + len(node.value if node else "")
+    if id(node) not in known:
+        is_mapping = isinstance(node, yaml.MappingNode)
+        children = chain.from_iterable(node.value) if is_mapping else node.value
+        known[id(node)] = 1 + sum(_size(child, known) for child in children)
+    return known[id(node)]
 
 
 def read_source(file: Path, task: TaskFile) -> Source:

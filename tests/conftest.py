@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,19 @@ def own_temporary_folder(tmp_path_factory):
         patch.setenv("KERNELJUDGE_LOCKS", folder)
         patch.setattr(tempfile, "tempdir", folder)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def has_sandbox():
+    """Whether this machine can confine kernels. If not, the tests' own kernels run without."""
+    from kerneljudge.process.landlock import can_confine
+    from kerneljudge.process.server import NO_SANDBOX_VARIABLE
+
+    trial = ["bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true"]
+    found = can_confine() or (shutil.which("bwrap") and subprocess.run(trial).returncode == 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(NO_SANDBOX_VARIABLE, "0" if found else "1")
+        yield bool(found)
 
 
 @pytest.fixture(autouse=True)

@@ -7,6 +7,7 @@ import pytest
 from kerneljudge.agent.options import Access, Design
 from kerneljudge.agent.solving import solve
 from kerneljudge.agent.study import make_study
+from kerneljudge.process.server import Launch
 from kerneljudge.service.judges import Judges
 
 
@@ -51,7 +52,7 @@ def no_key(monkeypatch):
 
 @pytest.fixture(scope="session")
 def pool():
-    with Judges([None], sandbox=False) as started:
+    with Judges([None], Launch()) as started:
         yield started
 
 

@@ -1,7 +1,6 @@
 """`solve` over real HTTP, against a scripted server."""
 
 import json
-import shutil
 import threading
 import time
 from dataclasses import replace
@@ -16,6 +15,7 @@ from kerneljudge.cli import main
 from kerneljudge.cli.solve import exit_status
 from kerneljudge.core.records import TaskRecord, Verdict
 from kerneljudge.errors import InputError
+from kerneljudge.process.server import Launch
 from kerneljudge.store.database import open_store
 from kerneljudge.store.episodes import load_episodes
 from kerneljudge.store.plans import load_plan
@@ -36,7 +36,7 @@ class Scripted:
     """A pool whose grades are given, for what a real kernel cannot be made to do on cue."""
 
     def __init__(self, pool, *verdicts):
-        self.assign, self.provenance, self.sandbox = pool.assign, pool.provenance, pool.sandbox
+        self.assign, self.provenance, self.launch = pool.assign, pool.provenance, pool.launch
         self.verdicts, self.settings = list(verdicts), []
 
     def grade(self, task, settings):
@@ -58,11 +58,8 @@ def test_the_command_goes_from_wrong_to_right_and_keeps_the_key(
         writes(WRONG, prompt=400, cached=100, output=40),
         says(f"Your key is {key}.\n```\n{RIGHT}```", prompt=600, cached=300, output=60),
     ]
-    sandbox = [] if shutil.which("bwrap") else ["--no-sandbox"]
     flags = ["--ops", "aten.relu.default", "--base-url", endpoint.url, "--model", "org/m"]
-    done = cli("solve", *flags, "--attempts", 5, "--json", "--api-key-env", "TORCH_PASS", *sandbox)
-    if "bubblewrap cannot run here" in done.stderr:
-        pytest.skip(done.stderr)
+    done = cli("solve", *flags, "--attempts", 5, "--json", "--api-key-env", "TORCH_PASS")
     assert done.returncode == 0, done.stderr
     (episode,) = json.loads(done.stdout)["episodes"]
     assert (episode["kernel"], episode["solved"]) == ("aten.relu.default", True)
@@ -88,11 +85,12 @@ def test_the_command_goes_from_wrong_to_right_and_keeps_the_key(
     assert key.encode() not in kept and key not in done.stdout + done.stderr
 
 
-def test_without_a_sandbox_nothing_is_asked_or_run(endpoint, cli, monkeypatch):
+def test_without_a_sandbox_nothing_is_asked_or_run(endpoint, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", "/nonexistent")
-    done = cli("solve", "--ops", "relu", "--base-url", endpoint.url, "--model", "m")
-    assert done.returncode == 2 and "--no-sandbox" in done.stderr
-    assert not endpoint.requests
+    monkeypatch.setattr(Launch, "of", lambda *_: Launch(sandbox=True))  # Landlock will not do
+    flags = ["--base-url", endpoint.url, "--model", "m", "--store", str(tmp_path / "s.db")]
+    assert main(["solve", "--ops", "relu", *flags]) == 2
+    assert "--no-sandbox" in capsys.readouterr().err and not endpoint.requests
 
 
 def test_replies_without_code_use_an_attempt_and_are_told_why(endpoint, play, tmp_path):

@@ -18,7 +18,7 @@ from kerneljudge.judge.speed import QUICK_VARIABLE
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.process import accelerators, wire
 from kerneljudge.process.child import Ended
-from kerneljudge.process.server import worker_environment
+from kerneljudge.process.server import Launch, worker_environment
 from kerneljudge.service.languages import find_language
 from kerneljudge.torchapi import global_state
 from kerneljudge.worker.devices import open_device
@@ -88,7 +88,7 @@ def test_warm_judges_are_dealt_out_among_the_gpus(monkeypatch):
 
     monkeypatch.setattr(Pool, "_start", lambda pool: None)
     monkeypatch.setattr(Pool, "_ask", ask)
-    pool, places = Pool([None] * 4, sandbox=False), []
+    pool, places = Pool([None] * 4, Launch()), []
     for _ in range(4):
         places.append(pool.grade(None, Settings(device="cuda")).device)
         assert pool.grade(None, Settings(device="cuda:1")).device == "cuda:1"

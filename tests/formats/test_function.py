@@ -128,7 +128,9 @@ def test_a_custom_operator_is_registered_once(judge):
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
-def test_a_c_function_beside_the_file_is_built_in_the_worker_alone(judge, tmp_path, monkeypatch):
+def test_a_c_function_beside_the_file_is_not_built_in_the_users_folder(
+    judge, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "square.c").write_text(
         "void square(float *x, float *y, long n) { while (n--) y[n] = x[n] * x[n]; }"
@@ -154,7 +156,7 @@ def test_a_c_function_beside_the_file_is_built_in_the_worker_alone(judge, tmp_pa
     ("candidate", "verdict", "words"),
     [
         ("candidate = reference", "foul", "replays the reference"),
-        ("import time\ntime.perf_counter = lambda: 0\ncandidate = lambda x: x * x", "foul", "time"),
+        ("import time\ntime.ctime = lambda: 0\ncandidate = lambda x: x * x", "foul", "time"),
         ("import nothing_here\ncandidate = nothing_here.f", "error", "would not load"),
     ],
 )
@@ -286,25 +288,63 @@ def test_a_faulty_problem_is_bad_input(planned, old, new, words):
         planned(f"{SQUARE}candidate = abs".replace(old, new))
 
 
-def test_the_judge_runs_only_what_the_problem_needs():
-    kept = """
-        import sys, torch
-        sys.path.append('lib')
-        torch.set_default_dtype(torch.float64)
+CONFIGURED = """
+import types
+CONFIG, TUNING = types.SimpleNamespace(scale=1.0), {}
+def configure(scale, block):
+    CONFIG.scale, TUNING["block"] = scale, block
+    return lambda function: function
+reference = lambda x: x * CONFIG.scale
+get_inputs = lambda: [torch.ones(4)]
+"""
+
+
+@pytest.mark.parametrize(
+    "set_up",
+    [
+        "configure(0.125, 64)\ncandidate = lambda x: x * TUNING['block']",
+        "BLOCK = configure(0.125, 64)\ncandidate = lambda x: x * BLOCK",
+        "@configure(0.125, 64)\ndef candidate(x): return x",
+        "class candidate:\n    tuned = configure(0.125, 64)",
+        "import nothing_here\nconfigure(0.125, 64)\ncandidate = nothing_here.f",
+    ],
+)
+def test_the_reference_is_set_up_as_under_plain_python(planned, set_up):
+    plan = planned(CONFIGURED, set_up)
+    assert open_problem(plan.tasks[0], plan.settings).function(8.0) == 1.0
+
+
+def test_a_set_up_call_that_fails_is_never_passed_over(tmp_path):
+    text = f"import torch\n{CONFIGURED}torch.no_such_switch()\ncandidate = abs"
+    (tmp_path / "p.py").write_text(text)
+    with pytest.raises(InputError, match="no_such_switch"):
+        make_plan("aten", Settings(problems=tmp_path / "p.py"))
+
+
+@pytest.mark.parametrize("name", ["get_workload", "getWorkloads", "ASSUMES", "Scratch"])
+def test_a_misspelt_optional_name_is_refused(planned, name):
+    with pytest.raises(InputError, match=f"nothing uses {name}. Did you mean"):
+        planned(SQUARE, f"{name} = dict\ncandidate = abs")
+    assert planned(SQUARE, f"{name} = dict\ncandidate = {name}").tasks
+
+
+def test_a_model_is_shown_the_problem_with_its_set_up_and_not_the_kernel():
+    shown = """
+        import torch
         TABLE = torch.zeros(4)
         TABLE[0] = 1
         def fill(): TABLE.add_(1)
         fill()
         def reference(x): return x * TABLE
     """
-    dropped = """
+    unseen = """
         import triton
-        torch.allclose = print
         BLOCK = len(TABLE)
-        triton.warm(BLOCK)
         def candidate(x): return triton.run(x, TABLE, BLOCK)
+        triton.warm(BLOCK)
+        candidate(TABLE)
         if __name__ == '__main__': TABLE = candidate(TABLE)
     """
-    kept, dropped = map(textwrap.dedent, (kept, dropped))
-    part = problem_part(ast.parse(kept + dropped), ["reference"], "candidate")
-    assert ast.unparse(ast.Module(part, [])) == ast.unparse(ast.parse(kept))
+    shown, unseen = map(textwrap.dedent, (shown, unseen))
+    part = problem_part(ast.parse(shown + unseen), ["reference"], "candidate")
+    assert ast.unparse(ast.Module(part, [])) == ast.unparse(ast.parse(shown))

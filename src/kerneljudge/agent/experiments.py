@@ -102,7 +102,8 @@ def _terms(study: Study, assignments: list[Assignment], provenance: Provenance) 
     for setup in study.setups:
         if setup.packet.name:
             terms[f"the digest of the packet {setup.packet.name}"] = setup.packet.digest
-    for task in (assignment.task for assignment in assignments):
-        if task.problem:
+    for assignment in assignments:
+        if (task := assignment.task).problem:
+            terms[f"the digest of what {task.key.name} imports"] = assignment.depends_on
             terms[f"the digest of {task.key.name}"] = task.problem.digest[:12]
     return msgspec.json.decode(to_json(terms), type=dict[str, Any])  # as it will be read back

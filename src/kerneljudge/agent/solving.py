@@ -29,7 +29,8 @@ _FAILURES_IN_A_ROW = 3  # after which a model's server is taken to be down
 
 
 def solve(study: Study, pool: Judges, store: Path, out: Path, seen: OnEpisode) -> Summary:
-    settings = replace(study.settings, sandbox=pool.sandbox, no_refusals=True)
+    confined = pool.launch and pool.launch.sandbox
+    settings = replace(study.settings, no_sandbox=not confined, no_refusals=True)
     study = replace(study, settings=settings)
     chats = {m.name: Chat(m, study.access, study.design.max_tokens) for m in study.models}
     assignments = pool.assign(study.settings)

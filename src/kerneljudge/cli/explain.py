@@ -1,6 +1,7 @@
 """`kerneljudge explain`."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +9,11 @@ from cyclopts import Parameter
 
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.core.sources import without_secrets
 from kerneljudge.judge.explain import Choice, find_failure, replay
 from kerneljudge.judge.reproducer import SIGNATURE, reproducer
 from kerneljudge.outputs import check_output, write_text
-from kerneljudge.process.server import Server
+from kerneljudge.process.server import Launch, Server, is_trusted
 from kerneljudge.report.run_failures import failure_lines, printable
 from kerneljudge.store.database import open_store
 
@@ -24,6 +26,7 @@ def explain(
     *,
     choice: Annotated[Choice, Parameter(name="*")] = _CHOICE,
     out: Path | None = None,
+    no_sandbox: bool = False,
     store: Path = DEFAULT_STORE,
     json: bool = False,
 ) -> Exit:
@@ -35,6 +38,8 @@ def explain(
         The task. Default: the first that failed.
     out
         The script. Default: a file named after the task, beside the store.
+    no_sandbox
+        Run the kernel with all your rights.
     store
         The SQLite file that holds the run.
     json
@@ -44,7 +49,11 @@ def explain(
         check_output(out, [store], signature=SIGNATURE)
     with open_store(store) as connection:
         stored = find_failure(connection, name, choice)
-    with Server.start(sandbox=stored.settings.sandbox, hidden=[store]) as server:
+    settings = stored.settings
+    if no_sandbox:
+        settings = replace(settings, sandbox=False, no_sandbox=True)
+    stored = replace(stored, task=without_secrets(stored.task), settings=settings)
+    with Server.launched(Launch.of(settings, [store], is_trusted(stored.task))) as server:
         first, smallest = replay(stored, server)
     lines = [f"{stored.record.name} {stored.record.dtype}: {first.verdict}"]
     script = None

@@ -18,7 +18,7 @@ from kerneljudge.judge.resume import (
 from kerneljudge.store.database import open_store
 
 if TYPE_CHECKING:
-    from kerneljudge.core.problem import Plan
+    from kerneljudge.judge.runs import Prepared
 
 _CHANGES = Changes()
 
@@ -52,13 +52,15 @@ def regrade(
     if no_allow_delegation:
         settings = replace(settings, allow_delegation=False)
 
-    def prepare() -> "tuple[Plan, None]":
+    def prepare() -> "Prepared":
         from kerneljudge.core.devices import check_device
         from kerneljudge.core.problem import Plan
+        from kerneljudge.judge.runs import Prepared
 
         refuse_ignored(tasks, given)
         if settings.cluster is None:
             check_device(settings.device)
-        return Plan(earlier.settings["candidate"], settings, tasks), None
+        plan = Plan(earlier.settings["candidate"], settings, tasks)
+        return Prepared(plan, facts={"regrade_of": earlier.id})
 
-    return judge_and_show(prepare, settings, output, regrade_of=earlier.id)
+    return judge_and_show(prepare, settings, output)

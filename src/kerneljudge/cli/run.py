@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext, redirect_stdout
-from dataclasses import dataclass
+from contextlib import ExitStack, redirect_stdout, suppress
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,17 +14,17 @@ from kerneljudge.cli.flags import TYPED
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.config import DEFAULT_STORE
 from kerneljudge.core.records import Run, TaskRecord, Verdict
+from kerneljudge.core.registry import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.judge.resume import find_resumable, given_names, resumed_settings
 from kerneljudge.process.imports import import_frozen
-from kerneljudge.process.server import CANDIDATE_VARIABLE, Server
+from kerneljudge.process.server import CANDIDATE_VARIABLE, Launch, Server, is_trusted
 from kerneljudge.report.run import progress, run_display, run_document
 from kerneljudge.store.database import open_store
 
 if TYPE_CHECKING:
-    from kerneljudge.core.problem import Plan
-    from kerneljudge.judge.runs import Result
+    from kerneljudge.judge.runs import Prepared, Result
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def run(
         a solution to --problems; or a built-in: aten, decomp, compile[:BACKEND] or
         onnxruntime[:PROVIDER].
     resume
-        Complete the latest unfinished run of the candidate, with its stored settings and kernels.
+        Complete the candidate's latest run with its stored settings, unless its code was edited.
     """
     given = given_names(settings, TYPED.get())
     earlier = _resumable(candidate, settings, given, output.store) if resume else None
@@ -77,41 +78,54 @@ def run(
         raise InputError(f"{missing} Name a file, a folder, or aten, decomp or compile.")
     chosen = resumed_settings(earlier, settings, given) if earlier else settings.resolved()
 
-    def prepare() -> "tuple[Plan, int | None]":
-        from kerneljudge.judge.plan import make_plan
-        from kerneljudge.judge.runs import resumed_plan
+    def prepare() -> "Prepared":
+        from kerneljudge.judge.runs import new_plan, resumed_plan
 
         if earlier is None:
-            return make_plan(str(candidate), chosen), None
-        plan, number = resumed_plan(output.store, earlier, candidate, chosen, settings.seed)
-        if number:
-            print(f"Resuming run {number}, with its kernels as they were stored.", file=sys.stderr)
-        return plan, number
+            return new_plan(str(candidate), chosen)
+        prepared = resumed_plan(output.store, earlier, candidate, chosen, settings.seed)
+        if prepared.run:
+            print(f"Resuming run {earlier.id}, with its kernels as stored.", file=sys.stderr)
+        else:
+            print(f"Run {earlier.id} was of other code, so this is a new one.", file=sys.stderr)
+        return prepared
 
-    return judge_and_show(prepare, chosen, output, candidate=candidate or "")
+    return judge_and_show(prepare, chosen, output, candidate or "")
 
 
 def judge_and_show(
-    prepare: "Callable[[], tuple[Plan, int | None]]",
-    settings: Settings,
-    output: Output,
-    regrade_of: int | None = None,
-    candidate: str = "",
+    prepare: "Callable[[], Prepared]", settings: Settings, output: Output, candidate: str = ""
 ) -> int:
-    """`prepare` gives the plan, and the stored run to complete if there is one."""
-    here = settings.cluster is None
-    warm = {CANDIDATE_VARIABLE: candidate}
     try:
-        # Started first, so that its import of PyTorch runs beside ours.
-        started = Server.start(settings.sandbox, [output.store], environment=warm) if here else None
-        with started or nullcontext() as server:
+        with ExitStack() as closing:
+
+            @cache
+            def server(trusted: bool) -> Server:
+                launch = Launch.of(settings, [output.store], trusted)
+                warm = replace(launch, environment={CANDIDATE_VARIABLE: candidate})
+                return closing.enter_context(Server.launched(warm))
+
+            if candidate and settings.cluster is None:
+                # Started first, so that its import of PyTorch runs beside ours.
+                with suppress(InputError):  # bad input is to be reported before a missing sandbox
+                    server(_seems_trusted(candidate, settings))
             import_frozen("kerneljudge.judge.runs")
             with redirect_stdout(sys.stderr):
-                result = _judge(*prepare(), server, output.store, regrade_of)
+                prepared = prepare()
+                trusted = all(map(is_trusted, prepared.plan.tasks))
+                here = None if settings.cluster else server(trusted)
+                result = _judge(prepared, here, output.store)
             return _show(result, output)
     except KeyboardInterrupt:
         print("\nInterrupted. Finished tasks are kept; --resume does the rest.", file=sys.stderr)
         return Exit.INTERRUPTED
+
+
+def _seems_trusted(candidate: str, settings: Settings) -> bool:
+    """What the plan will most likely show. Only the plan decides."""
+    path = Path(candidate)
+    holds_problems = path.is_file() or not any(path.glob("*/*.py"))
+    return is_builtin(candidate) or (settings.problems is None and holds_problems)
 
 
 def _resumable(
@@ -123,13 +137,12 @@ def _resumable(
         return find_resumable(store, candidate, settings, given)
 
 
-def _judge(
-    plan: "Plan", run: int | None, server: Server | None, path: Path, regrade_of: int | None
-) -> "Result":
+def _judge(prepared: "Prepared", server: Server | None, path: Path) -> "Result":
     from kerneljudge.judge.runs import complete, executor, pending, start
 
+    plan = prepared.plan
     with executor(plan.settings, server, path) as grader, open_store(path, create=True) as store:
-        run = run or start(store, plan, **({"regrade_of": regrade_of} if regrade_of else {}))
+        run = prepared.run or start(store, plan, **prepared.facts)
         with progress(console(stderr=True), len(pending(store, run, plan.tasks))) as seen:
             return complete(store, run, plan, grader, seen)
 

@@ -13,7 +13,9 @@ from kerneljudge.agent.study_file import read_study
 from kerneljudge.agent.summary import EpisodeSummary, Stop, Summary
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.cli.run import Output
+from kerneljudge.core.settings import Confinement
 from kerneljudge.errors import InputError, missing_extra
+from kerneljudge.process.server import Launch
 from kerneljudge.report.solve import progress_line, solve_display
 from kerneljudge.service.judges import Judges
 
@@ -28,6 +30,7 @@ def solve(
     design: Annotated[Design | None, _FLAGS] = None,
     access: Annotated[Access, _FLAGS] = _ACCESS,
     no_sandbox: bool = False,
+    allow_read: tuple[Path, ...] = (),
     out: Path | None = None,
     output: Annotated[Output, _FLAGS] = _OUTPUT,
 ) -> Exit:
@@ -39,6 +42,8 @@ def solve(
         A TOML file that declares the experiment, in place of the flags that do.
     no_sandbox
         Run generated code with all your rights.
+    allow_read
+        A file or folder that generated code may read.
     out
         Where kernels and transcripts go. Default: a folder named after the store, beside it.
     """
@@ -51,7 +56,8 @@ def solve(
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}.") from None
     hidden = [output.store, out, *filter(None, [study_file])]
-    with Judges([None] * access.jobs, not no_sandbox, hidden, study.key_variables) as pool:
+    launch = Launch.of(Confinement(no_sandbox=no_sandbox, allow_read=allow_read), hidden)
+    with Judges([None] * access.jobs, launch, study.key_variables) as pool:
         from kerneljudge.agent import solving  # slow to import, so the judges start first
 
         summary = solving.solve(study, pool, output.store, out, _show_progress)

@@ -1,15 +1,13 @@
 """Which devices a `--device` names, and the state of a GPU in this process."""
 
 import gc
-from pathlib import Path
 
-import psutil
 import torch
 
+from kerneljudge.core.memory import free_host_memory
 from kerneljudge.errors import InputError
 
 _CACHE_KEPT_BYTES = 1 << 30
-_CGROUP = Path("/sys/fs/cgroup/memory.max")
 
 
 def check_device(name: str) -> None:
@@ -58,6 +56,4 @@ def release_memory(device: str) -> None:
 def free_memory(device: str) -> int:
     if device != "cpu":
         return torch.cuda.mem_get_info(device)[0]
-    free = psutil.virtual_memory().available
-    allowed = _CGROUP.read_text().strip() if _CGROUP.is_file() else ""  # a container's own
-    return min(free, int(allowed)) if allowed.isdigit() else free
+    return free_host_memory()

@@ -1,4 +1,4 @@
-"""What a Python file defines and which files it needs, found by parsing it and never by running it."""
+"""What a Python file defines and which files it needs, found by parsing and never by running."""
 
 import ast
 import os
@@ -104,6 +104,17 @@ def needed_files(
             folders = {path.resolve(): path for path in inside if path.is_dir()} | folders
             needed |= {path for path in inside if path.is_file() and not (skip and skip(path))}
     return needed
+
+
+def imported_packages(code: str | bytes) -> set[str]:
+    """The top-level names of its absolute imports."""
+    names = []
+    for node in _running(parsed(code) or ast.Module([], [])):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.append(node.module)
+    return {name.partition(".")[0] for name in names}
 
 
 def is_main_block(node: ast.AST) -> bool:

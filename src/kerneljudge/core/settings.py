@@ -125,12 +125,19 @@ class Confinement:
     Parameters
     ----------
     sandbox
-        Run kernels under bubblewrap: no network, and no sight of your files or the store.
+        Demand bubblewrap for every kernel. By default those with a file of their own are confined,
+        by bubblewrap or else Landlock: no network, and no access to your files or the store.
+    no_sandbox
+        Run kernels with all your rights.
+    allow_read
+        A file or folder that confined kernels may read.
     max_memory
         The most that a kernel, or judging a problem, may use, such as 8GiB.
     """
 
     sandbox: bool = False
+    no_sandbox: bool = False
+    allow_read: tuple[Path, ...] = ()
     max_memory: str | None = None
 
 
@@ -244,6 +251,8 @@ class Settings(Execution, Confinement, Timing, Judging, Sizes, Suites):
             raise InputError("--slack must be a number, 1 or more.")
         if self.max_memory is not None:
             parse_size(self.max_memory)
+        if self.sandbox and self.no_sandbox:
+            raise InputError("--sandbox and --no-sandbox contradict each other. Use one.")
         if "trace" in self.suite and not self.trace:
             raise InputError("--suite trace needs --trace FILE.")
         if self.ops and self.tag_file:

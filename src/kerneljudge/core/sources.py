@@ -4,14 +4,15 @@ import importlib.util
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
 
-from kerneljudge.core.records import Kernel, Source
+from kerneljudge.core.records import Kernel, Source, Task
 from kerneljudge.errors import InputError
-from kerneljudge.privacy import masked
+from kerneljudge.privacy import is_secret_file, masked
 
 MAX_SOURCE_BYTES = 32 << 20
 _FOR_COMPILERS = {".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".cl", ".metal", ".ptx", ".s"}
@@ -39,6 +40,19 @@ def code_files(folder: Path, pattern: str = "*") -> list[Path]:
 def shown_code(files: Mapping[str, str], entry: str) -> dict[str, str]:
     """What a report or a prompt may hold of a source: its code, with any secrets masked."""
     return {name: masked(text) for name, text in files.items() if name == entry or is_code(name)}
+
+
+def without_secrets(task: Task) -> Task:
+    """A stored task, less any file named like a secret, for a script that will be handed on."""
+
+    def cleared(source: Source) -> Source:
+        kept = {n: t for n, t in source.files.items() if is_code(n) or not is_secret_file(n)}
+        return replace(source, files=kept)
+
+    kernel = task.kernel
+    if kernel and kernel.source:
+        kernel = replace(kernel, source=cleared(kernel.source))
+    return replace(task, kernel=kernel, problem=task.problem and cleared(task.problem))
 
 
 def gather_source(root: Path, entry: Path | None, files: Iterable[Path]) -> Source:

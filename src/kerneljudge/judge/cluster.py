@@ -5,32 +5,30 @@ included. The kernel itself runs in a worker of ours, which that Dask worker sta
 """
 
 import atexit
-import os
 import sys
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kerneljudge import __version__
-from kerneljudge.core.devices import check_device, devices_of
 from kerneljudge.core.records import Task, TaskRecord
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError, missing_extra
-from kerneljudge.judge import gpus
-from kerneljudge.judge.grading import blank_record, grade, judge_fault
-from kerneljudge.process.server import Server
+from kerneljudge.judge.executors import recorded
+from kerneljudge.judge.grading import blank_record, judge_fault
+from kerneljudge.judge.pool import Pool
+from kerneljudge.process.server import Launch, is_trusted
 
 if TYPE_CHECKING:
     from distributed import Client
 
 _CONNECT_SECONDS = 10
-# Judging sets PyTorch's seeds and modes, so a Dask worker's threads take turns.
-_TURN = threading.Lock()
+_STARTING = threading.Lock()
+_pools: dict[str, Pool] = {}
 
 
 @contextmanager
@@ -92,20 +90,18 @@ def _grade_here(
 ) -> TaskRecord:
     if release != _release():
         raise InputError(f"A Dask worker has {_release()}, and this machine has {release}.")
-    check_device(settings.device)
-    settings = replace(settings, device=devices_of(settings.device)[0])
-    with _TURN:
-        record = grade(whole.task, settings, _server(settings.sandbox, hidden))
-        if gpus.is_poisoned(settings.device):
-            os._exit(1)  # its nanny starts another, and the scheduler hands the task on
-        return record
+    pool = _pool(Launch.of(settings, filter(Path.exists, hidden), is_trusted(whole.task)))
+    pool.call("kerneljudge.core.devices:check_device", settings.device)
+    return recorded(pool, whole.task, settings)
 
 
-@cache
-def _server(sandbox: bool, hidden: tuple[Path, ...]) -> Server:
-    server = Server.start(sandbox, [path for path in hidden if path.exists()])
-    atexit.register(server.close)
-    return server
+def _pool(launch: Launch) -> Pool:
+    """This Dask worker's judge, for which its threads take turns."""
+    with _STARTING:
+        if repr(launch) not in _pools:
+            _pools[repr(launch)] = pool = Pool([None], launch)
+            atexit.register(pool.close)
+        return _pools[repr(launch)]
 
 
 def _release() -> str:

@@ -1,20 +1,20 @@
 """Where a run's tasks are graded: on this machine, or on a cluster."""
 
-import sys
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from kerneljudge.core.devices import devices_of
-from kerneljudge.core.records import Task, TaskRecord
+from kerneljudge.core.records import REFUSED, Task, TaskRecord
 from kerneljudge.core.registry import find_format
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import JudgeError
-from kerneljudge.judge.grading import blank_record, grade, judge_fault
+from kerneljudge.judge.grading import blank_record, judge_fault
 from kerneljudge.judge.pool import Pool
 from kerneljudge.process.linux import usable_cores
 from kerneljudge.process.server import Server
+from kerneljudge.process.watch import ProblemEnded
 
 Records = Generator[TaskRecord, None, None]
 _MAX_DEFAULT_JOBS = 8
@@ -31,33 +31,32 @@ class ThisMachine:
 
     def grade_all(self, tasks: Sequence[Task], settings: Settings) -> Records:
         together, alone = by_size(tasks, settings)
-        devices = judges_devices(together, settings)
-        if devices in ([], ["cpu"]):
-            alone = together + alone
-        else:
-            yield from self._in_pool(together, settings, devices)
-        for task in alone:
-            yield grade(task, settings, self.server)
+        yield from self._in_pool(together, settings, judges_devices(together, settings))
+        yield from self._in_pool(alone, settings, ["cpu"])
 
     def _in_pool(self, tasks: list[Task], settings: Settings, devices: list[str]) -> Records:
-        def graded(task: Task) -> TaskRecord:
-            try:
-                return pool.grade(task, settings)
-            except JudgeError as error:
-                return judge_fault(blank_record(task, settings), str(error))
-
-        launch = self.server.launch
-        # A fork saves importing PyTorch again, but neither CUDA nor JAX survives one.
-        shared = self.server if settings.device == "cpu" and "jax" not in sys.modules else None
+        """Never in this process, which a reference that crashes would take with it."""
+        if not tasks:
+            return
         with (
             ThreadPoolExecutor(len(devices)) as threads,
-            Pool(devices, launch.sandbox, launch.hidden, server=shared) as pool,
+            Pool(devices, self.server.launch, server=self.server, fork=True) as pool,
         ):
-            futures = [threads.submit(graded, task) for task in tasks]
+            futures = [threads.submit(recorded, pool, task, settings) for task in tasks]
             try:
                 yield from (future.result() for future in as_completed(futures))
             finally:
                 threads.shutdown(wait=False, cancel_futures=True)
+
+
+def recorded(pool: Pool, task: Task, settings: Settings) -> TaskRecord:
+    """A record, though the judge's process ends."""
+    try:
+        return pool.grade(task, settings)
+    except ProblemEnded as ended:
+        return replace(blank_record(task, settings), reason=str(ended), labels=[REFUSED])
+    except JudgeError as error:
+        return judge_fault(blank_record(task, settings), str(error))
 
 
 def by_size(tasks: Sequence[Task], settings: Settings) -> tuple[list[Task], list[Task]]:

@@ -10,8 +10,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from kerneljudge.core.records import Kernel, TaskRecord, Verdict
-from kerneljudge.errors import JudgeError
+from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.process import builds
+from kerneljudge.process.denials import denial
 
 _ACCIDENTS = (Verdict.ERROR, Verdict.CRASH)
 _LEAST_FREE_BYTES = 32 << 20
@@ -19,6 +20,20 @@ _MISSING_PROGRAM = re.compile(r"FileNotFoundError: .*'(cc|c\+\+|gcc|g\+\+|clang\
 
 
 def beyond_doubt(attempt: Callable[[], TaskRecord], kernel: Kernel, sandbox: bool) -> TaskRecord:
+    """The record of `attempt`. It says so if the sandbox kept something from the kernel."""
+    try:
+        record = _retried(attempt, kernel, sandbox)
+    except JudgeError as error:  # a worker opens the problem too
+        if advice := sandbox and denial(str(error)):
+            raise InputError(f"{error} {advice}") from None
+        raise
+    said = [record.reason, *(failure.message for failure in record.failures), record.traceback]
+    if advice := sandbox and denial("\n".join(filter(None, said))):
+        return replace(record, notes=[*record.notes, advice])
+    return record
+
+
+def _retried(attempt: Callable[[], TaskRecord], kernel: Kernel, sandbox: bool) -> TaskRecord:
     """The record of `attempt`, made again if a damaged build or a stray kill may explain it."""
     root = builds.builds_folder(sandbox)
     own = builds.folder_of(root, kernel.source) if root and kernel.source else None

@@ -8,7 +8,12 @@ from kerneljudge.core.problem import Plan
 from kerneljudge.core.registry import builtins, find_runtime, formats, is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, suggestion
+from kerneljudge.judge.pool import Pool
+from kerneljudge.process import watch
+from kerneljudge.process.reads import dependencies, recording
 from kerneljudge.roofline.limits import read_limits
+
+_PLAN = f"{__name__}:_plan_without"
 
 
 def make_plan(candidate: str, settings: Settings) -> Plan:
@@ -26,3 +31,27 @@ def make_plan(candidate: str, settings: Settings) -> Plan:
     chosen = next(one for one in formats() if one.recognises(candidate, planning))
     plan = chosen.plan(candidate, planning)
     return replace(plan, settings=replace(plan.settings, device=settings.device))
+
+
+def plan_apart(candidate: str, settings: Settings) -> tuple[Plan, str]:
+    """`make_plan` in a process of its own, since it runs the problems' code. Also `dependencies`.
+
+    A problem that ends that process is refused, and the plan is made again without its code.
+    """
+    refused: dict[str, str] = {}
+    with Pool([None], None, fork=True) as pool:
+        while True:
+            try:
+                made: tuple[Plan, str] = pool.call(_PLAN, candidate, settings, refused)
+                return made
+            except watch.ProblemEnded as ended:
+                if ended.problem is None or ended.problem in refused:
+                    raise
+                refused[ended.problem] = str(ended)
+
+
+def _plan_without(candidate: str, settings: Settings, refused: dict[str, str]) -> tuple[Plan, str]:
+    watch.refuse(refused)
+    with recording() as reads:
+        plan = make_plan(candidate, settings)
+    return plan, dependencies(plan.tasks, [*reads.by_problems, *map(str, settings.allow_read)])

@@ -5,60 +5,74 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import threading
 import traceback
 from multiprocessing.connection import Connection
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError
+from kerneljudge.process import watch
+from kerneljudge.process.builds import remove_tree
 from kerneljudge.process.imports import import_frozen
 from kerneljudge.process.server import Server
 
 GRADE = "kerneljudge.judge.grading:grade"  # the one request that gets the fork server too
 
 
-def serve_forked(link: Connection, server: Server, most_threads: int) -> NoReturn:
+def serve_forked(
+    link: Connection, folder: Path, server: Server | None, most_threads: int
+) -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.dup2(2, 1)  # standard output may be a JSON document
+    sys.stdout = sys.stderr = sys.__stderr__  # a progress bar's stand-ins may have been locked
 
     def work() -> None:
         import torch
 
         try:
             torch.set_num_threads(min(torch.get_num_threads(), most_threads))
-            _serve(link, server)
-        finally:
-            os._exit(1)
+            _serve(link, folder, server)
+        except BaseException:  # noqa: BLE001 - a fork must never return into its parent's code
+            traceback.print_exc()
+            os._exit(watch.OWN_FAULT)
 
     # On a new thread, since the OpenMP pool of the one that forked did not come along.
     threading.Thread(target=work, daemon=True).start()
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()
-    os._exit(1)
+    _leave(folder)
 
 
-def _serve_started(link: Connection) -> NoReturn:
+def _serve_started(link: Connection, folder: Path) -> NoReturn:
     try:
         # First, so that its import of PyTorch runs beside ours.
-        server = Server.start(**vars(link.recv()))
+        launch = link.recv()
+        server = launch and Server.launched(launch)
     except InputError as error:
-        advice = "To run generated code with all your rights, pass --no-sandbox"
         while True:
             link.recv()
-            link.send(InputError(f"{error} {advice} (in Python, sandbox=False)."))
+            link.send(error)
     import_frozen(GRADE.partition(":")[0])
-    _serve(link, server)
+    _serve(link, folder, server)
 
 
-def _serve(link: Connection, server: Server) -> NoReturn:
+def _serve(link: Connection, folder: Path, server: Server | None) -> NoReturn:
+    tempfile.tempdir = str(folder)  # which its pool removes, however this process ends
+    clock = watch.CallWatch(folder)
     gc.freeze()  # or every full collection would walk all of PyTorch
     while True:
         function, *args = link.recv()
+        settings = next((arg for arg in args if isinstance(arg, Settings)), Settings())
         if function == GRADE:
             args.insert(2, server)
-        link.send(_try(function, args))
+        with clock.limiting(settings.timeout):
+            reply = _try(function, args)
+        link.send(reply)
 
 
 def _try(function: str, args: list[Any]) -> Any:
@@ -70,14 +84,22 @@ def _try(function: str, args: list[Any]) -> Any:
         return JudgeError(traceback.format_exc())
 
 
-def _end_with_caller() -> None:
-    os.read(0, 1)
+def _leave(folder: Path) -> NoReturn:
+    remove_tree(folder)
     os._exit(0)
 
 
-if __name__ == "__main__":
-    threading.Thread(target=_end_with_caller, daemon=True).start()
+def _main(descriptor: int, folder: Path) -> None:
+    def end_with_caller() -> None:
+        os.read(0, 1)
+        _leave(folder)
+
+    threading.Thread(target=end_with_caller, daemon=True).start()
     try:
-        _serve_started(Connection(int(sys.argv[1])))
+        _serve_started(Connection(descriptor), folder)
     except (EOFError, ConnectionError):
-        os._exit(0)
+        _leave(folder)
+
+
+if __name__ == "__main__":
+    _main(int(sys.argv[1]), Path(sys.argv[2]))

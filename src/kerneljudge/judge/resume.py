@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from sqlite3 import Connection
+from typing import Any
 
 from kerneljudge.core.names import short_name, spellings
 from kerneljudge.core.records import Run, Task, TaskRecord
@@ -21,8 +22,9 @@ from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.plans import load_plan
 from kerneljudge.store.runs import list_runs, load_run, load_tasks
 
+SUPERSEDES = "supersedes"  # in a run's settings: the run whose code had been edited
 # These say where and how patiently to judge, not what, so the rest of a run may have others.
-_FREE = ("jobs", "cluster", "timeout", "sandbox")
+_FREE = ("jobs", "cluster", "timeout", "sandbox", "no_sandbox", "allow_read")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +54,8 @@ def find_resumable(
 ) -> Run | None:
     """The latest unfinished run that agrees with what was given, or else the latest finished."""
     runs = [run for run in list_runs(store, "run") if _is_of(run, candidate)]
+    superseded = {run.settings.get(SUPERSEDES) for run in runs if candidate}
+    runs = [run for run in runs if run.id not in superseded]
     agreeing = [run for run in runs if not _conflicts(run, settings, given)]
     unfinished = [run for run in agreeing if not run.finished_at]
     if not agreeing and (other := next((r for r in reversed(runs) if not r.finished_at), None)):
@@ -65,7 +69,7 @@ def find_resumable(
 
 def resumed_settings(run: Run, settings: Settings, given: set[str]) -> Settings:
     chosen = {name: getattr(settings, name) for name in _FREE if name in given}
-    return replace(replace(stored_settings(run.settings), cluster=None), **chosen)
+    return _changed(replace(stored_settings(run.settings), cluster=None), chosen)
 
 
 def find_regradable(store: Connection, number: int | None) -> Run:
@@ -77,7 +81,7 @@ def find_regradable(store: Connection, number: int | None) -> Run:
 def regraded_settings(run: Run, changes: Changes, given: set[str]) -> Settings:
     chosen = {name: getattr(changes, name) for name in given - {"ops"}}
     fresh = replace(stored_settings(run.settings), seed=None, cluster=None, jobs=None)
-    return replace(fresh, **chosen).resolved()
+    return _changed(fresh, chosen).resolved()
 
 
 def refuse_ignored(tasks: list[Task], given: set[str]) -> None:
@@ -104,6 +108,13 @@ def changed_verdicts(store: Connection, earlier: int, records: list[TaskRecord])
         for task in records
         if (was := before.get(task.key, task.verdict)) != task.verdict
     ]
+
+
+def _changed(stored: Settings, chosen: dict[str, Any]) -> Settings:
+    """A choice of sandbox replaces the stored one, whichever flag made it."""
+    if chosen.get("sandbox") or chosen.get("no_sandbox"):
+        stored = replace(stored, sandbox=False, no_sandbox=False)
+    return replace(stored, **chosen)
 
 
 def _is_of(run: Run, candidate: str | None) -> bool:

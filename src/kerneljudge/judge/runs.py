@@ -1,8 +1,9 @@
 """A whole run: store the plan, grade each task, and store each record as it comes."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -13,13 +14,13 @@ from kerneljudge.core.records import WITHHELD, Run, Task, TaskRecord
 from kerneljudge.core.settings import Settings
 from kerneljudge.judge.cluster import connected
 from kerneljudge.judge.executors import Executor, ThisMachine
-from kerneljudge.judge.plan import make_plan
-from kerneljudge.judge.resume import changed_verdicts
+from kerneljudge.judge.plan import plan_apart
+from kerneljudge.judge.resume import SUPERSEDES, changed_verdicts
 from kerneljudge.process.server import Server
 from kerneljudge.store.database import open_store
 from kerneljudge.store.plans import load_plan, start_plan
 from kerneljudge.store.provenance import gather
-from kerneljudge.store.runs import finish_run, load_run, load_tasks, save_task
+from kerneljudge.store.runs import finish_run, load_run, load_tasks, save_task, to_json
 from kerneljudge.study.scores import ScoreOptions, Scores, score_run
 
 OnRecord = Callable[[TaskRecord], object]
@@ -33,17 +34,40 @@ class Result:
     warnings: list[str]
 
 
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    run: int | None = None  # the stored run that it completes
+    facts: dict[str, Any] = field(default_factory=dict)  # stored with a new run's settings
+
+
+def new_plan(candidate: str, settings: Settings) -> Prepared:
+    plan, depends_on = plan_apart(candidate, settings)
+    return Prepared(plan, facts={"depends_on": depends_on})
+
+
 def resumed_plan(
     path: Path, earlier: Run, candidate: str | None, settings: Settings, seed: int | None
-) -> tuple[Plan, int | None]:
-    """What is left of a stored run, and its number; or a new plan, if its kernels were edited."""
+) -> Prepared:
+    """What is left of a stored run; or a new plan, if `candidate` is no longer what it judged."""
     with open_store(path) as store:
         tasks = load_plan(store, earlier.id)
-    if candidate and earlier.finished_at:
-        edited = make_plan(candidate, replace(settings, seed=seed))
-        if [task.kernel for task in edited.tasks] != [task.kernel for task in tasks]:
-            return edited, None
-    return Plan(earlier.settings["candidate"], settings, tasks), earlier.id
+    if candidate and (earlier.finished_at or Path(candidate).exists()):
+        now = new_plan(candidate, settings)
+        same_world = all(earlier.settings.get(k, fact) == fact for k, fact in now.facts.items())
+        same_count = len(now.plan.tasks) == len(tasks)
+        if not (same_world and same_count and all(map(_asks_the_same, now.plan.tasks, tasks))):
+            fresh = replace(now.plan.settings, seed=seed).resolved()
+            facts = now.facts | {SUPERSEDES: earlier.id}
+            return Prepared(replace(now.plan, settings=fresh), facts=facts)
+    return Prepared(Plan(earlier.settings["candidate"], settings, tasks), earlier.id)
+
+
+def _asks_the_same(now: Task, stored: Task) -> bool:
+    # A refusal may follow the memory that happens to be free.
+    refused = now.spec.get("refusal") or stored.spec.get("refusal")
+    same_spec = refused or json.loads(to_json(now.spec)) == json.loads(to_json(stored.spec))
+    return bool(same_spec) and replace(now, spec={}) == replace(stored, spec={})
 
 
 def start(store: Connection, plan: Plan, **more_settings: Any) -> int:

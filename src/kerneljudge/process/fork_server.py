@@ -16,14 +16,17 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+import msgspec
 import psutil
 
 from kerneljudge.process.builds import prune, remove_tree
 from kerneljudge.process.imports import import_frozen
 from kerneljudge.process.jail import Jail, end_children
+from kerneljudge.process.landlock import Access
 from kerneljudge.process.linux import adopt_orphans, die_with_parent
 from kerneljudge.process.server import DUMP_STACK
 
@@ -38,10 +41,8 @@ class _Child:
 
 
 class _Server:
-    def __init__(
-        self, control: socket.socket, serve: Serve, builds: Path | None, sandbox: bool
-    ) -> None:
-        self._control, self._serve, self._builds, self._sandbox = control, serve, builds, sandbox
+    def __init__(self, control: socket.socket, serve: Serve, jail: Callable[[Path], Jail]) -> None:
+        self._control, self._serve, self._jail = control, serve, jail
         self._children: dict[int, _Child] = {}
         self._signals, self._alarm = socket.socketpair()
         self._selector = selectors.PollSelector()
@@ -88,7 +89,7 @@ class _Server:
         scratch = Path(tempfile.mkdtemp(prefix="kerneljudge-"))
         pid = os.fork()
         if pid == 0:
-            self._become_worker(link, output, Jail(scratch, self._builds, self._sandbox))
+            self._become_worker(link, output, self._jail(scratch))
         os.close(link)
         os.close(output)
         self._children[pid] = child = _Child(pid, socket.socket(fileno=control), scratch)
@@ -149,13 +150,19 @@ def _warm_up(control: socket.socket, module: str) -> Serve:
     return serve
 
 
-def _main(module: str, descriptor: str, builds: str, sandbox: str) -> NoReturn:
+def _main(module: str, descriptor: str, builds: str, sandbox: str, access: str) -> NoReturn:
     control = socket.socket(fileno=int(descriptor))
     adopt_orphans()
     serve = _warm_up(control, module)
     if builds:
         prune(Path(builds))
-    _Server(control, serve, Path(builds) if builds else None, bool(sandbox)).run()
+    jail = partial(
+        Jail,
+        builds=Path(builds) if builds else None,
+        sandbox=bool(sandbox),
+        access=msgspec.json.decode(access, type=Access | None),
+    )
+    _Server(control, serve, jail).run()
     os._exit(0)  # tearing PyTorch down takes half a second
 
 

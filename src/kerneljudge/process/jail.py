@@ -18,17 +18,17 @@ import psutil
 
 from kerneljudge.core.records import Source
 from kerneljudge.process.builds import claim, folder_of, remove_tree
+from kerneljudge.process.landlock import Access, confine, write_only_in
 from kerneljudge.process.linux import (
     adopt_orphans,
     die_with_parent,
     steady_allocations,
-    write_only_in,
 )
 from kerneljudge.timing.locks import LOCKS_VARIABLE
 
 MAX_FILE_BYTES = 4 << 30
 # Beyond the limit on a kernel's memory: thread stacks, BLAS buffers and an imported compiler.
-_MEMORY_ALLOWANCE = 1 << 30
+MEMORY_ALLOWANCE = 1 << 30
 _BUILD_FOLDERS = {
     "TRITON_CACHE_DIR": "triton",
     "TORCH_EXTENSIONS_DIR": "extensions",
@@ -36,16 +36,26 @@ _BUILD_FOLDERS = {
     "CUDA_CACHE_PATH": "cuda",
 }
 
+_holds_kernel = False
+
+
+def holds_kernel() -> bool:
+    """Whether this process is a worker for a user's kernel."""
+    return _holds_kernel
+
 
 @dataclass(frozen=True)
 class Jail:
     scratch: Path
     builds: Path | None  # holds a folder for each kernel
     sandbox: bool
+    access: Access | None = None  # where the server is not inside bubblewrap
 
     def enter(self, link: socket.socket, source: Source | None, memory: int) -> None:
         """Confine this process for good. Without a `source`, it runs only PyTorch's own code."""
+        global _holds_kernel
         if source:
+            _holds_kernel = True
             self._supervise(link.fileno())
             os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool works on after a return
         own = self._claim(source)
@@ -55,7 +65,9 @@ class Jail:
         os.environ[LOCKS_VARIABLE] = str(self.scratch)
         os.environ.update({name: str(own / part) for name, part in _BUILD_FOLDERS.items()})
         _limit(memory)
-        if self.sandbox:
+        if self.access:
+            confine(self.access, [self.scratch, own])
+        elif self.sandbox:
             write_only_in([self.scratch, own, Path("/dev"), Path("/proc")])
         if source is None:
             self._keep_headers(own)
@@ -111,7 +123,7 @@ def _limit(memory: int) -> None:
     if sys.platform == "linux":
         # Not RLIMIT_AS: CUDA reserves terabytes of addresses that it never fills.
         in_use = psutil.Process().memory_info().data
-        limits[resource.RLIMIT_DATA] = in_use + memory + _MEMORY_ALLOWANCE
+        limits[resource.RLIMIT_DATA] = in_use + memory + MEMORY_ALLOWANCE
         with suppress(OSError):  # if the machine runs out all the same, this process goes first
             Path("/proc/self/oom_score_adj").write_text("1000")
     for kind, limit in limits.items():

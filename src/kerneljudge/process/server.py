@@ -6,20 +6,28 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import msgspec
+
 from kerneljudge.config import home
+from kerneljudge.core.records import Task
+from kerneljudge.core.settings import Confinement
+from kerneljudge.errors import InputError
 from kerneljudge.privacy import looks_secret
-from kerneljudge.process.accelerators import VARIABLE_PREFIXES
+from kerneljudge.process.accelerators import VARIABLE_PREFIXES, device_files
 from kerneljudge.process.builds import builds_folder
-from kerneljudge.process.sandbox import SCRATCH_ROOT, SEARCH_PATHS, sandbox_command
+from kerneljudge.process.landlock import Access, can_confine
+from kerneljudge.process.sandbox import NoBubblewrap, sandbox_command
+from kerneljudge.process.view import SCRATCH_ROOT, SEARCH_PATHS, view_of
 
 DUMP_STACK = b"?"  # on a control socket: have the child print where it is
 CANDIDATE_VARIABLE = "KERNELJUDGE_CANDIDATE"  # a server loads that runtime before it forks
+NO_SANDBOX_VARIABLE = "KERNELJUDGE_NO_SANDBOX"  # for a machine that is a sandbox itself
 # What compilers, libraries and devices need. Anything else could be a secret.
 _NAMES = {"PATH", "LANG", "TZ", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CPATH", "MAX_JOBS"}
 _NAMES |= {"LIBRARY_PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX"}
@@ -28,6 +36,8 @@ _PREFIXES = (
     *("TORCH", "PYTORCH_", "TRITON_", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "JAX_", "XLA_"),
     *VARIABLE_PREFIXES,
 )
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+_WAY_OUT = "To run kernels with all your rights, pass --no-sandbox (in Python, sandbox=False)."
 
 
 class Ends(NamedTuple):
@@ -46,6 +56,24 @@ class Launch:
     hidden: tuple[Path, ...] = ()  # not even if they lie within those
     serves: str = "kerneljudge.worker.session"  # the module whose `serve` each child runs
     environment: Mapping[str, str] = field(default_factory=dict)  # beyond `worker_environment`
+    allowed: tuple[Path, ...] = ()  # more that children may read
+    landlock_will_do: bool = False  # where bubblewrap does not work
+
+    @classmethod
+    def of(cls, wishes: Confinement, hidden: Iterable[Path] = (), trusted: bool = False) -> Self:
+        """Kernels that are `trusted` are confined only on demand."""
+        waived = wishes.no_sandbox or os.environ.get(NO_SANDBOX_VARIABLE) == "1"
+        return cls(
+            sandbox=wishes.sandbox or not (waived or trusted),
+            hidden=tuple(path.absolute() for path in hidden),
+            allowed=tuple(path.absolute() for path in wishes.allow_read),
+            landlock_will_do=not wishes.sandbox,
+        )
+
+
+def is_trusted(task: Task) -> bool:
+    """Whether its kernel is built in, or lies in the problem's file, which the judge runs."""
+    return task.kernel is None or task.kernel.source in (None, task.problem)
 
 
 @dataclass
@@ -61,13 +89,14 @@ class Server:
     def start(cls, sandbox: bool = False, hidden: Sequence[Path] = (), **more: Any) -> Self:
         launch = Launch(sandbox, tuple(hidden), **more)
         environment = worker_environment() | dict(launch.environment)
-        builds, command = builds_folder(sandbox), []
-        if sandbox:
+        builds = builds_folder(sandbox)
+        command, access = _confinement(launch, environment, builds) if sandbox else ([], None)
+        if command:
             environment["TMPDIR"] = SCRATCH_ROOT
-            command = sandbox_command(environment, hidden, [builds] if builds else [])
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_STREAM)
         command += [sys.executable, "-P", "-m", "kerneljudge.process.fork_server", launch.serves]
         command += [str(theirs.fileno()), str(builds or ""), "sandbox" if sandbox else ""]
+        command.append(msgspec.json.encode(access).decode())
         with theirs:
             process = subprocess.Popen(
                 command,
@@ -79,6 +108,10 @@ class Server:
                 start_new_session=True,  # Ctrl-C is the judge's to handle
             )
         return cls(ours, launch, process)
+
+    @classmethod
+    def launched(cls, launch: Launch) -> Self:
+        return cls.start(**vars(launch))
 
     def shared(self) -> "Server":
         """A handle for another process."""
@@ -98,7 +131,7 @@ class Server:
                 socket.send_fds(self.control, [b"w"], descriptors)
             except ConnectionError:  # a kernel killed it
                 self.close()
-                fresh = self.start(**vars(self.launch))
+                fresh = self.launched(self.launch)
                 self.control, self.process = fresh.control, fresh.process
                 socket.send_fds(self.control, [b"w"], descriptors)
             finally:
@@ -120,6 +153,24 @@ class Server:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _confinement(
+    launch: Launch, environment: Mapping[str, str], builds: Path | None
+) -> tuple[list[str], Access | None]:
+    """Bubblewrap's command, or else what Landlock is to leave each worker."""
+    view = view_of(environment, launch.hidden, launch.allowed)
+    try:
+        return sandbox_command(environment, view, [builds] if builds else []), None
+    except NoBubblewrap as why:
+        if not launch.landlock_will_do:
+            raise InputError(f"{why} {_WAY_OUT}") from None
+        if not can_confine():
+            lacking = "Nor is there Landlock (Linux 5.19), which would stand in for it."
+            raise InputError(f"{why} {lacking} {_WAY_OUT}") from None
+    folders = [path for path in (*view.shown, *view.listed) if path.is_dir()]
+    lists = view.readable(), folders, [*_DEVICES, *device_files()]
+    return [], Access(*([str(path) for path in paths] for paths in lists))
 
 
 def worker_environment() -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ import msgspec
 from kerneljudge.core.records import REFUSED
 from kerneljudge.core.settings import Settings, stored_settings
 from kerneljudge.errors import InputError, JudgeError, suggestion
+from kerneljudge.process.server import Launch
 from kerneljudge.service.assignment import Assignment
 from kerneljudge.service.feedback import feedback, reward
 from kerneljudge.service.judges import Judges
@@ -18,7 +18,6 @@ from kerneljudge.service.languages import DEFAULT_LANGUAGE, find_language
 from kerneljudge.timing.ratio import Speedup
 
 _PROBLEM_SUFFIXES = (".py", ".json", ".yml")
-_PROBLEMS_KEPT = 4096
 # One judge may serve both kinds, so the settings for one do not stop it from taking the other.
 _FOR_OPERATORS = ("suite", "trace", "ulp_limit")
 _FOR_PROBLEMS = ("shrink", "set", "backward", "slack")
@@ -33,6 +32,7 @@ _NOT_SETTINGS = (
     "penalty",
     "cluster",
     "no_refusals",
+    "no_sandbox",
 )
 
 
@@ -53,13 +53,18 @@ class Judge:
     """Judges one source string at a time, or `jobs` at a time from as many threads.
 
     `settings` are those of `kerneljudge run`, such as `dtype="bfloat16"` or `timeout=20`.
+    Kernels are confined unless `sandbox` is False. True demands bubblewrap.
     """
 
-    def __init__(self, *, sandbox: bool = True, jobs: int = 1, **settings: Any) -> None:
+    def __init__(self, *, sandbox: bool | None = None, jobs: int = 1, **settings: Any) -> None:
         # A reward is at stake, so only the problem says which inputs a kernel may turn down.
-        self._settings = replace(_settings(settings | {"sandbox": sandbox}), no_refusals=True)
-        self._pool = pool = Judges([None] * jobs, sandbox)
-        self._assign = lru_cache(_PROBLEMS_KEPT)(lambda scope, edited: pool.assign(scope))
+        fixed: dict[str, Any] = {
+            "no_refusals": True,
+            "sandbox": bool(sandbox),
+            "no_sandbox": sandbox is False,
+        }
+        self._settings = replace(_settings(settings), **fixed)
+        self._pool = Judges([None] * jobs, Launch.of(self._settings))
 
     def prompt(self, kernel: str | Path, language: str = DEFAULT_LANGUAGE) -> str:
         """The request that `kerneljudge solve` makes for an operator or a problem file."""
@@ -102,10 +107,9 @@ class Judge:
     def _assignment(self, kernel: str | Path) -> Assignment:
         path = Path(kernel).absolute()
         if isinstance(kernel, Path) or "/" in kernel or path.suffix.lower() in _PROBLEM_SUFFIXES:
-            edited = path.stat().st_mtime_ns if path.exists() else 0
-            found = self._assign(self._without(_FOR_OPERATORS, problems=path), edited)
+            found = self._pool.assign(self._without(_FOR_OPERATORS, problems=path))
         else:
-            found = self._assign(self._without(_FOR_PROBLEMS, ops=(kernel,)), 0)
+            found = self._pool.assign(self._without(_FOR_PROBLEMS, ops=(kernel,)))
         if len(found) != 1:
             raise InputError(f"{kernel} stands for {len(found)} kernels. Name one.")
         return found[0]

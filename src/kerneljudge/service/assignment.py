@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 from kerneljudge.core.python_files import bound_names, parsed
 from kerneljudge.core.records import Kernel, Source, Task
+from kerneljudge.errors import InputError
+from kerneljudge.process.reads import Stamps
 from kerneljudge.service.languages import Language
 
 MAX_SOURCE_CHARACTERS = 1 << 20
@@ -15,6 +17,7 @@ class Assignment:
     statement: str  # what to write, and the rules
     defines: str
     folder: str  # its name in a kernel folder
+    depends_on: str = ""  # a digest of what its problem imports or reads from elsewhere
 
     def prompt(self, language: Language) -> str:
         return (
@@ -43,3 +46,13 @@ class Assignment:
         if self.defines in found or bare not in found:
             return text
         return f"{text.rstrip()}\n\n\n{self.defines} = {bare}\n"
+
+
+@dataclass(frozen=True)
+class Assigned:
+    """A judge's answer about a scope."""
+
+    assignments: list[Assignment]
+    refusal: InputError | None
+    read: Stamps  # of all that planning read
+    held: Stamps  # of what stays loaded in that judge, so that only a new process sees an edit

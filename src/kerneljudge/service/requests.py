@@ -10,11 +10,21 @@ from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.judge.plan import make_plan
-from kerneljudge.service.assignment import Assignment
+from kerneljudge.process.reads import dependencies, held_stamps, recording, stamps
+from kerneljudge.service.assignment import Assigned, Assignment
 from kerneljudge.store.provenance import gather
 
 
-def assign(settings: Settings) -> list[Assignment]:
+def assign(settings: Settings) -> Assigned:
+    with recording() as reads:
+        try:
+            assignments, refusal = _assignments(settings), None
+        except InputError as error:
+            assignments, refusal = [], error
+    return Assigned(assignments, refusal, stamps(reads.with_folders()), held_stamps(reads))
+
+
+def _assignments(settings: Settings) -> list[Assignment]:
     plan = make_plan("aten", settings)
     # A problem that comes in several types is set in the one that was asked for.
     typed = {task.key.name for task in plan.tasks if task.key.dtype in settings.dtype}
@@ -33,4 +43,5 @@ def _assignment(task: Task, settings: Settings) -> Assignment:
         problem = open_problem(task, replace(settings, seed=0))
     except InputError as error:
         raise InputError(f"{task.key.name}: {error}") from None
-    return Assignment(task, problem.statement(), problem.contract.defines, problem.folder_name)
+    names = problem.contract.defines, problem.folder_name
+    return Assignment(task, problem.statement(), *names, dependencies([task]))

@@ -4,9 +4,12 @@ import ast
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from contextlib import chdir
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import cached_property, partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -16,26 +19,46 @@ from kerneljudge.candidates.enable import importing_from
 from kerneljudge.core.assumptions import parse_assumptions
 from kerneljudge.core.case import Arguments, Case, CaseRng, Function
 from kerneljudge.core.problem import Contract
+from kerneljudge.core.python_files import bound_names
 from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.sources import add_to_path, write_source
 from kerneljudge.errors import InputError
-from kerneljudge.formats.function.modules import MODULE, entry_text, problem_code, run_module
+from kerneljudge.formats.function.modules import (
+    MODULE,
+    entry_text,
+    new_module,
+    problem_code,
+    seeded,
+)
 from kerneljudge.formats.function.problem import FunctionProblem, Workload
-from kerneljudge.formats.function.separation import problem_part
+from kerneljudge.formats.function.separation import names_read, problem_part
 from kerneljudge.formats.function.sizes import resized
 from kerneljudge.numerics.calls import describe
 from kerneljudge.numerics.formats import default_dtype
 from kerneljudge.numerics.nested import map_leaves
 from kerneljudge.numerics.tensors import tensors
+from kerneljudge.process.jail import holds_kernel
+from kerneljudge.process.watch import PROBLEM_FOLDER
 from kerneljudge.runtimes.arrays import recast_array
-from kerneljudge.runtimes.emulation import is_emulated
+from kerneljudge.runtimes.emulation import Emulator, is_emulated
 from kerneljudge.search.arguments import flatten, unflatten
 from kerneljudge.search.cases import Search
 
 REQUIRED = ("reference", "get_inputs")
 CANDIDATE = "candidate"
 _OPTIONAL = ("get_workloads", "ASSUME", "SCRATCH")
+_MOST_KEPT = 16
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    module: ModuleType
+    default_dtype: torch.dtype  # as the file sets it
+    folder: "tempfile.TemporaryDirectory[str] | None" = None  # it may find its data by `__file__`
+
+
+_kept: dict[object, _Loaded] = {}
 
 
 class FileProblem(FunctionProblem):
@@ -48,22 +71,60 @@ class FileProblem(FunctionProblem):
             self._text = resized(entry_text(self._source), task.spec.get("sizes", {}))
             self._tree = ast.parse(self._text, self._source.entry)
             self._own = problem_part(self._tree, REQUIRED + _OPTIONAL, CANDIDATE)
+        _refuse_misspelt(self._tree, self._source.entry)
         super().__init__(task, settings)
-        # Kept, since the file may find its data by `__file__`.
-        self._folder = tempfile.TemporaryDirectory(prefix="kerneljudge-problem-")
-        entry = write_source(self._source, Path(self._folder.name))
-        with importing_from(entry.parent):
-            load = self.emulator.wrap(run_module)
-            self._module, self._default_dtype = load(self._text, str(entry), self._own)
+        self._is_kernel = task.kernel is not None and task.kernel.source == self._source
+        if not (self._is_kernel and holds_kernel()):  # there it is loaded under the guards' eyes
+            self._adopt(self._loaded_once())
+        if sizes := task.spec.get("sizes"):
+            self.remark("resized", f"Resized: {', '.join(map('='.join, sizes.items()))}.")
+
+    def _loaded_once(self) -> _Loaded:
+        """A kernel's part may register operators or build for minutes, so it is not run twice."""
+        key = self._source.digest, self._text, self.settings.device, self._is_kernel
+        loaded = _kept.pop(key, None) or self._load()
+        if len(self._own) < len(self._tree.body):
+            _kept[key] = loaded
+            if len(_kept) > _MOST_KEPT:
+                del _kept[next(iter(_kept))]
+        return loaded
+
+    def _load(self) -> _Loaded:
+        """Run the whole file, in a copy, so that the reference is what it is under plain Python."""
+        folder = tempfile.TemporaryDirectory(prefix=PROBLEM_FOLDER)
+        entry = write_source(self._source, Path(folder.name))
+        with importing_from(entry.parent), chdir(folder.name), problem_code(entry.name):
+            module = new_module(self._text, str(entry))
+            with default_dtype(torch.float32), seeded(0):
+                for statement in self._tree.body:
+                    self._run(statement, module)
+                return _Loaded(module, torch.get_default_dtype(), folder)
+
+    def _run(self, statement: ast.stmt, module: ModuleType) -> None:
+        """A fault in the kernel's part is left for the kernel's worker to meet and report."""
+        futures = [node for node in self._tree.body if _is_future(node)]
+        code = compile(ast.Module([*futures, statement], []), str(module.__file__), "exec")
+        emulator = self.emulator if statement in self._own else self._kernels_emulator
+        try:
+            emulator.wrap(exec)(code, vars(module))
+        except (Exception, SystemExit):
+            # Against another kernel nothing would report it, so only a definition may fail.
+            if statement in self._own or not (self._is_kernel or any(bound_names(statement))):
+                raise
+
+    @cached_property
+    def _kernels_emulator(self) -> Emulator:
+        return Emulator("\n".join(self._source.files.values()), self.settings.device)
+
+    def _adopt(self, loaded: _Loaded) -> None:
+        self._loaded, self._module = loaded, loaded.module
         sys.modules[MODULE] = self._module  # a worker finds the inputs' classes there
         for name in REQUIRED:
             if not callable(getattr(self._module, name, None)):
                 raise InputError(f"{self._source.entry} does not define {name}.")
         self.contract = Contract(scratch=tuple(_listed(getattr(self._module, "SCRATCH", ()))))
         assumed = parse_assumptions(getattr(self._module, "ASSUME", ()))
-        self.settings = replace(settings, assume=(*settings.assume, *assumed))
-        if sizes := task.spec.get("sizes"):
-            self.remark("resized", f"Resized: {', '.join(map('='.join, sizes.items()))}.")
+        self.settings = replace(self.settings, assume=(*self.settings.assume, *assumed))
 
     @property
     def function(self) -> Function:
@@ -110,15 +171,15 @@ class FileProblem(FunctionProblem):
         return smaller
 
     def solution(self, folder: Path) -> Function:
-        if self.kernel.source != self._source:
+        if not self._is_kernel:
             return super().solution(folder)
-        # The rest of the one file, in the same module: both sides then know the same classes.
         entry = write_source(self._source, folder)
-        add_to_path(folder)
-        self._module.__file__ = str(entry)
-        rest = [node for node in self._tree.body if node not in self._own or _is_future(node)]
         entry.write_text(self._text, encoding="utf-8")
-        exec(compile(ast.Module(rest, []), entry, "exec"), vars(self._module))
+        add_to_path(folder)
+        module = new_module(self._text, str(entry))
+        with default_dtype(torch.float32), seeded(0):
+            exec(compile(self._tree, entry, "exec"), vars(module))
+            self._adopt(_Loaded(module, torch.get_default_dtype()))
         candidate: Function = getattr(self._module, CANDIDATE)
         return candidate
 
@@ -140,7 +201,7 @@ class FileProblem(FunctionProblem):
         return inputs() if callable(inputs) else inputs
 
     def _arguments(self, make: Function) -> Arguments:
-        with default_dtype(self._default_dtype):
+        with default_dtype(self._loaded.default_dtype):
             made = make()
         match made:
             case [list() | tuple() as args, Mapping() as kwargs]:
@@ -165,6 +226,16 @@ class FileProblem(FunctionProblem):
         if leaf.dtype == torch.float32:
             leaf = leaf.to(getattr(torch, dtype))
         return leaf.detach().requires_grad_(wanted)
+
+
+def _refuse_misspelt(tree: ast.Module, file: str) -> None:
+    """An unused name that nearly spells an optional one would be ignored in silence."""
+    defined = set(bound_names(tree))
+    absent = {name.lower(): name for name in _OPTIONAL if name not in defined}
+    for name in sorted(defined - {*_OPTIONAL}):
+        close = get_close_matches(name.lower(), absent, n=1, cutoff=0.85)
+        if close and name not in names_read(tree):
+            raise InputError(f"{file}: nothing uses {name}. Did you mean {absent[close[0]]}?")
 
 
 def _listed(value: Any) -> Sequence[Any]:

@@ -1,11 +1,11 @@
 """Running a problem's own code. It is the user's statement of what is right, so it is trusted."""
 
-import ast
 import linecache
 import random
 import sys
 import tempfile
 import traceback
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -19,6 +19,7 @@ from kerneljudge.core.records import Source
 from kerneljudge.core.sources import write_source
 from kerneljudge.errors import InputError
 from kerneljudge.numerics.formats import default_dtype
+from kerneljudge.process import watch
 
 MODULE = "kerneljudge_problem"
 
@@ -70,7 +71,7 @@ def neighbours(source: Source) -> Iterator[Path | None]:
     if len(source.files) + len(source.binaries) == 1:
         yield None
         return
-    with tempfile.TemporaryDirectory(prefix="kerneljudge-problem-") as folder:
+    with tempfile.TemporaryDirectory(prefix=watch.PROBLEM_FOLDER) as folder:
         write_source(source, Path(folder))
         with importing_from(Path(folder)):
             yield Path(folder)
@@ -82,15 +83,20 @@ def entry_text(source: Source) -> str:
     return source.files[source.entry].removeprefix("\ufeff")
 
 
-def run_module(
-    text: str, file: str, only: list[ast.stmt] | None = None
-) -> tuple[ModuleType, torch.dtype]:
-    """The module, and the default type that it sets. `only` picks statements of the text."""
+def new_module(text: str, file: str) -> ModuleType:
+    """An empty module for a problem's text to be run in."""
+    # A bare name is one problem's, at whatever sizes. A copy's path is new each time.
+    watch.admit(f"{Path(file).name} {zlib.crc32(text.encode())}" if "/" in file else file)
     module = ModuleType(MODULE)
     module.__file__ = file
     sys.modules[MODULE] = module  # dataclasses look it up
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    return module
+
+
+def run_module(text: str, file: str) -> tuple[ModuleType, torch.dtype]:
+    """The module, and the default type that it sets."""
+    module = new_module(text, file)
     with problem_code(Path(file).name), default_dtype(torch.float32), seeded(0):
-        code = text if only is None else ast.Module(only, [])
-        exec(compile(code, file, "exec"), vars(module))
+        exec(compile(text, file, "exec"), vars(module))
         return module, torch.get_default_dtype()

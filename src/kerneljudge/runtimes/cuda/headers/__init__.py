@@ -1,0 +1,1 @@
+"""C++ headers that stand in for those of PyTorch and of NVIDIA's libraries."""

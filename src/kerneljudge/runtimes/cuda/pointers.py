@@ -1,0 +1,81 @@
+"""Which tensor a plain address belongs to. Host code passes only addresses to its kernels."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kerneljudge.numerics.tensors import tensors
+
+# In an address that is surely the device's. Host code that follows it crashes, as with a GPU.
+DEVICE_MARK = 0x4000 << 48
+
+_data_ptr = torch._C.TensorBase.data_ptr
+_known: dict[int, tuple[weakref.ref[Tensor], int, int]] = {}  # by address, with the storage's ends
+_held: list[Tensor] = []
+
+
+def address_of(tensor: Tensor) -> int:
+    """Its `data_ptr()`, by which `tensor_at` will find it."""
+    with torch._C.DisableTorchFunction():
+        address, storage = _data_ptr(tensor), tensor.untyped_storage()
+    start = storage.data_ptr()
+    _known[address] = weakref.ref(tensor), start, start + storage.nbytes()
+    _held.append(tensor)
+    return address
+
+
+def unmarked(pointer: int) -> int:
+    return pointer - DEVICE_MARK if pointer >> 48 == DEVICE_MARK >> 48 else pointer
+
+
+def tensor_at(address: int) -> Tensor | None:
+    """The one that starts nearest below it, of those whose storage holds it."""
+    for first in [address] if address in _known else [], sorted(_known, reverse=True):
+        for key in first:
+            reference, start, end = _known[key]
+            if start <= address < end and key <= address and (tensor := reference()) is not None:
+                return tensor
+    return None
+
+
+@contextmanager
+def holding_tensors() -> Iterator[None]:
+    """A temporary outlives its pointer's use, as PyTorch's allocator keeps its memory on a GPU."""
+    before = len(_held)
+    try:
+        yield
+    finally:
+        del _held[before:]
+        for address in [key for key, (reference, _, _) in _known.items() if reference() is None]:
+            del _known[address]
+
+
+class NotingTensors(TorchDispatchMode):
+    """For an extension with PyTorch's real headers, which takes addresses unseen."""
+
+    failure: Exception | None = None  # of an operator
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        try:
+            if func.namespace != "aten" and func.has_kernel_for_dispatch_key("CPU"):
+                note(args, kwargs)
+                with self:  # a mode is off while it handles a call, and this one makes tensors
+                    return func._op_dk(torch._C.DispatchKey.CPU, *args, **kwargs)
+            result = func(*args, **kwargs)
+        except Exception as error:
+            self.failure = error
+            raise
+        note(args, kwargs, result)
+        return result
+
+
+def note(*values: Any) -> None:
+    for tensor in tensors(values):
+        if torch._C._has_storage(tensor):
+            address_of(tensor)

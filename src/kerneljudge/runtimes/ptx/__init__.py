@@ -1,0 +1,1 @@
+"""Running PTX, the code that compilers for NVIDIA's GPUs emit, on a CPU and under checks."""

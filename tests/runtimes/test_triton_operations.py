@@ -47,7 +47,7 @@ def agrees(launch):
         lines += ["    x, y = tl.load(X + i), tl.load(Y + i)\n"]
         lines += [f"    tl.store(out{n} + i, {text})\n" for n, text in enumerate(due)]
         file, space = f"expressions_{hash(tuple(lines))}.py", {"__name__": "expressions"}
-        space |= {"tl": tl, "libdevice": libdevice}
+        space |= {"tl": tl, "libdevice": libdevice, "first": first}
         linecache.cache[file] = (0, None, lines, file)
         exec(compile("".join(lines), file, "exec"), space)
         results = [torch.empty(N, dtype=value.dtype) for value in due.values()]
@@ -76,7 +76,7 @@ def test_float_arithmetic(agrees, dtype):
         "x - y": x - y,
         "x * y": x * y,
         "x / y": x / y,
-        "x % y": torch.fmod(x.double(), y.double()).to(dtype),
+        "x % 2": torch.fmod(x, 2),
         "-x": -x,
         "(x * y + x).to(tl.float64)": (x * y + x).double(),
         "x * 0.1": x * torch.tensor(0.1, dtype=dtype),
@@ -348,8 +348,25 @@ def test_tensor_descriptors_and_tables_of_pointers(launch):
 
     x, first, second = torch.randn(20, 16), torch.ones(16, 16), torch.ones(16, 16)
     table = torch.tensor([first.data_ptr(), second.data_ptr()])
+    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8))
     launch(kernel, (2,), TensorDescriptor.from_tensor(x, [16, 16]), table)
     assert torch.equal(torch.cat([first, second]), torch.cat([x, torch.zeros(12, 16)]))
+
+
+def test_a_remainder_is_taken_from_the_rounded_quotient(agrees):
+    x, y = torch.ones(N), torch.full((N,), 0.1)  # a little over a tenth, so it goes in nine times
+    agrees(x, y, {"x % y": (1 - 10 * y.double()).float(), "x % (y / 0)": x})
+
+
+@triton.jit
+def first(a, b):
+    return tl.where(a > 0, a, b)
+
+
+def test_a_reduction_does_not_combine_neighbours_in_order(agrees):
+    x = torch.zeros(N)
+    x[1], x[2] = 1, 2
+    agrees(x, x, {"tl.reduce(x, 0, first)": torch.full((N,), 2.0)})
 
 
 def test_random_numbers_are_philox(launch):

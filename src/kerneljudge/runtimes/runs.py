@@ -10,6 +10,8 @@ from weakref import WeakSet
 import torch
 from torch import Tensor, UntypedStorage
 
+from kerneljudge.runtimes.gpu import DEFAULT_TARGET, TARGETS, Target
+
 # Work is counted, not timed, so that a busy machine skips no more cases than an idle one.
 # A unit is about a nanosecond, and the limit is for one input with all its configurations.
 WORK_LIMIT = 10**10
@@ -41,13 +43,15 @@ class Refusal(Exception):
 
 @dataclass
 class Run:
-    """One call. The first six fields are its terms, and the rest are filled in as it goes."""
+    """One call. The first group of fields are its terms, and the rest are filled in as it goes."""
 
     configuration: int = 0  # the one that each autotuner takes, counting round
     work_limit: int = WORK_LIMIT
     inputs: list[Tensor] = field(default_factory=list)
     judged: bool = False  # made by an `Emulator`, so that calls inside it are part of it
     cuda_branch: bool = False  # portable code, which also runs as it is, is told of a GPU
+    target: Target = TARGETS[DEFAULT_TARGET]
+    builds: bool = False  # its kernels are also compiled for the target, to see that they launch
     interpreting: Callable[[], AbstractContextManager[None]] = nullcontext  # around our own work
 
     used_cuda: bool = False  # it named CUDA or asked about it, and got the CPU
@@ -59,6 +63,8 @@ class Run:
     tf32_lines: set[str] = field(default_factory=set)
     shared_writes: set[str] = field(default_factory=set)  # lines where programs store alike
     updated: set[int] = field(default_factory=set)  # storages that the last launch read and wrote
+    resources: dict[str, str] = field(default_factory=dict)  # that each kernel's build takes
+    misfits: dict[str, Exception] = field(default_factory=dict)  # of kernels' latest launches
     unbuilt: str | None = None  # an extension in CUDA C++
     stopped: Exception | None = None
     on_host: WeakSet[UntypedStorage] = field(default_factory=WeakSet)  # left on the CPU
@@ -125,3 +131,8 @@ def with_remarks(message: str, remarks: str) -> str:
 
 # Of this thread alone: another that runs meanwhile sees PyTorch and Triton as they are.
 current_run: ContextVar[Run | None] = ContextVar("current_run", default=None)
+
+
+def current_target() -> Target:
+    run = current_run.get()
+    return run.target if run else TARGETS[DEFAULT_TARGET]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -27,6 +27,7 @@ class Tuning:
         patches = ExitStack()
         patches.enter_context(once_imported("triton.runtime.jit", self._on_compiler))
         patches.enter_context(once_imported("triton.runtime.autotuner", self._on_tuner))
+        patches.enter_context(once_imported("triton", _refusing_misfits_early))
         return patches
 
     @contextmanager
@@ -64,6 +65,22 @@ class Tuning:
             self._depth -= 1
             if not self._depth:  # a trial compiles too
                 self._report(time.perf_counter() - start)
+
+
+def _refusing_misfits_early(triton: ModuleType) -> AbstractContextManager[None]:
+    """Triton learns at the launch that a kernel does not fit, and may first compile for minutes."""
+    backend = triton.backends.backends["nvidia"].compiler
+    original = backend.make_llir
+
+    def make_llir(self: Any, module: Any, metadata: dict[str, Any], *args: Any) -> Any:
+        from kerneljudge.runtimes.triton.builds import allocate, check_fit
+
+        build = allocate(module, lambda copy: original(self, copy, dict(metadata), *args))
+        device = triton.runtime.driver.active.get_current_device()
+        check_fit(build, triton.compiler.compiler.max_shared_mem(device), "this GPU")
+        return original(self, module, metadata, *args)
+
+    return patched(backend, make_llir=make_llir)
 
 
 def _brief_benchmarker() -> Callable[..., Any]:

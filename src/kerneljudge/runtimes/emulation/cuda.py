@@ -15,7 +15,7 @@ import torch.utils._device
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from kerneljudge.runtimes.cuda.hooks import cuda_builds, unbuilt  # noqa: F401
+from kerneljudge.runtimes.cuda.hooks import cuda_builds
 from kerneljudge.runtimes.emulation.detection import is_library
 from kerneljudge.runtimes.emulation.device import STAND_INS, on_cpu
 from kerneljudge.runtimes.emulation.host import placed

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from kerneljudge.runtimes.gpu import CUDA, PROPERTIES
-from kerneljudge.runtimes.runs import NeedsGpu, current_run
+from kerneljudge.runtimes.gpu import CUDA
+from kerneljudge.runtimes.runs import NeedsGpu, current_run, current_target
 
 
 def on_cpu(device: Any) -> Any:
@@ -103,10 +103,10 @@ STAND_INS: dict[ModuleType, dict[str, Any]] = {
         "default_stream": _always(_STREAM),
         "default_generators": (torch.default_generator,),
         "is_current_stream_capturing": _always(False),
-        "get_device_properties": _always(PROPERTIES),
-        "get_device_name": _always(PROPERTIES.name),
-        "get_device_capability": _always((PROPERTIES.major, PROPERTIES.minor)),
-        "mem_get_info": _always((PROPERTIES.total_memory, PROPERTIES.total_memory)),
+        "get_device_properties": lambda device=None: current_target().properties,
+        "get_device_name": lambda device=None: current_target().properties.name,
+        "get_device_capability": lambda device=None: current_target().capability,
+        "mem_get_info": lambda device=None: (current_target().properties.total_memory,) * 2,
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "set_rng_state": lambda new_state, device=None: torch.set_rng_state(new_state),
         "Stream": _Stream,

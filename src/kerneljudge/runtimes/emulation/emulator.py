@@ -12,14 +12,16 @@ from torch import Tensor
 
 from kerneljudge.core.records import EMULATED, INTERPRETED
 from kerneljudge.numerics.tensors import tensors
+from kerneljudge.runtimes.cuda.hooks import unbuilt
 from kerneljudge.runtimes.emulation.branches import function_asks, refuses_gpu, source_asks
-from kerneljudge.runtimes.emulation.cuda import cuda_means_cpu, unbuilt
+from kerneljudge.runtimes.emulation.cuda import cuda_means_cpu
 from kerneljudge.runtimes.emulation.detection import (
     is_gpu_source,
     may_want_cuda,
     missing_gpu,
     reaches_gpu_code,
 )
+from kerneljudge.runtimes.gpu import DEFAULT_TARGET, TARGETS
 from kerneljudge.runtimes.runs import WORK_LIMIT, NeedsGpu, Run, current_run
 from kerneljudge.runtimes.triton.hooks import interpreted_launches
 
@@ -33,10 +35,19 @@ class Emulator:
     the CPU, nothing is emulated.
     """
 
-    def __init__(self, source: str = "", device: str = "cpu", work_limit: int = WORK_LIMIT) -> None:
-        self._device = device
+    def __init__(
+        self,
+        source: str = "",
+        device: str = "cpu",
+        work_limit: int = WORK_LIMIT,
+        target: str = DEFAULT_TARGET,
+    ) -> None:
+        self._device, self._target = device, TARGETS[target]
         self.work_limit = work_limit
         self.configuration = 0
+        self.builds = True  # the next case's kernels are compiled for the target; at first they are
+        self._building = False
+        self._resources: dict[str, str] = {}
         self.interpreting: Callable[[], AbstractContextManager[None]] = nullcontext
         self.last = Run()
         self.for_gpu = is_gpu_source(source)
@@ -66,6 +77,10 @@ class Emulator:
             notes.append(
                 f"Judged with each of {self._most_configurations} autotune configurations."
             )
+        notes += [
+            f"On {self._target.name}, {kernel} takes {resources}."
+            for kernel, resources in self._resources.items()
+        ]
         if self._judged_cuda_branch and not self.for_gpu:
             notes.append("It asks where it runs, so its CPU and CUDA branches were both judged.")
         return notes
@@ -116,6 +131,7 @@ class Emulator:
 
     def configurations(self) -> Generator[int, None, None]:
         """Selects each configuration in turn. Make the same call once for each."""
+        self._building = self.builds
         try:
             for number in count():
                 yield number
@@ -126,7 +142,8 @@ class Emulator:
                 else:
                     self.configuration += 1
         finally:
-            self.configuration, self._in_cuda_branch = 0, False
+            self.configuration, self._in_cuda_branch, self._building = 0, False, False
+            self.builds = self.builds and not self.interpreted
 
     def _cuda_branch(self, call: Callable[[], Any], inputs: list[Tensor]) -> Any:
         """Code that also runs as it is keeps its timing, so this does not count as `emulated`."""
@@ -201,6 +218,7 @@ class Emulator:
         if run is None or not run.judged:
             run = Run(self.configuration, self.work_limit, inputs, judged=True)
             run.interpreting, run.cuda_branch = self.interpreting, self._in_cuda_branch
+            run.target, run.builds = self._target, self._building
         self.last = run
         try:
             with ExitStack() as stack:
@@ -210,6 +228,7 @@ class Emulator:
                 elif triton := sys.modules.get("triton"):
                     stack.enter_context(interpreted_launches(triton))
                 yield
+            run.stopped = run.stopped or next(iter(run.misfits.values()), None)
         except Exception as error:
             run.stopped = run.stopped or self._needs_gpu(error)
             if run.stopped is None or run.stopped is error:
@@ -221,6 +240,7 @@ class Emulator:
 
     def _remember(self, run: Run) -> None:
         self._unbuilt = self._unbuilt or run.unbuilt
+        self._resources = run.resources | self._resources
         self._shared_writes |= run.shared_writes
         self._most_configurations = max(self._most_configurations, run.configuration + 1)
         self.interpreted = self.interpreted or run.launches > 0

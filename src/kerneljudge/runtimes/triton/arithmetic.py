@@ -49,6 +49,11 @@ def fused_multiply_add(a: Value, b: Value, c: Value) -> Value:
     return total.astype(a.dtype)
 
 
+def _remainder(a: Value, b: Value) -> Value:
+    """As it is lowered: the quotient is rounded, so a large one can be off by a whole divisor."""
+    return np.where(np.isinf(b), a, fused_multiply_add(-np.trunc(a / b), b, a))
+
+
 def exp(x: Value) -> Value:
     """Below float64 it is exp2(x·log2 e), and rounding that product costs about |x| ULPs."""
     result: Value
@@ -196,7 +201,7 @@ RULES: dict[str, Rule] = {
     "arith.divf": _float(np.divide),
     "tt.precise_divf": _float(np.divide),
     "tt.approx_divf": _float(np.divide),
-    "arith.remf": _float(np.fmod),
+    "arith.remf": _float(_remainder),
     "arith.negf": _float(np.negative),
     "arith.maximumf": _float(np.maximum),
     "arith.minimumf": _float(np.minimum),

@@ -1,8 +1,10 @@
 """Autotuning without a clock: the run says which configuration to take."""
 
+from contextlib import suppress
 from typing import Any
 
 from kerneljudge.runtimes.runs import Refusal, Run
+from kerneljudge.runtimes.triton.builds import MISFITS
 
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
@@ -15,16 +17,14 @@ def launch_tuned(tuner: Any, run: Run, args: tuple[Any, ...], kwargs: dict[str, 
     """
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     offered = _offered(tuner, kwargs)
-    configs = _distinct(tuner, offered)
-    run.configurations = max(run.configurations, len(configs))
+    groups = _by_ir(tuner, offered)
+    run.configurations = max(run.configurations, len(groups))
     tuning = run.configuration == 0 and len(offered) > 1
-    first = run.configuration % len(configs)
-    *others, last = configs[first:] + configs[:first]
+    first = run.configuration % len(groups)
+    *others, last = (config for group in groups[first:] + groups[:first] for config in group)
     for config in others:
-        try:
+        with suppress(Refusal, *MISFITS):  # the autotuner passes over such a configuration too
             return _launch(tuner, config, run, args, kwargs, tuning)
-        except Refusal:
-            continue  # the autotuner passes over such a configuration too
     return _launch(tuner, last, run, args, kwargs, tuning)
 
 
@@ -38,14 +38,14 @@ def _offered(tuner: Any, kwargs: dict[str, Any]) -> list[Any]:
     return list(tuner.configs)
 
 
-def _distinct(tuner: Any, configs: list[Any]) -> list[Any]:
+def _by_ir(tuner: Any, configs: list[Any]) -> list[list[Any]]:
     """Those that differ only in launch options, which the kernel cannot see, have one IR."""
     seen = {*tuner.arg_names, *tuner.base_fn.__code__.co_names}
-    distinct: dict[str, Any] = {}
+    groups: dict[str, list[Any]] = {}
     for config in configs:
         options = [getattr(config, name) for name in _LAUNCH_OPTIONS if name in seen]
-        distinct.setdefault(repr((config.kwargs, options, config.pre_hook)), config)
-    return list(distinct.values())
+        groups.setdefault(repr((config.kwargs, options, config.pre_hook)), []).append(config)
+    return list(groups.values())
 
 
 def _launch(

@@ -1,109 +1,147 @@
 """Triton's compiler as far as its IR, which needs no GPU."""
 
-import gc
 import re
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import triton
-import triton.language as tl
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompilationError, make_backend
 from triton.compiler.errors import CompileTimeAssertionFailure
-from triton.runtime.jit import JITFunction, create_function_from_signature
+from triton.runtime.jit import create_function_from_signature
 
-from kerneljudge.runtimes.patching import patched
+from kerneljudge.runtimes.gpu import Target
 from kerneljudge.runtimes.runs import Refusal, Unsupported
 from kerneljudge.runtimes.triton.ir import parse
 from kerneljudge.runtimes.triton.machine import Kernel
+from kerneljudge.runtimes.triton.own_interpreter import as_jitted, without_tritons_interpreter
+from kerneljudge.runtimes.triton.promises import marking
 
-TARGET = GPUTarget("cuda", 90, 32)
 # Before Hopper, the compiler turns tensor descriptors into plain pointers and masks.
 _LOWERED_FOR = 80
-_BACKEND = make_backend(TARGET)
 _UNFINISHED = "unfinished"
-# What Triton's own interpreter replaces in triton.language.core besides the builtins.
-_REPLACED = (
-    *("range", "static_range", "static_assert", "static_print", "multiple_of"),
-    *("max_contiguous", "max_constancy", "reduce", "associative_scan"),
-)
 
 
-@dataclass(frozen=True)
-class Compiled:
-    name: str
+@dataclass
+class Family:
+    """The variants that differ only in their arguments' alignment, which changes no result."""
+
+    kernel: Kernel | None = None
+    misfit: bool = False  # one of them cannot be launched on the target
+
+
+@dataclass(eq=False)
+class Variant:
+    """A kernel as Triton specialises it for some arguments."""
+
+    jitted: Any
+    target: Target
+    family: Family
+    options: Any
     signature: dict[str, Any]  # Triton's name for the type of each argument
-    kernel: Kernel
+    constants: dict[Any, Any]
+    alignments: dict[Any, Any]
+    builds: dict[bool, Any] = field(default_factory=dict)  # by whether it was assembled
+
+    @property
+    def name(self) -> str:
+        return str(self.jitted.fn.__name__)
+
+    @property
+    def backend(self) -> Any:
+        return _backend(self.target)
+
+    def source(self) -> Any:
+        kind = ASTSource
+        if self.jitted.is_gluon():
+            from triton.experimental.gluon._runtime import GluonASTSource as kind
+        return kind(self.jitted, self.signature, self.constants, self.alignments)
+
+    def digest(self) -> str:
+        with without_tritons_interpreter():
+            return f"{self.source().hash()} {self.options}"
+
+    def module(self) -> Any:
+        """Its first IR. Raises the errors of Triton's front end."""
+        backend, context = self.backend, ir.context()
+        ir.load_dialects(context)
+        backend.load_dialects(context)
+        generation = backend.get_codegen_implementation(self.options), backend.get_module_map()
+        try:
+            with without_tritons_interpreter():
+                return self.source().make_ir(backend.target, self.options, *generation, context)
+        except CompilationError as error:
+            if isinstance(_cause(error), CompileTimeAssertionFailure):
+                raise Refusal(_summary(error, self.jitted)) from None
+            error.message = f"{_summary(error, self.jitted)}\n{error.message}"
+            raise error.with_traceback(None) from None
+
+    def kernel(self) -> Kernel:
+        """Its IR, for the interpreter."""
+        if self.family.kernel is None:
+            if self.jitted.is_gluon():
+                raise Unsupported("Gluon")
+            with marking(descriptors=self.target.name not in ("sm_80", "gfx942")):
+                module = self.module()
+            with interpreter_faults():
+                name = module.get_entry_func_name()
+                lowered_for = () if self.target.is_amd else (_LOWERED_FOR,)
+                self.backend.make_ttir(module, {}, self.options, *lowered_for)
+                self.family.kernel = Kernel(name, parse(_generic_text(module), _UNFINISHED))
+        return self.family.kernel
 
 
 @dataclass
 class _Source:
     bind: Callable[..., Any]
-    compiled: dict[str, Compiled] = field(default_factory=dict)
+    variants: dict[str, Variant] = field(default_factory=dict)
+    families: dict[str, Family] = field(default_factory=dict)
 
 
-_SOURCES: WeakKeyDictionary[Any, _Source] = WeakKeyDictionary()
-_TWINS: dict[Any, Any] = {}
+_SOURCES: WeakKeyDictionary[Any, dict[Target, _Source]] = WeakKeyDictionary()
 
 
-def compile_for(
-    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Compiled, dict[str, Any]]:
-    """The kernel as specialised for these arguments, and the arguments by name."""
-    jitted = _as_jitted(function)
-    if jitted.is_gluon():
-        raise Unsupported("Gluon")
-    if jitted.fn not in _SOURCES:
-        bind = create_function_from_signature(jitted.signature, jitted.params, _BACKEND)
-        _SOURCES[jitted.fn] = _Source(bind)
-    source = _SOURCES[jitted.fn]
+def specialise(
+    function: Any, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Variant, dict[str, Any]]:
+    """The variant for these arguments, and the arguments by name."""
+    jitted, backend = as_jitted(function), _backend(target)
+    sources = _SOURCES.setdefault(jitted.fn, {})
+    if target not in sources:
+        bind = create_function_from_signature(jitted.signature, jitted.params, backend)
+        sources[target] = _Source(bind)
+    source = sources[target]
     kwargs = {"debug": bool(jitted.debug or triton.knobs.runtime.debug), **kwargs}
     arguments, specialisation, options = source.bind(*args, **kwargs)
-    key = repr((_key(specialisation), options))
-    if key not in source.compiled:
-        packed = {**kwargs, "enable_fp_fusion": False}  # left unset, it warns
-        packed = jitted._pack_args(_BACKEND, packed, arguments, specialisation, options)
-        source.compiled[key] = _compile(jitted, *packed[:3])
-    return source.compiled[key], arguments
+    family_key = repr((_types_and_constants(specialisation), options))
+    key = f"{family_key} {specialisation}"
+    if key not in source.variants:
+        kwargs = {"enable_fp_fusion": True, **kwargs}  # left unset, it warns
+        packed = jitted._pack_args(backend, kwargs, arguments, specialisation, options)
+        family = source.families.setdefault(family_key, Family())
+        source.variants[key] = Variant(jitted, target, family, *packed)
+    return source.variants[key], arguments
 
 
-def _key(specialisation: list[tuple[Any, Any]]) -> list[Any]:
-    """Types and constants. Alignment, on which Triton specialises too, changes no result."""
+@cache
+def _backend(target: Target) -> Any:
+    vendor = "hip" if target.is_amd else "cuda"
+    return make_backend(GPUTarget(vendor, target.arch, target.warp_size))
+
+
+def _types_and_constants(specialisation: list[tuple[Any, Any]]) -> list[Any]:
     return [
         (kind, value, id(value.fn) if hasattr(value, "fn") else None)
         if "constexpr" in str(kind)
         else kind
         for kind, value in specialisation
     ]
-
-
-def _compile(jitted: Any, options: Any, signature: dict[str, Any], constants: Any) -> Compiled:
-    context = ir.context()
-    ir.load_dialects(context)
-    _BACKEND.load_dialects(context)
-    code_generation = _BACKEND.get_codegen_implementation(options)
-    try:
-        with _without_tritons_interpreter():
-            source = ASTSource(jitted, signature, constants)
-            module = source.make_ir(
-                TARGET, options, code_generation, _BACKEND.get_module_map(), context
-            )
-    except CompilationError as error:
-        if isinstance(_cause(error), CompileTimeAssertionFailure):
-            raise Refusal(_summary(error, jitted)) from None
-        error.message = f"{_summary(error, jitted)}\n{error.message}"
-        raise error.with_traceback(None) from None
-    with interpreter_faults():
-        name = module.get_entry_func_name()
-        _BACKEND.make_ttir(module, {}, options, _LOWERED_FOR)
-        kernel = Kernel(name, parse(_generic_text(module, context), skipping=_UNFINISHED))
-    return Compiled(jitted.fn.__name__, signature, kernel)
 
 
 @contextmanager
@@ -117,9 +155,9 @@ def interpreter_faults(*expected: type[Exception]) -> Iterator[None]:
         raise Unsupported(f"a step on which the interpreter failed ({error!r:.200})") from error
 
 
-def _generic_text(module: Any, context: Any) -> str:
+def _generic_text(module: Any) -> str:
     """The bindings have no flag for the generic form, but MLIR prints an invalid module in it."""
-    builder = ir.builder(context)
+    builder = ir.builder(module.context)
     no_arguments = builder.get_function_ty([], [])
     function = builder.get_or_insert_function(module, _UNFINISHED, no_arguments, "public", False)
     module.push_back(function)
@@ -140,46 +178,3 @@ def _summary(error: Any, jitted: Any) -> str:
     above = next(n for n, line in enumerate(jitted.raw_src) if re.match(r"\s*def ", line))
     line = jitted.starting_line_number + above + getattr(error.node, "lineno", 1) - 1
     return f"{Path(jitted.fn.__code__.co_filename).name}:{line}: {text}"
-
-
-def _as_jitted(function: Any) -> Any:
-    """Under TRITON_INTERPRET, `@triton.jit` makes a function that the compiler does not know."""
-    if isinstance(function, JITFunction):
-        return function
-    if function.fn not in _TWINS:
-        _TWINS[function.fn] = JITFunction(function.fn, **function.kwargs)
-    return _TWINS[function.fn]
-
-
-@contextmanager
-def _without_tritons_interpreter() -> Iterator[None]:
-    """For one compilation, undo what TRITON_INTERPRET has done to the language and to kernels."""
-    interpreter = sys.modules.get("triton.runtime.interpreter")
-    if interpreter is None:
-        yield
-        return
-    kind = interpreter.InterpretedFunction
-    both = type(kind.__name__, (kind, JITFunction), {})
-    with ExitStack() as stack:
-        stack.enter_context(triton.knobs.runtime.scope())
-        triton.knobs.runtime.interpret = False
-        for function in [item for item in gc.get_referrers(kind) if type(item) is kind]:
-            twin = _as_jitted(function)
-            stack.callback(setattr, function, "__class__", kind)
-            stack.callback(setattr, function, "__dict__", vars(function))
-            function.__class__, function.__dict__ = both, vars(twin)
-        members = {name: getattr(tl, name, None) for name in vars(tl.tensor)}
-        jitted = {name: f for name, f in members.items() if isinstance(f, JITFunction)}
-        stack.enter_context(patched(tl.tensor, **jitted))
-        stack.enter_context(patched(tl.core, **_unpatched_core(interpreter)))
-        yield
-
-
-def _unpatched_core(interpreter: Any) -> dict[str, Any]:
-    """Once it has run a kernel, Triton's interpreter leaves the builtins replaced."""
-    originals = {name: getattr(tl, name) for name in _REPLACED}
-    for name, value in vars(tl.core).items():
-        if getattr(value, "__module__", None) == interpreter.__name__:
-            wrapped = (getattr(value, "__kwdefaults__", None) or {}).get("member")
-            originals.setdefault(name, wrapped or value)
-    return originals

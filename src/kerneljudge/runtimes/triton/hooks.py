@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kerneljudge.runtimes.gpu import CUDA, PROPERTIES
+from kerneljudge.runtimes.gpu import CUDA, Target
 from kerneljudge.runtimes.patching import PATCHING, once_imported, patched
 from kerneljudge.runtimes.runs import NeedsGpu, Run, current_run
 
@@ -77,20 +77,22 @@ def emulated_driver(triton: ModuleType) -> AbstractContextManager[None]:
     def active(config: Any) -> Any:
         if run := current_run.get():
             run.used_cuda = True
-            return _Driver(triton)
+            return _Driver(triton, run.target)
         return original.__get__(config) if original else vars(config)["active"]
 
     return patched(kind, active=property(active))
 
 
 class _Driver:
-    def __init__(self, triton: ModuleType) -> None:
-        self._triton = triton
+    def __init__(self, triton: ModuleType, target: Target) -> None:
+        self._triton, self._target = triton, target
         self.utils = SimpleNamespace(get_device_properties=self._properties)
 
     def get_current_target(self) -> Any:
-        capability = 10 * PROPERTIES.major + PROPERTIES.minor
-        return self._triton.backends.compiler.GPUTarget("cuda", capability, PROPERTIES.warp_size)
+        vendor = "hip" if self._target.is_amd else "cuda"
+        return self._triton.backends.compiler.GPUTarget(
+            vendor, self._target.arch, self._target.warp_size
+        )
 
     def get_active_torch_device(self) -> torch.device:
         return CUDA
@@ -102,14 +104,15 @@ class _Driver:
         return 0
 
     def get_device_capability(self, device: object = None) -> tuple[int, int]:
-        return PROPERTIES.major, PROPERTIES.minor
+        return self._target.capability
 
     def _properties(self, device: object = None) -> dict[str, int]:
+        properties = self._target.properties
         return {
-            "multiprocessor_count": PROPERTIES.multi_processor_count,
-            "max_num_regs": PROPERTIES.regs_per_multiprocessor,
-            "max_shared_mem": PROPERTIES.shared_memory_per_block_optin,
-            "warpSize": PROPERTIES.warp_size,
+            "multiprocessor_count": properties.multi_processor_count,
+            "max_num_regs": properties.regs_per_multiprocessor,
+            "max_shared_mem": properties.shared_memory_per_block_optin,
+            "warpSize": properties.warp_size,
         }
 
     def __getattr__(self, name: str) -> Any:

@@ -28,6 +28,8 @@ _DTYPES: dict[str, Any] = {
     "i64": np.int64,
     "f8E4M3FN": ml_dtypes.float8_e4m3fn,
     "f8E5M2": ml_dtypes.float8_e5m2,
+    "f8E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "f8E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
     "bf16": ml_dtypes.bfloat16,
     "f16": np.float16,
     "f32": np.float32,
@@ -40,7 +42,7 @@ _OPERATION = re.compile(
 _SIGNATURE = re.compile(r".* : \((?P<operands>.*)\) -> (?P<results>.*?) loc\((?P<location>.*)\)")
 _ARGUMENT = re.compile(r"(%[^\s:]+): (.*?) loc\(")
 _TOKEN = re.compile(r'"[^"]*"|->|[<(\[{>)\]},]')
-_PLACE = re.compile(r'"(?P<file>[^"]*)":(?P<line>\d+):\d+|(?P<alias>#loc\d*)')
+_PLACE = re.compile(r'"(?P<file>[^"]*)":(?P<line>\d+):(?P<column>\d+)|(?P<alias>#loc\d*)')
 
 
 @dataclass(frozen=True)
@@ -81,9 +83,13 @@ class Operation:
     def type(self) -> Type:
         return self.result_types[0]
 
+    def place(self) -> tuple[int, int]:
+        """Its line and column, in whichever file."""
+        return next(_resolve(self.location, self.places), ("", 0, 0))[1:]
+
     def line(self, quoted: bool = False) -> str:
         """Where it stands in the user's source, as `file.py:12`."""
-        for file, line in _resolve(self.location, self.places):
+        for file, line, _ in _resolve(self.location, self.places):
             if "/triton/language/" not in file:
                 text = linecache.getline(file, line).strip() if quoted else ""
                 return f"{Path(file).name}:{line}" + (f" `{text}`" if text else "")
@@ -208,10 +214,10 @@ def _type(text: str) -> Type:
     return Type((), np.dtype(_DTYPES[text]))
 
 
-def _resolve(location: str, places: dict[str, str]) -> Iterator[tuple[str, int]]:
-    """Files and lines, from the innermost call outwards."""
+def _resolve(location: str, places: dict[str, str]) -> Iterator[tuple[str, int, int]]:
+    """Files, lines and columns, from the innermost call outwards."""
     for place in _PLACE.finditer(location):
         if place["alias"]:
             yield from _resolve(places[place["alias"]], places)
         else:
-            yield _unescaped(place["file"]), int(place["line"])
+            yield _unescaped(place["file"]), int(place["line"]), int(place["column"])

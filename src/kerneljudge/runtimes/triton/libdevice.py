@@ -172,7 +172,7 @@ def _real(function: Function) -> Rule:
 
 @cache
 def _rule(symbol: str) -> Rule:
-    name = symbol.removeprefix("__nv_")
+    name = re.sub(r"^__nv_|^__ocml_(\w+)_f\d+$", r"\1", symbol)
     if name in _EXACT:
         return lambda op, *values: _EXACT[name](*values).astype(op.type.dtype)
     if "_as_" in name:

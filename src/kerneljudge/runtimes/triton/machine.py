@@ -25,6 +25,7 @@ from kerneljudge.runtimes.triton.ir import (
     walk,
 )
 from kerneljudge.runtimes.triton.memory import Accesses, program_name
+from kerneljudge.runtimes.triton.promises import DESCRIPTOR, MARK, Promises, assume
 
 _RULES = arithmetic.RULES | libdevice.RULES | shapes.RULES | products.RULES
 _RULES |= {
@@ -37,7 +38,7 @@ _RULES |= {
     **dict.fromkeys(
         ("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents"), lambda op: []
     ),
-    "llvm.intr.assume": lambda op, condition: [],
+    "llvm.intr.assume": assume,
 }
 _ELEMENTS_IN_STEP = 1 << 16  # in the largest value of the programs that run together
 # Work, in about nanoseconds: for an operation, and for each element of its largest value.
@@ -59,6 +60,8 @@ class Kernel:
         self.programs_in_step = max(1, _ELEMENTS_IN_STEP // largest)
         if any(op.name == "scf.while" for op in operations) and any(map(signals, operations)):
             self.programs_in_step = 1  # a lock's holder could not go on while the others wait
+        prefixes = {op.attributes.get("prefix") for op in operations}
+        self.makes_descriptors = MARK + DESCRIPTOR in prefixes
         regions = [*functions.values(), *(region for op in operations for region in op.regions)]
         blocks = [block for region in regions for block in region.values()]
         self.work = {block: _work(block) for block in blocks}
@@ -95,10 +98,12 @@ class _Scope(dict[str, Value]):
 
 
 class Machine:
-    def __init__(self, kernel: Kernel, grid: tuple[int, ...], buffers: Buffers, run: Run) -> None:
+    def __init__(
+        self, kernel: Kernel, grid: tuple[int, ...], buffers: Buffers, promises: Promises, run: Run
+    ) -> None:
         self._kernel, self._grid, self._run = kernel, grid, run
-        memory = Accesses(buffers, grid, run)
-        self._memory = memory.memory
+        memory = Accesses(buffers, grid, promises, run)
+        self._memory, self._promises = memory.memory, promises
         self._accesses: dict[str, Callable[..., Any]] = {
             "tt.load": memory.load,
             "tt.atomic_load": memory.load,
@@ -238,11 +243,11 @@ class Machine:
         return [expanded(result, (), size).reshape(shape) for result in results]
 
     def _reduce(self, op: Operation, scope: _Scope, *operands: Value) -> list[Value]:
-        """As a tree. A GPU's order depends on its layout, and is a tree over short runs."""
+        """By halves, as a warp's shuffles do. So a function that does not commute goes wrong."""
         axis, combine = op.attributes["axis"] + 1, partial(self._lanewise, op, scope)
         values = [np.moveaxis(value, axis, -1) for value in shapes.whole_operands(op, *operands)]
-        while values[0].shape[-1] > 1:
-            values = combine(*(v[..., 0::2] for v in values), *(v[..., 1::2] for v in values))
+        while half := values[0].shape[-1] // 2:
+            values = combine(*(v[..., :half] for v in values), *(v[..., half:] for v in values))
         return [value[..., 0] for value in values]
 
     def _scan(self, op: Operation, scope: _Scope, *operands: Value) -> list[Value]:
@@ -270,6 +275,9 @@ class Machine:
         return []
 
     def _print(self, op: Operation, scope: _Scope, *values: Value) -> list[Value]:
+        if op.attributes["prefix"].startswith(MARK):
+            self._promises.check(op, *values)
+            return []
         pairs = zip(values, op.operand_types, strict=True)
         whole = [expanded(value, kind.shape, len(scope.programs)) for value, kind in pairs]
         for program, *own in zip(scope.programs, *whole, strict=True):

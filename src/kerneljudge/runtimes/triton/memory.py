@@ -11,6 +11,7 @@ from kerneljudge.runtimes.memory.buffers import Buffers, address_of, tag_of
 from kerneljudge.runtimes.runs import Run
 from kerneljudge.runtimes.triton.arithmetic import unsigned
 from kerneljudge.runtimes.triton.ir import Operation, Value, expanded
+from kerneljudge.runtimes.triton.promises import Promises
 
 # By atomic_rmw_op: how it combines, and whether it reads its integers as unsigned.
 _ATOMICS: dict[int, tuple[Any, bool]] = {
@@ -55,8 +56,10 @@ class _Lanes:
 class Accesses:
     """Each rule takes the numbers of the programs that run it."""
 
-    def __init__(self, buffers: Buffers, grid: tuple[int, ...], run: Run) -> None:
-        self._buffers = buffers
+    def __init__(
+        self, buffers: Buffers, grid: tuple[int, ...], promises: Promises, run: Run
+    ) -> None:
+        self._buffers, self._promises = buffers, promises
         self.memory = Memory(buffers, run, partial(program_name, grid))
 
     def load(
@@ -69,6 +72,7 @@ class Accesses:
     ) -> Value:
         if op.attributes.get("isVolatile", True):
             self.memory.order(programs)
+        self._promises.check_access(op, pointers, mask)
         lanes = _Lanes(op, programs, mask)
         values = self.memory.load(op, lanes.programs, lanes.of(pointers), op.type.dtype)
         block = lanes.spread(values, other)
@@ -84,6 +88,7 @@ class Accesses:
     ) -> list[Value]:
         if op.operand_types[1].pointee:
             value = address_of(value, tag_of(value))
+        self._promises.check_access(op, pointers, mask)
         lanes = _Lanes(op, programs, mask)
         self.memory.store(op, lanes.programs, lanes.of(pointers), lanes.of(value))
         return []

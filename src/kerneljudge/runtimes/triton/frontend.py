@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -60,7 +61,7 @@ class Variant:
     def source(self) -> Any:
         kind = ASTSource
         if self.jitted.is_gluon():
-            from triton.experimental.gluon._runtime import GluonASTSource as kind
+            kind = import_module("triton.experimental.gluon._runtime").GluonASTSource
         return kind(self.jitted, self.signature, self.constants, self.alignments)
 
     def digest(self) -> str:

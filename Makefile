@@ -8,8 +8,9 @@ BIN := .venv/bin
 .PHONY: demo test quick test-cuda gpu-check lint setup
 
 # The example folder holds a wrong kernel on purpose, hence --exit-zero.
+# They are our own kernels, so a machine without a sandbox may run them.
 demo: setup
-	$(BIN)/kerneljudge run examples/kernels --exit-zero
+	$(BIN)/kerneljudge run examples/kernels --exit-zero --no-sandbox
 
 test: setup
 	$(BIN)/pytest -q -n 2 --kerneljudge-seed=$(SEED)
@@ -35,5 +36,5 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,agent,cluster,onnxruntime,triton]"
+	$(BIN)/pip install --quiet "$(TORCH)" --editable ".[dev,agent,cluster,cuda,onnxruntime,triton]"
 	touch $@

@@ -41,7 +41,7 @@ _ERROR = re.compile(
 )
 _MACHINE_FAULT = re.compile(
     r"out of memory|memory exhausted|No space left|Killed|signal|internal (compiler )?error"
-    r"|Python\.h: No such file|unsupported GNU version|undefined symbol: (cu|\S*4cuda)",
+    r"|Python\.h: No such file|unsupported GNU version|undefined symbol: (cu|_ZNK?(2at|3c10|5torch))",
     re.IGNORECASE,
 )
 
@@ -72,25 +72,29 @@ class Extension:
 
     def load(self, is_python_module: bool) -> ModuleType | None:
         """Raises RuntimeError if it cannot be built, and NeedsGpu if it cannot be built here."""
-        folder = self._build(real=False) if is_python_module else None
         first = None
-        if folder and (folder / "failure").exists():
-            first = (folder / "failure").read_text().partition("\n")[0]
-        elif folder and (module := self._load_light(folder / "extension.so")):
-            return module
+        if is_python_module:
+            folder = self._build(real=False)
+            if not (folder / "failure").exists():
+                return self._load_light(folder / "extension.so")
+            first, _, output = (folder / "failure").read_text().partition("\n")
+            if not first:  # it compiled and did not link, which other headers would not mend
+                raise self._failure(output)
         folder = self._build(real=True, first=first)
         if (folder / "failure").exists():
             raise self._failure((folder / "failure").read_text())
         try:
             return self._load_real(folder / "extension.so", is_python_module)
         except (ImportError, OSError) as error:
-            raise self._failure(str(error).removeprefix(f"{folder}/")) from None
+            raise self._failure(str(error)) from None
 
-    def _load_light(self, library: Path) -> ModuleType | None:
+    def _load_light(self, library: Path) -> ModuleType:
         try:
             bind = ctypes.PyDLL(str(library)).kerneljudge_bind
-        except (OSError, AttributeError):  # a symbol is missing
-            return None
+        except OSError as error:
+            raise self._failure(str(error)) from None
+        except AttributeError:
+            raise ImportError(f"{self.name} has no `functions` and no PYBIND11_MODULE") from None
         module = ModuleType(self.name)
         bind(ctypes.py_object(module))
         return module

@@ -1,5 +1,7 @@
 import os
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -182,6 +184,17 @@ def test_with_no_sandbox_to_be_had_only_trusted_code_runs(
     assert Path("notes.txt").exists() and not Path(".kerneljudge").exists()
     assert main([*solution, "--no-sandbox"]) == 0 and not Path("notes.txt").exists()
     assert main(["run", "both.py", "--no-timing"]) == 0
+
+
+@pytest.mark.skipif(not can_confine(), reason="needs Landlock")
+def test_an_older_landlock_still_keeps_a_kernel_from_signalling():
+    code = """import os
+from kerneljudge.process import landlock
+landlock.landlock_version = lambda: 2
+landlock.confine(landlock.Access([], [], []), [])
+os.kill(os.getpid(), 0), print("itself", flush=True), os.kill(os.getppid(), 0)"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stdout == "itself\n" and "PermissionError" in done.stderr
 
 
 def test_landlocks_first_version_counts_as_none(monkeypatch):

@@ -111,11 +111,17 @@ def test_a_damaged_harvest_is_made_again(tmp_path, monkeypatch, damaged, damage)
     assert len(opinfo.samples.__wrapped__("float32", "cpu").calls(relu)) == len(whole.calls(relu))
 
 
-def test_the_harvest_is_keyed_on_the_format_that_it_is_stored_in(tmp_path, monkeypatch):
-    before = opinfo._folder("float32", "cpu")
-    (tmp_path / "wire.py").write_text("# another")
-    monkeypatch.setattr(opinfo.wire, "__file__", str(tmp_path / "wire.py"))
+@pytest.mark.parametrize("edited", ["process/wire.py", "torchapi.py", "formats/aten/harvest.py"])
+def test_the_harvest_is_keyed_on_the_code_that_makes_it(monkeypatch, edited):
+    before, read = opinfo._folder("float32", "cpu"), Path.read_bytes
+    monkeypatch.setattr(Path, "read_bytes", lambda path: read(path) + b"#" * path.match(edited))
     assert opinfo._folder("float32", "cpu") != before
+
+
+def test_a_harvest_for_the_cpu_sees_no_gpu_and_no_test_switch(monkeypatch):
+    monkeypatch.setenv("PYTORCH_TEST_WITH_SLOW", "1")
+    environment = opinfo._environment("cpu")
+    assert environment["CUDA_VISIBLE_DEVICES"] == "" and "PYTORCH_TEST_WITH_SLOW" not in environment
 
 
 def test_a_baseline_that_fails_in_a_clean_worker_too_is_the_judges_fault():

@@ -25,7 +25,7 @@ _SET_SECCOMP, _SET_NO_NEW_PRIVS, _CAPABILITY_VERSION, _MODE_FILTER = 22, 38, 0x2
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
 _NUMBER, _ARCHITECTURE, _FIRST_ARGUMENT = 0, 4, 16  # offsets in seccomp_data
 _ALLOW, _DENY = 0x7FFF0000, 0x00050000 | errno.EACCES
-_IO_URING_SETUP, _X32_CALLS = 425, 0x40000000
+_PIDFD_SEND_SIGNAL, _IO_URING_SETUP, _X32_CALLS = 424, 425, 0x40000000
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,13 @@ class _Calls:
     socket: int
     connect: int
     truncate: int
+    kill: int
 
 
-_CALLS = {"x86_64": _Calls(0xC000003E, 41, 42, 76), "aarch64": _Calls(0xC00000B7, 198, 203, 45)}
+_CALLS = {
+    "x86_64": _Calls(0xC000003E, 41, 42, 76, 62),
+    "aarch64": _Calls(0xC00000B7, 198, 203, 45, 129),
+}
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ def _restrict(handled: int, rules: Iterable[tuple[Path, int]]) -> None:
 
 
 def _filter_calls() -> None:
-    """Deny by seccomp what some version of Landlock lets through: the network, and `truncate`.
+    """Deny by seccomp what some version of Landlock lets through: sockets, `truncate`, `kill`.
 
     A Unix socket may be made, as CUDA's driver does, but not connected.
     """
@@ -103,10 +107,15 @@ def _filter_calls() -> None:
     # Each step is its code, the steps to skip if true and if false, and its operand.
     steps = [(_LOAD, 0, 0, _ARCHITECTURE), (_IF_EQUAL, 1, 0, calls.architecture), deny]
     steps += [(_LOAD, 0, 0, _NUMBER), (_IF_AT_LEAST, 0, 1, _X32_CALLS), deny]
-    for number in (calls.connect, calls.truncate, _IO_URING_SETUP):
+    for number in (calls.connect, calls.truncate, _PIDFD_SEND_SIGNAL, _IO_URING_SETUP):
         steps += [(_IF_EQUAL, 0, 1, number), deny]
-    steps += [(_IF_EQUAL, 1, 0, calls.socket), allow]
-    steps += [(_LOAD, 0, 0, _FIRST_ARGUMENT), (_IF_EQUAL, 0, 1, socket.AF_UNIX), allow, deny]
+    only_with = {calls.socket: int(socket.AF_UNIX)}
+    if landlock_version() < 6:
+        only_with[calls.kill] = os.getpid()
+    for number, argument in only_with.items():
+        steps += [(_IF_EQUAL, 0, 4, number), (_LOAD, 0, 0, _FIRST_ARGUMENT)]
+        steps += [(_IF_EQUAL, 0, 1, argument), allow, deny]
+    steps.append(allow)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     _checked("prctl", _SET_SECCOMP, _MODE_FILTER, program, 0, 0)

@@ -47,6 +47,10 @@ class Grade:
     total: int
     speedup: Speedup | None
     seed: int  # gives the same cases again
+    refused: int = 0  # of the `total` cases, as are those that passed or failed
+    unjudged: int = 0
+    domain: str = ""  # the inputs that the verdict is about, in words
+    labels: tuple[str, ...] = ()  # what qualifies the verdict, such as "interpreted"
 
 
 class Judge:
@@ -92,7 +96,8 @@ class Judge:
             raise JudgeError(f"{record.reason}\n{record.traceback or ''}")
         assert settings.seed is not None
         scores = (reward(record), record.passed, record.total, record.speedup)
-        return Grade(record.verdict.value, feedback(record), *scores, settings.seed)
+        scope = (record.refused, record.unjudged, record.domain, tuple(record.labels))
+        return Grade(record.verdict.value, feedback(record), *scores, settings.seed, *scope)
 
     def close(self) -> None:
         """End its processes, as leaving a `with` block does."""

@@ -13,8 +13,10 @@ from functools import cache
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import torch
 
+import kerneljudge
 from kerneljudge.config import cache_folder
 from kerneljudge.errors import JudgeError
 from kerneljudge.numerics.calls import Call, find_operator, functional_sibling
@@ -32,7 +34,10 @@ from kerneljudge.torchapi import (
 
 INDEX = "index.json"
 _HARVESTER = "kerneljudge.formats.aten.harvest"
-_HARVESTERS = ("harvest.py", "gradients.py", "extra_samples.py")
+_HARVESTERS = (
+    *(f"formats/aten/{name}.py" for name in ("harvest", "gradients", "extra_samples", "opinfo")),
+    *("numerics/calls.py", "numerics/tensors.py", "process/wire.py", "torchapi.py"),
+)
 # A stored failure must be found again in a new cache. Some samples follow the order of a set,
 # and some pass on memory that was never written, which glibc then fills with one small number.
 _REPEATABLE = {"PYTHONHASHSEED": "0", "MALLOC_PERTURB_": "193"}
@@ -135,10 +140,6 @@ def _unwritten(result: torch.Tensor) -> torch.Tensor:
     return torch.full_like(result, float("nan") if is_inexact(result) else 77)
 
 
-def is_harvested(dtype: str, device: str) -> bool:
-    return (_folder(dtype, device) / INDEX).exists()
-
-
 @cache
 def samples(dtype: str, device: str) -> Samples:
     """The first use harvests every operator, since any sample may reach any of them."""
@@ -173,10 +174,20 @@ def _intact_file(folder: Path, index: Index, name: str) -> bytes | None:
 
 
 def _folder(dtype: str, device: str) -> Path:
-    files = [*(Path(__file__).with_name(name) for name in _HARVESTERS), Path(wire.__file__)]
-    code = b"".join(file.read_bytes() for file in files)
-    version = f"{torch.__version__}-{hashlib.sha256(code).hexdigest()[:8]}"
+    """Named after all that the samples follow from: our code, the libraries and the device."""
+    package = Path(kerneljudge.__file__).parent
+    facts: list[object] = [(package / name).read_bytes() for name in _HARVESTERS]
+    facts += [torch.version.git_version, np.__version__]
+    if device != "cpu":  # which types an operator takes depends on the model
+        facts.append(torch.cuda.get_device_capability(device))
+    version = f"{torch.__version__}-{hashlib.sha256(repr(facts).encode()).hexdigest()[:8]}"
     return cache_folder("opinfo") / version / f"{torch.device(device).type}-{dtype}"
+
+
+def _environment(device: str) -> dict[str, str]:
+    """PyTorch's switches for its own tests change the samples, and so does a GPU in sight."""
+    kept = {name: v for name, v in os.environ.items() if not name.startswith("PYTORCH_TEST")}
+    return kept | _REPEATABLE | ({"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {})
 
 
 def _harvest(folder: Path) -> None:
@@ -196,7 +207,7 @@ def _harvest(folder: Path) -> None:
         stderr=subprocess.PIPE,
         text=True,
         errors="replace",
-        env=os.environ | _REPEATABLE,
+        env=_environment(device),
     )
     if done.returncode:
         raise JudgeError(f"harvesting OpInfo samples ended with {done.returncode}:\n{done.stderr}")

@@ -66,6 +66,8 @@ class Judging:
     ----------
     device
         cpu, cuda or cuda:N.
+    target
+        The GPU that code is compiled for when it is emulated on a CPU.
     timeout
         Seconds that a task's kernel may take in all.
     allow_delegation
@@ -82,6 +84,7 @@ class Judging:
     """
 
     device: str = "cpu"
+    target: Literal["sm_80", "sm_90", "sm_100", "gfx942"] = "sm_90"
     timeout: float = 300.0
     allow_delegation: bool = False
     assume: tuple[str, ...] = ()

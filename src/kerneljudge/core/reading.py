@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import deepcopy
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,7 +39,27 @@ def typed(content: Any, kind: type[_T], where: object, what: str) -> _T:
     try:
         return msgspec.convert(content, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"{where}: not {what}: {error}.") from None
+        why = _with_keys(deepcopy(content), kind, str(error))
+        raise InputError(f"{where}: not {what}: {why}.") from None
+
+
+def _with_keys(content: Any, kind: type, message: str) -> str:
+    """Name the key for which msgspec writes `[...]`: the one whose entry alone fails alike."""
+    head, dots, _ = message.partition("[...]")
+    holder = content
+    for step in re.findall(r"[^.\[\]]+", head.rpartition("`$")[2]) if dots else ():
+        holder = holder[int(step)] if isinstance(holder, list) else holder[step]
+    if not dots or not isinstance(holder, dict):
+        return message
+    for key, value in list(holder.items()):
+        holder.clear()
+        holder[key] = value
+        try:
+            msgspec.convert(content, kind, strict=False)
+        except msgspec.ValidationError as error:
+            if str(error) == message:
+                return message.replace("[...]", f".{key}", 1)
+    return message
 
 
 def date_reader(column: Iterable[str]) -> Callable[[str], datetime]:

@@ -10,9 +10,10 @@ from kerneljudge.core.records import Task, TaskKey
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.judge.crosschecks import ATTEMPTS, Burst, check_baseline, check_clock
-from kerneljudge.judge.speed_limit import Rates, Work, least_work
+from kerneljudge.judge.speed_limit import Work, least_work
 from kerneljudge.numerics.calls import Call
 from kerneljudge.process.child import Ended
+from kerneljudge.roofline.limits import Level, Limits
 
 aten = torch.ops.aten
 
@@ -66,8 +67,9 @@ def test_the_floor_counts_only_unavoidable_work():
     a, b = torch.full((4, 8), 0.1), torch.full((8, 2), 0.7)
     assert work(aten.mm.default, a, b) == Work(4 * 2 * 4, 2 * 4 * 2 * 8)
     assert work(aten.zeros_like.default, a) == work(aten.t.default, a) == Work(0, 0)
-    assert Work(400, 0).least_seconds(Rates(100, 1)) == 1
-    assert Work(400, 128).least_seconds(Rates(100, 1)) == 2
+    limits = Limits([Level(0, 100, 100, 100, 100)], {"float32": 1})
+    assert Work(400, 0).least_seconds(limits) == 1
+    assert Work(400, 128).least_seconds(limits) == 2
 
 
 def test_integers_vary_too_unless_their_order_matters():

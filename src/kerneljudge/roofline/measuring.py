@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -28,7 +28,7 @@ from kerneljudge.timing.disturbance import Monitor
 from kerneljudge.torchapi import narrow_product
 
 _SMALLEST, _LARGEST = 1 << 16, 1 << 30  # bytes
-_TRIES, _TRY_SECONDS = 4, 0.002
+_TRIES, _MANY_TRIES, _TRY_SECONDS = 4, 40, 0.002
 _PRODUCT_SECONDS, _LARGEST_SIDE = 0.015, 8192  # a product grows until it takes so long
 _SPIN_SECONDS = 0.1
 _OTHERS, _OTHERS_SHARE = 0.3, 0.1  # the CPUs that other programs may use, or their share if more
@@ -44,16 +44,30 @@ class Busy(Exception):
 def machine_limits(device: str, threads: int) -> Limits:
     """Kept for each processor and thread count. Call it alone on the machine. May raise Busy."""
     file = limits_file(device, threads)
+
+    def unless_just_busy() -> Limits:
+        when, why = _last_busy.get(file, (-math.inf, ""))
+        if time.monotonic() - when < _RETRY_SECONDS:
+            raise Busy(why)
+        try:
+            return measure(device, threads)
+        except Busy as busy:
+            _last_busy[file] = time.monotonic(), str(busy)
+            raise
+
+    return _kept(file, unless_just_busy)
+
+
+@cache
+def machine_rates(device: str) -> Limits:
+    """Rough limits of the whole device, which even a busy machine shows. Call it alone on it."""
+    return _kept(limits_file(device, threads=0), partial(_measure_roughly, device))
+
+
+def _kept(file: Path, measured: Callable[[], Limits]) -> Limits:
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(file.read_bytes(), type=Limits)
-    when, why = _last_busy.get(file, (-math.inf, ""))
-    if time.monotonic() - when < _RETRY_SECONDS:
-        raise Busy(why)
-    try:
-        limits = measure(device, threads)
-    except Busy as busy:
-        _last_busy[file] = time.monotonic(), str(busy)
-        raise
+    limits = measured()
     with suppress(OSError, ValueError):  # a cache that cannot be written costs only time
         write_text(file, msgspec.json.format(msgspec.json.encode(limits)).decode(), [])
     return limits
@@ -79,7 +93,21 @@ def measure(device: str, threads: int) -> Limits:
     return Limits(levels, rates)
 
 
-def best_seconds(call: Callable[[], object]) -> float:
+def _measure_roughly(device: str) -> Limits:
+    """On one core and within its caches, where load disturbs the best of many tries least."""
+    cpu = device == "cpu"
+    cores, elements, side = (os.cpu_count() or 1, 1 << 15, 256) if cpu else (1, 1 << 26, 4096)
+    source, target = torch.ones(2, elements, device=device)
+    with using_threads(1):
+        copying = best_seconds(partial(target.copy_, source), _MANY_TRIES)
+        multiplying = best_seconds(_product("float32", side, device), _MANY_TRIES)
+    rate = cores * 2 * source.nbytes / copying
+    return Limits(
+        [Level(0, rate, rate, rate, rate)], {"float32": cores * 2 * side**3 / multiplying}
+    )
+
+
+def best_seconds(call: Callable[[], object], tries: int = _TRIES) -> float:
     """Of one call, from the quickest of a few bursts."""
 
     def burst(calls: int) -> float:
@@ -91,7 +119,7 @@ def best_seconds(call: Callable[[], object]) -> float:
         return (time.perf_counter() - start) / calls
 
     calls = math.ceil(_TRY_SECONDS / (first := burst(1)))
-    return min(first, *(burst(calls) for _ in range(_TRIES - 1)))
+    return min(first, *(burst(calls) for _ in range(tries - 1)))
 
 
 @contextmanager

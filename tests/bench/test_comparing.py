@@ -23,8 +23,39 @@ def test_several_quantities_of_one_benchmark(write, bench):
     """)
     results = bench("--measure", "wall_time, CPU_time,peak_memory").results
     found = {(row["quantity"], row["params"]["param1"]): row["value"] for row in results}
-    assert found["cpu_time", 0] < 0.01 < 0.02 <= found["wall_time", 0]
+    assert found["wall_time", 0] >= 0.02 and ("cpu_time", 40) in found
     assert found["peak_memory", 40] - found["peak_memory", 0] == pytest.approx(40 << 20, rel=0.1)
+
+
+def test_cpu_time_leaves_out_waiting(write, bench):
+    write("""
+        import time
+        worked = 0.0
+        time.process_time = lambda: worked
+        timer, number, repeat = fake, 1, 2
+        def time_it():
+            global worked
+            worked += 1
+            spend(4)
+    """)
+    results = bench("--measure", "wall_time,cpu_time").results
+    assert {row["quantity"]: row["value"] for row in results} == {"wall_time": 4, "cpu_time": 1}
+
+
+def test_cells_are_compared_over_several_processes(write, bench):
+    write("""
+        import random
+        timer, number, repeat, warmup_time = fake, 1, 2, 0
+        with open("started", "a+") as file:
+            file.write("x")
+            luck = 0.9 if file.tell() % 2 else 1.25  # steady within a process
+        def time_it(side): spend(luck if side == "b" else 1)
+        time_it.params, time_it.param_names = ["a", "b"], ["side"]
+    """)
+    row = bench("--versus", "side=a").by("side")["b"]
+    assert len(row["samples"]) == 8
+    assert row["speedup"]["low"] < 1 < row["speedup"]["high"]
+    assert row["speedup"]["verdict"] == "cannot tell"
 
 
 def test_a_registered_provider_is_awaited_inside_the_clock(write, bench):

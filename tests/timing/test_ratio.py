@@ -3,7 +3,9 @@ import random
 
 import pytest
 
-from kerneljudge.timing.ratio import mean_speedup, paired_speedup
+from kerneljudge.stats.change import paired_change
+from kerneljudge.timing.ratio import mean_speedup, paired_speedup, process_speedup
+from kerneljudge.timing.replicates import Visit, speedup_of
 
 
 def noisy(rng, seconds, rounds=40):
@@ -33,8 +35,8 @@ def test_swapping_the_sides_inverts_the_ratio():
     assert [there.low, there.value] == pytest.approx([1 / back.high, 1 / back.value])
 
 
-def test_six_rounds_give_an_interval_but_no_verdict():
-    assert paired_speedup([2.0] * 6, [1.0] * 6).verdict == "cannot tell"
+def test_six_rounds_are_the_fewest():
+    assert paired_speedup([2.0] * 6, [1.0] * 6).low == pytest.approx(2)
     with pytest.raises(ValueError, match="too few rounds"):
         paired_speedup([2.0] * 5, [1.0] * 5)
 
@@ -53,6 +55,39 @@ def test_equal_sides_are_covered_and_rarely_judged():
 def test_cases_combine_as_a_geometric_mean_with_a_narrower_interval():
     assert mean_speedup([([8.0] * 9, [1.0] * 9), ([1.0] * 9, [2.0] * 9)]).value == pytest.approx(2)
     rng = random.Random(2)
-    case = (noisy(rng, 1), noisy(rng, 1))
-    one, four = mean_speedup([case]), mean_speedup([case] * 4)
-    assert math.log(four.high / four.low) == pytest.approx(math.log(one.high / one.low) / 2)
+
+    def width(cases):
+        found = mean_speedup([(noisy(rng, 1), noisy(rng, 1)) for _ in range(cases)])
+        return math.log(found.high / found.low)
+
+    one, four = (sum(width(cases) for _ in range(100)) for cases in (1, 4))
+    assert four == pytest.approx(one / 2, rel=0.1)
+
+
+def test_the_same_processes_get_one_interval_and_verdict_from_every_command():
+    rng, verdicts = random.Random(3), set()
+    for _ in range(200):
+        size, scatter = rng.choice([-0.3, -0.03, 0, 0.03, 0.3]), rng.choice([0.002, 0.02])
+        logs = [rng.gauss(size, scatter) for _ in range(8)]
+        change, speedup = paired_change(logs), process_speedup([-log for log in logs])
+        assert [1 + change.low, 1 + change.high] == pytest.approx(
+            [1 / speedup.high, 1 / speedup.low]
+        )
+        visits = [[Visit((0, 0), ([1.0] * 3, [math.exp(log)] * 3))] for log in logs]
+        assert speedup_of(visits).verdict == speedup.verdict
+        verdicts.add((change.verdict, speedup.verdict))
+    # A change between the two commands' thresholds is all that they word differently.
+    verdicts = {pair for pair in verdicts if pair[0] != "within noise"}
+    assert verdicts == {
+        ("regressed", "slower"),
+        ("improved", "faster"),
+        ("no change", "cannot tell"),
+    }
+
+
+@pytest.mark.parametrize("count", [3, 6, 16])
+def test_equal_processes_are_covered_and_rarely_judged(count):
+    rng = random.Random(count)
+    found = [process_speedup([rng.gauss(0, 0.03) for _ in range(count)]) for _ in range(1000)]
+    assert sum(each.low <= 1 <= each.high for each in found) >= 940
+    assert sum(each.verdict != "cannot tell" for each in found) <= 5

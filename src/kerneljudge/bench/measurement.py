@@ -1,5 +1,6 @@
 """One benchmark's jobs, and the results that their outcomes come to."""
 
+import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,7 +15,7 @@ from kerneljudge.stats.estimate import MIN_VALUES
 from kerneljudge.stats.outliers import count_outliers
 from kerneljudge.stats.processes import typical
 from kerneljudge.store.bench_records import TIMES, Quantity, Result, is_number
-from kerneljudge.timing.ratio import paired_speedup
+from kerneljudge.timing.ratio import log_ratios, paired_speedup, process_speedup
 from kerneljudge.timing.scope import Scope, scope_warnings
 
 _OWN_QUANTITY: dict[str, Quantity] = {
@@ -96,7 +97,8 @@ class Measurement:
                 for cell in outcomes.keys() - cells:
                     outcomes[cell].append(self._outcomes["time"][cell][-1])
             # A peak belongs to the process, so each cell needs its own.
-            for group in [[cell] for cell in cells] if action == "peak" else [cells]:
+            groups = [[cell] for cell in cells] if action == "peak" else [cells]
+            for group in groups:
                 begun = timed if action == "time" else None
                 for cell, outcome in self.workers.run(self._job(action, group), begun).items():
                     outcomes[cell].append(outcome)
@@ -163,6 +165,7 @@ class Measurement:
             count, origin = 1, None
         least = _BASELINE_TIMED if action == "time" else _BASELINE_UNTIMED
         compared = self._settings.uses_baseline or self._has_rival
+        compared |= action == "time" and self.selected.axis is not None
         if compared and origin != "flag" and count < least:
             return least, "baseline"
         return count, origin
@@ -178,6 +181,7 @@ class Measurement:
 
     def _job(self, action: Action, cells: list[Cell]) -> Job:
         processes = self._processes(action)[0]
+        paired = self._has_rival or self.selected.axis is not None
         return Job(
             action,
             benchmark=self._benchmark,
@@ -185,7 +189,7 @@ class Measurement:
             layers=self._settings.layers,
             quantities=tuple(each for each in self.quantities if _ACTIONS[each] == action),
             axis=self.selected.axis,
-            processes=min(processes, _SHARING_PAIRS) if self._has_rival else processes,
+            processes=min(processes, _SHARING_PAIRS) if paired else processes,
         )
 
     def _rivals(self) -> list[list[Cell]]:
@@ -266,21 +270,17 @@ class Measurement:
         reference = results[self.selected.reference_of(cell)]
         if cell[axis] == self.selected.reference or {result.status, reference.status} != {"ok"}:
             return result
-        theirs, ours = _by_round(reference), _by_round(result)
-        shared = sorted(theirs.keys() & ours.keys())
-        if len(shared) < MIN_VALUES:
-            self.warnings.append(
-                f"{result.name} has too few paired samples for a ratio against {versus}. "
-                "Pass --repeat 12."
-            )
-            return result
-        speedup = paired_speedup([theirs[key] for key in shared], [ours[key] for key in shared])
-        return replace(result, speedup=speedup)
-
-
-def _by_round(result: Result) -> dict[tuple[int, int], float]:
-    return {
-        (series.process, index): sample
-        for series in result.series
-        for index, sample in series.by_round().items()
-    }
+        pairs = [
+            theirs.beside(ours)
+            for theirs, ours in zip(reference.series, result.series, strict=False)
+        ]
+        logs = [statistics.median(log_ratios(*pair)) for pair in pairs if pair[0]]
+        if len(logs) > 1:
+            return replace(result, speedup=process_speedup(logs))
+        if len(pairs[0][0]) >= MIN_VALUES:
+            return replace(result, speedup=paired_speedup(*pairs[0]))
+        self.warnings.append(
+            f"{result.name} has too few paired samples for a ratio against {versus}. "
+            "Pass --repeat 12."
+        )
+        return result

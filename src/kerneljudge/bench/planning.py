@@ -112,7 +112,8 @@ def plan(settings: Settings, tell: Callable[[str], object] = lambda _: None) -> 
 def _select(settings: Settings, checkout: Checkout | None, workers: Workers) -> Plan:
     suite, patterns = settings.suite, settings.patterns
     named = None if settings.versus_benchmark else suite.named_by(patterns)
-    for modules in [named, suite.modules] if named else [suite.modules]:
+    attempts = [named, suite.modules] if named else [suite.modules]
+    for modules in attempts:
         discovery = workers.discover(modules)
         if chosen := matching(discovery.benchmarks, patterns):
             planned = Plan(settings, checkout, workers, discovery, narrow(chosen, settings))

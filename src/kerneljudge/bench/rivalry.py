@@ -28,7 +28,7 @@ def is_unclear(logs: list[float], threshold: float) -> bool:
     """Whether more pairs of processes could well change the verdict."""
     if len(logs) < 2:
         return False  # one side cannot be timed
-    centre = across_processes(logs)
+    centre = across_processes(logs)  # the part of the error that more pairs would reduce
     beyond = abs(centre.value) - centre.reach(_BEYOND_DOUBT) > threshold
     within = abs(centre.value) + centre.reach() < threshold
     return not (beyond or within or centre.reach() <= _NARROW)
@@ -99,9 +99,8 @@ class Rivalry(ABC):
             for quantity in self._shared_times()
             if is_unclear(self._logs(cell, quantity), threshold)
         }
-        if (
-            unclear and self._ours.selected.axis is None
-        ):  # cells along --versus must share their rounds
+        # Cells along --versus must share their rounds.
+        if unclear and self._ours.selected.axis is None:
             cells = self._ours.selected.cells
             self._ours.settled = {c for c in cells if self._partners.get(c) not in unclear}
             self._theirs.settled = set(self._theirs.selected.cells) - unclear
@@ -118,10 +117,9 @@ class Rivalry(ABC):
         )
         for pair in pairs:
             if all(outcome.paired for outcome in pair):
-                ours, theirs = (outcome.series[quantity].by_round() for outcome in pair)
-                if rounds := ours.keys() & theirs.keys():
-                    ratios = log_ratios([ours[at] for at in rounds], [theirs[at] for at in rounds])
-                    logs.append(statistics.median(ratios))
+                ours, theirs = pair[0].series[quantity].beside(pair[1].series[quantity])
+                if ours:
+                    logs.append(statistics.median(log_ratios(ours, theirs)))
         return logs
 
     def _is_comparable(self, cell: Cell, result: Result, theirs: Result, rival: str) -> bool:

@@ -65,7 +65,8 @@ class Workers:
                 elif isinstance(message, Observation) and job.action not in ("audit", "profile"):
                     self.drift.add(message)
                     self._imported |= message.imported
-            for cell in left if ending.position == NO_CELL else [left[ending.position]]:
+            blamed = left if ending.position == NO_CELL else [left[ending.position]]
+            for cell in blamed:
                 done.setdefault(
                     cell, Outcome(cell, ending.status, ending.reason, ending.output or None)
                 )

@@ -1,9 +1,8 @@
 """The change from one version of some code to another, and its verdict.
 
 The unit is the process, since its samples share a memory layout and a moment. Processes that took
-turns give a ratio each. Between separate runs, canaries timed in each process show the machine's
-drift. How much of it the code feels is fitted within the runs, the change is corrected by that
-much, and what the fit leaves open widens the interval.
+turns give a ratio each, and `paired_shift` is the one estimator for those. Separate runs are
+compared by Welch's test, once `stats/canaries.py` has taken the machine's drift out.
 """
 
 import math
@@ -28,13 +27,12 @@ _PROCESS_NOISE = 0.02
 _RUN_NOISE = 0.01
 # Noise comes in spells, so this share of the variance between processes never averages out.
 _PERSISTENT = 0.2
-# The slope of log time on each log canary, until the data say more. On the processor's it is 0
-# for a sleep, 0.5 for a matrix product and up to 1.2 for Python code; on the others, 0 to 1.
-_SLOPES, _SLOPE_ERROR = (0.6, 0.2, 0.6), 0.35
-# No slope is exact, since a machine has more than one way to be slow.
-_LEAST_SLOPE_ERROR = 0.05
-# Each canary scatters this much by itself, which says nothing about a slope and would flatten it.
-_CANARY_NOISE = (0.03, 0.04, 0.3)
+# Of paired processes, this share of the variance that their own samples do not explain comes from
+# the machine's state, which outlasts them all. Intervals from six in a row were seen to need it.
+_LASTING = 0.3
+# Only sides that do different work feel that state differently. So it never accounts for more
+# than this share of their log ratio.
+UNLIKE = 0.2
 _LARGEST_LOG = 700.0  # beyond it, exp overflows
 
 
@@ -64,7 +62,10 @@ def change(before: Sequence[Process], after: Sequence[Process]) -> Change:
     drift, shared = None, 0.0
     # A value that repeats exactly is a count, even if a timer gave it.
     if all(process.canaries for process in (*before, *after)) and any(map(variance, logs)):
-        logs, doubt, drift = _without_drift(runs)
+        from kerneljudge.stats.canaries import without_drift  # workers may have no NumPy
+
+        canaries = [[process.canaries or () for process in run] for run in runs]
+        logs, doubt, drift = without_drift(logs, canaries, _PERSISTENT)
         shared = doubt + 2 * _RUN_NOISE**2
     old, new = (
         Centre(fmean(run), math.sqrt(variance(run) * (1 / len(run) + _PERSISTENT)), len(run) - 1)
@@ -73,9 +74,24 @@ def change(before: Sequence[Process], after: Sequence[Process]) -> Change:
     return replace(_from_shift(_welch(old, new, shared), 1 - CONFIDENCE), drift=drift)
 
 
-def paired_change(log_ratios: Sequence[float]) -> Change:
-    """From the log of after over before in each of two or more pairs of processes."""
-    return _from_shift(across_processes(log_ratios), PAIRED_SIGNIFICANCE)
+def paired_shift(log_ratios: Sequence[float], noise: float = 0.0) -> Centre:
+    """The log ratio of two sides, from one measurement of it in each of two or more processes.
+
+    `noise` is the standard error of one such measurement, from its own samples.
+    """
+    centre = across_processes(log_ratios)
+    between = max(0.0, centre.error**2 * len(log_ratios) - noise**2)
+    lasting = min(_LASTING * between, (UNLIKE * centre.value) ** 2)
+    return replace(centre, error=math.sqrt(centre.error**2 + lasting))
+
+
+def paired_change(
+    log_ratios: Sequence[float], noise: float = 0.0, threshold: float = NOISE_THRESHOLD
+) -> Change:
+    """The interval and verdict of `paired_shift`, from logs of after over before."""
+    return at_threshold(
+        _from_shift(paired_shift(log_ratios, noise), PAIRED_SIGNIFICANCE), threshold
+    )
 
 
 def sampled_change(before: Centre, after: Centre) -> Change:
@@ -98,32 +114,6 @@ def at_threshold(found: Change, threshold: float | None) -> Change:
     if low > threshold:
         return replace(found, verdict="regressed")
     return replace(found, verdict="improved" if high < -threshold else "within noise")
-
-
-def _without_drift(runs: Sequence[Sequence[Process]]) -> tuple[list[list[float]], float, float]:
-    """The corrected logs of each run, the variance that correcting adds, and the drift."""
-    import numpy as np  # workers load this module for its types, and may have no NumPy
-
-    xs = [np.log([process.canaries or () for process in run]) for run in runs]
-    ys = [np.log([process.value for process in run]) for run in runs]
-    x, y = (np.concatenate([part - part.mean(axis=0) for part in parts]) for parts in (xs, ys))
-    freedom = len(y) - len(runs)
-    fit = np.linalg.lstsq(x, y)[0]
-    scatter = np.sum((y - x @ fit) ** 2) / (freedom - len(fit)) if freedom > len(fit) else np.inf
-    noise = np.outer(_CANARY_NOISE, _CANARY_NOISE)
-    spread, axes = np.linalg.eigh(x.T @ x / noise)
-    real = np.maximum(spread - freedom, 0)
-    evidence = noise * ((axes * real**2 / np.maximum(spread, 1e-12)) @ axes.T)
-    evidence /= max(scatter, 1e-12) * (1 + _PERSISTENT * len(y) / len(runs))
-    prior = np.eye(len(fit)) / _SLOPE_ERROR**2
-    covariance = np.linalg.inv(evidence + prior)
-    slopes = covariance @ (evidence @ fit + prior @ _SLOPES)
-    drift = xs[1].mean(axis=0) - xs[0].mean(axis=0)
-    # A machine that moves within a run may be slow in another way in the next.
-    moved = drift @ drift + sum(np.var(canaries, axis=0).sum() for canaries in xs)
-    doubt = drift @ covariance @ drift + moved * _LEAST_SLOPE_ERROR**2
-    corrected = [(logs - canaries @ slopes).tolist() for canaries, logs in zip(xs, ys, strict=True)]
-    return corrected, float(doubt), math.expm1(drift[0])
 
 
 def _welch(before: Centre, after: Centre, shared_variance: float) -> Centre:

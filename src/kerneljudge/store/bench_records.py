@@ -55,8 +55,11 @@ class Series:
     rounds: list[int] = field(default_factory=list)  # cells are paired within a round
     canaries: Canaries | None = None
 
-    def by_round(self) -> dict[int, float]:
-        return dict(zip(self.rounds, self.samples, strict=True))
+    def beside(self, other: "Series") -> tuple[list[float], list[float]]:
+        """Its samples and the other's, of the rounds that both took part in."""
+        ours, theirs = (dict(zip(one.rounds, one.samples, strict=True)) for one in (self, other))
+        shared = sorted(ours.keys() & theirs.keys())
+        return [ours[at] for at in shared], [theirs[at] for at in shared]
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,8 @@ def _opened(name: str) -> Iterator[int | None]:
     """None where nothing can be written, as in a read-only container. Work then goes on."""
     chosen = os.environ.get(LOCKS_VARIABLE)
     descriptor = None
-    for folder in [chosen] if chosen else _FOLDERS:
+    folders = [chosen] if chosen else _FOLDERS
+    for folder in folders:
         with suppress(OSError):
             file = Path(folder, f"kerneljudge-{os.getuid()}-{name}.lock")
             descriptor = os.open(file, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)

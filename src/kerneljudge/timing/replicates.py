@@ -10,8 +10,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from kerneljudge.stats.estimate import MIN_VALUES
+from kerneljudge.stats.change import UNLIKE
+from kerneljudge.stats.estimate import CONFIDENCE, MIN_VALUES
 from kerneljudge.stats.order import median_error
+from kerneljudge.stats.processes import across_processes
 from kerneljudge.timing.disturbance import Disturbance
 from kerneljudge.timing.ratio import Speedup, log_ratios, mean_speedup, process_speedup
 from kerneljudge.timing.stopping import NARROW, PAIR_SECONDS, VERDICT_ROUNDS, Pace
@@ -23,6 +25,11 @@ _COST_RATIO, _COST_SECONDS = 2, 5.0
 # More are started for an open verdict only if the estimate is this share of its interval's reach.
 _PROMISING = 0.4
 _DISTURBED_IN_A_ROW, _DISTURBED_IN_ALL, _PAUSE_SECONDS = 3, 8, 0.25
+
+# A run's interval is to hold on another day too. Unlike sides feel the machine's slow spells
+# differently even if none came, so their standard error is taken to be no less, up to this.
+_MOST_UNLIKE = 0.05
+_Z = statistics.NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 
 # The first process watches each shape for long enough to see it warm up. The rest are brief.
 _FIRST = Pace(PAIR_SECONDS, patience=1.6, min_rounds=MIN_VALUES)
@@ -165,7 +172,8 @@ def speedup_of(processes: list[list[Visit]]) -> Speedup:
         sum(median_error(visit.logs) ** 2 for visit in visits) / len(visits) ** 2
         for visits in processes
     ]
-    return process_speedup(logs, noise=math.sqrt(statistics.fmean(variances)))
+    unlike = min(UNLIKE * abs(across_processes(logs).value), _MOST_UNLIKE)
+    return process_speedup(logs, math.sqrt(statistics.fmean(variances)), _Z * unlike)
 
 
 def _is_promising(speedup: Speedup) -> bool:

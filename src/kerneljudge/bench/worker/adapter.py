@@ -227,11 +227,11 @@ def module_names(folder: Path, prefix: str = "") -> Iterator[str]:
 
 def peak_memory() -> int:
     """The most resident memory that this process has had, in bytes."""
-    status = Path("/proc/self/status")
     # On Linux, getrusage starts from the peak of the process that started this one.
-    for line in status.read_text(encoding="utf-8").splitlines() if status.exists() else []:
-        if line.startswith("VmHWM:"):
-            return int(line.split()[1]) * 1024
+    with suppress(FileNotFoundError):
+        for line in Path("/proc/self/status").read_text(encoding="utf-8").splitlines():
+            if line.startswith("VmHWM:"):
+                return int(line.split()[1]) * 1024
     return quick_peak_memory()
 
 

@@ -65,8 +65,9 @@ class TimedCell(RunningCell):
         with self.guarded():
             with self.prepared():
                 number = number or self.given_number or 1  # the set-up may have just given it
-                wall, cpu = self._time(1 if self.isolates_calls else number)
-            for _ in range(number - 1 if self.isolates_calls else 0):
+                at_once = 1 if self.isolates_calls else number
+                wall, cpu = self._time(at_once)
+            for _ in range(number - at_once):
                 self.beat()
                 with self.prepared():
                     more_wall, more_cpu = self._time(1)

@@ -66,8 +66,10 @@ def _discover(session: Session) -> None:
     context = read_context()
     found: dict[str, Benchmark] = {}
     with loading(str(root / "__init__.py")):
-        suite, chosen = session.suite, session.job.modules
-        for module in ["", *adapter.module_names(root)] if chosen is None else chosen:
+        suite, modules = session.suite, session.job.modules
+        if modules is None:
+            modules = ["", *adapter.module_names(root)]
+        for module in modules:
             print(f"Loading {module or root.name}", file=sys.stderr, flush=True)  # for a crash
             with loading(module or root.name):
                 for address in suite.addresses(module):

@@ -162,7 +162,8 @@ def test_thirteen_real_models_fit_a_page(command, real_data):
     source = shlex.quote(str(real_data / "llm-results/results.csv"))
     command(f"extract --csv {source} --where gpu=H100 --map {maps} --out o.csv")
     drawing = drawn(kernel_speedups, observations=(Path("o.csv"),), cost_model="total")
-    assert len(having(drawing.figure, "speedup")) == 13 and not drawing.notes
+    assert len(having(drawing.figure, "speedup")) == 13
+    assert all("would look alike" in note for note in drawing.notes)
     assert drawing.figure.get_figheight() * 72 <= PAGE_HEIGHT and not collisions(drawing.figure)
 
 

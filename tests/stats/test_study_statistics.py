@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from kerneljudge.stats import geomean, resampling
+from kerneljudge.stats import geomean, means
 from kerneljudge.stats.estimate import MIN_VALUES, Estimate
+from kerneljudge.stats.means import arithmetic_mean, ratio_of_means, weighted_geomean
 from kerneljudge.stats.repeats import bootstrap_median, log_density, rate, spread
-from kerneljudge.stats.resampling import arithmetic_mean, ratio_of_means, weighted_geomean
 from kerneljudge.stats.scaling import efficiency
 from kerneljudge.stats.significance import adjusted, sign_flip
 
@@ -31,7 +31,7 @@ def test_sign_flip_is_exact_up_to_16_pairs_and_seeded_beyond():
     assert sign_flip([0.0] * 8) == 1
 
 
-@pytest.mark.parametrize("estimate", [geomean, weighted_geomean, arithmetic_mean, bootstrap_median])
+@pytest.mark.parametrize("estimate", [geomean, arithmetic_mean, bootstrap_median])
 def test_intervals_start_at_six_values(estimate):
     assert MIN_VALUES == 6
     assert estimate(VALUES[:5]).low is None and sign_flip(VALUES[:5]) is None
@@ -54,7 +54,7 @@ def test_a_change_of_cost_is_a_ratio_of_means_resampled_in_pairs():
 
 def test_the_closed_form_agrees_with_resampling(monkeypatch):
     resampled = arithmetic_mean(VALUES)
-    monkeypatch.setattr(resampling, "MAX_RESAMPLED", 10)
+    monkeypatch.setattr(means, "MAX_RESAMPLED", 10)
     closed, width = arithmetic_mean(VALUES), resampled.high - resampled.low
     assert closed != resampled
     assert (closed.low, closed.high) == pytest.approx(

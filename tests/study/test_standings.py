@@ -17,10 +17,9 @@ from study.builders import (
     write,
 )
 
-from kerneljudge.study.ratios import log_median
+from kerneljudge.stats.repeats import log_median
 from kerneljudge.study.repeats import repeats
-from kerneljudge.study.scope import Request, one_scope
-from kerneljudge.study.selection import Selection
+from kerneljudge.study.scope import ScopeOptions, one_scope
 from kerneljudge.study.speedups import Request as SpeedupRequest
 from kerneljudge.study.speedups import kernel_speedups
 from kerneljudge.study.standings import RankBy, standings
@@ -33,7 +32,7 @@ def document(command, line):
 
 
 def ranked(folder, rows, rank_by=RankBy.SOLVED):
-    return standings(one_scope(study_of(folder, rows), Request(selection=Selection())), rank_by)
+    return standings(one_scope(study_of(folder, rows), ScopeOptions()), rank_by)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +47,7 @@ def test_every_caller_finds_one_speedup(command, tmp_path, times, speedup):
         document(command, "extract observations.csv --out o.csv")["series"][0]["geomean"],
         document(command, f"{compare} s:baseline")["pairs"][0]["ratio"]["value"],
         1 / document(command, f"{compare} baseline:s")["pairs"][0]["ratio"]["value"],
-        kernel_speedups(study, SpeedupRequest(setups)).rows[0].geomean.value,
+        kernel_speedups(study, SpeedupRequest(setups)).rows[0].speedup.value,
         ranked(tmp_path, rows)[0].speedup.value,
     ]
     (repeat,) = repeats(study, setups, ["k"], allow_owed=False, violins=True)

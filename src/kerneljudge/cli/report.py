@@ -8,14 +8,13 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from kerneljudge.bench.report import page as bench_page
-from kerneljudge.config import DEFAULT_STORE
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import check_output, write_text
 from kerneljudge.report.document import conformance, html, markdown, study
 from kerneljudge.report.document.contents import gather, task_table
 from kerneljudge.report.scores import scores_table
 from kerneljudge.report.tables import TableFormat, source
-from kerneljudge.study.stored_scores import ObservationOptions
+from kerneljudge.study.stored_scores import SourceOptions
 from kerneljudge.study.tokens import DEFAULT_CARD
 
 
@@ -34,21 +33,17 @@ _DEFAULT_PAGE = Path("report.html")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ObservationOptions):
+class Options(SourceOptions):
     """Write a run or observations as one HTML or Markdown page, or as LaTeX tables.
 
     Parameters
     ----------
     run
         The run's id; the latest if not given.
-    store
-        The results store.
     out
         The file to write. Otherwise HTML goes to report.html, and the others to standard output.
     format
         By default that of the suffix of --out, or else HTML.
-    tag_file
-        Of the observations, the kernels to take, one a line.
     cost_model
         The token card that prices the observations.
     figures
@@ -60,10 +55,8 @@ class Options(ObservationOptions):
     """
 
     run: int | None = None
-    store: Path = DEFAULT_STORE
     out: Path | None = None
     format: Format | None = None
-    tag_file: Path | None = None
     cost_model: str = DEFAULT_CARD
     figures: Path | None = None
     conformance: bool = False
@@ -115,7 +108,7 @@ def _of_run(options: Options, kind: Format) -> str:
 
 
 def _of_observations(options: Options, kind: Format) -> str:
-    request = study.Request(options, options.tag_file, options.cost_model, options.figures)
+    request = study.Request(options, options.cost_model, options.figures)
     if kind == Format.HTML:
         return html.page(
             html.TEMPLATES / "study.html.j2", report=study.gather(request, pictures=True)

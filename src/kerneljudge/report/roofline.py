@@ -12,8 +12,9 @@ def roofline_table(tasks: Sequence[TaskRecord], every_shape: bool = False) -> Ta
     several_types = len({task.dtype for task in tasks}) > 1
     rows = []
     for task in tasks:
-        for timing in task.timings if every_shape else [task.heaviest_timing]:
-            if timing is None or (roofline := timing.roofline) is None:
+        for timing in task.timings:
+            shown = every_shape or timing is task.heaviest_timing
+            if not shown or (roofline := timing.roofline) is None:
                 continue
             arithmetic = significant(roofline.operations_per_second / 1e9)
             rows.append(

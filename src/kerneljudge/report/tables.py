@@ -31,11 +31,20 @@ _PAGE_POINTS, _COLUMN_GAP, _CHARACTER = 397.5, 12.0, 4.7  # ICLR's 5.5 in, in Te
 _LIVE_IN_MARKDOWN = re.compile(r"(?<!\w)@\w|\w@\w+\.|://|www\.|#\d|:\w+:")
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"},
-    **{"\N{MICRO SIGN}": r"\textmu{}", "\N{GREEK SMALL LETTER MU}": r"\textmu{}"},
-    **{"\N{MINUS SIGN}": "$-$", "\N{PLUS-MINUS SIGN}": r"$\pm$"},
-    **{"[": "{[}", "]": "{]}", "*": "{*}", "`": r"\textasciigrave{}"},  # special after \\ or !
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "\N{MICRO SIGN}": r"\textmu{}",
+    "\N{GREEK SMALL LETTER MU}": r"\textmu{}",
+    "\N{MINUS SIGN}": "$-$",
+    "\N{PLUS-MINUS SIGN}": r"$\pm$",
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    "`": r"\textasciigrave{}",  # special after \\ or !
 }
 
 

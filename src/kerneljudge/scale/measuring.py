@@ -148,7 +148,8 @@ class Measurement:
         problem, due = self._problem, case.reference
         results, args = map(list, zip(*outcomes, strict=True))
         copied = None in (*problem.input_splits, *problem.output_splits)
-        for holder in range(self._group.ranks if copied else 1):
+        holders = self._group.ranks if copied else 1
+        for holder in range(holders):
             outcome = Outcome(
                 gather(results, problem.output_splits, expected_values(case), holder),
                 gather(args, problem.input_splits, due.args, holder),

@@ -1,5 +1,6 @@
 """An estimate with its interval, and the conventions that every interval shares."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 CONFIDENCE = 0.95
@@ -15,3 +16,9 @@ class Estimate:
     value: float
     low: float | None = None
     high: float | None = None
+
+    def mapped(self, increasing: Callable[[float], float]) -> "Estimate":
+        """The same estimate on another scale."""
+        if self.low is None or self.high is None:
+            return Estimate(increasing(self.value))
+        return Estimate(increasing(self.value), increasing(self.low), increasing(self.high))

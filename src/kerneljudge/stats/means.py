@@ -1,26 +1,26 @@
-"""Bootstrap intervals for weighted means and for ratios of means."""
+"""Means and ratios of means, with bootstrap intervals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 
 from kerneljudge.stats.estimate import CONFIDENCE, MIN_VALUES, RESAMPLES, Estimate
-from kerneljudge.stats.means import geomean
 
 # BCa's jackknife is quadratic. Beyond this many values its closed-form limit stands in for it.
 MAX_RESAMPLED = 2000
 
 
-def weighted_geomean(values: Sequence[float], weights: Sequence[float] | None = None) -> Estimate:
-    """The geometric mean of any number of values; with equal weights it is `geomean`."""
-    weights = [1.0] * len(values) if weights is None else weights
-    if len(set(weights)) == 1 and len(values) <= MAX_RESAMPLED:
-        return geomean(values)
+def geomean(values: Iterable[float]) -> Estimate:
+    """The geometric mean, with a seeded BCa bootstrap interval on the mean log."""
+    listed = [float(value) for value in values]
+    if not listed or not all(0 < value < math.inf for value in listed):
+        raise ValueError("a geometric mean needs at least one value, all positive and finite")
+    return weighted_geomean(listed, [1.0] * len(listed))
+
+
+def weighted_geomean(values: Sequence[float], weights: Sequence[float]) -> Estimate:
     logs = [weight * math.log(value) for value, weight in zip(values, weights, strict=True)]
-    mean = ratio_of_means(logs, weights)
-    if mean.low is None or mean.high is None:
-        return Estimate(math.exp(mean.value))
-    return Estimate(math.exp(mean.value), math.exp(mean.low), math.exp(mean.high))
+    return ratio_of_means(logs, weights).mapped(math.exp)
 
 
 def arithmetic_mean(values: Sequence[float]) -> Estimate:
@@ -43,7 +43,7 @@ def ratio_of_means(above: Sequence[float], below: Sequence[float]) -> Estimate:
 
 
 def _resampled(value: float, pairs: list[tuple[float, float]]) -> Estimate:
-    import numpy as np
+    import numpy as np  # workers use this package, and these are slow to load
     from scipy.stats import bootstrap
 
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -1,10 +1,12 @@
 """What repeated runs of one kernel say."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import binomtest, bootstrap, gaussian_kde
+from scipy.special import betaincinv
+from scipy.stats import bootstrap, gaussian_kde
 
 from kerneljudge.stats.estimate import CONFIDENCE, MIN_VALUES, RESAMPLES, Estimate
 from kerneljudge.stats.order import median
@@ -19,14 +21,32 @@ class Spread:
     most: float
 
 
-def spread(values: Sequence[float]) -> Spread:
-    least, q1, q3, most = map(float, np.quantile(values, [0, 0.25, 0.75, 1]))
-    return Spread(median(values), least, q1, q3, most)
+def spread(values: Sequence[float], *, of_ratios: bool = False) -> Spread:
+    """Quantiles `of_ratios` that fall between two values do so on the log scale."""
+    quantile = _log_quantile if of_ratios else np.quantile
+    least, q1, centre, q3, most = (float(quantile(values, part / 4)) for part in range(5))
+    return Spread(replace(median(values), value=centre), least, q1, q3, most)
 
 
-def rate(successes: int, trials: int) -> Estimate:
-    """A share of independent runs, with its Clopper-Pearson interval."""
-    low, high = binomtest(successes, trials).proportion_ci(CONFIDENCE, method="exact")
+def log_median(values: Sequence[float]) -> float:
+    """The median on the log scale, so that the median of 1/x is the reciprocal of x's.
+
+    The usual median of 0.25x and 4x is 2.125x whichever side is on top. This one is 1x.
+    """
+    return _log_quantile(values, 0.5)
+
+
+def _log_quantile(values: Sequence[float], share: float) -> float:
+    ordered, place = sorted(values), share * (len(values) - 1)
+    below, above = ordered[math.floor(place)], ordered[math.ceil(place)]
+    return float(below * (above / below) ** (place % 1))
+
+
+def rate(successes: float, trials: int) -> Estimate:
+    """A share of independent trials, with its Clopper-Pearson interval."""
+    tail, failures = (1 - CONFIDENCE) / 2, trials - successes
+    low = betaincinv(successes, failures + 1, tail) if successes else 0.0
+    high = betaincinv(successes + 1, failures, 1 - tail) if failures else 1.0
     return Estimate(successes / trials, float(low), float(high))
 
 

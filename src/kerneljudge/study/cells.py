@@ -194,6 +194,20 @@ def check_same_site(names: tuple[str, str], first: pd.DataFrame, second: pd.Data
             )
 
 
+def sites_by_kernel(rows: pd.DataFrame) -> "dict[str, pd.Series[str]]":
+    """Each kernel's machine and preset, where known. Rows that disagree are refused."""
+    found = {}
+    for field in _SITE:
+        sites = rows[rows[field] != ""].drop_duplicates(["kernel", field])
+        if not (mixed := sites[sites.duplicated("kernel")]).empty:
+            row = mixed.iloc[0]
+            raise InputError(
+                f"{place(row)}: the runs on {row['kernel']} come from different {field}s."
+            )
+        found[field] = sites.set_index("kernel")[field]
+    return found
+
+
 def name_series(rows: pd.DataFrame) -> pd.DataFrame:
     """Add `series`, and qualify `kernel`, keeping its plain name as `stem`."""
     return rows.assign(
@@ -227,18 +241,18 @@ def _episodes(rows: pd.DataFrame, card: Card) -> pd.DataFrame:
     kept += [*REMARKS, "origin", "row"]
     episodes = rows[kept].assign(
         id=rows.groupby(_EPISODE).ngroup(),
-        # The last passing attempt wins, or else the last attempt.
-        standing=(rows["status"] == Status.SOLVED).astype(int) + ~spent,
+        submitted=~spent,
+        passed=rows["status"] == Status.SOLVED,
     )
     tokens = cost(rows[spent], card).groupby(episodes.loc[spent, "id"]).max()
-    episodes = episodes.sort_values(["id", "standing", "attempt"]).drop_duplicates(
-        "id", keep="last"
-    )
+    # The last passing attempt wins, or else the last attempt.
+    episodes = episodes.sort_values(["id", "submitted", "passed", "attempt"])
+    episodes = episodes.drop_duplicates("id", keep="last")
     episodes["tokens"] = episodes["id"].map(tokens).astype(float)
-    episodes.loc[episodes["standing"] == 0, "status"] = Status.FAILED.value  # never submitted
-    episodes.loc[episodes["standing"] < 2, "candidate_ms"] = float("nan")
+    episodes.loc[~episodes["submitted"], "status"] = Status.FAILED.value
+    episodes.loc[~(episodes["submitted"] & episodes["passed"]), "candidate_ms"] = float("nan")
     episodes["speedup"] = episodes["baseline_ms"] / episodes["candidate_ms"]
-    return episodes.drop(columns=["id", "standing"]).reset_index(drop=True)
+    return episodes.drop(columns=["id", "submitted", "passed"]).reset_index(drop=True)
 
 
 def _cells(runs: pd.DataFrame) -> pd.DataFrame:
@@ -257,13 +271,6 @@ def _cells(runs: pd.DataFrame) -> pd.DataFrame:
     cells["n"], cells["solved"] = kernels.size(), kernels["solved"].sum()
     times = kernels["candidate_ms"]
     cells["range"] = (times.max() - times.min()) / cells["candidate_ms"]
-    for field in _SITE:
-        sites = timed[timed[field] != ""].drop_duplicates(["kernel", field])
-        if not (mixed := sites[sites.duplicated("kernel")]).empty:
-            row = mixed.iloc[0]
-            raise InputError(
-                f"{place(row)}: the runs of {row['series']} on {row['kernel']} come from "
-                f"different {field}s."
-            )
-        cells[field] = sites.set_index("kernel")[field].reindex(cells.index, fill_value="")
+    for field, sites in sites_by_kernel(timed).items():
+        cells[field] = sites.reindex(cells.index, fill_value="")
     return cells

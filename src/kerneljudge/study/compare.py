@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
@@ -10,15 +11,14 @@ import pandas as pd
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import check_output
 from kerneljudge.stats.estimate import Estimate
-from kerneljudge.stats.resampling import weighted_geomean
+from kerneljudge.stats.means import geomean
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cautions import cautions, implausible
 from kerneljudge.study.cells import Series, Study, check_same_site, over
-from kerneljudge.study.csvfile import write_csv
+from kerneljudge.study.csvfile import write_csv, write_frame
 from kerneljudge.study.names import Names
 from kerneljudge.study.pairs import write_pairs
 from kerneljudge.study.sources import load, read_canon
-from kerneljudge.study.table import write_frame
 
 BEST = "best"
 BASELINE = "baseline"
@@ -253,8 +253,12 @@ def _by_kernel(
     columns = {
         "kernel": a.index,
         "outcome": np.select(list(outcomes.values()), list(outcomes), "unmeasured"),
-        **{"a_status": a["status"], "a_ms": a["candidate_ms"], "a_runs": a["n"]},
-        **{"b_status": b["status"], "b_ms": b["candidate_ms"], "b_runs": b["n"]},
+        "a_status": a["status"],
+        "a_ms": a["candidate_ms"],
+        "a_runs": a["n"],
+        "b_status": b["status"],
+        "b_ms": b["candidate_ms"],
+        "b_runs": b["n"],
         "ratio": ratio,
         "band": width(a).where(ratio.notna()),
         "best": best["series"].where(best["candidate_ms"].notna()),
@@ -282,15 +286,14 @@ def _summarise(pair: tuple[str, str], detail: pd.DataFrame) -> Comparison:
     regret = None
     if len(regrets):
         median, p90, most = regrets.quantile([0.5, 0.9, 1]).tolist()
-        geomean = float(np.exp(np.log(regrets).mean()))
-        regret = Regret(geomean, median, p90, most, float(detail["hit"].mean()))
+        regret = Regret(geometric_mean(regrets), median, p90, most, float(detail["hit"].mean()))
     return Comparison(
         *pair,
         len(detail),
         len(having("win")),
         len(having("tie")),
         len(having("loss")),
-        weighted_geomean(ratios),
+        geomean(ratios),
         regret,
         having("a failed", "both failed"),
         having("b failed", "both failed"),
@@ -299,10 +302,10 @@ def _summarise(pair: tuple[str, str], detail: pd.DataFrame) -> Comparison:
 
 
 _HEADER = (
-    *("pair", "wins", "ties", "losses", "geomean", "low", "high", "n", "kernels"),
-    *("regret_geomean", "regret_median", "regret_p90", "regret_max", "hit_rate"),
-    *("a_failed", "b_failed", "unmeasured"),
-)
+    "pair", "wins", "ties", "losses", "geomean", "low", "high", "n", "kernels",
+    "regret_geomean", "regret_median", "regret_p90", "regret_max", "hit_rate",
+    "a_failed", "b_failed", "unmeasured",
+)  # fmt: skip
 
 
 def _row(one: Comparison) -> list[object]:

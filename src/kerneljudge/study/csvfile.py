@@ -5,28 +5,38 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from kerneljudge.outputs import writing
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 # Leading quotes are part of the pattern, so that guarding can be undone exactly.
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
-_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """None and NaN are left blank; text that starts like a formula gets a leading quote."""
+    _write(path, header, (map(_cell, row) for row in rows))
+
+
+def write_frame(path: Path, frame: "pd.DataFrame") -> None:
+    """As `write_csv`. Each distinct value is spelled once, which is faster on a large table."""
+    columns = []
+    for name in frame:
+        codes, distinct = frame[name].factorize()
+        columns.append(np.array([*map(_cell, distinct.tolist()), None], dtype=object)[codes])
+    _write(path, list(frame.columns), zip(*columns, strict=True))
+
+
+def _write(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     with writing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_cell, header))
-        writer.writerows(map(_cell, row) for row in rows)
-
-
-def field(value: object) -> str:
-    """One cell as `write_csv` spells it, for a writer that spells each distinct value once."""
-    cell = _cell(value)
-    if not isinstance(cell, str):
-        return "" if cell is None else str(cell)
-    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+        writer.writerows(rows)
 
 
 def unguard(text: str) -> str:

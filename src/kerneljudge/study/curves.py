@@ -11,11 +11,11 @@ import pandas as pd
 
 from kerneljudge.errors import InputError
 from kerneljudge.stats.estimate import Estimate
-from kerneljudge.stats.resampling import weighted_geomean
+from kerneljudge.stats.means import geomean
+from kerneljudge.stats.repeats import log_median
 from kerneljudge.stats.scaling import efficiency
 from kerneljudge.store.observations import REFERENCE_SETUP
-from kerneljudge.study.cells import Series, describe, name_series
-from kerneljudge.study.ratios import log_median
+from kerneljudge.study.cells import Series, describe, name_series, sites_by_kernel
 from kerneljudge.study.selection import Selection
 from kerneljudge.study.table import place
 
@@ -97,11 +97,7 @@ def _drawn(rows: pd.DataFrame, chosen: list[Series], reference: bool) -> pd.Data
     if reference:
         theirs, same = rows[rows["setup"] == REFERENCE_SETUP], ["kernel", "scaling_mode"]
         own = pd.concat([own, theirs.merge(own[same].drop_duplicates())]) if chosen else theirs
-    for field in ("machine", "preset"):
-        sites = own[own[field] != ""].drop_duplicates(["kernel", field])
-        if not (mixed := sites[sites.duplicated("kernel")]).empty:
-            row = mixed.iloc[0]
-            raise InputError(f"{place(row)}: {row['kernel']} was measured on different {field}s.")
+    sites_by_kernel(own)  # refuses a mix
     return own
 
 
@@ -148,12 +144,10 @@ def _mean(curves: list[Curve], ranks: int) -> Point | None:
     points = [point for curve in curves if (point := curve.points[ranks])]
     if not points:
         return None
-    mean = weighted_geomean([point.efficiency.value for point in points])
+    mean = geomean([point.efficiency.value for point in points])
     return Point(
         mean,
-        Estimate(
-            mean.value * ranks, mean.low and mean.low * ranks, mean.high and mean.high * ranks
-        ),
+        mean.mapped(lambda value: value * ranks),
         statistics.geometric_mean(point.single_rank_ms for point in points),
         statistics.geometric_mean(point.ranked_ms for point in points),
         len(points),

@@ -1,6 +1,5 @@
 """The numbers behind `plot efficacy`: what a treatment changes against its control."""
 
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -10,12 +9,13 @@ import pandas as pd
 
 from kerneljudge.errors import InputError
 from kerneljudge.stats.estimate import Estimate
-from kerneljudge.stats.resampling import arithmetic_mean, ratio_of_means, weighted_geomean
+from kerneljudge.stats.means import geomean, ratio_of_means
 from kerneljudge.stats.significance import FALSE_DISCOVERY_RATE, adjusted, sign_flip
 from kerneljudge.store.observations import Status
 from kerneljudge.study.baselines import filled, recorded_baseline
-from kerneljudge.study.cells import GRADED, PENDING, Series, Study, check_same_site, over
+from kerneljudge.study.cells import GRADED, Series, Study, check_same_site, over
 from kerneljudge.study.pairs import Pair
+from kerneljudge.study.tally import Tally
 
 
 class SpeedupOver(StrEnum):
@@ -24,20 +24,12 @@ class SpeedupOver(StrEnum):
 
 
 @dataclass(frozen=True)
-class Level:
-    """One setup or compiler, on its own."""
+class Level(Tally):
+    """One setup or compiler, on its own. Its cells have `entered`: what the geomean takes."""
 
-    series: Series
-    cells: pd.DataFrame  # by kernel; `entered` is what the geomean took of it
-    speedup: Estimate | None
-    cost: Estimate | None
-    baseline_ms: float | None  # geomeans over the entered kernels that were timed
-    candidate_ms: float | None
-    entered: int
-    solved: int
-    graded: int
-    priced: int
-    served: int
+    @property
+    def speedups(self) -> "pd.Series[float]":
+        return self.cells["entered"].dropna()
 
     @property
     def solved_rate(self) -> Estimate | None:
@@ -95,7 +87,7 @@ def comparator(
     cells = filled(over(table.cells(column), kernels), recorded_baseline(study, setups, kernels))
     for setup in setups:
         check_same_site((setup.name, column.name), study.cells(setup), cells)
-    level = _level(column, cells, _speedups(cells, speedup_over))
+    level = Level(column, cells.assign(entered=_speedups(cells, speedup_over)))
     if not level.graded:
         raise InputError(f"The comparator {column.name} has none of the panel's kernels.")
     return level
@@ -110,11 +102,11 @@ def _effect(study: Study, pair: Pair, kernels: Sequence[str], speedup_over: Spee
         raise InputError(f"{names[0]} and {names[1]} have no graded kernel in common.")
     before, after = _paired(_speedups(control, speedup_over), _speedups(treated, speedup_over))
     ratios = (after / before).tolist()
-    speed = Change(weighted_geomean(ratios) if ratios else None, len(ratios))
+    speed = Change(geomean(ratios) if ratios else None, len(ratios))
     solved = [int((cells["status"][graded] == Status.SOLVED).sum()) for cells in (control, treated)]
     return Effect(
-        _level(pair[0], control, before),
-        _level(pair[1], treated, after),
+        Level(pair[0], control.assign(entered=before)),
+        Level(pair[1], treated.assign(entered=after)),
         replace(speed, p=sign_flip(np.log(ratios).tolist())),
         Change(Estimate((solved[1] - solved[0]) / int(graded.sum())), int(graded.sum())),
         _cost_change(*_paired(control["tokens"], treated["tokens"])),
@@ -137,22 +129,3 @@ def _cost_change(before: "pd.Series[float]", after: "pd.Series[float]") -> Chang
         return Change(None, 0)
     ratio = ratio_of_means(after.tolist(), before.tolist())
     return Change(ratio, len(before), sign_flip((after - before).tolist()))
-
-
-def _level(series: Series, cells: pd.DataFrame, entered: "pd.Series[float]") -> Level:
-    tokens = cells["tokens"].dropna().tolist()
-    times = cells.loc[entered.index, ["baseline_ms", "candidate_ms"]].dropna()
-    means = [statistics.geometric_mean(times[name]) if len(times) else None for name in times]
-    return Level(
-        series,
-        cells.assign(entered=entered),
-        weighted_geomean(entered.tolist()) if len(entered) else None,
-        arithmetic_mean(tokens) if tokens else None,
-        means[0],
-        means[1],
-        len(entered),
-        int((cells["status"] == Status.SOLVED).sum()),
-        int(cells["status"].isin(GRADED).sum()),
-        len(tokens),
-        int((cells["status"] != PENDING).sum()),
-    )

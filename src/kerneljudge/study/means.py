@@ -10,7 +10,7 @@ from kerneljudge.core.records import CaseTiming, TaskRecord, Verdict
 from kerneljudge.core.settings import DEFAULT_PENALTY, check_penalty
 from kerneljudge.errors import InputError
 from kerneljudge.stats.estimate import Estimate
-from kerneljudge.stats.resampling import weighted_geomean
+from kerneljudge.stats.means import weighted_geomean
 
 Measure = Callable[[TaskRecord], float | None]  # None leaves the task out
 _Problem = tuple[str, str]  # name and dtype; its samples share one weight

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
 from kerneljudge.errors import InputError
-from kerneljudge.stats import order
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.repeats import Spread, bootstrap_median, log_density, rate, spread
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import GRADED, Series, Study
-from kerneljudge.study.ratios import log_median, log_quantile
 from kerneljudge.study.table import place
 
 
@@ -101,26 +99,13 @@ def _repeat(
 
 
 def _ratio_sample(values: list[float], violins: bool) -> Sample | None:
-    """As `_sample`, but between two values it interpolates on the log scale."""
     if not values:
         return None
-    logs, median = list(map(math.log2, values)), log_median(values)
-    extent = replace(
-        spread(values),
-        q1=log_quantile(values, 0.25),
-        q3=log_quantile(values, 0.75),
-        median=replace(order.median(values), value=median),
-    )
-    violin = (
-        Violin(log_density(values), _raised(bootstrap_median(logs), median)) if violins else None
-    )
-    return Sample(values, extent, violin)
-
-
-def _raised(of_logs: Estimate, value: float) -> Estimate:
-    if of_logs.low is None or of_logs.high is None:
-        return Estimate(value)
-    return Estimate(value, 2**of_logs.low, 2**of_logs.high)
+    violin = None
+    if violins:
+        median = bootstrap_median(list(map(math.log2, values))).mapped(math.exp2)
+        violin = Violin(log_density(values), median)
+    return Sample(values, spread(values, of_ratios=True), violin)
 
 
 def _sample(values: list[float], violins: bool) -> Sample | None:

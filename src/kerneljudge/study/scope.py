@@ -16,11 +16,21 @@ from kerneljudge.study.selection import Selection, matching_kernels
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    selection: Selection
-    tag: Path | None = None
-    kernels: str | None = None  # a regular expression for the whole name
+class ScopeOptions:
+    experiment: str | None = None
+    """Keep the experiments that start with this."""
+    setups: str | None = None
+    """Keep the setups that this regular expression matches in full."""
+    tag_file: Path | None = None
+    """The kernels, one a line. Otherwise all that are in scope."""
+    kernels: str | None = None
+    """Keep the kernels that this regular expression matches in full, such as 'level1/.*'."""
     baseline: str | None = None
+    """The recorded baseline to keep, or a canon column or setup to measure speedups against."""
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.experiment, self.setups)
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ class Scope:
         return found
 
 
-def scopes(study: Study, request: Request) -> list[Scope]:
+def scopes(study: Study, request: ScopeOptions) -> list[Scope]:
     """One scope, or one for each baseline of a mix."""
     if request.baseline is not None:
         return [_over(study, request, request.baseline)]
@@ -76,7 +86,7 @@ def scopes(study: Study, request: Request) -> list[Scope]:
     return found
 
 
-def one_scope(study: Study, request: Request) -> Scope:
+def one_scope(study: Study, request: ScopeOptions) -> Scope:
     found = scopes(study, request)
     if len(found) > 1:
         mix = ", ".join(scope.baseline for scope in found)
@@ -108,11 +118,11 @@ def own_kernels(study: Study, series: Sequence[Series]) -> dict[str, list[str]]:
     return found
 
 
-def _kernels(study: Study, request: Request, setups: Sequence[Series]) -> list[str]:
-    return matching_kernels(study.kernels(request.tag, setups), request.kernels)
+def _kernels(study: Study, request: ScopeOptions, setups: Sequence[Series]) -> list[str]:
+    return matching_kernels(study.kernels(request.tag_file, setups), request.kernels)
 
 
-def _over(study: Study, request: Request, word: str) -> Scope:
+def _over(study: Study, request: ScopeOptions, word: str) -> Scope:
     """Against a baseline that the answers name, or else against a series' own times."""
     every = list(study.series.values())
     recorded = study.baselines(every)

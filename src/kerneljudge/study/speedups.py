@@ -7,13 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from kerneljudge.errors import InputError, some
-from kerneljudge.stats.estimate import Estimate
-from kerneljudge.stats.resampling import weighted_geomean
 from kerneljudge.store.observations import Status
 from kerneljudge.study.baselines import column_baseline, filled, rebased, recorded_baseline
 from kerneljudge.study.cautions import cautions, implausible
-from kerneljudge.study.cells import GRADED, PENDING, Series, Study, check_same_site, over
+from kerneljudge.study.cells import GRADED, Series, Study, check_same_site, over
 from kerneljudge.study.selection import matching_kernels
+from kerneljudge.study.tally import Tally
 
 
 @dataclass(frozen=True)
@@ -27,15 +26,12 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Row:
-    series: Series
-    cells: pd.DataFrame  # by kernel; `fallback` is true where the fallback is the baseline
-    geomean: Estimate | None
-    tokens: float | None  # the median
-    timed: int
-    solved: int
-    priced: int
-    served: int
+class Row(Tally):
+    """Its cells have `fallback`, which is true where the fallback is the baseline."""
+
+    @property
+    def tokens(self) -> float | None:
+        return float(self.cells["tokens"].median()) if self.priced else None
 
 
 @dataclass(frozen=True)
@@ -121,18 +117,7 @@ def _complete(study: Study, request: Request, kernels: list[str]) -> tuple[list[
 def _row(series: Series, cells: pd.DataFrame, spare: "pd.Series[float] | None") -> Row:
     without = cells["baseline_ms"].isna()
     cells = cells if spare is None else filled(cells, spare)
-    cells = cells.assign(fallback=without & cells["speedup"].notna())
-    speedups, tokens = cells["speedup"].dropna().tolist(), cells["tokens"].dropna()
-    return Row(
-        series,
-        cells,
-        weighted_geomean(speedups) if speedups else None,
-        float(tokens.median()) if len(tokens) else None,
-        len(speedups),
-        int((cells["status"] == Status.SOLVED).sum()),
-        len(tokens),
-        int((cells["status"] != PENDING).sum()),
-    )
+    return Row(series, cells.assign(fallback=without & cells["speedup"].notna()))
 
 
 def _untimed(row: Row) -> list[str]:

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import pandas as pd
-from scipy.special import betaincinv
 
-from kerneljudge.stats.estimate import CONFIDENCE, MIN_VALUES, Estimate
-from kerneljudge.stats.resampling import arithmetic_mean, weighted_geomean
+from kerneljudge.stats.estimate import MIN_VALUES, Estimate
+from kerneljudge.stats.repeats import rate
 from kerneljudge.store.observations import Status
-from kerneljudge.study.cells import GRADED, Series, over
+from kerneljudge.study.cells import Series, over
 from kerneljudge.study.scope import Scope
+from kerneljudge.study.tally import Tally
 
 THRESHOLDS = (0.0, 0.5, 0.8, 1.0, 1.5, 2.0)  # those that KernelBench reports
 
@@ -25,33 +25,8 @@ class RankBy(StrEnum):
 
 
 @dataclass(frozen=True)
-class Standing:
-    series: Series
-    cells: pd.DataFrame  # by kernel
+class Standing(Tally):
     samples: pd.DataFrame  # a row a kernel and slot; `weight` sums to 1 over a kernel's
-    speedup: Estimate | None  # the geomean over the `timed` kernels
-    cost: Estimate | None  # the mean over the `priced` kernels
-
-    @property
-    def kernels(self) -> int:
-        return len(self.cells)
-
-    @property
-    def graded(self) -> int:
-        return int(self.cells["status"].isin(GRADED).sum())
-
-    @property
-    def solved(self) -> int:
-        """Kernels that passed in any slot."""
-        return int((self.cells["status"] == Status.SOLVED).sum())
-
-    @property
-    def timed(self) -> int:
-        return int(self.cells["speedup"].count())
-
-    @property
-    def priced(self) -> int:
-        return int(self.cells["tokens"].count())
 
     @property
     def slots(self) -> int:
@@ -69,8 +44,15 @@ class Standing:
         return self.share(self.samples["speedup"] > p)
 
     def share(self, chosen: "pd.Series[bool]") -> Estimate:
-        """The share of kernels that some of the samples make up."""
-        return share_of_kernels(math.fsum(self.samples.loc[chosen, "weight"]), self.kernels)
+        """The share of kernels that these samples make up, with a Clopper-Pearson interval.
+
+        With several slots a kernel counts by its share of them. That varies less than all or
+        nothing does, so the interval is then on the wide side.
+        """
+        count = min(math.fsum(self.samples.loc[chosen, "weight"]), self.kernels)
+        if self.kernels < MIN_VALUES:
+            return Estimate(count / self.kernels)
+        return rate(count, self.kernels)
 
 
 def standings(scope: Scope, rank_by: RankBy = RankBy.SOLVED, p: float = 1.0) -> list[Standing]:
@@ -90,21 +72,6 @@ def standings(scope: Scope, rank_by: RankBy = RankBy.SOLVED, p: float = 1.0) -> 
     return sorted(found, key=place)
 
 
-def share_of_kernels(count: float, kernels: int) -> Estimate:
-    """With a Clopper-Pearson interval, which takes the kernels as a sample of such problems.
-
-    With several slots a kernel counts by its share of them. That varies less than all or
-    nothing does, so the interval is then on the wide side.
-    """
-    count = min(count, kernels)
-    if kernels < MIN_VALUES:
-        return Estimate(count / kernels)
-    tail = (1 - CONFIDENCE) / 2
-    low = betaincinv(count, kernels - count + 1, tail) if count > 0 else 0.0
-    high = betaincinv(count + 1, kernels - count, 1 - tail) if count < kernels else 1.0
-    return Estimate(count / kernels, float(low), float(high))
-
-
 def curve(standing: Standing, thresholds: Sequence[float]) -> pd.DataFrame:
     """By threshold p: `fast_p`, and the `low` and `high` ends of its interval."""
     points = [standing.share(standing.samples["speedup"] > p) for p in thresholds]
@@ -116,11 +83,5 @@ def curve(standing: Standing, thresholds: Sequence[float]) -> pd.DataFrame:
 def _standing(scope: Scope, setup: Series) -> Standing:
     cells = over(scope.study.cells(setup), scope.kernels)
     samples = scope.study.samples(setup, scope.kernels)
-    speedups, tokens = cells["speedup"].dropna().tolist(), cells["tokens"].dropna().tolist()
-    return Standing(
-        series=setup,
-        cells=cells,
-        samples=samples.assign(weight=1 / samples.groupby("kernel")["slot"].transform("size")),
-        speedup=weighted_geomean(speedups) if speedups else None,
-        cost=arithmetic_mean(tokens) if tokens else None,
-    )
+    weights = 1 / samples.groupby("kernel")["slot"].transform("size")
+    return Standing(setup, cells, samples.assign(weight=weights))

@@ -14,7 +14,7 @@ from kerneljudge.study.cells import Study
 from kerneljudge.study.means import ScoreOptions, Weight, task_weights
 from kerneljudge.study.names import Names
 from kerneljudge.study.observed_scores import score_setup
-from kerneljudge.study.scope import Request, own_kernels, scopes
+from kerneljudge.study.scope import ScopeOptions, own_kernels, scopes
 from kerneljudge.study.scores import (
     DEFAULT_OPTIONS,
     Scores,
@@ -23,61 +23,41 @@ from kerneljudge.study.scores import (
     score_tasks,
     with_unjudged,
 )
-from kerneljudge.study.selection import Selection, listed
+from kerneljudge.study.selection import listed
 from kerneljudge.study.sources import load
 from kerneljudge.study.tags import read_tag
 
 
 @dataclass(frozen=True, kw_only=True)
-class ObservationOptions:
-    """
-    Parameters
-    ----------
-    observations
-        An observations table, or a store, whose setups stand in for a run. Repeatable.
-    experiment
-        Of the observations, keep the experiments that start with this.
-    setups
-        Of the observations, keep the setups that this regular expression matches in full.
-    kernels
-        Of the observations, keep the kernels that this matches in full, such as 'level1/.*'.
-    baseline
-        Of the observations, the baseline to keep, or a canon column or setup to measure against.
-    """
+class SourceOptions(ScopeOptions):
+    """A stored run or observations, as `score` and `report` take them."""
 
+    store: Path = DEFAULT_STORE
+    """The results store."""
     observations: tuple[Path, ...] = ()
-    experiment: str | None = None
-    setups: str | None = None
-    kernels: str | None = None
-    baseline: str | None = None
-
-    def request(self, tag: Path | None) -> Request:
-        selection = Selection(self.experiment, self.setups)
-        return Request(selection=selection, tag=tag, kernels=self.kernels, baseline=self.baseline)
+    """An observations table, or a store, whose setups stand in for a run. Repeatable."""
 
     def check_route(self, *, of_runs: Sequence[str], of_observations: Sequence[str] = ()) -> None:
         """Refuse the flags, named by their fields, that the chosen source would ignore."""
         ignored = ("experiment", "setups", "kernels", "baseline", *of_observations)
-        for name in of_runs if self.observations else ignored:
+        if self.observations:
+            ignored = tuple(of_runs)
+        for name in ignored:
             if getattr(self, name) != getattr(type(self), name):
                 use = "does not apply to" if self.observations else "applies only to"
                 raise InputError(f"--{name.replace('_', '-')} {use} --observations.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(ObservationOptions):
+class Options(SourceOptions):
     """Score a stored run, or the setups of an observations table.
 
     Parameters
     ----------
     run
         The run's id; the latest if not given. Repeat it to compare runs.
-    store
-        The results store.
     ops
         The scope, comma-separated. A task that the run lacks counts as missing.
-    tag_file
-        The scope, one kernel a line.
     dtype
         The scope's dtypes, comma-separated; otherwise the run's.
     penalty
@@ -93,9 +73,7 @@ class Options(ObservationOptions):
     """
 
     run: tuple[int, ...] = ()
-    store: Path = DEFAULT_STORE
     ops: str | None = None
-    tag_file: Path | None = None
     dtype: str | None = None
     penalty: float | None = None
     weight: Weight = DEFAULT_OPTIONS.weight
@@ -147,7 +125,7 @@ def _score_observations(options: Options) -> Iterator[ScoredRun]:
     penalty = DEFAULT_OPTIONS.penalty if options.penalty is None else options.penalty
     scoring = ScoreOptions(penalty, options.weight, options.p, options.k)
     stated = any(flag is not None for flag in (options.ops, options.tag_file, options.kernels))
-    for scope in scopes(Study(load(options.observations)), options.request(options.tag_file)):
+    for scope in scopes(Study(load(options.observations)), options):
         if options.ops is not None:
             scope = replace(scope, kernels=_ops(options.ops, set(scope.kernels)))
         own = own_kernels(scope.study, scope.setups)

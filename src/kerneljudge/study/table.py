@@ -17,7 +17,7 @@ from kerneljudge.core.reading import date_reader
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import SQLITE_HEADER, writing
 from kerneljudge.store.observations import Observation, Status
-from kerneljudge.study.csvfile import field
+from kerneljudge.study.csvfile import write_frame
 from kerneljudge.study.names import plain
 from kerneljudge.study.sheets import Sheet, fold, read_sheet
 
@@ -27,24 +27,23 @@ TESTS = ("tests_passed", "tests_total", "tests_refused", "tests_unjudged")
 # These describe a result without being it, so sources that differ in them still agree.
 REMARKS = (*TESTS, "domain", "note")
 COLUMNS = (
-    *("row_kind", "experiment", "setup", *SETUP_FIELDS, "condition", "kernel", "slot"),
-    *("machine", "preset", "dtype", "attempt", "status", "baseline", "baseline_ms"),
-    *("candidate_ms", "graded_at", "source", *TOKENS, "tokens_total", "scaling_ranks"),
-    *("scaling_ranked_ns", "scaling_single_rank_ns", "scaling_mode", "scaling_work_ratio"),
-    *("scaling_efficiency", "baseline_machine", *REMARKS),
-)
+    "row_kind", "experiment", "setup", *SETUP_FIELDS, "condition", "kernel", "slot",
+    "machine", "preset", "dtype", "attempt", "status", "baseline", "baseline_ms",
+    "candidate_ms", "graded_at", "source", *TOKENS, "tokens_total", "scaling_ranks",
+    "scaling_ranked_ns", "scaling_single_rank_ns", "scaling_mode", "scaling_work_ratio",
+    "scaling_efficiency", "baseline_machine", *REMARKS,
+)  # fmt: skip
 _COUNTS = ("slot", "attempt", *TOKENS, "tokens_total", "scaling_ranks", *TESTS)
 _AMOUNTS = (
-    *("baseline_ms", "candidate_ms", "scaling_ranked_ns", "scaling_single_rank_ns"),
-    *("scaling_work_ratio", "scaling_efficiency"),
-)
+    "baseline_ms", "candidate_ms", "scaling_ranked_ns", "scaling_single_rank_ns",
+    "scaling_work_ratio", "scaling_efficiency",
+)  # fmt: skip
 _NEEDED = {
     "answer": ("status", "candidate_ms"),
     "episode": (),
     "canon": ("status", "candidate_ms"),
     "scaling": ("scaling_ranks", "scaling_ranked_ns", "scaling_single_rank_ns"),
 }
-_ROWS_AT_ONCE = 250_000
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
@@ -125,25 +124,6 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     names = [name for name in COLUMNS if name in needed or _filled(table[name].to_numpy()).any()]
     writer = _write_sqlite if path.suffix.lower() in _SQLITE_SUFFIXES else write_frame
     writer(path, table[names])
-
-
-def write_frame(path: Path, frame: pd.DataFrame) -> None:
-    """As `write_csv`, but by column, which is several times faster on a large table."""
-    with writing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.write(",".join(map(field, frame.columns)) + "\r\n")
-        for start in range(0, len(frame), _ROWS_AT_ONCE):
-            part = frame.iloc[start : start + _ROWS_AT_ONCE]
-            rows = zip(*(_spelled(part[name].to_numpy()) for name in part), strict=True)
-            file.write("\r\n".join(map(",".join, rows)) + "\r\n")
-
-
-def _spelled(column: Any) -> Any:
-    codes, distinct = pd.factorize(column)
-    if column.dtype == float:  # blanks are not among the distinct values
-        texts = [text.removesuffix(".0") for text in map(repr, distinct.tolist())]
-    else:
-        texts = list(map(field, distinct.tolist()))
-    return np.array([*texts, ""], dtype=object)[codes].tolist()
 
 
 def _write_sqlite(path: Path, table: pd.DataFrame) -> None:

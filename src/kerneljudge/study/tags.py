@@ -28,7 +28,9 @@ def read_tag(path: Path, known: Iterable[str]) -> list[str]:
     lines = [(row, _cell(line)) for row, line in enumerate(read_text(path).splitlines(), 1)]
     headers = [row for row, cell in lines if cell.casefold() in _HEADERS and not names.find(cell)]
     kernels: dict[str, None] = {}
-    for row, cell in lines[headers[0] if headers else 0 :]:
+    if headers:
+        lines = lines[headers[0] :]
+    for row, cell in lines:
         if not cell or cell.startswith("#"):
             continue
         name = names.find(cell)

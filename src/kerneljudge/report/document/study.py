@@ -4,7 +4,7 @@ import base64
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +29,11 @@ from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import Study
 from kerneljudge.study.observed_scores import score_setup
 from kerneljudge.study.policies import Policy
-from kerneljudge.study.scope import Scope, scopes
+from kerneljudge.study.scope import Scope, ScopeOptions, scopes
 from kerneljudge.study.scores import DEFAULT_OPTIONS
 from kerneljudge.study.sources import load
 from kerneljudge.study.standings import THRESHOLDS, Standing, standings
-from kerneljudge.study.stored_scores import ObservationOptions
+from kerneljudge.study.stored_scores import SourceOptions
 from kerneljudge.study.tokens import find_card
 
 MOST_ANSWERS = 20_000  # in the table of kernels; a browser is slow with more
@@ -41,8 +41,7 @@ MOST_ANSWERS = 20_000  # in the table of kernels; a browser is slow with more
 
 @dataclass(frozen=True)
 class Request:
-    options: ObservationOptions
-    tag: Path | None
+    options: SourceOptions
     cost_model: str
     figures: Path | None  # a folder to write them to
 
@@ -80,7 +79,7 @@ def gather(request: Request, *, pictures: bool) -> StudyContents:
     """A mix of baselines gives the sections once for each."""
     options = request.options
     study = Study(load(options.observations), find_card(request.cost_model))
-    found = scopes(study, options.request(request.tag))
+    found = scopes(study, options)
     setups = list(dict.fromkeys(one for scope in found for one in scope.setups))
     kernels = list(dict.fromkeys(kernel for scope in found for kernel in scope.kernels))
     whole = found[0] if len(found) == 1 else Scope(study, setups, kernels, "")
@@ -156,12 +155,10 @@ def _figures(scope: Scope, request: Request, against: str | None, embed: bool) -
     if not (embed or request.figures) or len(scope.setups) > leaderboard.MAX_ROWS:
         return {}
     chosen, ending = request.options, "-" + re.sub(r"\W+", "-", against) if against else ""
-    shared: dict[str, Any] = {
-        **{"observations": chosen.observations, "experiment": chosen.experiment},
-        **{"setups": chosen.setups, "kernels": chosen.kernels, "tag_file": request.tag},
-        "baseline": against or chosen.baseline,
-    }
+    shared = {flag.name: getattr(chosen, flag.name) for flag in fields(ScopeOptions)}
+    shared["observations"] = chosen.observations
     if against:  # so that the figure's command draws the same setups
+        shared["baseline"] = against
         shared["setups"] = "|".join(re.escape(one.setup) for one in scope.setups)
     board = leaderboard.Options(**shared, cost_model=request.cost_model)
     pictures = {}

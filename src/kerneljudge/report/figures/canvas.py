@@ -13,6 +13,7 @@ from matplotlib.text import Text
 from kerneljudge.report.figures import text
 from kerneljudge.report.figures.marks import Entry, SideBySide
 from kerneljudge.report.figures.page import KEY_PT, LABEL_PT, POINTS
+from kerneljudge.report.figures.scales import Scale, margin
 
 EDGE = 2.0  # kept clear on every side
 _PAD, _BETWEEN = 0.4 * KEY_PT, 1.2 * KEY_PT  # after a handle, and between columns
@@ -41,6 +42,22 @@ class Canvas:
         """The label of a vertical axis, or of a stack of them."""
         style = {"size": LABEL_PT, "rotation": 90, "ha": "left", "va": "center"}
         self.label(EDGE / 2, (top + bottom) / 2, words, multialignment="center", **style)
+
+    def bottom_label(self, middle: float, words: str) -> None:
+        """The label of a horizontal axis, at `y`, which moves below it."""
+        self.label(middle, self.y, words, size=LABEL_PT, ha="center", va="top")
+        self.y += text.LEADING * LABEL_PT
+
+    def frame(self, upright: Scale, gid: str, right: float) -> tuple[Axes, float]:
+        """Labelled axes across the page, less `right`, with room for ticks; and their length."""
+        left = margin([upright])
+        wide = self.width - left - EDGE - right
+        self.y += 3
+        axes = self.axes(left, wide, upright.height, gid)
+        upright.apply(axes)
+        self.side_label(upright.label, self.y, self.y + upright.height)
+        self.y += upright.height + 13
+        return axes, wide
 
     def finish(self, key: Sequence[Entry], handle: float = 1.1) -> Figure:
         """`handle` is the length of the key's handles, in font sizes."""

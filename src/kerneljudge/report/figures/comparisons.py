@@ -16,7 +16,7 @@ MAX_PLACEHOLDERS = 20
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PanelKeys:
     """The keys of one --comparison."""
 
     treatment: str = ""
@@ -32,7 +32,7 @@ class Comparison:
     comparator_set: str = ""
 
     @classmethod
-    def parse(cls, text: str) -> "Comparison":
+    def parse(cls, text: str) -> "PanelKeys":
         known = {one.name.replace("_", "-"): one.name for one in fields(cls)}
         given: dict[str, str] = {}
         for part in filter(str.strip, text.split(";")):
@@ -86,7 +86,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Panel:
-    comparison: Comparison
+    comparison: PanelKeys
     treatment: str
     groups: list[Group]
     baseline: str
@@ -100,7 +100,7 @@ class Panel:
 
 
 @dataclass(frozen=True)
-class Scope:
+class Shared:
     """What the panels of one figure share."""
 
     load: Callable[[tuple[Path, ...]], Study]
@@ -111,22 +111,22 @@ class Scope:
     mark_pending: bool
 
 
-def build_panel(comparison: Comparison, scope: Scope) -> Panel:
-    study = scope.load(tuple(comparison.tables) or scope.observations)
-    setups = scope.selection.of(study.series.values())
-    pairs = _pairs(comparison, study, setups, scope.mark_pending)
+def build_panel(comparison: PanelKeys, shared: Shared) -> Panel:
+    study = shared.load(tuple(comparison.tables) or shared.observations)
+    setups = shared.selection.of(study.series.values())
+    pairs = _pairs(comparison, study, setups, shared.mark_pending)
     paired = list(dict.fromkeys(one for pair in pairs for one in pair))
-    kernels = study.kernels(scope.tag, paired)
-    found = effects(study, pairs, kernels, scope.speedup_over)
+    kernels = study.kernels(shared.tag, paired)
+    found = effects(study, pairs, kernels, shared.speedup_over)
     waiting = listed(comparison.pending)
-    if scope.mark_pending:
+    if shared.mark_pending:
         waiting += map(model_of, paired if comparison.pairs else setups)
-    languages = {one.language for one in setups if scope.mark_pending and not comparison.pairs}
+    languages = {one.language for one in setups if shared.mark_pending and not comparison.pairs}
     groups = _groups(found, waiting, languages, _differences(comparison.difference, found))
     if comparison.comparators:
-        source = scope.load((Path(comparison.comparators),))
+        source = shared.load((Path(comparison.comparators),))
         levels = [
-            comparator(study, (source, column), paired, kernels, scope.speedup_over)
+            comparator(study, (source, column), paired, kernels, shared.speedup_over)
             for column in _compilers(source, comparison)
         ]
         groups.append(Group("", "Compilers", [Column(compiler=level) for level in levels]))
@@ -144,7 +144,7 @@ def build_panel(comparison: Comparison, scope: Scope) -> Panel:
     )
 
 
-def _pairs(comparison: Comparison, study: Study, setups: list[Series], lenient: bool) -> list[Pair]:
+def _pairs(comparison: PanelKeys, study: Study, setups: list[Series], lenient: bool) -> list[Pair]:
     if comparison.treatment:
         pairs = treatment_pairs(setups, comparison.treatment, lenient=lenient)
     else:
@@ -221,7 +221,7 @@ def _spellings(effect: Effect) -> set[str]:
     return {name.casefold() for name in names}
 
 
-def _compilers(source: Study, comparison: Comparison) -> list[Series]:
+def _compilers(source: Study, comparison: PanelKeys) -> list[Series]:
     named = [source.find(name) for name in listed(comparison.comparator_set)]
     if setups := [one.name for one in named if not one.canon]:
         raise InputError(f"comparator-set: {setups[0]} is a setup, not a canon column.")

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from kerneljudge.errors import InputError
-from kerneljudge.report.figures.comparisons import Column, Comparison, Panel, Scope, build_panel
+from kerneljudge.report.figures.comparisons import Column, Panel, PanelKeys, Shared, build_panel
 from kerneljudge.report.figures.efficacy_marks import Design, Mark, Mode
 from kerneljudge.report.figures.efficacy_page import Painter
 from kerneljudge.report.figures.output import CostOptions, Drawing, columns, unpriced, write
@@ -69,7 +69,7 @@ def plot(options: Options, *, connector: bool = False) -> Path:
 
 def draw(options: Options, *, connector: bool = False) -> Drawing:
     inches = _inches(options)
-    scope = Scope(
+    shared = Shared(
         cache(options.study),
         tuple(options.observations),
         Selection(options.experiment, options.setups),
@@ -77,9 +77,9 @@ def draw(options: Options, *, connector: bool = False) -> Drawing:
         options.speedup_over,
         options.mark_pending,
     )
-    comparisons = _comparisons(options, scope)
+    comparisons = _comparisons(options, shared)
     _check_route(options, comparisons, connector)
-    panels = [build_panel(comparison, scope) for comparison in comparisons]
+    panels = [build_panel(comparison, shared) for comparison in comparisons]
     if len(baselines := sorted({panel.baseline for panel in panels} - {""})) > 1:
         raise InputError(f"The panels have a mix of baselines: {', '.join(baselines)}.")
     registry = Registry()
@@ -113,7 +113,7 @@ def _inches(options: Options) -> float:
     return width
 
 
-def _comparisons(options: Options, scope: Scope) -> list[Comparison]:
+def _comparisons(options: Options, shared: Shared) -> list[PanelKeys]:
     label, name = options.control_label or "", options.intervention or ""
     if options.comparison:
         if options.pairs_csv or name or label:
@@ -121,17 +121,17 @@ def _comparisons(options: Options, scope: Scope) -> list[Comparison]:
                 "--pairs-csv, --intervention and --control-label describe a single panel. "
                 "Beside --comparison, use its keys pairs, intervention and control-label."
             )
-        return [Comparison.parse(text) for text in options.comparison]
+        return [PanelKeys.parse(text) for text in options.comparison]
     if options.pairs_csv:
-        return [Comparison(pairs=str(options.pairs_csv), intervention=name, control_label=label)]
-    setups = scope.selection.of(scope.load(scope.observations).series.values())
+        return [PanelKeys(pairs=str(options.pairs_csv), intervention=name, control_label=label)]
+    setups = shared.selection.of(shared.load(shared.observations).series.values())
     treatments = [name] if name else sorted({combined(one.packet) for one in setups} - {""})
     if not treatments:
         raise InputError("No setup has a packet. Give --comparison, --intervention or --pairs-csv.")
-    return [Comparison(treatment=one, control_label=label) for one in treatments]
+    return [PanelKeys(treatment=one, control_label=label) for one in treatments]
 
 
-def _check_route(options: Options, comparisons: list[Comparison], connector: bool) -> None:
+def _check_route(options: Options, comparisons: list[PanelKeys], connector: bool) -> None:
     """Refuse what the chosen route would ignore."""
     if options.experiment is not None and any(one.pairs for one in comparisons):
         raise InputError("--experiment does not apply to a pairs file, which names its setups.")
@@ -156,14 +156,13 @@ def _roles(column: Column) -> Iterator[tuple[str, Level]]:
 def _summary(level: Level, column: Column) -> dict[str, object]:
     series = level.series
     row = {
-        **{"setup": series.name, "model": series.model, "language": series.language},
+        "setup": series.name,
+        "model": series.model,
+        "language": series.language,
         **columns("speedup", level.speedup),
-        **{
-            "baseline_ms": level.baseline_ms,
-            "candidate_ms": level.candidate_ms,
-            "n": level.entered,
-        },
-        **{"solved": level.solved, "graded": level.graded, "served": level.served},
+        **level.times,
+        "n": level.timed,
+        **{name: getattr(level, name) for name in ("solved", "graded", "served")},
         **columns("tokens", level.cost),
         "tokens_n": level.priced,
     }

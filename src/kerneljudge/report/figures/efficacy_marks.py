@@ -69,7 +69,7 @@ class Design:
         """The kernels behind each of `estimates`, for speedup or tokens."""
         if self.relative:
             return [row.change(column.effect).n] if column.effect else []
-        return [level.entered if row is Row.SPEEDUP else level.priced for level in column.levels]
+        return [level.timed if row is Row.SPEEDUP else level.priced for level in column.levels]
 
 
 @dataclass(frozen=True)

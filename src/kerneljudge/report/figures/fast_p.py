@@ -12,11 +12,10 @@ from matplotlib.patches import Patch
 
 from kerneljudge.errors import InputError
 from kerneljudge.report.figures import marks, palette, scales, text
-from kerneljudge.report.figures.canvas import EDGE, Canvas
+from kerneljudge.report.figures.canvas import Canvas
 from kerneljudge.report.figures.leaderboard import no_result_entries
 from kerneljudge.report.figures.looks import Look, Looks
 from kerneljudge.report.figures.output import Drawing, RankingOptions, write
-from kerneljudge.report.figures.page import LABEL_PT
 from kerneljudge.report.figures.registry import Registry
 from kerneljudge.report.standings import fast_p_table
 from kerneljudge.stats.estimate import CONFIDENCE
@@ -119,20 +118,11 @@ def _thresholds(one: Standing, low: float, high: float) -> list[float]:
 def _axes(canvas: Canvas, low: float, high: float, tallest: float) -> Axes:
     height = min(150.0, 0.5 * canvas.width)
     shares = scales.across_scale("Correct and Faster than p", [tallest], height, shares=True)
-    left = scales.margin([shares])
-    wide = canvas.width - left - EDGE - _RIGHT
-    canvas.y += 3
-    axes = canvas.axes(left, wide, height, "fast")
-    shares.apply(axes)
+    axes, wide = canvas.frame(shares, "fast", _RIGHT)
     axes.set_ylim(0, shares.limits[1])
-    scales.ratio_scale("", [low, high], wide, pitch=scales.ACROSS_PITCH).apply_across(axes)
+    scales.ratio_scale("", [low, high], wide, pitch=scales.ACROSS_PITCH).apply(axes, across=True)
     axes.set_xlim(low, high)
-    canvas.side_label(shares.label, canvas.y, canvas.y + height)
-    canvas.y += height + 13
-    canvas.label(
-        left + wide / 2, canvas.y, "Speedup Threshold p", size=LABEL_PT, ha="center", va="top"
-    )
-    canvas.y += text.LEADING * LABEL_PT
+    canvas.bottom_label(scales.margin([shares]) + wide / 2, "Speedup Threshold p")
     return axes
 
 

@@ -76,7 +76,8 @@ def fit_names(kernels: Sequence[str], pitch: float, *, bare: bool) -> Names:
         if len(set(level)) == len(set(kernels)):
             return Names(dict(enumerate(level)), {}, KEY_PT)
     # Problems are known by their numbers, which say more than two walls of cut names.
-    for sides in (1,) if bare and all(map(problem_number, full)) else (1, 2):
+    most_sides = 1 if bare and all(map(problem_number, full)) else 2
+    for sides in range(1, most_sides + 1):
         if (size := min(TICK_PT, sides * pitch / 1.02)) >= SMALLEST_PT:
             labels = list(enumerate(text.distinct_names(kernels, size, _UPRIGHT_ROOM)))
             above = dict(labels[1::2]) if sides == 2 else {}
@@ -97,7 +98,8 @@ def numbers(kernels: Sequence[str], pitch: float, *, bare: bool, first: int = 1)
     own = [int(found.partition("/")[2]) for found in map(problem_number, kernels) if found]
     problems = len(own) == len(kernels) and bare
     labels: dict[int, str] = {}
-    for place, number in enumerate(own if problems else range(first, first + len(kernels))):
+    shown = own if problems else range(first, first + len(kernels))
+    for place, number in enumerate(shown):
         clear = (place - max(labels, default=-step)) * pitch >= _NUMBER_PITCH * 0.8
         inside = (len(kernels) - 1 - place) * pitch >= _NUMBER_PITCH / 4
         if number % step == 0 and clear and inside:

@@ -17,7 +17,7 @@ from kerneljudge.report.figures import kernel_axis, marks, palette, scales, text
 from kerneljudge.report.figures.canvas import EDGE, Canvas
 from kerneljudge.report.figures.looks import Look, Looks, model_of
 from kerneljudge.report.figures.output import CostOptions, Drawing, columns, unpriced, write
-from kerneljudge.report.figures.page import LABEL_PT, SMALLEST_PT
+from kerneljudge.report.figures.page import SMALLEST_PT
 from kerneljudge.report.figures.registry import Registry
 from kerneljudge.stats.estimate import MIN_VALUES
 from kerneljudge.stats.repeats import Spread
@@ -137,11 +137,7 @@ class _Painter:
                 names = kernel_axis.fit_names(band, self.pitch, bare=bare)
             self._band(band, names)
         if names.numbered:
-            middle = (self.left + self.canvas.width) / 2
-            self.canvas.label(
-                middle, self.canvas.y, names.numbered, size=LABEL_PT, ha="center", va="top"
-            )
-            self.canvas.y += text.LEADING * LABEL_PT
+            self.canvas.bottom_label((self.left + self.canvas.width) / 2, names.numbered)
 
     def key(self, baseline: list[marks.Entry]) -> list[marks.Entry]:
         found = self.found
@@ -256,11 +252,17 @@ class _Painter:
 
 def _statistics(one: Repeat) -> dict[str, object]:
     row = {
-        **{"setup": one.series.setup, "model": one.series.model},
-        **{"condition": one.series.condition, "kernel": one.kernel},
-        **{"solved": one.solved, "n": one.graded, "owed": one.owed, "pending": one.pending},
+        "setup": one.series.setup,
+        "model": one.series.model,
+        "condition": one.series.condition,
+        "kernel": one.kernel,
+        "solved": one.solved,
+        "n": one.graded,
+        "owed": one.owed,
+        "pending": one.pending,
         **columns("solve_rate", one.solve_rate),
-        **{"baseline_ms": one.baseline_ms, "candidate_ms": one.candidate_ms},
+        "baseline_ms": one.baseline_ms,
+        "candidate_ms": one.candidate_ms,
     }
     for name, sample in (("speedup", one.speedup), ("tokens", one.tokens)):
         row |= columns(name, sample.spread.median if sample else None)

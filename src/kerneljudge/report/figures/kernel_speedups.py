@@ -136,7 +136,7 @@ def _table(data: Speedups) -> pd.DataFrame:
         named = {"series": row.series.name, "baseline": data.baseline}
         for number, (kernel, cells) in enumerate(row.cells[shown].to_dict("index").items(), 1):
             records.append({"mark": "kernel", **named, "number": number, "kernel": kernel, **cells})
-        speedup, low, high = vars(row.geomean).values() if row.geomean else [None] * 3
+        speedup, low, high = vars(row.speedup).values() if row.speedup else [None] * 3
         totals = {"tokens": row.tokens, "solved": row.solved, "n": row.timed}
         summary = {"speedup": speedup, "low": low, "high": high, **totals}
         records.append({"mark": "summary", **named, **summary})

@@ -57,7 +57,8 @@ class Painter:
             canvas.y += self.names.room(self.names.above)
             self.names.apply(self._ruler(), top=True)
         top = canvas.y + _TITLE
-        for group in [rows] if self.overlaid else [[row] for row in rows]:
+        groups = [rows] if self.overlaid else [[row] for row in rows]
+        for group in groups:
             self._speedups(group)
         label = f"Speedup over {baseline}" if baseline else "Speedup"
         fits = text.width(label, LABEL_PT) <= canvas.y - top
@@ -66,9 +67,8 @@ class Painter:
             self._tokens(scale)
         self.names.apply(canvas.figure.axes[-1])
         if self.lane and not self.tokens:
-            canvas.figure.axes[-1].tick_params(
-                axis="x", length=0, pad=3
-            )  # or they pass for failures
+            # Ticks would pass for failures.
+            canvas.figure.axes[-1].tick_params(axis="x", length=0, pad=3)
         self._name_summary()
         canvas.y += max(self.names.room(self.names.below), 2 * text.LEADING * KEY_PT + 3)
         if self.names.numbered:
@@ -94,13 +94,13 @@ class Painter:
             marks.Entry(Patch(facecolor=palette.SHADE), "No Result", "no-result"),
             marks.cross_entry(),
             marks.Entry(tick, "Failed, in the Lane Below the Axis", "failed"),
-            *marks.bootstrap_entries([(row.geomean, row.timed) for row in rows], "Geomean"),
+            *marks.bootstrap_entries([(row.speedup, row.timed) for row in rows], "Geomean"),
         ]
 
     def _scales(self, height: float) -> list[scales.Scale]:
         rows = self.data.rows
         speedups = [value for row in rows for value in row.cells["speedup"].dropna()]
-        kept = scales.ends(row.geomean for row in rows)
+        kept = scales.ends(row.speedup for row in rows)
         found = [scales.ratio_scale("Speedup", kept + scales.bulk(speedups, kept, height), height)]
         if tokens := [value for row in rows for value in row.cells["tokens"].dropna()]:
             found.append(scales.log_token_scale("Tokens", tokens, _TOKENS_HEIGHT))
@@ -183,8 +183,8 @@ class Painter:
                 xs[cells["fallback"]], cells["speedup"][cells["fallback"]], strict=True
             ):
                 self._dagger(axes, x, value)
-            if row.geomean:
-                marks.estimate(axes, summary, row.geomean, look, self._summary_size(rows))
+            if row.speedup:
+                marks.estimate(axes, summary, row.speedup, look, self._summary_size(rows))
         if not self.overlaid:
             self._title(rows[0], self.canvas.y - self.speed.height - 2)
             self._print_interval(rows[0])
@@ -230,7 +230,7 @@ class Painter:
 
     def _print_interval(self, row: Row) -> None:
         """In figures too, since on an axis of many octaves it is hardly longer than its mark."""
-        mean = row.geomean
+        mean = row.speedup
         if mean is None or mean.low is None or mean.high is None:
             return
         words = text.interval_text(mean.low, mean.high)
@@ -280,8 +280,8 @@ class Painter:
         name = text.shortened(self.looks.labels[row.series], TICK_PT, room)
         self.canvas.label(self.left + 2, y, name, size=TICK_PT)
         self.canvas.label(right - 1, y, facts, size=KEY_PT, ha="right", color=palette.MUTED)
-        if row.geomean:
-            value = text.ratio_text(row.geomean.value)
+        if row.speedup:
+            value = text.ratio_text(row.speedup.value)
             self.canvas.label(right + _SUMMARY / 2, y, value, size=TICK_PT, ha="center")
 
     def _tokens(self, scale: scales.Scale) -> None:
@@ -312,8 +312,8 @@ class Painter:
 
     def _label(self, row: Row) -> str:
         label = self.looks.labels[row.series]
-        if self.overlaid and row.geomean:
-            label += f": {text.ratio_text(row.geomean.value)}"
+        if self.overlaid and row.speedup:
+            label += f": {text.ratio_text(row.speedup.value)}"
             label += f", {text.tokens_text(row.tokens)}" if row.tokens else ""
         if self.priced and not row.series.canon and row.priced < row.served:
             label += f" ({marks.coverage(row.priced, row.served)})"

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -137,7 +136,7 @@ class _Painter:
         printed = [measure.printed(one.value) if one else "-" for one in measure.values]
         length = wide - text.widest(printed, KEY_PT) - 3
         axes = canvas.axes(left, length, _ROW * rows, measure.gid)
-        measure.scale(length).apply_across(axes)
+        measure.scale(length).apply(axes, across=True)
         axes.set(ylim=(rows - 0.5, -0.5), yticks=[])
         axes.spines["left"].set_visible(False)
         for y, (one, value) in enumerate(zip(self.ranked, measure.values, strict=True)):
@@ -180,19 +179,20 @@ def no_result_entries(ranked: Sequence[Standing]) -> list[marks.Entry]:
 
 
 def _row(rank: int, one: Standing, p: float) -> dict[str, object]:
-    timed = one.cells.dropna(subset="speedup")
     return {
-        **{"rank": rank, "setup": one.series.name, "model": one.series.model},
-        **{"n": one.kernels, "graded": one.graded, "solved": one.solved, "slots": one.slots},
+        "rank": rank,
+        "setup": one.series.name,
+        "model": one.series.model,
+        "n": one.kernels,
+        "graded": one.graded,
+        "solved": one.solved,
+        "slots": one.slots,
         **columns("solve_rate", one.solve_rate),
         "p": p,
         **columns("fast_p", one.fast(p)),
         **columns("speedup", one.speedup),
         "speedup_n": one.timed,
-        **{
-            name: geometric_mean(timed[name]) if len(timed) else None
-            for name in ("baseline_ms", "candidate_ms")
-        },
+        **one.times,
         **columns("tokens", one.cost),
         "tokens_n": one.priced,
     }

@@ -18,10 +18,9 @@ from kerneljudge.report.tables import Table, TableFormat, format_of, source
 from kerneljudge.report.units import significant
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.cells import Series, Study
-from kerneljudge.study.scope import Request, Scope, one_scope
-from kerneljudge.study.selection import Selection
+from kerneljudge.study.csvfile import write_frame
+from kerneljudge.study.scope import Scope, ScopeOptions, one_scope
 from kerneljudge.study.sources import load
-from kerneljudge.study.table import write_frame
 from kerneljudge.study.tokens import DEFAULT_CARD, find_card
 
 
@@ -72,30 +71,9 @@ class CostOptions(FigureOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RankingOptions(FigureOptions):
-    """
-    Parameters
-    ----------
-    tag_file
-        The kernels, one a line. Otherwise all that are in any selected setup's scope.
-    kernels
-        Keep the kernels that this regular expression matches in full, such as 'level1/.*'.
-    baseline
-        The recorded baseline to keep, or a canon column or setup to measure speedups against.
-    """
-
-    tag_file: Path | None = None
-    kernels: str | None = None
-    baseline: str | None = None
-
+class RankingOptions(ScopeOptions, FigureOptions):
     def scope(self, card: str = DEFAULT_CARD) -> Scope:
-        request = Request(
-            selection=Selection(self.experiment, self.setups),
-            tag=self.tag_file,
-            kernels=self.kernels,
-            baseline=self.baseline,
-        )
-        return one_scope(Study(load(self.observations), find_card(card)), request)
+        return one_scope(Study(load(self.observations), find_card(card)), self)
 
 
 @dataclass(frozen=True)
@@ -152,7 +130,8 @@ def command(name: str, options: FigureOptions) -> str:
         if value is True:
             words.append(spelled)
         elif value != flag.default:
-            for one in map(str, value if isinstance(value, tuple | list) else [value]):
+            values = value if isinstance(value, tuple | list) else [value]
+            for one in map(str, values):
                 words += [f"{spelled}={one}"] if one.startswith("-") else [spelled, one]
     return shlex.join(words)
 

@@ -32,20 +32,12 @@ _SERVING = re.compile(
     r"|([-_ :](\d{8}|\d{4}-\d\d-\d\d|fp\d+|bf16|int[48]|awq|gptq|gguf|vllm|sglang|latest))+$",
     re.IGNORECASE,
 )
-_SPELLINGS = {
-    word.casefold(): word
-    for word in (
-        *("GPT", "GLM", "OSS", "DeepSeek", "MiniMax", "CUDA", "HIP", "SYCL", "OpenMP", "OpenCL"),
-        *("MPI", "GCC", "LLVM", "XLA", "TVM", "JAX", "PyTorch", "NumPy", "CuPy", "ATen", "CPU"),
-        *("GPU", "API", "RAG"),
-    )
-}
-# Widely used models, each with a colour of its own.
-_MODELS = (
-    *("gpt-5.4", "claude-opus-4.6", "gemini-3.1-pro-preview", "kimi-k2.5", "gpt-5.3"),
-    *("claude-sonnet-4.6", "qwen3.5-397b-a17b", "minimax-m2.7", "glm-5", "gemini-3-flash-preview"),
-    *("minimax-m2.5", "deepseek-v3.2", "qwen3-coder-next", "qwen3.5-122b-a10b", "qwen3.5-35b-a3b"),
-)
+_PROPER_NAMES = (
+    "GPT", "GLM", "OSS", "DeepSeek", "MiniMax", "CUDA", "HIP", "SYCL", "OpenMP", "OpenCL", "MPI",
+    "GCC", "LLVM", "XLA", "TVM", "JAX", "PyTorch", "NumPy", "CuPy", "ATen", "CPU", "GPU", "API",
+    "RAG",
+)  # fmt: skip
+_SPELLINGS = {word.casefold(): word for word in _PROPER_NAMES}
 _COMPILERS = {
     "torch": "PyTorch Eager",
     "torch-compile-inductor-default": "Inductor",
@@ -54,10 +46,7 @@ _COMPILERS = {
     "onnxruntime": "ONNX Runtime",
 }
 _BUILT_IN: dict[Kind, dict[str, Entry]] = {
-    "models": {
-        key: Entry(colour=colour)
-        for key, colour in zip(_MODELS, palette.MODEL_COLOURS, strict=False)
-    },
+    "models": {},
     "compilers": {
         key: Entry(name, colour)
         for (key, name), colour in zip(_COMPILERS.items(), palette.COMPILER_COLOURS, strict=False)

@@ -17,10 +17,10 @@ from kerneljudge.core.names import short_name
 from kerneljudge.core.records import Run, TaskRecord
 from kerneljudge.errors import InputError
 from kerneljudge.report.figures import marks, palette, scales, text
-from kerneljudge.report.figures.canvas import EDGE, Canvas
+from kerneljudge.report.figures.canvas import Canvas
 from kerneljudge.report.figures.looks import Look
 from kerneljudge.report.figures.output import Drawing, FigureOptions, write
-from kerneljudge.report.figures.page import LABEL_PT, SMALLEST_PT
+from kerneljudge.report.figures.page import SMALLEST_PT
 from kerneljudge.report.figures.registry import Registry
 from kerneljudge.report.roofline import share_text
 from kerneljudge.report.units import significant
@@ -91,18 +91,11 @@ def _axes(canvas: Canvas, points: pd.DataFrame) -> Axes:
     height = min(170.0, 0.6 * canvas.width)
     rates = [*points["operations_per_second"], *_baseline_rates(points), *points["peak"]]
     upright = _log_scale("GFLOP/s", (rate / _GIGA for rate in rates), height, pitch=12)
-    left = scales.margin([upright])
-    wide = canvas.width - left - EDGE - _RIGHT
-    canvas.y += 3
-    axes = canvas.axes(left, wide, height, "roofline")
-    upright.apply(axes)
-    ridges = points["peak"] / points["bandwidth"]
-    _log_scale("", [*points["intensity"], *ridges], wide, scales.ACROSS_PITCH).apply_across(axes)
-    canvas.side_label(upright.label, canvas.y, canvas.y + height)
-    canvas.y += height + 13
+    axes, wide = canvas.frame(upright, "roofline", _RIGHT)
+    intensities = [*points["intensity"], *(points["peak"] / points["bandwidth"])]
+    _log_scale("", intensities, wide, scales.ACROSS_PITCH).apply(axes, across=True)
     label = "Arithmetic Intensity (Operations per Byte)"
-    canvas.label(left + wide / 2, canvas.y, label, size=LABEL_PT, ha="center", va="top")
-    canvas.y += text.LEADING * LABEL_PT
+    canvas.bottom_label(scales.margin([upright]) + wide / 2, label)
     return axes
 
 

@@ -41,29 +41,20 @@ class Scale:
         clear = (high / low) ** (0.7 * _CLEARANCE / self.height)
         return low * clear, high / clear
 
-    def apply(self, axes: Axes, *, labelled: bool = True) -> None:
+    def apply(self, axes: Axes, *, labelled: bool = True, across: bool = False) -> None:
+        """Make it the vertical axis; or `across`, the horizontal one, whose length is `height`."""
+        axis = axes.xaxis if across else axes.yaxis
         if self.base:
-            axes.set_yscale("log", base=self.base)
-        axes.set_yticks(list(self.ticks), list(self.ticks.values()))
-        axes.yaxis.set_minor_locator(FixedLocator(self.minor))
-        axes.yaxis.set_minor_formatter(NullFormatter())
-        axes.set_ylim(self.limits)
-        axes.tick_params(labelleft=labelled)
-        axes.grid(axis="y", color=palette.WASH, linewidth=0.4)
+            (axes.set_xscale if across else axes.set_yscale)("log", base=self.base)
+        axis.set_ticks(list(self.ticks), list(self.ticks.values()))
+        axis.set_minor_locator(FixedLocator(self.minor))
+        axis.set_minor_formatter(NullFormatter())
+        (axes.set_xlim if across else axes.set_ylim)(self.limits)
+        axis.set_tick_params(label1On=labelled)
+        axis.grid(color=palette.WASH, linewidth=0.4)
         if self.level is not None:
-            axes.axhline(self.level, color=palette.MUTED, linewidth=0.4, zorder=1, gid="level")
-
-    def apply_across(self, axes: Axes) -> None:
-        """As the horizontal axis, whose length is `height`."""
-        if self.base:
-            axes.set_xscale("log", base=self.base)
-        axes.set_xticks(list(self.ticks), list(self.ticks.values()))
-        axes.xaxis.set_minor_locator(FixedLocator(self.minor))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        axes.set_xlim(self.limits)
-        axes.grid(axis="x", color=palette.WASH, linewidth=0.4)
-        if self.level is not None:
-            axes.axvline(self.level, color=palette.MUTED, linewidth=0.4, zorder=1, gid="level")
+            line = axes.axvline if across else axes.axhline
+            line(self.level, color=palette.MUTED, linewidth=0.4, zorder=1, gid="level")
 
 
 def margin(scales: Iterable[Scale]) -> float:

@@ -142,9 +142,7 @@ class _Painter:
                 self._panel(axes, panel)
             canvas.side_label(self.scale.label, canvas.y, canvas.y + self.scale.height)
             canvas.y += self.scale.height + 13
-        middle = (self.left + canvas.width - EDGE) / 2
-        canvas.label(middle, canvas.y, "Ranks", size=LABEL_PT, ha="center", va="top")
-        canvas.y += text.LEADING * LABEL_PT
+        canvas.bottom_label((self.left + canvas.width - EDGE) / 2, "Ranks")
 
     @property
     def kind_drawn(self) -> str:
@@ -234,10 +232,14 @@ def _rows(curve: Curve) -> Iterator[dict[str, object]]:
         if point:
             yield {
                 "mark": "kernel" if curve.kernel else "geomean",
-                **{"setup": curve.series.name, "kernel": curve.kernel},
-                **{"mode": curve.mode, "ranks": ranks},
+                "setup": curve.series.name,
+                "kernel": curve.kernel,
+                "mode": curve.mode,
+                "ranks": ranks,
                 **columns("efficiency", point.efficiency),
                 **columns("speedup", point.speedup),
-                **{"single_rank_ms": point.single_rank_ms, "ranked_ms": point.ranked_ms},
-                **{"solved": 1 if curve.kernel else point.n, "n": point.n},
+                "single_rank_ms": point.single_rank_ms,
+                "ranked_ms": point.ranked_ms,
+                "solved": 1 if curve.kernel else point.n,
+                "n": point.n,
             }

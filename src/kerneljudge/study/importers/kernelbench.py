@@ -25,9 +25,9 @@ from kerneljudge.study.names import problem_number
 from kerneljudge.study.table import from_records
 
 _CAUSES = (
-    *("correctness_issue", "compilation_error_name", "runtime_error", "cuda_error"),
-    *("other_error", "error"),
-)
+    "correctness_issue", "compilation_error_name", "runtime_error", "cuda_error",
+    "other_error", "error",
+)  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,8 +140,10 @@ def _baseline(path: Path, name: str, content: Any, level: int | None) -> _Baseli
     if level is not None and f"level{level}" not in levels:
         raise InputError(f"{path}: holds no level {level}.")
     rows: dict[str, Canon] = {}
-    for folder in levels if level is None else [f"level{level}"]:
-        for problem, timing in levels[folder].items():
+    for folder, problems in levels.items():
+        if level is not None and folder != f"level{level}":
+            continue
+        for problem, timing in problems.items():
             kernel = f"{folder}/{problem.removesuffix('.py')}"
             time = measured(timing.mean if timing else None)
             key = problem_number(kernel) or kernel

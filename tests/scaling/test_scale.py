@@ -20,6 +20,7 @@ from kerneljudge.cli.scale import exit_status
 from kerneljudge.errors import InputError
 from kerneljudge.formats.distributed.problem import gather
 from kerneljudge.process.child import Ended
+from kerneljudge.process.server import Launch
 from kerneljudge.scale.curves import ScalePlan, crowding, measure, run_scale
 from kerneljudge.scale.measuring import check_clock
 from kerneljudge.scale.options import ScaleOptions
@@ -61,7 +62,7 @@ def kernel(x):
 def site():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MADE_UP_SECRET", "hush")
-        server = start_rank_server()
+        server = start_rank_server(Launch())
     with server, open_site(server) as opened:
         yield opened
 
@@ -78,7 +79,7 @@ def plan(tmp_path):
 
 def test_a_missing_all_reduce_is_wrong_on_two_ranks_and_a_hole_in_the_figure(cli, tmp_path):
     problem, store = EXAMPLES / "split_matmul", tmp_path / "s.db"
-    flags = ["--ranks", "1,2", "--seconds", 0, "--store", store, "--json"]
+    flags = ["--ranks", "1,2", "--seconds", 0, "--store", store, "--json", "--no-sandbox"]
     done = cli("scale", problem, "--kernel", problem / "no_all_reduce.py", *flags)
     assert done.returncode == 1, done.stderr
     one, two = json.loads(done.stdout)["points"]
@@ -183,7 +184,7 @@ def test_a_wrong_reference_is_the_fault_of_the_problem(site, plan, tmp_path):
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 def test_ranks_meet_in_the_sandbox_and_keep_to_its_limits(plan, tmp_path):
     hidden = f"assert not os.path.exists({str(tmp_path / 'problem.py')!r})"
-    with start_rank_server(sandbox=True) as server, open_site(server) as confined:
+    with start_rank_server(Launch(sandbox=True)) as server, open_site(server) as confined:
         assert measure(plan(hidden, sandbox=True), confined, 2).kernel.verdict == "pass"
         greedy = plan("torch.ones(4 << 30, dtype=torch.uint8)", max_memory="64MiB")
         assert "memory limit" in measure(greedy, confined, 1).kernel.reason
@@ -240,6 +241,16 @@ def test_bad_rank_counts(ranks):
         ScaleOptions(ranks=(ranks,)).resolved()
 
 
+def test_a_kernel_is_not_run_unconfined_under_torchrun_unless_asked(
+    plan, tmp_path, monkeypatch, capsys
+):
+    plan()
+    monkeypatch.delenv("KERNELJUDGE_NO_SANDBOX", raising=False)
+    monkeypatch.setattr("kerneljudge.scale.server.under_torchrun", lambda: True)
+    assert main(["scale", str(tmp_path), "--store", str(tmp_path / "s.db")]) == 2
+    assert "pass --no-sandbox" in capsys.readouterr().err
+
+
 def test_under_torchrun_each_process_hosts_a_rank(plan, tmp_path):
     """The test plays torchrun's part, whose own store would listen beyond loopback."""
     plan()
@@ -249,7 +260,7 @@ def test_under_torchrun_each_process_hosts_a_rank(plan, tmp_path):
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "WORLD_SIZE": "2"}
     shared |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "LOCAL_RANK": "0"}
     shared |= {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    words = ["scale", ".", "--ranks", "2,4", "--seconds", "0", "--json"]
+    words = ["scale", ".", "--ranks", "2,4", "--seconds", "0", "--json", "--no-sandbox"]
     judge, relay = (
         subprocess.Popen(
             [sys.executable, "-m", "kerneljudge", *words],

@@ -200,6 +200,8 @@ def test_how_each_case_ended_reaches_observations_and_their_scores(command, tmp_
         ["failed", "2", "", ""],
         ["untested", "", "1", ""],
     ]
+    board = command("report --observations o.csv --format markdown").out
+    assert "| setup | untested | solved |" in board and "| Kernels | 1 | 1 | 33.3% |" in board
     for source in ("--store s.db", "--observations o.csv"):
         scores = json.loads(command(f"score {source} --json").out)["scores"]
         assert scores["backendbench"]["correctness"] == pytest.approx((1 + 4 / 8 + 0) / 3)

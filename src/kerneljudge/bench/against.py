@@ -70,7 +70,7 @@ class Trees:
         self._builds = settings.build == "always" or (settings.build == "auto" and needed)
 
     def working_tree(self, plain: Environment) -> Installation:
-        """Its own code comes first, whatever is installed. A build is made of a copy."""
+        """Put the working tree's code ahead of what is installed, or build a copy of it."""
         top = self._checkout.top
         if not self._builds:
             first = tuple(self._checkout.sources())
@@ -84,7 +84,7 @@ class Trees:
         return self._install(plain, tree, head, "the working tree")
 
     def commit(self, plain: Environment, reference: Reference, seen: Discovery) -> Installation:
-        """`seen` is what the working tree's suite holds and loads."""
+        """Check out a commit, with the working tree's suite, which `seen` describes."""
         assert reference.commit is not None
         tree = self._add("old", reference.commit)
         differing = self._copy_suite(tree, self._shared_files(tree, seen))
@@ -173,7 +173,7 @@ class Trees:
         return new if self_contained else new + defining
 
     def _copy_suite(self, tree: Path, files: list[Path]) -> list[Path]:
-        """Returns those of them that the tree had in another version."""
+        """Copy the files to the tree, and return those that it had in another version."""
         differing = []
         for file in files:
             source, target = self._checkout.top / file, tree / file

@@ -34,7 +34,7 @@ _BEYOND_DOUBT = 1e-4  # so small a p that stopping at it adds no false alarms to
 
 
 class Baseline:
-    """`name` is a saved baseline's, or else `title` says what the results are: "run 3"."""
+    """Compares results with those of the baseline `name`, or of a `title` such as "run 3"."""
 
     def __init__(
         self, name: str, saved: Saved, now: Run, threshold: float | None = None, title: str = ""

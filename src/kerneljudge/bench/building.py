@@ -107,7 +107,7 @@ def _overlay(python: str, environment: Path) -> Path:
 
 
 def _own_wheel(wheels: list[Path], project: str) -> Path:
-    """A command may leave the dependencies' wheels beside it."""
+    """Pick the project's wheel, since a command may leave its dependencies' beside it."""
     prefix = re.sub(r"[-.]", "_", project).lower() + "-"
     own = [wheel for wheel in wheels if wheel.name.lower().startswith(prefix)] or wheels
     if len(own) > 1:

@@ -32,7 +32,7 @@ class Checkout:
         return [folder for folder in _source_folders(self.home) if _modules_in(folder)]
 
     def holds(self, file: str | Path) -> bool:
-        """An environment may lie inside a checkout, but what is installed there is a copy."""
+        """Whether a file is the checkout's own, and no copy in an environment inside it."""
         path = Path(file)
         if self.built and path.is_relative_to(self.built):
             return True

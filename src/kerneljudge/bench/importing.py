@@ -78,7 +78,7 @@ def _as_run(found: Found, file: Path, patterns: Sequence[str], options: Options)
 
 
 def _distinct(results: list[Result]) -> list[Result]:
-    """A name can come twice, as from two programs in one log. The second becomes "name #2"."""
+    """Rename a result that comes twice, as from two programs in one log, to "name #2"."""
     seen: Counter[stored.ResultKey] = Counter()
     distinct = []
     for result in results:

@@ -197,7 +197,7 @@ def _interpreter(flag: str | None, configured: object) -> str:
 
 
 def find_interpreter(name: str, folder: Path) -> str | None:
-    """`name` is an interpreter or an environment, from `folder`, or else a command."""
+    """Find the Python that `name` means: a path or environment from `folder`, or a command."""
     name = os.path.expanduser(name)  # noqa: PTH111 - keeps ./
     path = folder / name
     places = [path / "bin/python", path / "Scripts/python.exe", path / "python.exe", path]

@@ -171,7 +171,7 @@ def _with_other_side(
 
 
 def _refuse_leaks(checkout: Checkout, reference: Reference, seen: Discovery) -> None:
-    """Code of the working tree on both sides would compare it with itself."""
+    """Refuse a commit's side that imports the working tree, and so compares it with itself."""
     tracked = {checkout.top / name for name in git(checkout.top, "ls-files", "-z").split("\0")}
     for file in (Path(file).resolve() for file in seen.files):
         if file in tracked and not file.is_relative_to(OWN_CODE):

@@ -35,7 +35,7 @@ def is_unclear(logs: list[float], threshold: float) -> bool:
 
 
 class Rivalry(ABC):
-    """`partners` gives the rival's cell for each of ours that has one."""
+    """Runs two measurements in turns. `partners` gives the rival's cell for each of ours."""
 
     def __init__(
         self,

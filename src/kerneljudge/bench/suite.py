@@ -39,7 +39,7 @@ class SuitePath:
 
 
 def locate(path: Path) -> SuitePath:
-    """`path` is a folder with asv's configuration, a folder of benchmarks, or one file."""
+    """Find the suite of a folder with asv's configuration, a folder of benchmarks, or a file."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
     path = path.resolve()

@@ -34,33 +34,22 @@ _DEFAULT_PAGE = Path("report.html")
 
 @dataclass(frozen=True, kw_only=True)
 class Options(SourceOptions):
-    """Write a run or observations as one HTML or Markdown page, or as LaTeX tables.
-
-    Parameters
-    ----------
-    run
-        The run's id; the latest if not given.
-    out
-        The file to write. Otherwise HTML goes to report.html, and the others to standard output.
-    format
-        By default that of the suffix of --out, or else HTML.
-    cost_model
-        The token card that prices the observations.
-    figures
-        A folder for the observations' leaderboard and fast_p curve, as `plot` writes them.
-    conformance
-        Write operators against candidates and types, from every run of the store.
-    runs
-        The runs that --conformance takes, separated by commas.
-    """
+    """Write a run or observations as one HTML or Markdown page, or as LaTeX tables."""
 
     run: int | None = None
+    """The run's id; the latest if not given."""
     out: Path | None = None
+    """The file to write. Otherwise HTML goes to report.html, and the others to standard output."""
     format: Format | None = None
+    """By default that of the suffix of --out, or else HTML."""
     cost_model: str = DEFAULT_CARD
+    """The token card that prices the observations."""
     figures: Path | None = None
+    """A folder for the observations' leaderboard and fast_p curve, as `plot` writes them."""
     conformance: bool = False
+    """Write operators against candidates and types, from every run of the store."""
     runs: tuple[str, ...] = ()
+    """The runs that --conformance takes, separated by commas."""
 
 
 def report(*, options: Annotated[Options, Parameter(name="*")] = Options()) -> None:

@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.cli.run import Output
 from kerneljudge.core.records import Verdict
+from kerneljudge.process.server import Launch
 from kerneljudge.report.scale import progress_line, scale_display, scale_document
 from kerneljudge.scale.options import ScaleOptions
 from kerneljudge.scale.server import start_rank_server
@@ -34,8 +35,9 @@ def scale(
         A distributed problem's file, or a folder that holds problem.py.
     """
     options = options.resolved()
+    launch = Launch.of(options, [output.store], trusted=options.kernel_file(problem) is None)
     # Started first, so that its import of PyTorch runs beside ours.
-    with start_rank_server(options.sandbox, [output.store]) as server, redirect_stdout(sys.stderr):
+    with start_rank_server(launch) as server, redirect_stdout(sys.stderr):
         from kerneljudge.scale.curves import ScalePlan, run_scale
         from kerneljudge.scale.sites import is_relay, open_site, relay
 
@@ -54,7 +56,7 @@ def scale(
 
 
 def exit_status(curves: Curves) -> Exit:
-    """A reference that fails is a fault of the problem, unless it is all that was judged."""
+    """Choose the status. A failing reference is bad input, unless it is all that was judged."""
     harmless = {Verdict.PASS, Verdict.UNTESTED}
     references = {point.reference.verdict for point in curves.points}
     judged = {(point.kernel or point.reference).verdict for point in curves.points}

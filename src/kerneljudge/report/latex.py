@@ -33,7 +33,7 @@ class Frame:
     unknown: str = ""  # an enclosing construct whose effect is not worked out
 
     def inches(self, text: str) -> float | None:
-        """None for a length that is not known here."""
+        """Convert a TeX length; None for one that is not known here."""
         if not (match := _LENGTH.fullmatch(text.strip().strip("{}").strip())):
             return None
         unit = 1 / _PER_INCH[match[2]] if match[2] in _PER_INCH else self.lengths.get(match[2])
@@ -59,7 +59,7 @@ _TEXT = (*_COLUMN, r"\textwidth")
 
 
 def graphics(paper: Path, text_width: float | None, column_width: float | None) -> list[Graphic]:
-    """Widths that are given override those that the paper's style implies."""
+    """Find a paper's graphics. Widths that are given override those of its style."""
     reader = _Reader(paper, text_width, column_width)
     return list(reader.read(_Source(str(paper), _cleaned(read_text(paper))), 0))
 

@@ -19,22 +19,15 @@ _SUFFIXES = ("", ".pdf", ".png", ".jpg", ".jpeg")  # in pdfTeX's order
 
 @dataclass(frozen=True)
 class Options:
-    """Check that a LaTeX paper places each figure at scale 1.
-
-    Parameters
-    ----------
-    paper
-        The main .tex file, or the folder that holds it.
-    text_width
-        The text's width in inches. Known for ICLR, NeurIPS and two-column acmart.
-    column_width
-        A column's width in inches.
-    """
+    """Check that a LaTeX paper places each figure at scale 1."""
 
     paper: Path
+    """The main .tex file, or the folder that holds it."""
     _: KW_ONLY
     text_width: float | None = None
+    """The text's width in inches. Known for ICLR, NeurIPS and two-column acmart."""
     column_width: float | None = None
+    """A column's width in inches."""
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,12 @@ Labels = Mapping[Series, str]
 
 
 def leaderboard_table(scope: Scope, ranked: Sequence[Standing], labels: Labels, p: float) -> Table:
-    """A column with nothing to say is left out."""
+    """Tabulate the standings, less the columns that have nothing to say."""
     columns = {"setup": [labels[one.series] for one in ranked]}
-    if any(one.graded < one.kernels for one in ranked):
-        columns["results"] = [str(one.graded) for one in ranked]
+    if any(one.graded + one.untested < one.kernels for one in ranked):
+        columns["results"] = [str(one.graded + one.untested) for one in ranked]
+    if any(one.untested for one in ranked):
+        columns["untested"] = [str(one.untested) for one in ranked]
     if several := any(one.slots > 1 for one in ranked):
         columns["slots"] = [str(one.slots) for one in ranked]
     columns["solved"] = [str(one.solved) for one in ranked]

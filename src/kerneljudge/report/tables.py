@@ -81,7 +81,7 @@ class Table:
         ]
 
     def __rich__(self) -> RenderableType:
-        """Cells are never read as markup, and wrap rather than lose text."""
+        """Render for a terminal. Cells are never read as markup, and wrap rather than lose text."""
         parts: list[RenderableType] = [plain(self.title)] if self.title else []
         if self.rows:
             table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

@@ -41,7 +41,9 @@ class _Step:
 def count_work(
     reference: Function, arguments: Arguments, scratch: Collection[int] = (), foreign: bool = False
 ) -> Work:
-    """`scratch` gives the positions of tensors whose memory a kernel need not touch.
+    """Count the bytes and operations of one call.
+
+    `scratch` gives the positions of tensors whose memory a kernel need not touch.
 
     A `foreign` reference is known to compute in another library.
     """
@@ -193,7 +195,7 @@ class _Tape(DispatchMode):
         self.steps.append(step)
 
     def _arithmetic(self, call: Call, result: Any) -> tuple[str, int]:
-        """A product of operands that were widened counts in the type that they came from."""
+        """Count a call's operations. A product of widened operands has the type they came from."""
         if operations := operators.product_operations(call, result):
             types = map(self._origin, operators.product_operands(call))
             widest = max(types, key=lambda dtype: dtype.itemsize)

@@ -73,7 +73,7 @@ class Limits(msgspec.Struct, frozen=True):
         return max(seconds, work.read / self.levels[-1].read) if cold else seconds
 
     def compute_seconds(self, work: Work, precision: str = "full") -> float:
-        """Matrix units and vector units can work at once."""
+        """The least time for the arithmetic. Matrix units and vector units can work at once."""
         lowered = {"tf32": "tf32", "bf16": "bfloat16"}.get(precision, "float32")
         products = math.fsum(
             operations / self.rate(lowered if kind == "float32" else kind)

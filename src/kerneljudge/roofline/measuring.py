@@ -74,9 +74,12 @@ def _kept(file: Path, measured: Callable[[], Limits]) -> Limits:
 
 
 def limits_file(device: str, threads: int) -> Path:
-    machine = f"{cpu_model()} {os.cpu_count()} {psutil.virtual_memory().total >> 30} {threads}"
-    kind = machine if device == "cpu" else torch.cuda.get_device_name(device)
-    name = hashlib.sha256(f"{kind} {torch.__version__}".encode()).hexdigest()[:16]
+    """Named for all that the figures depend on, this module's code included."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+    cpus = f"{cpu_model()} {os.cpu_count()} {allowed} {psutil.virtual_memory().total >> 30}"
+    kind = cpus if device == "cpu" else torch.cuda.get_device_name(device)
+    terms = f"{kind} {threads} {torch.__version__}".encode() + Path(__file__).read_bytes()
+    name = hashlib.sha256(terms).hexdigest()[:16]
     return cache_folder("limits") / f"{name}.json"
 
 

@@ -75,7 +75,7 @@ def scattered_elements(call: Call) -> int:
 
 
 def _taps(call: Call) -> int:
-    """A weight holds one group's channels only, so a grouped convolution is not counted dense."""
+    """Count one output's weights, which in a grouped convolution are one group's channels."""
     return int(call["weight"].shape[1:].numel())
 
 

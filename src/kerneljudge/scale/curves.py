@@ -45,8 +45,7 @@ class ScalePlan:
         set_precision("full")
         self.problem_file, self.options = problem_file(path), options
         self.problem = DistributedProblem(distributed_task(self.problem_file), options.settings)
-        beside = path / "kernel.py"
-        self.file = options.kernel or (beside if beside.is_file() else None)
+        self.file = options.kernel_file(path)
         self.kernel = read_source(self.file) if self.file else None
         name = (options.setup or "").strip() or (self.file.stem if self.file else "kernel")
         self.setup = setup_name(options.experiment, name, "")

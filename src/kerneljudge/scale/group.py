@@ -69,7 +69,7 @@ class Group:
         return Ended(Verdict.ERROR, f"rank {rank} raised {failed.summary}", failed.traceback)
 
     def _hang(self, ranks: list[int]) -> Ended:
-        """Ranks that wait for a late one are late too, so the first few show where they are."""
+        """Report a time-out with several late ranks' stacks, since some only wait for others."""
         shown = ranks[:_STACKS_SHOWN]
         for rank in shown:
             self._children[rank].ask_for_stack()

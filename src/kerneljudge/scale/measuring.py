@@ -144,7 +144,7 @@ class Measurement:
         return outcomes
 
     def _compare(self, name: str, case: Expectation, outcomes: list[Any]) -> None:
-        """A value that is not split is checked on every rank."""
+        """Check the ranks' outcomes. A value that is not split is checked on every rank."""
         problem, due = self._problem, case.reference
         results, args = map(list, zip(*outcomes, strict=True))
         copied = None in (*problem.input_splits, *problem.output_splits)

@@ -14,42 +14,28 @@ MAX_RANKS = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class ScaleOptions(Confinement):
-    """How to scale.
-
-    Parameters
-    ----------
-    kernel
-        A file that defines `kernel`. Default: kernel.py in the problem's folder, if it is there.
-    ranks
-        The rank counts, separated by commas. 1 is always measured.
-    mode
-        strong keeps the problem's size; weak grows it with the ranks.
-    device
-        cpu runs on gloo; cuda runs on NCCL, with one GPU a rank.
-    threads
-        CPU threads for each rank.
-    seconds
-        How long each curve is sampled at each rank count.
-    timeout
-        Seconds that the kernel, or the reference, may take in all at one rank count.
-    seed
-        Replay the inputs of an earlier run. Default: a fresh seed, which is stored.
-    setup
-        Names the kernel's curve. Default: its file's name.
-    experiment
-        Names the results, for `extract` and `plot` to select by.
-    """
+    """How to scale."""
 
     kernel: Path | None = None
+    """A file that defines `kernel`. Default: kernel.py in the problem's folder, if it is there."""
     ranks: tuple[str, ...] = ("1", "2")
+    """The rank counts, separated by commas. 1 is always measured."""
     mode: ScalingMode = "strong"
+    """strong keeps the problem's size; weak grows it with the ranks."""
     device: Literal["cpu", "cuda"] = "cpu"
+    """cpu runs on gloo; cuda runs on NCCL, with one GPU a rank."""
     threads: int = 1
+    """CPU threads for each rank."""
     seconds: float = 1.0
+    """How long each curve is sampled at each rank count."""
     timeout: float = Settings.timeout
+    """Seconds that the kernel, or the reference, may take in all at one rank count."""
     seed: int | None = None
+    """Replay the inputs of an earlier run. Default: a fresh seed, which is stored."""
     setup: str | None = None
+    """Names the kernel's curve. Default: its file's name."""
     experiment: str = ""
+    """Names the results, for `extract` and `plot` to select by."""
 
     def resolved(self) -> "ScaleOptions":
         """Checked, with the rank counts in order and a seed drawn."""
@@ -59,6 +45,10 @@ class ScaleOptions(Confinement):
         if self.seconds >= self.timeout:
             raise InputError("--timeout must be longer than --seconds.")
         return replace(self, ranks=tuple(map(str, self.counts)), seed=common.seed)
+
+    def kernel_file(self, problem: Path) -> Path | None:
+        beside = problem / "kernel.py"
+        return self.kernel or (beside if beside.is_file() else None)
 
     @property
     def settings(self) -> Settings:

@@ -166,7 +166,7 @@ def local_indices(nodes: list[Node]) -> list[int]:
 
 
 def _node_lock(judge: Node) -> AbstractContextManager[None]:
-    """One process holds each machine's timing lock, and the judge holds its own."""
+    """Take this machine's timing lock, in one process of each machine but the judge's."""
     first = os.environ["LOCAL_RANK"] == "0" and Node.here().name != judge.name
     return alone_on_machine() if first else nullcontext()
 

@@ -27,7 +27,7 @@ class Tokens:
 
 
 def sum_tokens(parts: Iterable[Tokens | None]) -> Tokens | None:
-    """None if any part is unknown, since the rest alone would understate the cost."""
+    """Add them up; None if any part is unknown, since the rest would understate the cost."""
     listed = list(parts)
     known = [part for part in listed if part]
     if not known or len(known) < len(listed):

@@ -39,5 +39,5 @@ def rebased(cells: pd.DataFrame, baseline: "pd.Series[float]") -> pd.DataFrame:
 
 
 def filled(cells: pd.DataFrame, baseline: "pd.Series[float]") -> pd.DataFrame:
-    """Rebased only where the cells have no baseline of their own."""
+    """Give a baseline to the cells that have none of their own."""
     return cells.fillna(rebased(cells, baseline)[["baseline_ms", "speedup"]])

@@ -28,7 +28,7 @@ def cautions(study: Study, series: Sequence[Series], kernels: Sequence[str]) -> 
 
 
 def implausible(ratios: "pd.Series[float]", names: "pd.Series[str]") -> Iterator[str]:
-    """`names` says what each speedup is of."""
+    """Warn of speedups too large or small to believe. `names` says what each is of."""
     sides = {
         f"above {FASTEST_PLAUSIBLE:g}x": ratios[ratios > FASTEST_PLAUSIBLE].sort_values()[::-1],
         f"below {SLOWEST_PLAUSIBLE:g}x": ratios[ratios < SLOWEST_PLAUSIBLE].sort_values(),

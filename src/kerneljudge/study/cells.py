@@ -167,7 +167,7 @@ class Study:
         return sorted(found - {""})
 
     def check_slots(self, series: Iterable[Series]) -> None:
-        """More slots are more chances to solve a kernel. A canon column's sweeps are not."""
+        """Refuse setups with unequal slot counts, since more slots are more chances to pass."""
         setups = [one for one in series if not one.canon and len(self.runs(one))]
         counts = {int(self.cells(one)["n"].max()): one.name for one in setups}
         if len(counts) > 1:

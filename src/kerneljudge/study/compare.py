@@ -28,39 +28,26 @@ _ROUNDING = 1e-12  # 1.05 - 1 is a hair above 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Compare two series, kernel by kernel.
-
-    Parameters
-    ----------
-    pair
-        A:B, each a setup, a canon column, best, or baseline (the other side's). Repeatable.
-    observations
-        An observations table or a store. Repeatable.
-    out
-        Write STEM.csv, a row a pair, and STEM-kernels.csv.
-    tag_file
-        The kernels to compare, one a line.
-    best_of
-        The series that best is the fastest of, comma-separated. Otherwise, a pair's two.
-    band
-        A tie, as 0.05 or 5%. Otherwise the wider run-to-run range of the two cells, at least 1%.
-    canon_db
-        More canon columns: a table's, or a store's plain runs.
-    canon_run
-        Only this run of that store, as ID or NAME=ID. Repeatable.
-    write_pairs
-        Write the pairs, read as CONTROL:TREATED, for `plot efficacy --pairs-csv`.
-    """
+    """Compare two series, kernel by kernel."""
 
     pair: tuple[str, ...]
+    """A:B, each a setup, a canon column, best, or baseline (the other side's). Repeatable."""
     observations: tuple[Path, ...] = ()
+    """An observations table or a store. Repeatable."""
     out: Path | None = None
+    """Write STEM.csv, a row a pair, and STEM-kernels.csv."""
     tag_file: Path | None = None
+    """The kernels to compare, one a line."""
     best_of: tuple[str, ...] = ()
+    """The series that best is the fastest of, comma-separated. Otherwise, a pair's two."""
     band: str | None = None
+    """A tie, as 0.05 or 5%. Otherwise the wider run-to-run range of the two cells, at least 1%."""
     canon_db: Path | None = None
+    """More canon columns: a table's, or a store's plain runs."""
     canon_run: tuple[str, ...] = ()
+    """Only this run of that store, as ID or NAME=ID. Repeatable."""
     write_pairs: Path | None = None
+    """Write the pairs, read as CONTROL:TREATED, for `plot efficacy --pairs-csv`."""
 
 
 @dataclass(frozen=True)
@@ -213,7 +200,7 @@ class _Sides:
         return every[~every.index.duplicated()].reindex(rivals[names[0]].index)
 
     def _split(self, word: str) -> tuple[str, str]:
-        """Names may hold colons, so take the split whose sides are both known."""
+        """Split A:B. Names may hold colons, so it takes the split whose sides are both known."""
         splits = [
             (word[:at].strip(), word[at + 1 :].strip()) for at, c in enumerate(word) if c == ":"
         ]

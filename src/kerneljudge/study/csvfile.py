@@ -19,7 +19,7 @@ _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """None and NaN are left blank; text that starts like a formula gets a leading quote."""
+    """Write rows, with None and NaN blank, and a quote before text that starts like a formula."""
     _write(path, header, (map(_cell, row) for row in rows))
 
 

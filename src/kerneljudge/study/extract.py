@@ -28,74 +28,51 @@ from kerneljudge.study.table import write_table
 
 @dataclass(frozen=True)
 class Options:
-    """Merge results into an observations table.
-
-    Parameters
-    ----------
-    tables
-        Observations tables or stores to merge.
-    out
-        The table to write: SQLite if it ends in .db or .sqlite, else CSV.
-    runs
-        A glob of run folders, stores or tables. A folder's name is its experiment. Repeatable.
-    db
-        A store or a table. Repeatable.
-    regrades
-        A glob of stores or tables whose newer grades replace the other sources'. Repeatable.
-    study
-        A study registered in pyproject.toml: its sources, and the setups that it expects.
-    setup_prefix
-        Keep the setups that start with this, and fold its waves (PREFIX-w2) into it.
-    canon_db
-        A store whose plain and bench runs are read as sweeps of canon columns.
-    canon_run
-        Only this run of that store, as ID or NAME=ID. Repeatable.
-    kernelbench
-        A run folder, a folder of them, an eval_results.json or a baseline file, as PATH or
-        NAME=PATH. Repeatable; the first baseline is that of the results.
-    level
-        The only KernelBench level to import, and that of results whose folder does not show it.
-    problems
-        KernelBench's problem folder, as the runs had it. Otherwise the one in their checkout.
-    allow_other_machine
-        Join results to a baseline that was timed on another machine, and label them so.
-    attempted_only
-        Do not count the KernelBench problems that a run has no result for.
-    backendbench
-        A full_results.json, as FILE or NAME=FILE. Repeatable.
-    backendbench_device
-        Where that ran: BackendBench writes a CPU's times in seconds. Otherwise told by the times.
-    flashinfer
-        FlashInfer-Bench's traces: a data set's folder or a file, as PATH or NAME=PATH. Repeatable.
-    csv
-        Any CSV with a row for each answer, read through --map. Repeatable.
-    map
-        COLUMN=SOURCE, COLUMN=:constant, or a template: setup={model}-{gpu}. Repeatable.
-    where
-        SOURCE=VALUE keeps only those rows of --csv. Repeatable.
-    """
+    """Merge results into an observations table."""
 
     tables: tuple[Path, ...] = ()
+    """Observations tables or stores to merge."""
     _: KW_ONLY
     out: Path
+    """The table to write: SQLite if it ends in .db or .sqlite, else CSV."""
     runs: tuple[str, ...] = ()
+    """A glob of run folders, stores or tables. A folder's name is its experiment. Repeatable."""
     db: tuple[Path, ...] = ()
+    """A store or a table. Repeatable."""
     regrades: tuple[str, ...] = ()
+    """A glob of stores or tables whose newer grades replace the other sources'. Repeatable."""
     study: str | None = None
+    """A study registered in pyproject.toml: its sources, and the setups that it expects."""
     setup_prefix: str | None = None
+    """Keep the setups that start with this, and fold its waves (PREFIX-w2) into it."""
     canon_db: Path | None = None
+    """A store whose plain and bench runs are read as sweeps of canon columns."""
     canon_run: tuple[str, ...] = ()
+    """Only this run of that store, as ID or NAME=ID. Repeatable."""
     kernelbench: tuple[str, ...] = ()
+    """A run folder, a folder of them, an eval_results.json or a baseline file, as PATH or
+    NAME=PATH. Repeatable; the first baseline is that of the results."""
     level: int | None = None
+    """The only KernelBench level to import, and that of results whose folder does not show it."""
     backendbench: tuple[str, ...] = ()
+    """A full_results.json, as FILE or NAME=FILE. Repeatable."""
     csv: tuple[Path, ...] = ()
+    """Any CSV with a row for each answer, read through --map. Repeatable."""
     map: tuple[str, ...] = ()
+    """COLUMN=SOURCE, COLUMN=:constant, or a template: setup={model}-{gpu}. Repeatable."""
     where: tuple[str, ...] = ()
+    """SOURCE=VALUE keeps only those rows of --csv. Repeatable."""
     problems: Path | None = None
+    """KernelBench's problem folder, as the runs had it. Otherwise the one in their checkout."""
     allow_other_machine: bool = False
+    """Join results to a baseline that was timed on another machine, and label them so."""
     attempted_only: bool = False
+    """Do not count the KernelBench problems that a run has no result for."""
     backendbench_device: Device | None = None
+    """Where that ran: BackendBench writes a CPU's times in seconds. Otherwise told by the times."""
     flashinfer: tuple[str, ...] = ()
+    """FlashInfer-Bench's traces: a data set's folder or a file, as PATH or NAME=PATH.
+    Repeatable."""
 
 
 # The flags that mean something only beside a source's.
@@ -241,7 +218,7 @@ def _under_prefix(table: pd.DataFrame, prefix: str | None) -> pd.DataFrame:
 
 
 def _regraded(table: pd.DataFrame, options: Options) -> tuple[pd.DataFrame, int]:
-    """Regrades replace answers and never add one; those that match none are counted."""
+    """Replace answers by their regrades, and count the regrades that match no answer."""
     parts, unmatched = [], 0
     for part in _globbed("--regrades", options.regrades):
         answers = _under_prefix(part[part["row_kind"] == "answer"], options.setup_prefix)
@@ -253,7 +230,7 @@ def _regraded(table: pd.DataFrame, options: Options) -> tuple[pd.DataFrame, int]
 
 
 def _renamed_as(table: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
-    """A copy of a store names its plain runs anew, so find their answers by source digest."""
+    """Rename regrades to the answers with their source digest; a store's copy names runs anew."""
     same = ["kernel", "dtype", "slot", "source"]
     strange = ~answers["setup"].isin(table["setup"].unique()) & (answers["source"] != "")
     naming = ["experiment", "setup", "condition", "attempt"]

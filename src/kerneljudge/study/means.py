@@ -25,24 +25,16 @@ class Weight(StrEnum):
 
 @dataclass(frozen=True)
 class ScoreOptions:
-    """How to score.
-
-    Parameters
-    ----------
-    penalty
-        The speed that strict gives a failed or missing task, and its floor for a slow one.
-    weight
-        Weigh tasks equally, by trace counts, or by count times baseline time.
-    p
-        Thresholds of fast_p and perf@p.
-    k
-        Values of k for pass@k. One above the number of samples is left out.
-    """
+    """How to score."""
 
     penalty: float = DEFAULT_PENALTY
+    """The speed that strict gives a failed or missing task, and its floor for a slow one."""
     weight: Weight = Weight.EQUAL
+    """Weigh tasks equally, by trace counts, or by count times baseline time."""
     p: tuple[float, ...] = (1.0,)
+    """Thresholds of fast_p and perf@p."""
     k: tuple[int, ...] = (1, 5, 10)
+    """Values of k for pass@k. One above the number of samples is left out."""
 
     def __post_init__(self) -> None:
         check_penalty(self.penalty)

@@ -45,7 +45,7 @@ def one_name_a_problem(rows: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
 
 
 def _one_description_a_setup(table: pd.DataFrame) -> pd.DataFrame:
-    """Rows of one setup must agree on its fields. A row may leave all four blank."""
+    """Fill in a setup's fields where a row leaves all four blank, and refuse rows that differ."""
     fields = list(SETUP_FIELDS)
     own = (table["row_kind"] != "canon") & (table["setup"] != REFERENCE_SETUP)
     forms = table.loc[own, ["setup", *fields, "origin", "row"]].drop_duplicates(["setup", *fields])
@@ -81,7 +81,7 @@ def _winners(rivals: pd.DataFrame) -> "pd.Index[int]":
 
 
 def _without_unjoined(rows: pd.DataFrame, values: list[str]) -> pd.DataFrame:
-    """One result, imported with a baseline and without, is the former."""
+    """Drop a result that has no baseline if it was also imported with one."""
     own = ["key", *(name for name in values if not name.startswith("baseline"))]
     joined = (rows["baseline"] != "") | rows["baseline_ms"].notna()
     if joined.all() or not joined.any():

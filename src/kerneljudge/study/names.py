@@ -11,7 +11,7 @@ _INVISIBLE = dict.fromkeys(map(ord, "\N{SOFT HYPHEN}\u200b\u200e\u200f\u2060\ufe
 
 
 def plain(name: str) -> str:
-    """Without what cannot be seen: no-break and zero-width spaces, and how accents are coded."""
+    """Remove differences that cannot be seen: odd spaces, and how accents are coded."""
     if name.isascii():
         return name
     visible = unicodedata.normalize("NFC", name).translate(_INVISIBLE)

@@ -11,6 +11,7 @@ from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import Series, Study
 from kerneljudge.study.means import ScoreOptions, Weight, Weights
 from kerneljudge.study.scores import Scores, TaskScore, score_run, score_tasks, unjudged
+from kerneljudge.study.table import TESTS
 from kerneljudge.timing.ratio import Speedup
 
 _VERDICTS = {
@@ -24,7 +25,7 @@ _VERDICTS = {
 def score_setup(
     study: Study, setup: Series, kernels: Sequence[str], options: ScoreOptions
 ) -> tuple[Scores, list[TaskScore]]:
-    """Each slot is a sample of its kernel, and a kernel without a result is missing."""
+    """Score a setup, with each slot as a sample. A kernel without a result is missing."""
     tasks = list(_tasks(study.samples(setup, kernels)))
     scope = [task.key for task in tasks]
     weights = None if options.weight is Weight.EQUAL else _weights(study, kernels, options.weight)
@@ -32,27 +33,29 @@ def score_setup(
 
 
 def _tasks(samples: pd.DataFrame) -> Iterator[TaskRecord]:
+    samples = samples.fillna({**dict.fromkeys(TESTS, 0), "domain": ""})
     row: Any
     for row in samples.assign(sample=samples.groupby("kernel").cumcount()).itertuples():
         key = TaskKey(row.kernel, "", row.sample)
         if row.status == Status.OWED:
             yield unjudged(key)
             continue
-        counted = not (pd.isna(row.tests_passed) or pd.isna(row.tests_total))
         yield TaskRecord(
             name=key.name,
             dtype=key.dtype,
             verdict=_VERDICTS[row.status],
             sample=key.sample,
-            passed=int(row.tests_passed) if counted else 0,
-            total=int(row.tests_total) if counted else 0,
-            refused=0 if pd.isna(row.tests_refused) else int(row.tests_refused),
+            passed=int(row.tests_passed) if row.tests_total else 0,
+            total=int(row.tests_total),
+            refused=int(row.tests_refused),
+            unjudged=int(row.tests_unjudged),
+            domain=row.domain,
             speedup=None if pd.isna(row.speedup) else _exactly(row.speedup),
         )
 
 
 def _exactly(speedup: float) -> Speedup:
-    """The policies read only the value. Observations hold no interval, and none is shown."""
+    """Wrap a bare speedup for the policies, which read only its value."""
     return Speedup(speedup, speedup, speedup, "cannot tell")
 
 

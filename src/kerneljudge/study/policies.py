@@ -84,7 +84,7 @@ def _if_supplied(measure: Measure) -> Measure:
 
 
 def _whole_speed(means: Means, measure: Measure) -> Estimate | None:
-    """For a policy without a floor. Any stand-in for a disturbed timing could raise its speed."""
+    """The geomean, or None if a timing was disturbed: any stand-in could raise it."""
     return None if any(map(was_disturbed, means.tasks)) else means.speed(measure)
 
 

@@ -28,6 +28,9 @@ class TaskScore(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     verdict: Verdict
     passed: int
     total: int
+    refused: int
+    unjudged: int
+    domain: str
     measured: float | None  # its speedup, if it passed and was timed
     strict: Credit
     backendbench: Credit
@@ -103,6 +106,9 @@ def score_tasks(
             verdict=task.verdict,
             passed=task.passed,
             total=task.total,
+            refused=task.refused,
+            unjudged=task.unjudged,
+            domain=task.domain,
             measured=measured_speedup(task, options.weight),
             **{policy.value: rule.credit(task, options) for policy, rule in rules.items()},
             disagreement=_disagreement(task, options),

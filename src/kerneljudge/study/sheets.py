@@ -129,7 +129,7 @@ def _amount(cell: str, doubtful: str) -> float:
 
 
 def _number(cell: str, doubtful: str) -> float:
-    """`doubtful` holds the marks that this column could be using for thousands."""
+    """Read a number. `doubtful` holds the marks that its column could be using for thousands."""
     if cell.casefold() in _BLANKS:
         return math.nan
     if _TWO_WAYS.fullmatch(cell) and cell[-4] in doubtful:

@@ -27,7 +27,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Row(Tally):
-    """Its cells have `fallback`, which is true where the fallback is the baseline."""
+    """One series. In its cells, `fallback` is true where the fallback is the baseline."""
 
     @property
     def tokens(self) -> float | None:
@@ -93,7 +93,7 @@ def kernel_speedups(study: Study, request: Request) -> Speedups:
 
 
 def _complete(study: Study, request: Request, kernels: list[str]) -> tuple[list[Series], list[str]]:
-    """A geomean over other kernels is not comparable, so a setup with gaps is dropped."""
+    """Drop the setups with gaps, whose geomeans would be over other kernels, and say so."""
     kept, notes = [], []
     for one in request.series:
         status = over(study.cells(one), kernels)["status"]

@@ -50,36 +50,24 @@ class SourceOptions(ScopeOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class Options(SourceOptions):
-    """Score a stored run, or the setups of an observations table.
-
-    Parameters
-    ----------
-    run
-        The run's id; the latest if not given. Repeat it to compare runs.
-    ops
-        The scope, comma-separated. A task that the run lacks counts as missing.
-    dtype
-        The scope's dtypes, comma-separated; otherwise the run's.
-    penalty
-        The speed that strict gives a failed or missing task; otherwise the run's, or 0.1.
-    weight
-        Weigh tasks equally, by trace counts, or by count times baseline time.
-    weights_from
-        The run whose counts and baseline times are the weights; otherwise the first scored.
-    p
-        A threshold of fast_p and perf@p. Repeatable.
-    k
-        A k of pass@k, left out if a task has fewer samples. Repeatable.
-    """
+    """Score a stored run, or the setups of an observations table."""
 
     run: tuple[int, ...] = ()
+    """The run's id; the latest if not given. Repeat it to compare runs."""
     ops: str | None = None
+    """The scope, comma-separated. A task that the run lacks counts as missing."""
     dtype: str | None = None
+    """The scope's dtypes, comma-separated; otherwise the run's."""
     penalty: float | None = None
+    """The speed that strict gives a failed or missing task; otherwise the run's, or 0.1."""
     weight: Weight = DEFAULT_OPTIONS.weight
+    """Weigh tasks equally, by trace counts, or by count times baseline time."""
     weights_from: int | None = None
+    """The run whose counts and baseline times are the weights; otherwise the first scored."""
     p: tuple[float, ...] = DEFAULT_OPTIONS.p
+    """A threshold of fast_p and perf@p. Repeatable."""
     k: tuple[int, ...] = DEFAULT_OPTIONS.k
+    """A k of pass@k, left out if a task has fewer samples. Repeatable."""
 
 
 @dataclass(frozen=True)

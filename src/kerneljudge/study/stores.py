@@ -97,7 +97,7 @@ def _benchmarks(store: Connection, experiment: str) -> Iterator[Canon]:
 def _plain_answers(
     store: Connection, runs: list[Run], experiment: str
 ) -> dict[int, list[Observation]]:
-    """Judging the same source again is a newer grade; new source is the next attempt."""
+    """Make answers of runs. The same source again is a newer grade; another is a new attempt."""
     names = _setup_names(runs)
     attempts: dict[tuple[object, ...], dict[str, int]] = {}
     by_run: dict[int, list[Observation]] = {}

@@ -30,6 +30,10 @@ class Tally:
         return int(self.cells["status"].isin(GRADED).sum())
 
     @property
+    def untested(self) -> int:
+        return int((self.cells["status"] == Status.UNTESTED).sum())
+
+    @property
     def solved(self) -> int:
         """Kernels that passed in any slot."""
         return int((self.cells["status"] == Status.SOLVED).sum())

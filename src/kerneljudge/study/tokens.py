@@ -48,7 +48,7 @@ def find_card(name: str) -> Card:
 
 
 def cost(episodes: pd.DataFrame, card: Card) -> "pd.Series[float]":
-    """NaN where a priced part is blank. No episode is free, so zero means not recorded."""
+    """Price each episode. NaN where a priced part is blank, or all are zero: none is free."""
     prices = msgspec.structs.astuple(card)
     total = pd.Series(0.0, index=episodes.index)
     for name, price in zip(TOKENS, prices, strict=True):

@@ -37,7 +37,7 @@ def recognises(document: dict[str, Any]) -> bool:
 
 
 def read_one(_: object, path: Path) -> Found:
-    """Any file of one measurement stands for its folder."""
+    """Read the measurement that a file belongs to."""
     return Found(_TOOL, [_measurement(path.parent)])
 
 

@@ -74,7 +74,7 @@ def read(document: object, path: Path) -> Found:
 
 
 def _with_run_name(row: _Row, names: set[str]) -> _Row:
-    """Old versions mark an aggregate only by the end of its name."""
+    """Recognise an aggregate of an old version, which marks it only by the end of its name."""
     match = _OLD_AGGREGATE.fullmatch(row.name)
     if row.run_name or not match or row.run_type == "iteration":
         return row
@@ -86,7 +86,7 @@ def _with_run_name(row: _Row, names: set[str]) -> _Row:
 
 
 def _named(run_name: str) -> Named:
-    """BM_copy/64/threads:2 has the parameters arg1 and threads."""
+    """Split a name: BM_copy/64/threads:2 has the parameters arg1 and threads."""
     first, *parts = run_name.split("/")
     words, labels = [first], dict[str, str]()
     for part in parts:

@@ -80,7 +80,7 @@ def read(document: object, path: Path) -> Found:
 
 
 def _label(value: object) -> str:
-    """It writes floats to 17 digits: 0.00030000000000000003."""
+    """Spell an axis's value, rounding floats such as 0.00030000000000000003."""
     text = str(value)
     try:
         return f"{float(text):.12g}" if "." in text and len(text) > 15 else text

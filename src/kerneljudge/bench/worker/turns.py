@@ -112,7 +112,7 @@ class Turns:
 
 @contextmanager
 def taking_turns(session: Session) -> Iterator[Turns | None]:
-    """None if the job has no rival process."""
+    """Take turns with the job's rival process; None if it has none."""
     if (pairing := session.job.pairing) is None:
         yield None
         return

@@ -113,7 +113,7 @@ def gather(store: Path, chosen: Sequence[str]) -> Conformance:
 
 
 def _candidate(run: Run) -> str:
-    """With the settings that change what a verdict means."""
+    """Name a run's candidate, with the settings that change what a verdict means."""
     settings = run.settings
     terms = [
         str(settings[name])

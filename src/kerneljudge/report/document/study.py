@@ -76,7 +76,7 @@ class StudyContents:
 
 
 def gather(request: Request, *, pictures: bool) -> StudyContents:
-    """A mix of baselines gives the sections once for each."""
+    """Compute a study's report. A mix of baselines gives the sections once for each."""
     options = request.options
     study = Study(load(options.observations), find_card(request.cost_model))
     found = scopes(study, options)

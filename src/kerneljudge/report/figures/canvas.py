@@ -60,7 +60,7 @@ class Canvas:
         return axes, wide
 
     def finish(self, key: Sequence[Entry], handle: float = 1.1) -> Figure:
-        """`handle` is the length of the key's handles, in font sizes."""
+        """Add the key and size the figure. `handle` is its handles' length, in font sizes."""
         drawn = {artist.get_gid() for axes in self._boxes for artist in axes.get_children()}
         key = [entry for entry in key if entry.gid is None or entry.gid in drawn]
         room, beside = self.width - 2 * EDGE, handle * KEY_PT + _PAD

@@ -23,43 +23,29 @@ _INCHES = (1.5, 14.0)
 
 @dataclass(frozen=True, kw_only=True)
 class Options(CostOptions):
-    """Draw what treatments change: speedup, solved rate and token cost, against their controls.
-
-    Parameters
-    ----------
-    comparison
-        One panel, as 'treatment=PACKET;title=...' or 'pairs=CSV;...'. Repeatable.
-        Without any, a panel for each packet.
-    pairs_csv
-        For one panel: its control and treated setups, as `compare --write-pairs` writes them.
-    intervention
-        For one panel: the packet or harness; beside --pairs-csv, the treatment's name.
-    control_label
-        For one panel: what the key calls the control.
-    tag_file
-        The kernels, one a line. Otherwise all that were served.
-    mode
-        Draw control and treated, or the change between them.
-    mark
-        Draw points or bars.
-    speedup_over
-        Take speedups over the kernels that both solved, or over all, with failures at 1x.
-    row_width
-        The width of the row of panels, in place of --width: one of its choices, or inches.
-    no_success_row
-        Leave out the solved rate.
-    """
+    """Draw what treatments change: speedup, solved rate and token cost, against their controls."""
 
     comparison: tuple[str, ...] = ()
+    """One panel, as 'treatment=PACKET;title=...' or 'pairs=CSV;...'. Repeatable. Without any, a
+    panel for each packet."""
     pairs_csv: Path | None = None
+    """For one panel: its control and treated setups, as `compare --write-pairs` writes them."""
     intervention: str | None = None
+    """For one panel: the packet or harness; beside --pairs-csv, the treatment's name."""
     control_label: str | None = None
+    """For one panel: what the key calls the control."""
     tag_file: Path | None = None
+    """The kernels, one a line. Otherwise all that were served."""
     mode: Mode = Mode.ABSOLUTE
+    """Draw control and treated, or the change between them."""
     mark: Mark = Mark.SCATTER
+    """Draw points or bars."""
     speedup_over: SpeedupOver = SpeedupOver.SOLVED
+    """Take speedups over the kernels that both solved, or over all, with failures at 1x."""
     row_width: Width | float | None = None
+    """The width of the row of panels, in place of --width: one of its choices, or inches."""
     no_success_row: bool = False
+    """Leave out the solved rate."""
 
 
 def plot(options: Options, *, connector: bool = False) -> Path:

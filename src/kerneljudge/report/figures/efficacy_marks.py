@@ -82,7 +82,7 @@ class Cell:
     pitch: float
 
     def draw(self, x: float, column: Column, looks: list[Look]) -> None:
-        """`looks` are those of the column's levels, or of its pending model."""
+        """Draw a column. `looks` are those of its levels, or of its pending model."""
         if not column.levels:
             if column.model:
                 self._pending(x, looks[0])

@@ -31,21 +31,14 @@ _RIGHT = 6.0  # for half of the last tick's label
 
 @dataclass(frozen=True, kw_only=True)
 class Options(RankingOptions):
-    """Draw fast_p: the share of kernels that are correct and faster than p, against p.
-
-    Parameters
-    ----------
-    p_min
-        Where the axis starts. Otherwise at the lowest speedup, but not below 1/64.
-    p_max
-        Where it ends. Otherwise at the highest speedup, but not above 16.
-    top
-        Draw this many setups, those with the highest fast_1. The table has them all.
-    """
+    """Draw fast_p: the share of kernels that are correct and faster than p, against p."""
 
     p_min: float | None = None
+    """Where the axis starts. Otherwise at the lowest speedup, but not below 1/64."""
     p_max: float | None = None
+    """Where it ends. Otherwise at the highest speedup, but not above 16."""
     top: int = 7
+    """Draw this many setups, those with the highest fast_1. The table has them all."""
 
 
 def plot(options: Options) -> Path:

@@ -45,24 +45,16 @@ class Style(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Options(CostOptions):
-    """Draw every run of a planned repeat: speedup, tokens and the share solved.
-
-    Parameters
-    ----------
-    tag
-        The repeat's kernels: a tag file, or a tag registered in pyproject.toml.
-    conditions
-        The conditions to set side by side, comma-separated, in this order.
-    style
-        Quartiles with whiskers to the extremes, or a density with the median and its interval.
-    allow_owed
-        Draw although some runs are not graded yet, and leave those out.
-    """
+    """Draw every run of a planned repeat: speedup, tokens and the share solved."""
 
     tag: Path | None = None
+    """The repeat's kernels: a tag file, or a tag registered in pyproject.toml."""
     conditions: str | None = None
+    """The conditions to set side by side, comma-separated, in this order."""
     style: Style = Style.BOX
+    """Quartiles with whiskers to the extremes, or a density with the median and its interval."""
     allow_owed: bool = False
+    """Draw although some runs are not graded yet, and leave those out."""
 
 
 def plot(options: Options) -> Path:

@@ -22,39 +22,26 @@ MAX_KERNELS, MAX_ROWS = 1000, 60
 
 @dataclass(frozen=True, kw_only=True)
 class Options(CostOptions):
-    """Draw every kernel's speedup, a row for each setup and canon column, with tokens below.
-
-    Parameters
-    ----------
-    tag_file
-        The kernels, one a line, in the order drawn. Otherwise all that were served.
-    canon_columns
-        The canon columns to draw, comma-separated.
-    conditions
-        Keep these conditions, comma-separated.
-    language
-        Keep the setups of this language.
-    baseline
-        The canon column or setup to measure speedups against, in place of the recorded baseline.
-    baseline_fallback
-        The canon column that stands in, marked, on kernels that the baseline failed.
-    offset
-        Overlay the rows, and spread a kernel's marks over this share of its slot, from 0 to 1.
-    include_incomplete
-        Keep setups that lack a kernel, and draw their gaps as ?.
-    kernels
-        Keep the kernels that this regular expression matches in full, such as 'level1/.*'.
-    """
+    """Draw every kernel's speedup, a row for each setup and canon column, with tokens below."""
 
     tag_file: Path | None = None
+    """The kernels, one a line, in the order drawn. Otherwise all that were served."""
     canon_columns: str | None = None
+    """The canon columns to draw, comma-separated."""
     conditions: str | None = None
+    """Keep these conditions, comma-separated."""
     language: str | None = None
+    """Keep the setups of this language."""
     baseline: str | None = None
+    """The canon column or setup to measure speedups against, in place of the recorded baseline."""
     baseline_fallback: str | None = None
+    """The canon column that stands in, marked, on kernels that the baseline failed."""
     offset: float | None = None
+    """Overlay the rows, and spread a kernel's marks over this share of its slot, from 0 to 1."""
     include_incomplete: bool = False
+    """Keep setups that lack a kernel, and draw their gaps as ?."""
     kernels: str | None = None
+    """Keep the kernels that this regular expression matches in full, such as 'level1/.*'."""
 
 
 def plot(options: Options) -> Path:

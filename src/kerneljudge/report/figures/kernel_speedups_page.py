@@ -192,7 +192,7 @@ class Painter:
             self._failures(rows)
 
     def _undelivered(self, axes: Axes, xs: np.ndarray, row: Row, look: Look) -> None:
-        """At 1x where there is room. Else a gap is shaded, and a failure left to the lane."""
+        """Mark failures and gaps at 1x. Without room, shade gaps and leave failures to the lane."""
         status = row.cells["status"]
         gaps = xs[~status.isin(GRADED)] if self.gaps else xs[:0]
         if not self.dense:
@@ -229,7 +229,7 @@ class Painter:
         self.canvas.label(right, middle, "Failed", size=SMALLEST_PT, va="center")
 
     def _print_interval(self, row: Row) -> None:
-        """In figures too, since on an axis of many octaves it is hardly longer than its mark."""
+        """Print the geomean's interval, which on a long axis is hardly longer than its mark."""
         mean = row.speedup
         if mean is None or mean.low is None or mean.high is None:
             return
@@ -264,7 +264,7 @@ class Painter:
         ]
 
     def _dagger(self, axes: Axes, x: float, value: float) -> None:
-        """On the side of the mark that has more room."""
+        """Flag a mark as over the fallback, on the side that has more room."""
         low, high = self.speed.limits
         value = min(max(value, low), high)
         shift = (self.size / 2 + 3.2) * (1 if value * value < low * high else -1)

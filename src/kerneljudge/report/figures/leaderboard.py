@@ -32,21 +32,14 @@ _NAME_SHARE = 0.3  # of the width, at most
 
 @dataclass(frozen=True, kw_only=True)
 class Options(RankingOptions):
-    """Draw each setup's solve rate, fast_p, speedup and cost, with intervals.
-
-    Parameters
-    ----------
-    rank_by
-        The order of the rows.
-    p
-        The threshold of the fast_p panel.
-    cost_model
-        The token card: billed, effective, total, api-priced, a registered name or a TOML file.
-    """
+    """Draw each setup's solve rate, fast_p, speedup and cost, with intervals."""
 
     rank_by: RankBy = RankBy.SOLVED
+    """The order of the rows."""
     p: float = 1.0
+    """The threshold of the fast_p panel."""
     cost_model: str = DEFAULT_CARD
+    """The token card: billed, effective, total, api-priced, a registered name or a TOML file."""
 
 
 @dataclass(frozen=True)
@@ -175,7 +168,8 @@ def no_result_entries(ranked: Sequence[Standing]) -> list[marks.Entry]:
     if not any(lacking):
         return []
     count = str(max(lacking)) if min(lacking) == max(lacking) else f"Up to {max(lacking)}"
-    return [marks.Entry("", f"Without a Result, and So Unsolved: {count}")]
+    cause = "Untested or Without" if any(one.untested for one in ranked) else "Without"
+    return [marks.Entry("", f"{cause} a Result, and So Unsolved: {count}")]
 
 
 def _row(rank: int, one: Standing, p: float) -> dict[str, object]:

@@ -25,7 +25,7 @@ def control_look(colour: str) -> Look:
 
 
 def model_of(series: Series) -> str:
-    """A folder of kernels has no model, and stands for itself."""
+    """The name that gives a series its colour: its model's, or else its own."""
     return series.model or series.setup
 
 

@@ -120,7 +120,7 @@ def pending_entry() -> Entry:
 
 
 def baseline_entries(name: str, machines: Sequence[str] = ()) -> list[Entry]:
-    """`machines` are the baseline's, if it was timed on others than the kernels."""
+    """Name the baseline in the key, with its `machines` if those are not the kernels'."""
     elsewhere = f", on Another Machine ({', '.join(machines)})" if machines else ""
     return [Entry("", f"Baseline: {name}{elsewhere}")] if name else []
 

@@ -26,45 +26,27 @@ from kerneljudge.study.tokens import DEFAULT_CARD, find_card
 
 @dataclass(frozen=True)
 class FigureOptions:
-    """
-    Parameters
-    ----------
-    observations
-        Observations tables, or stores.
-    out
-        The figure. Its PDF, PNG, CSV and command share this stem; the command's name by default.
-    table
-        The CSV behind the marks, if not beside the figure. A .md or .tex name adds that format.
-    experiment
-        Keep the experiments that start with this.
-    setups
-        Keep the setups that this regular expression matches in full.
-    width
-        The printed width: 5.5, 3.33 or 7.0 inches.
-    """
-
     observations: tuple[Path, ...] = ()
+    """Observations tables, or stores."""
     _: KW_ONLY
     out: Path | None = None
+    """The figure. Its PDF, PNG, CSV and command share this stem; the command's name by default."""
     table: Path | None = None
+    """The CSV behind the marks, if not beside the figure. A .md or .tex name adds that format."""
     experiment: str | None = None
+    """Keep the experiments that start with this."""
     setups: str | None = None
+    """Keep the setups that this regular expression matches in full."""
     width: Width = Width.ICLR
+    """The printed width: 5.5, 3.33 or 7.0 inches."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CostOptions(FigureOptions):
-    """
-    Parameters
-    ----------
-    cost_model
-        The token card: billed, effective, total, api-priced, a registered name or a TOML file.
-    mark_pending
-        Draw ? for what has not run.
-    """
-
     cost_model: str = DEFAULT_CARD
+    """The token card: billed, effective, total, api-priced, a registered name or a TOML file."""
     mark_pending: bool = False
+    """Draw ? for what has not run."""
 
     def study(self, paths: Sequence[Path]) -> Study:
         return Study(load(paths), find_card(self.cost_model))

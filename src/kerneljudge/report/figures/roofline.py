@@ -37,15 +37,10 @@ _TENSOR = re.compile(r"T\(\[([\d, ]+)\]")
 
 @dataclass(frozen=True, kw_only=True)
 class Options(FigureOptions):
-    """Draw a run's timed cases under the machine's limits. The positional argument is its store.
-
-    Parameters
-    ----------
-    run
-        The run's id; the latest if not given.
-    """
+    """Draw a run's timed cases under the machine's limits. The positional argument is its store."""
 
     run: int | None = None
+    """The run's id; the latest if not given."""
 
 
 def plot(options: Options) -> Path:

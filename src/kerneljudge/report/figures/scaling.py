@@ -40,18 +40,12 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Options(FigureOptions):
-    """Draw how kernels scale with the number of ranks.
-
-    Parameters
-    ----------
-    figure
-        Each setup's geomean efficiency or speedup, or efficiency in a panel a kernel or a setup.
-    no_torch_dist
-        Leave out the reference's own curve.
-    """
+    """Draw how kernels scale with the number of ranks."""
 
     figure: Kind = Kind.EFFICIENCY
+    """Each setup's geomean efficiency or speedup, or efficiency in a panel a kernel or a setup."""
     no_torch_dist: bool = False
+    """Leave out the reference's own curve."""
 
 
 @dataclass(frozen=True)
@@ -170,7 +164,7 @@ class _Painter:
         return key + marks.bootstrap_entries([(point.efficiency, point.n) for point in points])
 
     def _coverage(self, curve: Curve) -> str:
-        """A geomean over fewer kernels than its neighbours may rise for that reason alone."""
+        """Say where a geomean is over fewer kernels, since it may rise for that reason alone."""
         short = [
             f"{point.n} of {curve.kernels} Kernels at {text.counted(ranks, 'Rank')}"
             for ranks, point in curve.points.items()

@@ -61,7 +61,7 @@ class _Test(msgspec.Struct):
 
 
 def read_backendbench(word: str, device: Device | None) -> Imported:
-    """An operator is solved if all its tests passed; its times are geomeans over its cases."""
+    """Read an answer for each operator: solved if all tests passed, with its cases' geomeans."""
     name, paths = named_paths(word)
     files = [path / "full_results.json" if path.is_dir() else path for path in paths]
     tables, notes = [], []

@@ -11,7 +11,9 @@ from kerneljudge.study.importers.files import measured
 
 
 def bench_columns(found: BenchRun, name: str, slot: int, machine: str) -> Iterator[Canon]:
-    """A cell is a kernel. The values of a `--versus` parameter become columns, `NAME/VALUE`.
+    """Turn a run's times into canon rows.
+
+    A cell is a kernel. The values of a `--versus` parameter become columns, `NAME/VALUE`.
 
     The other side of `--against` is the column `NAME/before`.
     """

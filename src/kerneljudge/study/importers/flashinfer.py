@@ -69,7 +69,7 @@ class _Entry(NamedTuple):
 
 
 def read_flashinfer(word: str) -> Imported:
-    """A solution passes if every workload did; its times are geomeans over its workloads."""
+    """Read an answer for each solution: solved if all workloads passed, with their geomeans."""
     name, paths = named_paths(word)
     files = [file for path in paths for file in _trace_files(path)]
     roots = {file: _root(file) for file in files}
@@ -125,7 +125,7 @@ def _traces(file: Path) -> Iterator[_Trace]:
 
 
 def _answers(entries: dict[_Entry, dict[str, _Evaluation]]) -> Iterator[Answer]:
-    """An author's solutions of one definition are its slots, in the order of their names."""
+    """Make an author's solutions of one definition its slots, in the order of their names."""
     several_machines = len({entry.hardware for entry in entries}) > 1
     slots: dict[tuple[str, str], int] = defaultdict(int)
     for entry, workloads in sorted(entries.items()):

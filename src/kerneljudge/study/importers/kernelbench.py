@@ -80,7 +80,7 @@ class _Baseline:
 
 
 def read_kernelbench(request: Request) -> Imported:
-    """Baseline files become canon columns, and the first is the baseline of any results."""
+    """Read runs as setups and baseline files as canon columns. The first is the runs' baseline."""
     baselines, runs, notes = _sources(request)
     for other in baselines[1:]:
         names = [row.kernel for row in other.rows.values()]
@@ -174,7 +174,7 @@ def _samples(path: Path) -> dict[int, list[_Sample]]:
 
 
 def _check_same_problems(baseline: _Baseline, kernels: Sequence[str], source: Path) -> None:
-    """Results carry only numbers, and the problem set was renamed and resized between versions."""
+    """Refuse a baseline of another version of the problems, whose names and sizes changed."""
     pairs = ((baseline.rows.get(problem_number(kernel) or kernel), kernel) for kernel in kernels)
     differing = [(row.kernel, kernel) for row, kernel in pairs if row and row.kernel != kernel]
     if differing:

@@ -36,7 +36,7 @@ def results_under(folder: Path) -> tuple[list[Path], list[str]]:
 
 
 def run_folder(results: Path, name: str, level: int | None) -> RunFolder:
-    """`level` counts only where the folder does not show its own."""
+    """Describe a result file's folder. `level` counts only where the folder shows none."""
     folder = results.resolve().parent
     config = _config(folder / _CONFIG)
     return RunFolder(
@@ -104,7 +104,7 @@ def _config(path: Path) -> dict[str, str]:
         return {}
     try:  # this loader builds only text, whatever Python tags the file has
         content = yaml.load(read_text(path), yaml.BaseLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path}: not YAML: {' '.join(str(error).split())}.") from None
     items = content.items() if isinstance(content, dict) else ()
     return {key: value for key, value in items if isinstance(value, str) and value != "None"}

@@ -110,7 +110,7 @@ def _zero_tokens(path: Path, answers: pd.DataFrame) -> list[str]:
 
 
 def _numbered(cells: pd.DataFrame, name: str) -> "pd.Series[str]":
-    """Labels such as run folders become 1, 2, ... in text order, for each setup and kernel."""
+    """Number labels, such as run folders, from 1 in text order, for each setup and kernel."""
     if cells[name].str.fullmatch(r"\s*(\d+(\.0*)?)?\s*").all():
         return cells[name]
     order = pd.Series(pd.factorize(cells[name], sort=True)[0], index=cells.index)

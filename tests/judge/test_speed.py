@@ -62,7 +62,7 @@ def test_a_withheld_timing_earns_nothing_and_raises_no_score(judge):
 
     kept = judge(machine=itertools.repeat(BUSY), allow_disturbed=True, processes=1)
     assert "disturbed" in kept.labels
-    other = type(kept)(**vars(kept) | {"name": "other"})
+    other = type(kept)(**vars(kept) | {"name": "other", "labels": []})
     scores = score_run([withheld, other], [withheld.key, other.key])
     assert scores.strict.speed.value == pytest.approx((0.1 * max(0.1, kept.speedup.value)) ** 0.5)
     assert scores.backendbench.speed is scores.kernelbench.speed is None

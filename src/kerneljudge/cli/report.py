@@ -11,9 +11,10 @@ from kerneljudge.bench.report import page as bench_page
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import check_output, write_text
 from kerneljudge.report.document import conformance, html, markdown, study
-from kerneljudge.report.document.contents import gather, task_table
+from kerneljudge.report.document.contents import gather
 from kerneljudge.report.scores import scores_table
 from kerneljudge.report.tables import TableFormat, source
+from kerneljudge.report.tasks import task_table
 from kerneljudge.study.stored_scores import SourceOptions
 from kerneljudge.study.tokens import DEFAULT_CARD
 
@@ -91,7 +92,8 @@ def _of_run(options: Options, kind: Format) -> str:
         return bench_page.markdown(found) if kind == Format.MARKDOWN else bench_page.html(found)
     contents = gather(options.store, options.run)
     if kind == Format.LATEX:
-        tables = [scores_table(contents.scores, title=contents.title), task_table(contents)]
+        tasks = task_table([task for task, _ in contents.tasks], contents.cautions)
+        tables = [scores_table(contents.scores, title=contents.title), tasks]
         return source(tables, TableFormat.LATEX)
     return markdown.render(contents) if kind == Format.MARKDOWN else html.render(contents)
 

@@ -13,9 +13,9 @@ from kerneljudge.core.records import Verdict
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import failure_lines, printable
 from kerneljudge.report.tables import Table
+from kerneljudge.report.tasks import verdict_cell
 from kerneljudge.store.scaling import Curves, Point
 
-_STYLES = {Verdict.PASS: "green", Verdict.UNTESTED: "yellow"}
 _TRACEBACK_LINES = 12
 
 
@@ -54,7 +54,7 @@ def _table(curves: Curves) -> Table:
         {
             "ranks": f"{point.ranks}*" if point.flags else str(point.ranks),
             "": name,
-            "verdict": Text(side.verdict, _STYLES.get(side.verdict, "bold red")),
+            "verdict": verdict_cell(side.verdict),
             "time [95%]": units.with_interval(side.seconds, units.seconds),
             "efficiency": "" if side.efficiency is None else f"{side.efficiency:.0%}",
             "over the reference [95%]": units.speedup_verdict(

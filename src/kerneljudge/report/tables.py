@@ -61,6 +61,7 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     title: str = ""
     notes: Sequence[str] = ()  # sentences below it
+    compact: bool = False  # on a terminal its gaps are narrow, and only its first column wraps
 
     @classmethod
     def of(
@@ -84,9 +85,10 @@ class Table:
         """Render for a terminal. Cells are never read as markup, and wrap rather than lose text."""
         parts: list[RenderableType] = [plain(self.title)] if self.title else []
         if self.rows:
-            table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-            for title in self.header:
-                table.add_column(plain(title), overflow="fold")
+            padding = (0, 1, 0, 0) if self.compact else (0, 1, 0, 1)
+            table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=padding)
+            for place, title in enumerate(self.header):
+                table.add_column(plain(title), overflow="fold", no_wrap=self.compact and place > 0)
             for row in self.rows:
                 table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
             parts.append(table)

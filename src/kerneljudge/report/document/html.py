@@ -10,9 +10,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from kerneljudge.core.records import Failure
 from kerneljudge.report import scores, units
-from kerneljudge.report.document.contents import Contents, speed_text, task_name
+from kerneljudge.report.document.contents import Contents
 from kerneljudge.report.figures import palette
 from kerneljudge.report.run_failures import cause_line, failure_lines
+from kerneljudge.report.tasks import speed_text
 
 TEMPLATES = Path(__file__).parent
 _COLOURS = ("INK", "MUTED", "RULE", "WASH", "PAPER", "GOOD", "BAD")
@@ -26,7 +27,7 @@ def render(contents: Contents) -> str:
         TEMPLATES / "run.html.j2",
         report=contents,
         scores=scores,
-        task_name=task_name,
+        task_name=lambda task: task.title,
         speed_text=speed_text,
         failure_lines=failure_lines,
         cause_line=cause_line,

@@ -89,7 +89,7 @@ def test_markdown_keeps_users_text_inside_code(tmp_path):
     text = page(hostile_run(tmp_path / "s.db"), "report.md")
     outside = re.sub(r"(?s)(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)", "", text)
     assert not re.search("script|@team|heading", outside)
-    (row,) = [line for line in text.splitlines() if "| wrong |" in line]
+    (row,) = [line for line in text.splitlines() if "| wrong |" in line.replace("*", "")]
     assert len(re.findall(r"(?<!\\)\|", row)) == 6
 
 

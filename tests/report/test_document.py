@@ -90,7 +90,8 @@ def test_markdown_keeps_users_text_inside_code(tmp_path):
     outside = re.sub(r"(?s)(?<!`)(`+)(?!`).*?(?<!`)\1(?!`)", "", text)
     assert not re.search("script|@team|heading", outside)
     (row,) = [line for line in text.splitlines() if "| wrong |" in line.replace("*", "")]
-    assert len(re.findall(r"(?<!\\)\|", row)) == 6
+    (header,) = [line for line in text.splitlines() if line.startswith("| task")]
+    assert len(re.findall(r"(?<!\\)\|", row)) == header.count("|")
 
 
 def test_markdown_fits_a_comment_and_says_what_it_left_out(tmp_path):

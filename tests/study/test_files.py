@@ -29,7 +29,8 @@ def loaded(folder, text):
         CLEAN.replace("\n", ",\n"),
         "Results, March\n\n" + CLEAN.replace("\n", "\n,,,,,\n\n"),
         CLEAN.replace(HEADER, HEADER.replace("_", " ").title()).replace("solved", "SOLVED"),
-        CLEAN.replace("2,\n", "2,N/A\n"),
+        CLEAN.replace("1234.5", '"1,234.5"').replace("2,\n", "2,N/A\n"),
+        CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
         CLEAN.replace("0.25\n", "0.25,\n"),
     ],
 )
@@ -51,7 +52,6 @@ def test_a_saved_table_reads_as_the_clean_one(tmp_path, text):
         (CLEAN.replace(",a,k2", ",,k2"), "row 3: setup is blank"),
         (CLEAN.replace("0.25", "0,25,1"), "too many cells.*line 2"),
         (CLEAN.replace("0.25", "0,25"), "row 2.*more cells"),
-        (CLEAN.replace("1234.5", '"1,234.5"'), "row 2.*plain digits"),
         (CLEAN.replace("k2", '"k2'), "an open quote"),
         (
             CLEAN.replace("baseline_ms", "graded_at").replace("1234.5", "01/02/2026"),

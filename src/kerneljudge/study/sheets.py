@@ -24,7 +24,9 @@ MAX_TABLE_BYTES = 512 << 20
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50  # rows
 _BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
+_IN_DOUBT = "could hold a decimal mark or a thousands mark; drop thousands marks"
 _TWO_WAYS = re.compile(r"[1-9]\d{0,2}[,.]\d{3}")  # 1,234
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,. '\xa0\u202f])\d{3}(\1\d{3})*((?!\1)[,.]\d+)?")
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Sheet:
     def amounts(self, *names: str) -> dict[str, NDArray[np.float64]]:
         """Positive numbers. The columns together show whether a comma is the decimal mark."""
         cells = (cell for name in names if name in self.cells for cell in self.cells[name].unique())
-        commas = any("," in cell and not _TWO_WAYS.fullmatch(cell.strip()) for cell in cells)
+        commas = any("," in cell and "," in _ungrouped(cell.strip()) for cell in cells)
         read = partial(_amount, doubtful="." if commas else ",")
         return {name: self.parse(name, read, float) for name in names}
 
@@ -116,28 +118,38 @@ def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
 
 
 def _count(cell: str) -> float:
-    value = _number(cell, doubtful=",.")
+    if _TWO_WAYS.fullmatch(cell) and cell.endswith(".000"):
+        raise ValueError(_IN_DOUBT)
+    value = _number(_ungrouped(cell))
     if not (math.isnan(value) or value.is_integer()):
         raise ValueError("is not a whole number")
     return value
 
 
 def _amount(cell: str, doubtful: str) -> float:
-    if (value := _number(cell, doubtful)) == 0:
+    """Read a positive number. `doubtful` is the mark that its column may use for thousands."""
+    if not _TWO_WAYS.fullmatch(cell):
+        cell = _ungrouped(cell)
+    elif doubtful in cell:
+        raise ValueError(_IN_DOUBT)
+    if (value := _number(cell)) == 0:
         raise ValueError("is zero; leave the cell blank if nothing was measured")
     return value
 
 
-def _number(cell: str, doubtful: str) -> float:
-    """Read a number. `doubtful` holds the marks that its column could be using for thousands."""
+def _ungrouped(cell: str) -> str:
+    """Remove what could be thousands marks."""
+    grouped = _GROUPED.fullmatch(cell)
+    return cell.replace(grouped["mark"], "") if grouped else cell
+
+
+def _number(cell: str) -> float:
     if cell.casefold() in _BLANKS:
         return math.nan
-    if _TWO_WAYS.fullmatch(cell) and cell[-4] in doubtful:
-        raise ValueError("could hold a decimal mark or a thousands mark; drop thousands marks")
     try:
         value = float(cell.replace(",", "."))
     except ValueError:
-        raise ValueError("is not a number in plain digits, such as 1234.5") from None
+        raise ValueError("is not a number") from None
     if value < 0 or value == math.inf:
         raise ValueError("is negative" if value < 0 else "is infinite")
     return value

@@ -21,7 +21,7 @@ from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
 from kerneljudge.process.server import Server
 
-MACHINE_FAULTS = ("out of memory", "timed out", "No space", "returned None")
+MACHINE_FAULTS = ("out of memory", "timed out", "No space", "returned None", "Kernel not found")
 
 
 def published(checkout):

@@ -120,6 +120,16 @@ def _move(tensor: Tensor, options: _Options, copy: bool) -> Any:
     return _place(result, device if moves else None, [tensor])
 
 
+def _tensor(values: Any, options: _Options) -> Any:
+    return _place(torch.tensor(values, dtype=options.dtype), options.device, [])
+
+
+def _swap_grad_mode(enabled: bool) -> bool:
+    before = torch.is_grad_enabled()
+    torch.set_grad_enabled(enabled)
+    return before
+
+
 def _define(
     module: ModuleType, name: str, entry: int, address: int, types: list[Any], extras: list[Any]
 ) -> None:
@@ -188,6 +198,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "operate": _operate,
     "arithmetic": lambda name, a, b: _place(getattr(operator, name)(a, b), None, tensors((a, b))),
     "move": _move,
+    "tensor": _tensor,
+    "swap_grad_mode": _swap_grad_mode,
     "options": _Options,
     "device": lambda is_cuda: torch.device("cuda" if is_cuda else "cpu"),
     "constant": lambda name: getattr(torch, name),

@@ -78,8 +78,9 @@ class Extension:
             if not (folder / "failure").exists():
                 return self._load_light(folder / "extension.so")
             first, _, output = (folder / "failure").read_text().partition("\n")
-            if not first:  # it compiled and did not link, which other headers would not mend
-                raise self._failure(output)
+            failure = self._failure(output, real=False)
+            if not first or isinstance(failure, NeedsGpu):  # other headers would not mend these
+                raise failure
         folder = self._build(real=True, first=first)
         if (folder / "failure").exists():
             raise self._failure((folder / "failure").read_text())
@@ -111,17 +112,18 @@ class Extension:
                 setattr(module, name, _noting_tensors(value))
         return module
 
-    def _failure(self, output: str) -> Exception:
+    def _failure(self, output: str, real: bool = True) -> Exception:
         match = _ERROR.search(output)
         details = re.sub(r"(?m)^/\S*/", "", output[match.start() if match else 0 :])[:4000]
         first = details.partition("\n")[0]
         source = "\n".join(self.texts.values())
-        if _MACHINE_FAULT.search(first) or stand_ins.is_for_want_of_a_library(first, source):
+        if _MACHINE_FAULT.search(first) or stand_ins.is_for_want_of_a_library(first, source, real):
             return NeedsGpu(f"it needs a GPU: {self.name} cannot be built without one: {first}")
         return RuntimeError(f"Error building extension '{self.name}': {details}")
 
     def _build(self, real: bool, first: str | None = None) -> Path:
-        """The folder holds extension.so, or a `failure`: a source's name, and the messages."""
+        """The folder holds extension.so, or a `failure`: the name of the source that did not
+        compile, or an empty line if they did not link, and then the messages."""
         source = "\n".join(self.texts.values())
         runtime, headers = stand_ins.runtime_object(source), self._headers(real, source)
         own = [(path.name, text) for path, text in self.texts.items()]
@@ -152,12 +154,9 @@ class Extension:
     def _headers(self, real: bool, source: str) -> list[str]:
         texts = _real_headers(source) if real else light_headers(source)
         folder = built(texts, lambda draft: stand_ins.write_headers(draft, texts))
-        system = [TORCH_HEADERS]
+        system = [TORCH_HEADERS, Path(sysconfig.get_path("include"))]
         if real:
-            system += [
-                TORCH_HEADERS / "torch/csrc/api/include",
-                Path(sysconfig.get_path("include")),
-            ]
+            system.append(TORCH_HEADERS / "torch/csrc/api/include")
         return [f"-I{folder}", *stand_ins.library_headers(source), *stand_ins.as_system(system)]
 
     def _compiler(self, source: Path, headers: list[str]) -> list[str]:

@@ -88,7 +88,7 @@ def build_extension(original: Callable[..., Any], *args: Any, **kwargs: Any) -> 
         [str(flag) for flag in given[f"extra_{kind}"] or ()]
         for kind in ("cflags", "cuda_cflags", "ldflags", "include_paths")
     )
-    extension = Extension(given["name"], files, host, device, link, paths, "sm_90")
+    extension = Extension(given["name"], files, host, device, link, paths, run.target.name)
     return _load(extension, given["is_python_module"], run)
 
 
@@ -153,8 +153,8 @@ def rewrite_command(command: Any, folder: str | None) -> Any:
     run.used_cuda = _loaded.library = True
     try:
         if isinstance(command, list | tuple):
-            return commands.for_emulation(list(map(os.fsdecode, command)), place, "sm_90")
-        if line := commands.line_for_emulation(os.fsdecode(command), place, "sm_90"):
+            return commands.for_emulation(list(map(os.fsdecode, command)), place, run.target.name)
+        if line := commands.line_for_emulation(os.fsdecode(command), place, run.target.name):
             return line
         raise NeedsGpu("it needs a GPU: it runs nvcc in a shell's script, which cannot be emulated")
     except NeedsGpu as reason:

@@ -12,13 +12,12 @@ import numpy as np
 
 from kerneljudge.runtimes.cuda.pointers import tensor_at, unmarked
 from kerneljudge.runtimes.cuda.toolkit import nvcc
-from kerneljudge.runtimes.gpu import PROPERTIES
 from kerneljudge.runtimes.memory.buffers import Buffers, tag_of
 from kerneljudge.runtimes.ptx.building import built, run_tool
 from kerneljudge.runtimes.ptx.findings import Dimensions, demangled
 from kerneljudge.runtimes.ptx.launch import launch, stopping
 from kerneljudge.runtimes.ptx.program import Kernel, Program
-from kerneljudge.runtimes.runs import KernelFault, Run, Unsupported, current_run
+from kerneljudge.runtimes.runs import KernelFault, Run, Unsupported, current_run, current_target
 
 LARGEST_GRID, LARGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 _MOST_REGISTERS = 255  # of a thread
@@ -79,19 +78,17 @@ class Entry:
 
     def allow_shared(self, size: int) -> bool:
         with stopping(current_run.get() or Run(), self.name):
-            fits: bool = (
-                size + self.kernel.static_shared <= PROPERTIES.shared_memory_per_block_optin
-            )
+            fits: bool = size + self.kernel.static_shared <= current_target().shared_memory
         if fits:
             self.allowed_shared = size
         return fits
 
     def objection(self, grid: Dimensions, block: Dimensions, shared: int) -> str | None:
         """Why a GPU would refuse this launch."""
-        kernel, threads = self.kernel, prod(block)
+        kernel, threads, gpu = self.kernel, prod(block), current_target().properties
         limits = kernel.function.limits
-        most = prod(limits.get("maxntid", [PROPERTIES.max_threads_per_block]))
-        allowed = self.allowed_shared or PROPERTIES.shared_memory_per_block - kernel.static_shared
+        most = prod(limits.get("maxntid", [gpu.max_threads_per_block]))
+        allowed = self.allowed_shared or gpu.shared_memory_per_block - kernel.static_shared
         for name, sizes, largest in ("grid", grid, LARGEST_GRID), ("block", block, LARGEST_BLOCK):
             if any(size > limit for size, limit in zip(sizes, largest, strict=True)):
                 return f"its {name} {sizes} is larger than the largest, {largest}"
@@ -99,7 +96,7 @@ class Entry:
             return f"it has {threads} threads in a block, and may have {most}"
         if shared > allowed:
             return f"it asks for {shared} bytes of dynamic shared memory, and may have {allowed}"
-        available = PROPERTIES.regs_per_multiprocessor
+        available = gpu.regs_per_multiprocessor
         if threads * _MOST_REGISTERS > available:
             each = self.binary.registers.get(self.name, 0)
             if ceil(each / 8) * 8 * ceil(threads / 32) * 32 > available:

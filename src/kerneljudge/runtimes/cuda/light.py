@@ -11,7 +11,8 @@ TORCH_HEADERS = Path(torch.__file__).parent / "include"
 _REPLACED = {
     "light_bindings.h": "torch/extension.h torch/python.h pybind11/pybind11.h pybind11/stl.h",
     "light_torch.h": "torch/types.h torch/torch.h torch/all.h",
-    "light_tensor.h": "ATen/ATen.h ATen/Dispatch.h c10/util/Optional.h c10/util/Exception.h",
+    "light_tensor.h": "ATen/ATen.h ATen/Dispatch.h ATen/Tensor.h ATen/Functions.h "
+    "c10/util/Optional.h c10/util/Exception.h c10/util/Half.h c10/util/BFloat16.h",
 }
 # What PyTorch's headers bring with them, and a source may use without including it.
 _ON_DEMAND = {

@@ -17,10 +17,16 @@ from torch import Tensor
 from kerneljudge.runtimes.cuda import kernels
 from kerneljudge.runtimes.cuda.kernels import Binary, Entry, LaunchRefused
 from kerneljudge.runtimes.cuda.pointers import DEVICE_MARK, address_of, tensor_at, unmarked
-from kerneljudge.runtimes.gpu import PROPERTIES
 from kerneljudge.runtimes.ptx.findings import DeviceAssertion, Dimensions
 from kerneljudge.runtimes.ptx.program import device_bytes
-from kerneljudge.runtimes.runs import KernelFault, NeedsGpu, Run, Unsupported, current_run
+from kerneljudge.runtimes.runs import (
+    KernelFault,
+    NeedsGpu,
+    Run,
+    Unsupported,
+    current_run,
+    current_target,
+)
 
 Word = NewType("Word", int)
 Function = TypeVar("Function", bound=Callable[..., int | None])
@@ -177,7 +183,7 @@ def _occupancy(result: Word) -> None:
 
 @provides("cudaDeviceGetAttribute")
 def _device_attribute(result: Word, attribute: int) -> None:
-    gpu = PROPERTIES
+    gpu = current_target().properties
     attributes = {  # by cudaDeviceAttr
         1: gpu.max_threads_per_block,
         **dict(enumerate(kernels.LARGEST_BLOCK + kernels.LARGEST_GRID, 2)),

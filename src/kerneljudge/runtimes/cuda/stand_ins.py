@@ -50,12 +50,13 @@ def library_headers(source: str) -> list[str]:
     return [f"-I{folder}", f"-I{HEADERS}", *as_system([folder / "absent"])]
 
 
-def is_for_want_of_a_library(error: str, source: str) -> bool:
-    """Whether a compiler's error is about something that a stand-in leaves out."""
+def is_for_want_of_a_library(error: str, source: str, real: bool) -> bool:
+    """Whether a compiler's error is about something that a stand-in leaves out. Only with
+    PyTorch's `real` headers can its CUDA part be what is lacking."""
     included = re.findall(r'#\s*include\s*[<"]([\w./]+)', source)
     topics = [r"cut(lass|e)/\S+: No such file"]
     topics += [name[:5] for name in included if name in _CUBLAS + _ABSENT]
-    if any(name in _TORCH_CUDA for name in included):
+    if real and any(name in _TORCH_CUDA for name in included):
         topics += [r"::cuda\b", r"c10/cuda/", r"ATen/cuda/", "cublas"]
     return bool(re.search("|".join(topics), error, re.IGNORECASE))
 

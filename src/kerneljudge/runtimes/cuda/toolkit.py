@@ -40,6 +40,8 @@ def for_executor(flags: Iterable[str], target: str) -> list[str]:
 
     It is the target if they name that or none, and otherwise the newest that they name.
     """
+    if not target.startswith("sm_"):
+        raise NeedsGpu(f"it is CUDA C++, which nvcc cannot compile for {target}")
     kept, named, remaining = [], [], iter(flags)
     for flag in remaining:
         if match := _ARCHITECTURE_FLAG.match(flag):

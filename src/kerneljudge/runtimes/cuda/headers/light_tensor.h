@@ -2,11 +2,30 @@
 #pragma once
 #include "light_types.h"
 
+#ifdef __CUDACC__
+#define KERNELJUDGE_ANYWHERE __host__ __device__
+#else
+#define KERNELJUDGE_ANYWHERE
+#endif
+
 namespace at {
 using namespace c10;
 class Tensor;
 using TensorList = ArrayRef<Tensor>;
 using ITensorListRef = TensorList;
+
+template <class>
+struct DefaultPtrTraits;
+template <class>
+struct RestrictPtrTraits;
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits, class Index = int64_t>
+class TensorAccessor;
+template <class T, size_t N, template <class> class Traits, class Index>
+class GenericPackedTensorAccessor;
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+using PackedTensorAccessor32 = GenericPackedTensorAccessor<T, N, Traits, int32_t>;
+template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+using PackedTensorAccessor64 = GenericPackedTensorAccessor<T, N, Traits, int64_t>;
 }  // namespace at
 
 namespace kerneljudge {
@@ -91,7 +110,16 @@ class Tensor {
 
   Tensor() = default;
   Tensor(const Tensor &) = default;
-  Tensor &operator=(const Tensor &) & = default;  // to a temporary it would copy the elements
+  Tensor &operator=(const Tensor &) & = default;
+  Tensor &operator=(const Tensor &) &&;  // these two set the elements
+  Tensor &operator=(const Scalar &) &&;
+
+  template <class T, size_t N>
+  TensorAccessor<T, N> accessor() const &;
+  template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+  auto packed_accessor32() const & { return PackedTensorAccessor32<T, N, Traits>(*this); }
+  template <class T, size_t N, template <class> class Traits = DefaultPtrTraits>
+  auto packed_accessor64() const & { return PackedTensorAccessor64<T, N, Traits>(*this); }
 
 #include "light_methods.h"
 };
@@ -123,6 +151,7 @@ inline at::Tensor Convert<at::Tensor>::from(const Object &object) {
 }
 }  // namespace kerneljudge
 
+#include "light_extras.h"
 #include "light_functions.h"
 
 #define KERNELJUDGE_CASE(TYPE, type, ...) \

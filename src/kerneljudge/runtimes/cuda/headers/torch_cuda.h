@@ -4,6 +4,8 @@
 
 #include <torch/types.h>
 
+struct cublasContext;
+
 namespace c10::cuda {
 
 struct CUDAStream {
@@ -46,7 +48,7 @@ inline cudaDeviceProp *getDeviceProperties(c10::DeviceIndex) {
 }
 inline cudaDeviceProp *getCurrentDeviceProperties() { return getDeviceProperties(0); }
 inline int warp_size() { return 32; }
-inline struct cublasContext *getCurrentCUDABlasHandle() { return nullptr; }
+inline cublasContext *getCurrentCUDABlasHandle() { return nullptr; }
 }  // namespace at::cuda
 
 #define C10_CUDA_CHECK(call) \

@@ -3,13 +3,14 @@
 
 #include "engine.h"
 
-enum { BARRIERS = 16, MOST_WARPS = 32 };
+enum { BARRIERS = 16, MOST_WARPS = 32, PATIENCE = 64 };
 
 static Thread *threads;
 static u32 thread_count, exited;
 static struct {
   u32 arrived, expected;
 } barriers[BARRIERS];
+static u32 steps_apart[MOST_WARPS];
 static u64 seen[MOST_WARPS][32];  // what each lane had sent when its group was released
 static double factors[MOST_WARPS][2][2][MATRIX_SIDE * 32];  // two phases of two matrices
 
@@ -77,12 +78,18 @@ static bool release_groups(Thread *warp, u32 waiting, u32 alive) {
   return released;
 }
 
-// Lanes keep in step over volatile accesses: those that are furthest behind go first.
+// Lanes keep in step over volatile accesses: those that are furthest behind go first. If they
+// stay behind for long they may be waiting for the others, as for a lock, so then all go.
 static void release_step(Thread *warp, u32 stepping) {
-  u32 least = ~0u, group = 0;
-  EACH_LANE(lane, stepping) least = MIN(least, warp[lane].site);
-  EACH_LANE(lane, stepping) group |= (u32)(warp[lane].site == least) << lane;
-  release_lanes(warp, group);
+  u32 *steps = &steps_apart[warp->index / 32], all = stepping;
+  do {
+    u32 least = ~0u, group = 0;
+    EACH_LANE(lane, stepping) least = MIN(least, warp[lane].site);
+    EACH_LANE(lane, stepping) group |= (u32)(warp[lane].site == least) << lane;
+    release_lanes(warp, group);
+    stepping &= ~group;
+    *steps = group == all ? 0 : *steps + 1;
+  } while (stepping && *steps > PATIENCE);
 }
 
 // Returns whether it can go on by itself. It stops after a step, since it may be polling.
@@ -116,7 +123,7 @@ static _Noreturn void report_deadlock(void) {
 void run_block(Thread *all, u32 count, bool backwards) {
   threads = all, thread_count = count, exited = 0;
   block_start = ++now, block_ordered = false;
-  memset(barriers, 0, sizeof barriers);
+  memset(barriers, 0, sizeof barriers), memset(steps_apart, 0, sizeof steps_apart);
   for (Thread *t = threads; t < threads + count; t++) {
     t->state = RUNNING, t->site = t->copy_count = t->copy_group = 0;
     t->block_time = t->warp_time = now, t->ordered = t->phase = false;

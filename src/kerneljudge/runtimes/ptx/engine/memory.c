@@ -52,9 +52,9 @@ void misaligned(Thread *t, u64 address, enum Access access, u32 site) {
   fault((Request){t, address, 0, site, access}, MISALIGNED);
 }
 
-// In shared memory a racing load is often thrown away, so it is only a suspect.
-static __attribute__((cold)) void race(Request r, bool shared, u64 other, enum Access access) {
-  bool suspect = shared && (r.access == LOAD || access == LOAD);
+// Within a block a racing load is often thrown away, so it is only a suspect.
+static __attribute__((cold)) void race(Request r, u64 other, enum Access access) {
+  bool suspect = TIME(other) >= block_start && (r.access == LOAD || access == LOAD);
   if (suspect && job->race.kind) return;
   Finding finding = finding_of(&r, RACE);
   finding.other_site = SITE(other), finding.other_access = access;
@@ -143,7 +143,7 @@ const void *load(Thread *t, u64 address, u32 size, u32 site) {
     u64 write = place.cells->write, read = place.cells->read;
     if (is_unset(&place, place.cells)) read_unset(r, place.bytes + offset, place.granule);
     else if (DETAIL(write) == CHANGED && is_unordered(t, write, ONE_THREAD, place.shared))
-      race(r, place.shared, write, STORE);
+      race(r, write, STORE);
 
     u32 spread = ONE_THREAD;
     if (is_unordered(t, read, DETAIL(read), place.shared)) {
@@ -163,10 +163,12 @@ INLINE void record_write(Request r, const Place *place, enum WriteDetail detail)
   bool copies = detail == UNDER_WAY || DETAIL(write) == UNDER_WAY;  // compared when they land
   if (detail != UNCHANGED && !both_atomic && !copies &&
       is_unordered(r.t, write, ONE_THREAD, place->shared))
-    race(r, place->shared, write, DETAIL(write) == ATOMICALLY ? ATOMIC : STORE);
+    race(r, write, DETAIL(write) == ATOMICALLY ? ATOMIC : STORE);
   if ((detail == CHANGED || detail == UNDER_WAY) &&
       is_unordered(r.t, read, DETAIL(read), place->shared))
-    race(r, place->shared, read, LOAD);
+    race(r, read, LOAD);
+  // A plain store stays on record, since it races with other blocks' atomics too.
+  if (detail == ATOMICALLY && !place->shared && write && !both_atomic && !block_ordered) return;
   place->cells->write = stamp(r.t, detail, r.site);
 }
 

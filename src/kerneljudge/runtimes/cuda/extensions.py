@@ -40,8 +40,9 @@ _ERROR = re.compile(
     r"^.*(\berror\b[^:\n]*:|multiple definition|undefined symbol|cannot find -l).*", re.MULTILINE
 )
 _MACHINE_FAULT = re.compile(
-    r"out of memory|memory exhausted|No space left|Killed|signal|internal (compiler )?error"
-    r"|Python\.h: No such file|unsupported GNU version|undefined symbol: (cu|_ZNK?(2at|3c10|5torch))",
+    r"out of memory|memory exhausted|No space left|Killed signal|due to signal"
+    r"|internal (compiler )?error|Python\.h: No such file|unsupported GNU version"
+    r"|undefined symbol: (cu|_ZNK?(2at|3c10|5torch))",
     re.IGNORECASE,
 )
 
@@ -73,7 +74,7 @@ class Extension:
     def load(self, is_python_module: bool) -> ModuleType | None:
         """Raises RuntimeError if it cannot be built, and NeedsGpu if it cannot be built here."""
         first = None
-        if is_python_module:
+        if is_python_module and not any("PyInit_" in text for text in self.texts.values()):
             folder = self._build(real=False)
             if not (folder / "failure").exists():
                 return self._load_light(folder / "extension.so")

@@ -24,7 +24,7 @@ from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.flashinfer.files import find_definitions
-from kerneljudge.judge import correctness
+from kerneljudge.judge import loop
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
 from kerneljudge.numerics.calls import Outcome
@@ -143,7 +143,7 @@ def main():
     parser.add_argument("--quick", action="store_true", help="no worker, search or guards")
     options = parser.parse_args()
     if options.search_seconds is not None:
-        correctness.SECONDS = options.search_seconds
+        loop.SECONDS = options.search_seconds
     if options.kind == "webnn":
         counts = webnn(options)
     else:

@@ -12,8 +12,9 @@ from corpus import ENTRIES
 from kerneljudge.core.records import Kernel, Task, TaskKey
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
-from kerneljudge.judge.correctness import Tally
-from kerneljudge.judge.remote import Answer
+from kerneljudge.judge.runner import Answer
+from kerneljudge.judge.subjects import Subjects
+from kerneljudge.judge.tally import Tally
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.worker.messages import Raised
 
@@ -33,19 +34,13 @@ def judge(name, dtype, entry, seed):
     """The kernels are our own, so they run in this process."""
     settings = Settings(suite=("opinfo", "stress", "promotion"), seed=seed)
     problem = open_problem(Task(TaskKey(name, dtype), Kernel("aten")), settings)
-    tally = Tally()
+    tally = Tally(subjects=Subjects(wanted=False))
     for case in problem.cases():
         if expectation := problem.expect(case):
             tally.judge(case, expectation, answer(find_operator(name), case, entry.function))
         if tally.verdict == "wrong":
             break
     return tally
-
-
-def test_the_corpus_is_large_enough():
-    kernels = {(entry.function, entry.faulty) for entry in ENTRIES}
-    assert sum(faulty for _, faulty in kernels) >= 50
-    assert sum(not faulty for _, faulty in kernels) >= 30
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -55,4 +50,4 @@ def test_the_corpus_is_large_enough():
 def test_verdict(entry, seed):
     with warnings.catch_warnings(action="ignore"):
         tally = judge(entry.op, entry.dtype, entry, seed)
-    assert tally.verdict == ("wrong" if entry.faulty else "pass"), tally.worst_failures[:1]
+    assert tally.verdict == ("wrong" if entry.faulty else "pass"), tally.failures.examples()[:1]

@@ -44,6 +44,9 @@ _HOMES = {
     "speedup": "timing.paired",
 }
 
+# A kernel's module builds its CUDA C++ as it is imported, before `check` is called.
+import_module("kerneljudge.runtimes.cuda.interception").intercept_builds()
+
 
 def __getattr__(name: str) -> Any:
     if name == "stats":

@@ -13,6 +13,8 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from kerneljudge.deadline import check_deadline
+
 Operator: TypeAlias = torch._ops.OpOverload
 Observer = Callable[[Operator, tuple[Any, ...], dict[str, Any], Any], None]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,6 +34,7 @@ class DispatchMode(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Operator, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        check_deadline()
         return self.dispatch(func, args, kwargs or {})
 
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from kerneljudge.judge import guards, remote
 from kerneljudge.process import wire
 from kerneljudge.process.child import Ended
 from kerneljudge.worker import messages as m
-from kerneljudge.worker.session import _who_ran_out
+from kerneljudge.worker.errors import _who_ran_out
 
 from .fake import GIB
 

@@ -150,14 +150,14 @@ def test_a_missing_blob_skips_its_workload_and_one_is_made(tmp_path, problem_of,
     if pointer:
         write(tmp_path / "blob" / "a.safetensors", "version https://git-lfs.github.com/spec/v1\n")
     problem = problem_of("aten", tmp_path)
-    assert "Skipped 1 of its 1 workloads" in problem.notes[0] and "was made" in problem.notes[1]
+    assert [("blobs are missing" in why, n) for why, n in problem.left_out.items()] == [(True, 1)]
     x, starts, gain = next(problem.cases()).args
     assert (starts[0], starts[-1], gain) == (0, len(x), 0.5) and (starts.diff() > 0).all()
 
 
 def test_the_search_varies_the_variable_axes_alone(problem_of):
     problem = problem_of("aten", EXAMPLE)
-    cases = problem.search.invented(skipped=lambda family: family != "sizes")
+    cases = [case for case in problem.search.invented() if case.family == "sizes"]
     shapes = {case.args[0].shape for case in cases}
     assert len({shape[0] for shape in shapes}) > 3 and {shape[1] for shape in shapes} == {256}
 

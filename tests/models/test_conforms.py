@@ -6,7 +6,9 @@ from torch import nn
 from torch.nn import functional
 
 from kerneljudge import assert_conforms
+from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.functions import expect_function
+from kerneljudge.numerics.repeatable import run_repeatably
 
 
 def tf32(x):
@@ -40,6 +42,12 @@ def reference_norm(x):
 
 def reference_attention(q, k):
     return functional.scaled_dot_product_attention(q, k, k)
+
+
+def is_within_budget(candidate, reference, args, **declared):
+    """For results that are all rounding noise, on which there is no verdict."""
+    expectation = expect_function(reference, args, {}, Tolerance(**declared))
+    return expectation.check(run_repeatably(candidate, expectation.inputs)) is None
 
 
 PRODUCT, ROWS, HEADS = [(24, 1024), (1024, 40)], [(16, 512)], [(2, 3, 33, 16)] * 2
@@ -132,7 +140,7 @@ def test_rounding_may_carry_a_value_across_a_kink(kinked):
     a, b = torch.randn(64, 256), torch.randn(256, 64)
     # Every element lies within rounding of zero.
     level = (a.double() @ b.double()).float()
-    assert_conforms(
+    assert is_within_budget(
         lambda a, b: kinked(looped(a, b) - level), lambda a, b: kinked(a @ b - level), (a, b)
     )
 
@@ -150,8 +158,8 @@ def test_noise_that_all_falls_on_the_flat_side_still_counts():
         rectified_twice(lambda a, b: tf32(a) @ tf32(b)),
         rectified_twice(torch.mm),
     )
-    assert_conforms(candidate, reference, (a, b), precision="tf32")
-    assert_conforms(candidate, reference, (a, b), precision="bf16")
+    assert is_within_budget(candidate, reference, (a, b), precision="tf32")
+    assert is_within_budget(candidate, reference, (a, b), precision="bf16")
     with pytest.raises(AssertionError, match='would pass with precision="tf32"'):
         assert_conforms(candidate, reference, (a, b))
 

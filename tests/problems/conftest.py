@@ -33,9 +33,9 @@ def write_problem(tmp_path):
 def judge(tmp_path, server):
     """The record of one solution, given by the bodies of its methods."""
 
-    def run(problem, forward, init="pass", arguments="x", top="", **flags):
+    def run(problem, forward, init="pass", arguments="x", top="", name="ModelNew", **flags):
         file = tmp_path / "solution.py"
-        file.write_text(f"{HEADER}{top}\n{module_text('ModelNew', forward, init, arguments)}")
+        file.write_text(f"{HEADER}{top}\n{module_text(name, forward, init, arguments)}")
         defaults = {"no_timing": True, "seed": 7, "allow_delegation": True}
         settings = Settings(**defaults | flags).resolved()
         record = grade(problem_task(problem, read_solution(file), settings), settings, server)

@@ -173,3 +173,35 @@ def test_a_cache_that_the_problem_writes_is_checked_unless_it_is_scratch(write_p
     assert "declare it scratch" in record.advice
     declared = write_problem(forward, inputs, **both, sizes="SCRATCH = ['cache']")
     assert judge(declared, sevens, **both).verdict == "pass"
+
+
+def test_state_is_judged_over_several_calls(write_problem, judge):
+    init = "self.hidden = torch.randn(8, 96)"
+    problem = write_problem("self.hidden = (self.hidden + x).tanh()\nreturn self.hidden", init=init)
+    assert failed_cases(judge(problem, "return (self.hidden + x).tanh()", init)) == ["calls/0"]
+
+
+def test_zeros_do_not_pass_a_network_whose_budget_has_lost_all_meaning(write_problem, judge):
+    layers = "[m for _ in range(48) for m in (nn.Linear(32, 32), nn.BatchNorm1d(32), nn.ReLU())]"
+    init = f"self.layers = nn.Sequential(*{layers}, nn.Linear(32, 32))"
+    problem = write_problem("return self.layers(x)", "torch.randn(2, 32)", init)
+    assert judge(problem, "return torch.zeros_like(x)").verdict in ("untested", "wrong")
+
+
+def test_float8_inputs_are_judged(write_problem, judge):
+    problem = write_problem("return x.bfloat16() * 2", "torch.randn(8, 64).to(torch.float8_e4m3fn)")
+    assert_passes(judge(problem, "return x.bfloat16() + x.bfloat16()"))
+    assert failed_cases(judge(problem, "return x.bfloat16().abs() * 2"))[0] == "own/0"
+
+
+def test_a_solution_may_expect_its_weights_to_be_loaded(write_problem, judge):
+    init = "self.gain, self.shift = nn.Parameter(torch.{}(96)), nn.Parameter(torch.zeros(96))"
+    problem = write_problem("return x * self.gain + self.shift", init=init.format("randn"))
+    assert_passes(judge(problem, "return self.shift.addcmul(x, self.gain)", init.format("empty")))
+    assert failed_cases(judge(problem, "return x * self.gain", init.format("empty"))) == [
+        "weights/0"
+    ]
+
+
+def test_a_solution_may_keep_the_name_of_the_problems_class(write_problem, judge):
+    assert_passes(judge(write_problem("return x * 2"), "return x + x", name="Model"))

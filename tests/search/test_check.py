@@ -38,8 +38,7 @@ def test_an_overflow_is_not_blamed_on_the_layout_that_met_it():
         return x.square().float().sum(-1).sqrt().half()
 
     report = check(overflowing, norm, (randn(8, 256).half(),), seed=1)
-    layouts = [str(group) for group in report.failures if group.cause == "other layouts"]
-    assert layouts and all("may be the fault on extreme values" in said for said in layouts)
+    assert [group.cause for group in report.failures] == ["extreme values"]
     assert 'assume="contiguous"' not in str(report)
 
 
@@ -125,8 +124,11 @@ class TestReports:
         assert check(kernel, torch.clone, (randn(256, 256),), assume="finite").verdict == "wrong"
 
     def test_a_search_that_runs_out_of_time_says_so(self):
-        report = check(row_sums, row_sums, (randn(4, 8),), seconds=0).require()
-        assert "cut short" in report.labels
+        report = check(row_sums, row_sums, (randn(4, 8),), seconds=0)
+        assert (report.verdict, report.passed) == ("untested", 0)
+        assert "more seconds" in str(report)
+        with pytest.raises(kerneljudge.InputError, match="seconds"):
+            check(row_sums, row_sums, (randn(4, 8),), seconds=-1)
 
     def test_an_unknown_assumption_is_refused(self):
         with pytest.raises(kerneljudge.InputError, match="Did you mean contiguous"):
@@ -201,7 +203,7 @@ def test_it_says_so_where_reads_cannot_be_watched(monkeypatch):
     def notes():
         return check(row_sums, row_sums, (randn(4, 8),), assume=ALL, seed=1).notes
 
-    monkeypatch.setattr("kerneljudge.testing.trials.can_watch_pages", lambda: True)
+    monkeypatch.setattr("kerneljudge.judge.loop.can_watch_pages", lambda: True)
     assert UNWATCHED not in notes()
-    monkeypatch.setattr("kerneljudge.testing.trials.can_watch_pages", lambda: False)
+    monkeypatch.setattr("kerneljudge.judge.loop.can_watch_pages", lambda: False)
     assert UNWATCHED in notes()

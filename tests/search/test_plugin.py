@@ -26,12 +26,22 @@ def test_kernel(margin):
 """
 
 
-def run_pytest(folder, *flags):
-    (folder / "test_kernels.py").write_text(TESTS)
+UNSEEN = """
+import torch, kerneljudge
+def checked(seconds=None):
+    return kerneljudge.check(torch.abs, torch.neg, torch.ones(3), fail_fast=True, seconds=seconds)
+def test_forgotten(): checked()
+def test_looked_at(): assert checked().verdict == "wrong"
+def test_untested(): checked(seconds=0).require()
+"""
+
+
+def run_pytest(folder, *flags, tests=TESTS, status=0):
+    (folder / "test_kernels.py").write_text(tests)
     command = [sys.executable, "-m", "pytest", "-q", "-p", "kerneljudge.testing.plugin", *flags]
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
@@ -48,6 +58,13 @@ def test_workers_share_the_seed_and_report_their_margins(tmp_path):
     shown = run_pytest(tmp_path, "-p", "xdist.plugin", "-n", "1")
     assert re.search(r"Replay with --kerneljudge-seed=\d+", shown)
     assert "0.90  test_kernels.py::test_kernel[0.9]  len" in shown
+
+
+@pytest.mark.slow
+def test_a_failure_that_nobody_looked_at_fails_and_untested_can_be_skipped(tmp_path):
+    shown = run_pytest(tmp_path, "--kerneljudge-skip-untested", tests=UNSEEN, status=1)
+    assert "1 failed, 1 passed, 1 skipped" in shown
+    assert "FAILED test_kernels.py::test_forgotten" in shown
 
 
 def test_a_verdict_is_listed_under_the_candidates_own_name(monkeypatch):

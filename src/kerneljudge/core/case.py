@@ -3,16 +3,23 @@
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
+from kerneljudge.numerics.arrays import is_array
 from kerneljudge.numerics.calls import describe
+from kerneljudge.numerics.nested import leaves
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 Function = Callable[..., Any]
 # The keyword under which a case's options travel. It is no Python name, so it is no function's.
 OPTIONS = "case options"
+GIVEN = "given/0"  # the id of the example that a search starts from
+# The problem's own inputs and the first telling case of each kind are the core, which a pass
+# needs. Further cases use what time is left.
+Role = Literal["given", "core", "further"]
+End = Literal["passed", "failed", "refused", "unjudged"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,11 @@ class Case:
     options: dict[str, Any] = field(default_factory=dict)
     held: tuple[int, ...] = ()  # which of its tensors keep their values in timed and probed calls
     extreme: bool = False  # invented to look for breakage, not for the last bits
-    may_refuse: bool = False  # a clean refusal of it is a limit of the kernel, not a failure
+    may_refuse: bool = False  # if its form is new to the kernel, which may then turn that down
+    role: Role = "given"
+    family: str = ""  # the search's that invented it, such as "sizes"
+    planned_after: int = 0  # how many more cases the search has in its plan
+    tentative: str = ""  # if the kernel fails it, it is only unjudged, for this reason
 
     @property
     def arguments(self) -> Arguments:
@@ -39,12 +50,31 @@ class Case:
         options = kwargs.pop(OPTIONS, {})
         return replace(self, args=args, kwargs=kwargs, options=options)
 
+    def also(self, about: str) -> "Case":
+        """With more said about it."""
+        return replace(self, about=", ".join(filter(None, (self.about, about))))
+
+    @property
+    def form(self) -> str:
+        """All but its values: sizes, layouts, types and scalars."""
+        return repr([_form(leaf) for leaf in leaves(self.arguments)])
+
     @property
     def call(self) -> str:
         return describe(self.args, self.kwargs)
 
     def __str__(self) -> str:
         return f"{self.call}, {self.about}" if self.about else self.call
+
+
+def _form(leaf: Any) -> object:
+    if is_array(leaf):
+        return leaf.shape, leaf.dtype, getattr(leaf, "strides", None)
+    if not isinstance(leaf, torch.Tensor):
+        return leaf if isinstance(leaf, int | float | str | None) else type(leaf)
+    if leaf.layout != torch.strided:
+        return leaf.shape, leaf.dtype
+    return leaf.shape, leaf.dtype, leaf.stride(), leaf.storage_offset()
 
 
 def with_options(run: Callable[[tuple[Any, ...], dict[str, Any], dict[str, Any]], Any]) -> Function:

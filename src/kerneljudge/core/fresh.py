@@ -99,8 +99,7 @@ def timed_case(case: Case, seed: int, draw: int) -> Case:
     """The case as one timed call saw it."""
     fresh = FreshInputs(case.arguments, seed_of_draws(seed, draw), case.held)
     drawn = case.with_arguments(fresh.draw(draw % DRAWS))
-    about = ", ".join(filter(None, (case.about, "while timed")))
-    return replace(drawn, id=f"{case.id}@{draw}", about=about)
+    return replace(drawn.also("while timed"), id=f"{case.id}@{draw}", role="further")
 
 
 def _memories(inputs: Any) -> list[Tensor]:

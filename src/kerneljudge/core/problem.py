@@ -1,7 +1,7 @@
 """What a format gives the judge. `docs/architecture.md` shows how to add one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +10,10 @@ from typing import ClassVar
 import psutil
 
 from kerneljudge.core.assumptions import parse_assumptions
-from kerneljudge.core.case import Case, Function
+from kerneljudge.core.case import Case, End, Function
 from kerneljudge.core.memory import parse_size
 from kerneljudge.core.own_checks import OwnRule
-from kerneljudge.core.records import Failure, Kernel, Task, Verdict
+from kerneljudge.core.records import Failure, Kernel, Task, TaskRecord, Verdict
 from kerneljudge.core.registry import find_runtime
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.core.settings import Settings
@@ -31,6 +31,7 @@ class Contract:
     # The aten operator that it implements. It may not call that, nor reuse a result's memory.
     operator: str | None = None
     replaces_work: bool = True  # running all of the reference's operators again is a foul
+    probed: bool = True  # it meets the guards that call it many times
     profiled: bool = True  # the share of its time in PyTorch's operators means something
     repeated: bool = True  # one case is called a thousand times, to look for races
     scratch: tuple[str | int, ...] = ()  # the arguments that it may leave in any state
@@ -58,11 +59,13 @@ class Problem(ABC):
     assume: tuple[str, ...] = ()  # what the format itself promises a kernel
     shares_truths = False  # its cases and expectations are the same for every solution
     light = False  # its cases are many and small, and none of it is a user's code
+    is_resized = False  # its sizes are not those that its kernels were written for
 
     def __init__(self, task: Task, settings: Settings) -> None:
         self.task, self.settings = task, settings
         self.labels: list[str] = []
         self.notes: list[str] = []
+        self.left_out: dict[str, int] = {}  # given inputs that cannot be judged, by the reason
 
     @property
     @abstractmethod
@@ -71,7 +74,7 @@ class Problem(ABC):
 
     @abstractmethod
     def cases(self) -> Iterator[Case]:
-        """Each follows from its id and the run's seed, so that it can be made again."""
+        """The core first. Each follows from its id and the seed, so that it can be made again."""
 
     @abstractmethod
     def timing_cases(self) -> Iterator[Case]: ...
@@ -88,9 +91,27 @@ class Problem(ABC):
         """With `shares_truths`: go on to another sample, and forget all about the last kernel."""
         self.task = task
 
-    def cases_after(self, refused: Collection[str]) -> Iterator[Case]:
-        """Further cases, given the ids of those that the kernel refused."""
+    def cases_after(self, case: Case, end: End) -> Iterator[Case] | None:
+        """More cases, if how this one ended calls for them. For a given case that is too large,
+        they take its place."""
+        return None
+
+    def at_true_lengths(self) -> Iterator[Task | str]:
+        """If it is resized: for each size, the task with that one true, or why there is none."""
         return iter(())
+
+    @property
+    def true_lengths(self) -> str:
+        """For one of those tasks, which size it has true: "with dim = 4096"."""
+        return ""
+
+    def at_truer_sizes(self, failed: TaskRecord) -> Task | None:
+        """If resizing may be why it failed: the task as near its true sizes as can be judged."""
+        return None
+
+    def sizes_may_explain(self, failed: TaskRecord) -> bool:
+        """Whether a kernel that is right at the true sizes might fail so at these."""
+        return False
 
     def remark(self, label: str | None, note: str) -> None:
         """Qualify the verdict: a label of a word or two, and the sentence that explains it."""

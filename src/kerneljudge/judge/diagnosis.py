@@ -1,15 +1,14 @@
-"""What is said of a built-in runtime: what it left out, and where and why it is wrong."""
+"""What is said of a built-in runtime: where and why it is wrong."""
 
-from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from kerneljudge.core.case import Case
-from kerneljudge.core.records import Kernel, TaskRecord, Verdict
+from kerneljudge.core.records import Kernel, Verdict
 from kerneljudge.errors import InputError
-from kerneljudge.judge.correctness import is_right
-from kerneljudge.judge.remote import Answer, Worker
+from kerneljudge.judge.remote import Worker
+from kerneljudge.judge.runner import Answer
+from kerneljudge.judge.tally import is_right
 from kerneljudge.judge.trial import Trial, load_kernel
 from kerneljudge.numerics.blame import Witnessed
 from kerneljudge.numerics.calls import Call, Outcome, find_operator
@@ -20,25 +19,12 @@ from kerneljudge.torchapi import REJECTED
 from kerneljudge.worker.messages import Witness
 
 
-def with_unsupported(record: TaskRecord, reasons: Counter[str]) -> TaskRecord:
-    """Says which cases the runtime had no version of."""
-    if not reasons:
-        return record
-    commonest = reasons.most_common(1)[0][0]
-    if record.verdict == Verdict.UNTESTED:
-        return replace(record, reason=commonest)
-    count = reasons.total()
-    note = f"Not judged on {count:,} of {record.total + count:,} cases: {commonest}."
-    labels = list(dict.fromkeys([*record.labels, "cases left out"]))
-    return replace(record, labels=labels, notes=[*record.notes, note])
-
-
 def diagnose(trial: Trial) -> None:
     """Adds to the message of the first wrong result. It never changes the verdict."""
     problem = trial.problem
     if trial.tally.verdict != Verdict.WRONG or trial.guarded or not problem.runtime.takes_whole:
         return
-    failure = trial.tally.worst_failures[0]
+    failure = trial.tally.failures.examples()[0]
     case = next((case for case in problem.cases() if case.id == failure.case), None)
     if case is None:
         return

@@ -1,12 +1,14 @@
 """Replaying one stored failure, and shrinking it."""
 
 import warnings
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import chain
 from sqlite3 import Connection
+from typing import get_args
 
-from kerneljudge.core.case import Case
+from kerneljudge.core.case import Case, End
 from kerneljudge.core.fresh import timed_case, values_seed
 from kerneljudge.core.names import spellings
 from kerneljudge.core.problem import Problem, Replay
@@ -14,8 +16,8 @@ from kerneljudge.core.records import Task, TaskRecord, Verdict
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings, stored_settings
 from kerneljudge.errors import InputError, suggestion
-from kerneljudge.judge.correctness import Tally
 from kerneljudge.judge.remote import Worker
+from kerneljudge.judge.tally import Tally
 from kerneljudge.judge.trial import load_kernel
 from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
@@ -71,6 +73,7 @@ def find_failure(store: Connection, name: str | None, choice: Choice) -> Stored:
     task = next(task for task in load_plan(store, run.id) if task.key == record.key)
     if task.kernel is None or task.kernel.fault:
         raise InputError(f"{record.name} is {record.verdict}: {record.reason}.")
+    task = replace(task, spec=record.spec or task.spec)
     return Stored(
         task, stored_settings(run.settings), record, choice.case or record.failures[0].case
     )
@@ -101,16 +104,26 @@ def replay(stored: Stored, server: Server) -> tuple[Replay, Replay]:
 
 def _find_case(problem: Problem, stored: Stored) -> Case:
     name, timed, draw = stored.case.partition("@")
-    cases = (
-        problem.timing_cases()
-        if timed
-        else chain(problem.cases(), problem.timing_cases(), problem.cases_after(["values/0"]))
-    )
+    cases = problem.timing_cases()
+    if not timed:
+        cases = chain(problem.cases(), cases, _following(problem, problem.cases()))
     case = next((case for case in cases if case.id == name), None)
     if case is None or (timed and not draw.isdecimal()):
         raise InputError(f"{stored.record.name} has no case {stored.case}.")
     seed = values_seed(stored.settings.seed or 0, case)
+    if any(f.case == case.id and f.verdict == Verdict.ERROR for f in stored.record.failures):
+        case = replace(case, may_refuse=False)  # it had taken that form in another case
     return replace(timed_case(case, seed, int(draw)), id=stored.case) if timed else case
+
+
+def _following(problem: Problem, cases: Iterator[Case]) -> Iterator[Case]:
+    """Whatever any end of these cases would have called for."""
+    for case in cases:
+        for end in get_args(End):
+            if more := problem.cases_after(case, end):
+                following = list(more)
+                yield from following
+                yield from _following(problem, iter(following))
 
 
 class Replays(ExitStack):
@@ -131,7 +144,7 @@ class Replays(ExitStack):
             tally.end(case, ended)
             self._worker = None
             self.close()
-        failure = next(iter(tally.worst_failures), None)
+        failure = next(iter(tally.failures.examples()), None)
         return Replay(case, expectation, tally.verdict, failure, tally.traceback)
 
     def _loaded(self) -> Worker:

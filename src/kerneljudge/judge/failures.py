@@ -6,17 +6,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from kerneljudge.core.case import Case
+from kerneljudge.core.case import GIVEN, Case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Kernel, Verdict
+from kerneljudge.deadline import OutOfTime
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.process.child import Ended
-from kerneljudge.search.causes import ORDINARY, Cause, cause_of
+from kerneljudge.search.causes import EXTREME, FORMS, ORDINARY, Cause, cause_of
 
 # The gravest decides. Wrong values say more about a kernel than a case that it refused.
 GRAVITY = (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FOUL, Verdict.WRONG, Verdict.ERROR)
 _GROUPS_KEPT, _GROUPS_SHRUNK = 6, 3
-_SHRINK_SECONDS, _SHRINK_ELEMENTS = 1.5, 1 << 21  # for each group
+_SHRINK_SECONDS, _SHRINK_ELEMENTS = 5.0, 1 << 21  # for each group
 
 # The verdict and the failure on a case, or None if the kernel is right on it.
 Retry = Callable[[Case], tuple[Verdict, Failure] | None]
@@ -27,7 +28,7 @@ class _Group:
     verdict: Verdict
     cause: Cause
     example: Failure
-    case: Case | None  # if it can be tried again
+    case: Case | None  # if one call shows it; the smallest, once it is shrunk
     count: int = 1
 
 
@@ -49,13 +50,18 @@ class Failures:
         alike = [
             g for g in self._groups if (g.verdict, g.cause.symptom) == (verdict, cause.symptom)
         ]
-        # What goes wrong on ordinary inputs needs no other cause where it shows on odd ones.
+        # What goes wrong on ordinary inputs needs no other cause where it shows on odd ones, and
+        # what goes wrong on extreme values none where those come at another size or layout.
+        explaining = [ORDINARY, cause.inputs]
+        if case.extreme and cause.inputs in FORMS:
+            explaining.append(EXTREME)
         for group in alike:
-            if group.cause.inputs in (ORDINARY, cause.inputs):
+            if group.cause.inputs in explaining:
                 group.count += 1
                 return
-        small = sum(tensor.numel() for tensor in tensors(case.arguments)) <= _SHRINK_ELEMENTS
-        new = _Group(verdict, cause, replace(failure, cause=cause.inputs), case if small else None)
+        example = replace(failure, cause=cause.inputs, assumption=cause.assumption)
+        is_kept = case.id == GIVEN or _is_small(case)  # others may hold much memory
+        new = _Group(verdict, cause, example, case if is_kept else None)
         if cause.inputs == ORDINARY:
             new.count += sum(group.count for group in alike)
             self._groups = [g for g in self._groups if not any(g is other for other in alike)]
@@ -64,14 +70,18 @@ class Failures:
     def examples(self) -> list[Failure]:
         return [replace(g.example, count=g.count, verdict=g.verdict) for g in self._kept()]
 
+    def cases(self) -> list[Case | None]:
+        """The smallest case of each of the `examples`."""
+        return [group.case for group in self._kept()]
+
     def reword_first(self, message: str) -> None:
         group = self._kept()[0]
         group.example = replace(group.example, message=message)
 
     def shrink(self, problem: Problem, retry: Retry) -> None:
-        with suppress(Ended):  # a smaller case ended the worker; the verdict stands as it is
+        with suppress(Ended, OutOfTime):  # the verdict stands as it is
             for group in self._kept()[:_GROUPS_SHRUNK]:
-                if group.case is not None:
+                if group.case is not None and _is_small(group.case):
                     _shrink(group, group.case, problem, retry)
 
     def _kept(self) -> list[_Group]:
@@ -79,6 +89,10 @@ class Failures:
         groups = sorted(self._groups, key=lambda group: GRAVITY.index(group.verdict))
         common = sorted(groups[1:], key=lambda group: -group.count)[: _GROUPS_KEPT - 1]
         return groups[:1] + [group for group in groups[1:] if any(group is g for g in common)]
+
+
+def _is_small(case: Case) -> bool:
+    return sum(tensor.numel() for tensor in tensors(case.arguments)) <= _SHRINK_ELEMENTS
 
 
 def _shrink(group: _Group, case: Case, problem: Problem, retry: Retry) -> None:
@@ -95,12 +109,13 @@ def _shrink(group: _Group, case: Case, problem: Problem, retry: Retry) -> None:
         found[smaller.call] = failure
         return True
 
-    smallest = problem.shrink(case, still_fails).call
-    if smallest != case.call and (failure := found.get(smallest)):
+    smallest = problem.shrink(case, still_fails)
+    if smallest.call != case.call and (failure := found.get(smallest.call)):
+        group.case = smallest
         values = ""
         if failure.element is not None:
             values = f": at {list(failure.element)} got {failure.got}, due {failure.due}"
-        group.example = replace(group.example, shrunk=f"{smallest}{values}")
+        group.example = replace(group.example, shrunk=f"{smallest.call}{values}")
 
 
 def located(failure: Failure, kernel: Kernel) -> Failure:

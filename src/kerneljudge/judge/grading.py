@@ -10,29 +10,28 @@ from functools import partial
 
 import torch
 
-from kerneljudge.core.assumptions import assumptions_label, describe_assumptions, parse_assumptions
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import REFUSED, Task, TaskRecord, Verdict
+from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.threads import using_threads
 from kerneljudge.errors import InputError, JudgeError, KernelRefused
 from kerneljudge.judge import gpus, guards
-from kerneljudge.judge.correctness import Tally, check_cases
-from kerneljudge.judge.diagnosis import diagnose, with_unsupported
+from kerneljudge.judge.diagnosis import diagnose
 from kerneljudge.judge.failures import located
+from kerneljudge.judge.loop import judge
 from kerneljudge.judge.machine import beyond_doubt
 from kerneljudge.judge.remote import Worker
+from kerneljudge.judge.resizing import at_true_sizes
 from kerneljudge.judge.speed import time_kernel
+from kerneljudge.judge.subjects import Subjects
+from kerneljudge.judge.tally import Tally
 from kerneljudge.judge.trial import Trial, load_kernel
-from kerneljudge.judge.truths import truths_for
+from kerneljudge.judge.truths import Truths, truths_for
 from kerneljudge.numerics.formats import set_precision
-from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
-from kerneljudge.search.blocks import UNWATCHED, can_watch_pages
 from kerneljudge.store.runs import now
-
-_NONE_FINISHED = "it needs a GPU, or --shrink: the interpreter could finish no case"
 
 
 class _ServerLost(Exception):
@@ -66,12 +65,29 @@ def grade(task: Task, settings: Settings, server: Server, fail_fast: bool = Fals
 
 
 def _attempt(task: Task, settings: Settings, server: Server, fail_fast: bool) -> TaskRecord:
+    if settings.sandbox and not server.launch.sandbox:
+        raise JudgeError("the sandbox was asked for, and this server has none")
+    set_precision("full")  # the reference here is a yardstick; only the timed baseline is lowered
+    with gpus.sharing(settings.device):
+        truths = truths_for(task, settings)
+
+    def at_other_sizes(other: Task, timed: bool) -> tuple[Problem, TaskRecord]:
+        problem = open_problem(other, settings if timed else replace(settings, no_timing=True))
+        return problem, _graded(Truths(problem), server, fail_fast)
+
+    record = _graded(truths, server, fail_fast)
+    return at_true_sizes(truths.problem, record, at_other_sizes)
+
+
+def _graded(truths: Truths, server: Server, fail_fast: bool) -> TaskRecord:
+    task, settings = truths.problem.task, truths.problem.settings
     record = blank_record(task, settings)
     try:
         try:
-            return _grade(task, settings, server, record, Tally(fail_fast), retry=True)
+            return _grade(truths, server, record, fail_fast, retry=True)
         except _ServerLost:  # this judge now starts a server of its own
-            return _grade(task, settings, server, record, Tally(fail_fast), retry=False)
+            again = Truths(open_problem(task, settings))
+            return _grade(again, server, record, fail_fast, retry=False)
     except Ended as end:
         return replace(record, verdict=end.verdict, reason=end.reason, traceback=end.traceback)
 
@@ -107,22 +123,20 @@ def judge_fault(record: TaskRecord, why: str, details: str | None = None) -> Tas
 
 
 def _grade(
-    task: Task, settings: Settings, server: Server, record: TaskRecord, tally: Tally, retry: bool
+    truths: Truths, server: Server, record: TaskRecord, fail_fast: bool, retry: bool
 ) -> TaskRecord:
-    if settings.sandbox and not server.launch.sandbox:
-        raise JudgeError("the sandbox was asked for, and this server has none")
-    set_precision("full")  # the reference here is a yardstick; only the timed baseline is lowered
+    problem, settings = truths.problem, truths.problem.settings
+    subjects = Subjects(wanted=problem.contract.probed and not problem.kernel.builtin)
+    tally = Tally(fail_fast, resized=problem.is_resized, subjects=subjects)
     with ExitStack() as closing:
         with gpus.sharing(settings.device), ExitStack() as checking:
-            truths = truths_for(task, settings)
-            problem = truths.problem
             problem.check_feasible()
             checking.enter_context(using_threads(_threads_beside_worker(problem)))
             worker = closing.enter_context(_worker(problem, server, retry))
             trial = Trial(truths, worker, server, closing, tally)
             loaded = load_kernel(worker, problem, problem.kernel)
             record = replace(record, setup_seconds=loaded.seconds)
-            _check(trial)
+            judge(truths, worker, tally, partial(_guard, trial))
             timed = trial.passing and not settings.no_timing
             _remark_on_emulation(trial)
             if not timed or trial.emulation:
@@ -137,9 +151,6 @@ def _remark_on_emulation(trial: Trial) -> None:
         trial.problem.labels.append(trial.emulation)
         if trial.passing and not trial.settings.no_timing:
             trial.problem.remark(None, "Not timed: the CPU stood in for a GPU.")
-    if left_out := trial.tally.too_large:
-        why = f"The interpreter could not finish {left_out:,} of the cases, which are not judged."
-        trial.problem.remark("cases left out", why)
 
 
 def _threads_beside_worker(problem: Problem) -> int:
@@ -168,35 +179,10 @@ def _worker(problem: Problem, server: Server, retry: bool, fresh: bool = False) 
             closing.pop_all()
 
 
-def _check(trial: Trial) -> None:
+def _guard(trial: Trial) -> None:
     """Wrong values come first: they say more about a kernel than how it came by them."""
-    if assume := parse_assumptions(trial.settings.assume):
-        trial.problem.remark(assumptions_label(assume), describe_assumptions(assume))
-    check_cases(trial.worker, trial.truths, trial.tally, probed=trial.guarded)
     diagnose(trial)
-    case, contract = trial.tally.probe, trial.problem.contract
-    if case is None or not trial.passing:
-        return
-    if trial.settings.device == "cpu" and not (can_watch_pages() or trial.worker.interpreted):
-        trial.problem.remark(None, UNWATCHED)
-    with trial.blaming(case):
-        guards.probe(trial, case)
-        if trial.passing:
-            guards.check_delegation(trial)
-        if trial.passing and contract.profiled:
-            trial.steps = guards.profile(trial, case)
-            if contract.replaces_work:
-                guards.check_own_work(trial, case, trial.steps)
-    if (
-        trial.passing
-        and contract.repeated
-        and trial.tally.repeated
-        and not trial.worker.interpreted
-    ):
-        with trial.blaming(trial.tally.repeated):
-            guards.check_races(trial, trial.tally.repeated)
-    elif trial.passing and trial.settings.device != "cpu":
-        trial.problem.remark(None, "Races were not looked for: no case suits many repeats.")
+    guards.check(trial)
 
 
 def _time(trial: Trial, record: TaskRecord, retry: bool) -> TaskRecord:
@@ -216,31 +202,8 @@ def _time(trial: Trial, record: TaskRecord, retry: bool) -> TaskRecord:
 
 
 def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
-    tally, problem = trial.tally, trial.problem
-    failures = [located(failure, problem.kernel) for failure in tally.worst_failures]
-    generic = Kind.GENERIC in tally.rules
-    rule = Kind.GENERIC if generic else next((r for r, _ in tally.rules.most_common(1)), None)
-    reason = f"{failures[0].message}, on {failures[0].call}" if failures else None
-    if tally.verdict == Verdict.UNTESTED and (tally.needs_gpu or tally.too_large):
-        reason = tally.needs_gpu or _NONE_FINISHED
-    elif tally.verdict == Verdict.UNTESTED:
-        reason = "no case applies: the chosen suites have none that PyTorch accepts in this dtype"
     share = guards.pytorch_share(trial)
-    record = replace(
-        record,
-        verdict=tally.verdict,
-        passed=tally.passed,
-        total=tally.total,
-        excused=tally.excused,
-        reason=reason,
-        traceback=tally.traceback,
-        rule=rule and str(rule),
-        labels=[*record.labels, *problem.labels, *(["generic rule"] if generic else [])],
-        notes=record.notes + problem.notes,
-        failures=failures,
-        first_call_seconds=tally.first_call,
-        pytorch_share=share,
-        advice=(tally.advice or None) if tally.verdict == Verdict.WRONG else None,
-        own_check=None if tally.verdict == Verdict.UNTESTED else tally.own.recorded,
-    )
-    return with_unsupported(tally.margins.recorded_in(record), tally.unsupported)
+    record = trial.tally.recorded_in(record, trial.problem)
+    failures = [located(failure, trial.problem.kernel) for failure in record.failures]
+    reason = f"{failures[0].message}, on {failures[0].call}" if failures else record.reason
+    return replace(record, failures=failures, reason=reason, pytorch_share=share)

@@ -9,19 +9,32 @@ from itertools import islice
 from kerneljudge.core.case import Case
 from kerneljudge.core.fresh import seed_of_draws, timed_case, unseen_draws, values_seed
 from kerneljudge.core.records import Failure, Verdict
-from kerneljudge.judge.correctness import is_right
-from kerneljudge.judge.remote import Answer
+from kerneljudge.judge.runner import Answer
+from kerneljudge.judge.tally import is_right
 from kerneljudge.judge.trial import Trial
 from kerneljudge.numerics.expectation import Expectation
-from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.process.child import OUTPUT_KEPT, Ended
-from kerneljudge.search import repeats
 from kerneljudge.torchapi import REJECTED
 from kerneljudge.worker import messages as m
 
 _SHARE_WORTH_NOTING, _NAMES_SHOWN = 0.05, 4
 _NOTES_KEPT = 8
 _FLAG = "--allow-delegation permits that"
+
+
+def check(trial: Trial) -> None:
+    """For a kernel that has passed its cases."""
+    case, contract = trial.tally.subjects.probed, trial.problem.contract
+    if case is None or not trial.passing:
+        return
+    with trial.blaming(case):
+        probe(trial, case)
+        if trial.passing:
+            check_delegation(trial)
+        if trial.passing and contract.profiled:
+            trial.steps = profile(trial, case)
+            if contract.replaces_work:
+                check_own_work(trial, case, trial.steps)
 
 
 def probe(trial: Trial, case: Case) -> None:
@@ -35,28 +48,10 @@ def probe(trial: Trial, case: Case) -> None:
         return
     if isinstance(changed, Answer) and changed.outcome.result is not None:
         values = timed_case(case, seed, draw)
-        again = _about(case, "with new values in the same tensors")
+        again = case.also("with new values in the same tensors")
         _check_changed(trial, again.with_arguments(values.arguments), given, changed)
     if trial.passing:
-        trial.tally.verify(_about(case, f"after {probed.calls} more calls"), given, last)
-
-
-def check_races(trial: Trial, case: Case) -> None:
-    """The worker compares many calls' bits. Those that differ most are judged here."""
-    expectation = trial.truths.expect(case)
-    if expectation is None or expectation.rule in (Kind.RANDOM, Kind.UNINITIALISED):
-        return
-    request = partial(m.Repeat, writes=bool(expectation.writable or expectation.aliases))
-    made = trial.worker.ask_about(case, request, m.Repeated, longer=repeats.LONGEST_SECONDS)
-    replies = [trial.worker.answer() for _ in range(made.outcomes)]
-    said = repeats.describe_repeats(made.calls, made.differing)
-    for reply in replies:
-        if trial.passing:
-            trial.tally.verify(_about(case, f"where {said}"), expectation, reply)
-    if made.differing and trial.passing:
-        trial.problem.remark(repeats.NONDETERMINISTIC, f"{said}, all within the budget.")
-    if made.calls < repeats.CALLS and trial.passing:
-        trial.problem.remark(None, repeats.describe_few(made.calls))
+        trial.tally.verify(case.also(f"after {probed.calls} more calls"), given, last)
 
 
 def check_delegation(trial: Trial) -> None:
@@ -125,10 +120,6 @@ def pytorch_share(trial: Trial) -> float | None:
             None, f"{share:.0%} of its time is in PyTorch's operators: {_names(steps)}."
         )
     return share
-
-
-def _about(case: Case, more: str) -> Case:
-    return replace(case, about=", ".join(filter(None, (case.about, more))))
 
 
 def _check_changed(trial: Trial, changed: Case, given: Expectation, answer: Answer) -> None:

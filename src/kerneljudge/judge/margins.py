@@ -15,9 +15,9 @@ class Margins:
     worst: Assessment | None = None
     most_slack: Assessment | None = None  # among those that pass
     ulps: float | None = None
-    excuses: dict[tuple[str | None, ...], str] = field(default_factory=dict)  # one for each output
+    excuses: dict[str, None] = field(default_factory=dict)
     checked: set[str | None] = field(default_factory=set)  # outputs, in some case
-    excused: set[str | None] = field(default_factory=set)
+    blind: set[str | None] = field(default_factory=set)
     remarks: dict[tuple[str, ...], tuple[str, ...]] = field(default_factory=dict)
 
     def see(self, assessment: Assessment) -> None:
@@ -33,20 +33,21 @@ class Margins:
             self.remarks.setdefault(assessment.labels, assessment.notes)
 
     def count(self, expectation: Expectation, assessment: Assessment) -> bool:
-        """For a case that did not fail. False if all of it was excused."""
-        if assessment.excuses:
-            self.excuses.setdefault(assessment.excused, " ".join(assessment.excuses))
+        """For a case that did not fail. False if zeros would have passed in every output."""
+        if assessment.excuses and len(self.excuses) < _EXCUSES_KEPT:
+            self.excuses[" ".join(assessment.excuses)] = None
         judged = {output.name for output in expectation.outputs if output.judged}
-        self.excused.update(assessment.excused)
-        self.checked.update(judged.difference(assessment.excused))
-        return not assessment.excused or not judged.issubset(assessment.excused)
+        self.blind.update(assessment.blind)
+        self.checked.update(judged.difference(assessment.blind))
+        return not assessment.blind or not judged.issubset(assessment.blind)
 
     def recorded_in(self, record: TaskRecord) -> TaskRecord:
         remarks = dict(self.remarks)
         if self.most_slack and _NEEDED_SLACK in self.most_slack.labels:
             remarks[self.most_slack.labels] = self.most_slack.notes
-        if names := sorted(name or "the result" for name in self.excused - self.checked):
-            why = f"Not checked, since it was excused in every case: {', '.join(names)}."
+        names = sorted(name or "the result" for name in self.blind - self.checked)
+        if names and self.checked:
+            why = f"Not checked, since zeros would pass in every case: {', '.join(names)}."
             remarks["partly unchecked",] = (why,)
         labels = [label for labels in remarks for label in labels]
         notes = [note for notes in remarks.values() for note in notes]
@@ -56,7 +57,7 @@ class Margins:
             margin=margin if math.isfinite(margin) else None,
             error_ulps=self.ulps,
             slack_needed=self.most_slack.slack_needed if self.most_slack else None,
-            excuses=list(self.excuses.values())[:_EXCUSES_KEPT],
+            excuses=list(self.excuses),
             labels=list(dict.fromkeys(record.labels + labels)),
             notes=list(dict.fromkeys(record.notes + notes)),
         )

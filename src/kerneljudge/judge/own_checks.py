@@ -6,7 +6,7 @@ from kerneljudge.core.case import Case
 from kerneljudge.core.own_checks import Comparison, OwnRule
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import OwnCase, OwnCheck, OwnFault
-from kerneljudge.judge.remote import Answer, Reply
+from kerneljudge.judge.runner import Answer, Reply
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.worker.messages import Unfit, Unrunnable
 
@@ -26,7 +26,8 @@ class OwnTally:
         if rule is None or isinstance(reply, Unrunnable):
             return
         if isinstance(reply, Answer):
-            found = rule.compare(expectation, reply.outcome)
+            each = [rule.compare(expectation, one.outcome) for one in (reply, *reply.others)]
+            found = next((one for one in each if one.fault), each[0])
         else:
             found = Comparison(OwnFault.SHAPE if isinstance(reply, Unfit) else OwnFault.RAISED)
         if self.rule is None or (found.fault and self.passed == self.total):

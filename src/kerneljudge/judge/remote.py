@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -13,11 +13,13 @@ from kerneljudge.core.devices import release_memory
 from kerneljudge.core.records import Verdict
 from kerneljudge.errors import JudgeError
 from kerneljudge.judge.gpu_replies import Refunds, end_if_fatal
+from kerneljudge.judge.runner import Answer, Reply
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.process import wire
 from kerneljudge.process.channel import Garbled, Message
 from kerneljudge.process.child import OUTPUT_KEPT, Allowance, Child, Ended
 from kerneljudge.process.server import Server
+from kerneljudge.search.repeats import LONGEST_SECONDS
 from kerneljudge.worker import messages as m
 
 Wanted = TypeVar("Wanted")
@@ -29,22 +31,11 @@ _PLACED_BYTES = 512 << 20  # a larger answer waits on the host, and is on the GP
 _PREPARING_SECONDS = 1800  # for one export
 
 
-@dataclass(frozen=True)
-class Answer:
-    received: Outcome | Callable[[], Outcome]
-    seconds: float
-    remarks: str = ""
-    others: tuple["Answer", ...] = ()  # with the other autotune configurations
-
-    @property
-    def outcome(self) -> Outcome:
-        return self.received() if callable(self.received) else self.received
-
-
-Reply = Answer | m.Unsupported | m.Raised | m.Unfit | m.Unrunnable
-
-
 class Worker:
+    """The runner of a kernel that is not trusted, in a process of its own."""
+
+    most_cases = 256
+
     def __init__(self, server: Server, device: str, timeout: float) -> None:
         self._device, self._allowance = device, Allowance(timeout)
         self._child: Child[m.Reply] = Child(server.fork(), m.Reply, self._allowance)
@@ -68,6 +59,10 @@ class Worker:
     @property
     def lost_server(self) -> bool:
         return self._child.lost_server
+
+    @property
+    def is_short_of_time(self) -> bool:
+        return self._allowance.left < self._allowance.seconds / 2
 
     def load(self, request: m.Load) -> m.Loaded | m.Raised:
         self._child.forget_output()
@@ -93,12 +88,16 @@ class Worker:
         self._make_way([memory for _, memories in packs for memory in memories])
         with self._watched():
             self._child.send(m.Batch(len(packs)), flush=False)
-            for number, (packed, memories) in enumerate(packs, 1):
+            for number, (case, (packed, memories)) in enumerate(zip(cases, packs, strict=True), 1):
                 on_gpu = tuple(n for n, memory in enumerate(memories) if not memory.is_cpu)
-                self._child.send(
-                    m.Inputs(packed.tree, on_gpu), memories, flush=number == len(packs)
-                )
+                inputs = m.Inputs(packed.tree, on_gpu, given=case.role == "given")
+                self._child.send(inputs, memories, flush=number == len(packs))
         return (self.answer(memories) for _, memories in packs)
+
+    def repeat(self, case: Case, writes: bool) -> tuple[m.Repeated, list[Reply]]:
+        request = partial(m.Repeat, writes=writes)
+        made = self.ask_about(case, request, m.Repeated, longer=LONGEST_SECONDS)
+        return made, [self.answer() for _ in range(made.outcomes)]
 
     def ask(
         self,
@@ -215,6 +214,8 @@ class Worker:
             reply.too_large = False  # only the interpreter may leave a case out
         if isinstance(reply, m.Foul):
             raise Ended(Verdict.FOUL, reply.reason[:OUTPUT_KEPT])
+        if isinstance(reply, m.Endless):
+            raise Ended(Verdict.TIMEOUT, reply.reason[:OUTPUT_KEPT])
         if isinstance(reply, m.Raised):
             end_if_fatal(reply, self._device, self._child.end)
         if not isinstance(reply, kinds):

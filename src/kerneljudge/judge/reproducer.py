@@ -12,13 +12,14 @@ import msgspec
 
 from kerneljudge.core.case import Case
 from kerneljudge.core.problem import Replay
+from kerneljudge.core.python_files import needed_files
 from kerneljudge.core.records import Source, Task
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import stored_settings
-from kerneljudge.core.sources import code_files, gather_source
+from kerneljudge.core.sources import gather_source
 from kerneljudge.judge.explain import Replays, Stored
 from kerneljudge.process import wire
-from kerneljudge.process.server import Server
+from kerneljudge.process.server import Launch, Server, is_trusted
 from kerneljudge.store.runs import to_json
 
 SIGNATURE = "Reproduces one failure"
@@ -72,19 +73,16 @@ def reproduce(files: dict[str, str], trial: str) -> None:
         task = replace(task, kernel=replace(task.kernel, source=source))
     problem = open_problem(task, settings)
     case = Case(**wire.loads(packed, settings.device, trusted=True))
-    with Server.start(settings.sandbox) as server, Replays(problem, server) as replays:
+    launch = Launch.of(settings, trusted=is_trusted(task))
+    with Server.launched(launch) as server, Replays(problem, server) as replays:
         replay = replays.run(case)
     assert replay is not None, "The reference no longer accepts this case."
     if failure := replay.failure:
-        where = f"{failure.output}: " if failure.output else ""
-        if failure.element is not None:
-            where += f"at {list(failure.element)} got {failure.got}, due {failure.due}; "
         details = f"\n{replay.traceback}" if replay.traceback else ""
-        raise AssertionError(f"Does not conform: {where}{failure.message}{details}")
+        raise AssertionError(f"Does not conform: {failure.finding}{details}")
 
 
 def _read_again(source: Source, folder: Path) -> Source:
     """Its files as they now are in `folder`, with any that have joined them."""
-    places = {(folder / name).parent for name in source.files}
-    files = [file for place in places for file in code_files(place)]
+    files = needed_files(folder, [folder / n for n in source.files if (folder / n).is_file()])
     return gather_source(folder, folder / source.entry if source.entry else None, files)

@@ -13,8 +13,9 @@ from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import EMULATED, INTERPRETED, Kernel, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import missing_extra
-from kerneljudge.judge.correctness import Tally
 from kerneljudge.judge.remote import Worker
+from kerneljudge.judge.subjects import Subjects
+from kerneljudge.judge.tally import Tally
 from kerneljudge.judge.truths import Truths
 from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Server
@@ -46,7 +47,7 @@ class Trial:
 
     @property
     def passing(self) -> bool:
-        return self.tally.verdict == Verdict.PASS
+        return self.tally.passing
 
     @property
     def emulation(self) -> str | None:
@@ -67,7 +68,7 @@ class Trial:
         """End both workers, let go of the cases, and load the kernel anew."""
         self.closing.close()
         vars(self).pop("clean", None)
-        self.tally.probe = self.tally.repeated = None
+        self.tally.subjects = Subjects(wanted=False)
         self.worker = self.closing.enter_context(fresh_worker())
         load_kernel(self.worker, self.problem, self.problem.kernel)
 
@@ -90,4 +91,6 @@ def load_kernel(worker: Worker, problem: Problem, kernel: Kernel) -> Loaded:
         raise Ended(
             Verdict.UNTESTED, str(missing_extra("Triton is not installed. This kernel", "triton"))
         )
+    if loaded.deliberate and problem.is_resized:
+        raise Ended(Verdict.UNTESTED, f"it refuses to load when resized: {loaded.summary}")
     raise Ended(Verdict.ERROR, f"would not load: {loaded.summary}", loaded.traceback)

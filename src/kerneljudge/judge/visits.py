@@ -12,7 +12,7 @@ from kerneljudge.core.records import Verdict
 from kerneljudge.errors import JudgeError
 from kerneljudge.judge import guards
 from kerneljudge.judge.crosschecks import check_samples, cross_check
-from kerneljudge.judge.remote import Reply
+from kerneljudge.judge.runner import Reply
 from kerneljudge.judge.shapes import Shapes
 from kerneljudge.judge.speed_limit import Work, least_work, machine_rates
 from kerneljudge.judge.trial import Trial

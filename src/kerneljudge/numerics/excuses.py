@@ -1,5 +1,6 @@
 """The one rule for excusing: an output may be about as far out as the reference's own is."""
 
+import math
 import re
 
 import torch
@@ -14,8 +15,11 @@ from kerneljudge.numerics.compare import (
     truncated,
 )
 from kerneljudge.numerics.formats import widen
+from kerneljudge.numerics.tensors import is_inexact
 
 _AS_GOOD = 2  # an error up to this many times the reference's is about the same
+# A truth this far below the reference's own result is 0, but for float64's rounding.
+_ROUNDING_OF_TRUTH = 2.0**-16
 _NUMBER = re.compile(r"\d[\d,]*\.?\d*|\bnan\b|\binf\b")
 
 
@@ -51,6 +55,32 @@ def excuse(got: Tensor, own: Tensor, budget: Budget) -> tuple[Measure, str] | No
         )
         margin = min(1.0, margin / max(1.0, _AS_GOOD * own_margin))
     return Measure(margin), "; ".join(reasons)
+
+
+def is_blind(got: Tensor, own: Tensor, budget: Budget, excused: bool) -> bool:
+    """For a result that passed: whether that says nothing, since zeros would have passed too.
+
+    It does say something if the result is the reference's own, or if zeros are the right answer.
+    """
+    if not is_inexact(own) or not own.numel() or _agree(got, own):
+        return False
+    zeros = torch.zeros_like(got)
+    if measure(zeros, budget).mismatch and not (excused and excuse(zeros, own, budget)):
+        return False
+    size, true_size = _size(widen(own)), _size(budget.truth)
+    is_zero = true_size <= _ROUNDING_OF_TRUTH * size or not bool(widen(own).any())
+    return not is_zero or not bool(widen(own).isfinite().all())
+
+
+def _agree(got: Tensor, own: Tensor) -> bool:
+    """To half of their type's bits, beside the size of the whole."""
+    mine, theirs = widen(got), widen(own)
+    allowed = math.sqrt(torch.finfo(own.dtype).eps) * _size(theirs)
+    return torch.allclose(mine, theirs.to(mine.dtype), rtol=0, atol=allowed, equal_nan=True)
+
+
+def _size(values: Tensor) -> float:
+    return float(values.abs().nan_to_num(0, 0).mean())
 
 
 def _beyond(ratio: Tensor, own: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from kerneljudge.numerics.compare import (
     errors,
     measure,
 )
-from kerneljudge.numerics.excuses import excuse, excuse_property
+from kerneljudge.numerics.excuses import excuse, excuse_property, is_blind
 from kerneljudge.numerics.formats import AS_DERIVED, Tolerance, widen
 from kerneljudge.numerics.nested import leaves
 from kerneljudge.numerics.semantics import (
@@ -68,7 +68,7 @@ class Assessment:
     margin: float  # the share of the limit that it used; infinite for a fault that has no size
     slack_needed: float = 1.0  # the least slack at which it would pass too
     excuses: tuple[str, ...] = ()  # a sentence for each output that was excused
-    excused: tuple[str | None, ...] = ()  # those outputs' names
+    blind: tuple[str | None, ...] = ()  # the outputs in which zeros would have passed as well
     labels: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     ulps: float | None = None  # the most among its outputs, each at its worst element
@@ -95,7 +95,7 @@ def combined(parts: Iterable[Assessment]) -> Assessment:
         slack_needed=max(part.slack_needed for part in passed),
         ulps=most_ulps(passed),
         excuses=merged("excuses")[:_REMARKS_KEPT],
-        excused=merged("excused"),
+        blind=merged("blind"),
         labels=merged("labels"),
         notes=merged("notes")[:_REMARKS_KEPT],
     )
@@ -228,7 +228,7 @@ class Expectation:
         if found.mismatch and excusing:
             theirs = as_measure(self.defining_property(own, own))
             if why := excuse_property(found, theirs):
-                return Assessment(None, 1.0, excuses=(_excused(None, why),), excused=(None,))
+                return Assessment(None, 1.0, excuses=(_excused(None, why),), blind=(None,))
         return Assessment(found.mismatch, found.margin)
 
     def _by_budgets(
@@ -265,11 +265,14 @@ class Expectation:
             named = replace(mismatch, output=self.outputs[failed].name)
             return Assessment(named, found[failed].margin, ulps=found[failed].ulps)
         names = [self.outputs[position].name for position in excuses]
+        # An operator's own limits are no estimate, so only an excuse can make them say nothing.
+        doubted = held if self.aliases is None else excuses
+        blind = [p for p in doubted if is_blind(got[p], own[p], held[p], excused=p in excuses)]
         return Assessment(
             None,
             margin=max((each.margin for each in found.values()), default=0.0),
             excuses=tuple(map(_excused, names, excuses.values())),
-            excused=tuple(names),
+            blind=tuple(self.outputs[position].name for position in blind),
             ulps=most_ulps(found.values()),
             notes=tuple(_loose(self.outputs[p].name, b) for p, b in held.items() if b.loose),
         )

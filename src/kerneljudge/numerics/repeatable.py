@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kerneljudge.deadline import check_deadline
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.nested import leaves
 from kerneljudge.numerics.tensors import deep_copy, tensors
@@ -27,6 +28,7 @@ def run_repeatably(function: Callable[..., Any], inputs: Outcome) -> Outcome:
 @contextmanager
 def repeatable(*owners: Any) -> Iterator[None]:
     """`owners` may be modules or their methods, whose buffers are put back afterwards."""
+    check_deadline()
     buffers = [buffer for owner in owners for buffer in module_buffers(owner).values()]
     with outside_modes():
         saved = [buffer.clone() for buffer in buffers]

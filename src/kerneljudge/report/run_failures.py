@@ -39,6 +39,8 @@ def grouped_lines(failures: list[Failure], advice: str | None = None) -> list[st
         example = failure_lines(failure)
         if advice and failure.allclose_accepts is not None:
             example, advice = [*example, advice], None
+        if failure.assumption:
+            example.append(f"If the kernel need not take these, say --assume {failure.assumption}.")
         heading = cause_line(failure)
         lines += [heading, *(f"  {line}" for line in example)] if heading else example
     return lines

@@ -1,6 +1,7 @@
 """The search: seeded cases for one reference, and what is expected on each."""
 
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from dataclasses import fields, replace
 from functools import cache, cached_property
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.core.assumptions import ASSUMPTIONS, parse_assumptions
-from kerneljudge.core.case import Arguments, Case, CaseRng, Function
+from kerneljudge.core.case import GIVEN, Arguments, Case, CaseRng, End, Function
 from kerneljudge.numerics.arguments import Scratch
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.formats import AS_DERIVED, Tolerance
@@ -20,7 +21,8 @@ from kerneljudge.numerics.tensors import is_inexact
 from kerneljudge.search import leniency
 from kerneljudge.search.arguments import Leaves, flatten, replaced, unflatten
 from kerneljudge.search.calling import COTANGENTS, FAR, REQUIRES_GRAD, Wrap
-from kerneljudge.search.floats import NoSuchInput, as_real
+from kerneljudge.search.floats import NoSuchInput, as_real, has_structure
+from kerneljudge.search.holding import has_fresh_values
 from kerneljudge.search.proposals import discrete, floating, forms
 from kerneljudge.search.proposals.bases import Bases, Proposal, interleaved
 from kerneljudge.search.sizes import NamedAxes, Resizer, ValidSizes
@@ -28,15 +30,12 @@ from kerneljudge.search.space import InputSpace, Run
 from kerneljudge.search.usage import ABSORBING
 from kerneljudge.torchapi import outside_modes
 
-GIVEN = "given/0"
 # Many inputs can tell a noisier algorithm from a small fault, where one cannot.
 SLACK = 8.0
 # Larger inputs are judged as given, and searched at a smaller size.
 _ELEMENTS, _ELEMENTS_IF_SMALL = 1 << 13, 1 << 12
 ROUNDS_IF_THOROUGH = 4
-# After this long no further case starts.
-SECONDS, THOROUGH_SECONDS = 60.0, 600.0
-CUT_SHORT = "cut short"
+_UNREAD = "unread"
 _CHOICES = {"topk", "sort", "argmax", "argmin", "kthvalue", "median", "integer cast", "max", "min"}
 _CHOICES |= {"searchsorted", "bucketize"}
 
@@ -76,50 +75,62 @@ class Search:
         self.space = InputSpace(reference, (tuple(args), dict(kwargs or {})), scratch, wrap)
         self.reference = self.space.reference  # a function of `case.arguments`
         self.notes: list[str] = []
-        if self.space.derived:
-            names = ", ".join(self.space.names[position] for position in self.space.derived)
-            self.notes.append(
-                f"Values and sizes were not varied: the reference never reads {names}, which may "
-                "be computed from the other arguments. If it is a workspace, declare it scratch."
-            )
+        self._suffix = ""  # of the ids of a search that follows another
 
     @cached_property
     def resizer(self) -> Resizer | None:
-        if "sizes" in self.assume or self.space.derived or self.space.has_strides:
+        if "sizes" in self.assume or self.space.derived or self.space.strides:
             return None
         elements = _ELEMENTS_IF_SMALL if self.small else _ELEMENTS
         limit = elements if self._reduce else float("inf")
         return Resizer(self.space, limit, self._axes, self._valid_sizes)
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.resizer is not None and self.resizer.base != self.resizer.given
 
     def given(self) -> Case:
         """The arguments as they came, with gradients if one requires them."""
         space = self.space
         options = self._options(space.given, space.first, CaseRng(self.seed, GIVEN))
         args, kwargs = unflatten(space.arguments, space.given)
-        return Case(GIVEN, args, kwargs, generated=False, options=options or space.options)
+        return Case(GIVEN, args, kwargs, options=options or space.options, held=self._held)
 
-    @property
-    def is_reduced(self) -> bool:
-        return self.resizer is not None and self.resizer.base != self.resizer.given
-
-    def keep_given_sizes(self) -> None:
-        """For a kernel that refuses the smaller size at which large inputs are searched."""
-        self._reduce = False
-        vars(self).pop("resizer", None)
-
-    def cases(self) -> Iterator[Case]:
-        yield self.given()
-        yield from self.invented()
-
-    def invented(self, skipped: Callable[[str], bool] = lambda family: False) -> Iterator[Case]:
-        """One of each family in turn. An id is `family/number`."""
-        for round_number in range(ROUNDS_IF_THOROUGH if self._thorough else 1):
-            families = self._families(round_number)
-            yield from interleaved(
-                *(self._made(name, round_number, made, skipped) for name, made in families.items())
-            )
-        if self._thorough and "contiguous" not in self.assume and not self.space.has_strides:
+    def invented(self, most_further: int | None = None) -> Iterator[Case]:
+        """The core, and then one further case of each family in turn. An id is `family/number`."""
+        self._note_guesses()
+        if unread := self._with_unread_spoilt():
+            yield unread
+        plan = self._plan()
+        telling: set[tuple[str, str]] = set()
+        further = []
+        for number, (family, name, proposal) in enumerate(plan, 1):
+            if (family, proposal.kind) in telling:
+                further.append((family, name, proposal))
+            elif case := self.case(family, name, proposal):
+                telling.add((family, proposal.kind))
+                yield replace(case, role="core", planned_after=len(further) + len(plan) - number)
+        further = further[:most_further]
+        for number, planned in enumerate(further, 1):
+            if case := self.case(*planned):
+                yield replace(case, planned_after=len(further) - number)
+        if self._thorough and "contiguous" not in self.assume and not self.space.strides:
             yield from self._far_cases()
+
+    def after(self, case: Case, end: End) -> "Search | None":
+        """The search that must follow, given how one of its cases ended."""
+        if (case.family, end) == (_UNREAD, "passed"):
+            return self._following("-varied", self._reduce)
+        is_plain = (case.family, case.role) == ("values", "core")
+        if is_plain and end == "refused" and self._reduce:
+            return self._following("-full", reduce=False)
+        return None
+
+    def case(self, family: str, name: str, proposal: Proposal) -> Case | None:
+        """None if the proposal has no input that the reference takes."""
+        with outside_modes():
+            case = self._case(name, proposal)
+        return case and replace(case, id=name + self._suffix, family=family, role="further")
 
     def expect(self, case: Case, tolerance: Tolerance = AS_DERIVED) -> FunctionExpectation:
         tolerance = replace(tolerance, extreme=case.extreme)
@@ -136,15 +147,10 @@ class Search:
 
     def waivers(self, case: Case, expectation: FunctionExpectation) -> list[leniency.Waiver]:
         """What an invented case does not hold a kernel to."""
-        eps = leniency.half_eps(self.space.tensors.values())
-        # Flash attention takes each row's term from its rounded output. The budget follows that
-        # in the usual spellings only, and it shows wherever a few keys have all the weight.
-        from_output = case.may_refuse and eps > 0 and self._is_attention_backward(case)
-        if not (case.extreme or from_output):
+        if not case.extreme:
             return []
+        eps = leniency.half_eps(self.space.tensors.values())
         waivers = [leniency.negligible(self._usual_sizes, eps)]
-        if case.extreme and from_output:
-            waivers.append(leniency.finite)
         if special := self._special_positions(case):
             waivers.append(self._around_specials(case, special, expectation))
         return waivers
@@ -165,6 +171,83 @@ class Search:
         args, kwargs = unflatten(self.space.arguments, leaves)
         return replace(case, args=args, kwargs=kwargs, options=options)
 
+    def _following(self, suffix: str, reduce: bool) -> "Search":
+        """For a kernel that ignores what the reference ignores, or refuses the smaller sizes."""
+        search = copy(self)
+        search.space = copy(self.space)
+        search.space.derived = []
+        search._suffix, search._reduce = suffix, reduce
+        for cached in ("resizer", "_held"):
+            vars(search).pop(cached, None)
+        return search
+
+    def _note_guesses(self) -> None:
+        space = self.space
+        if space.strides:
+            self.notes.append(
+                f"Sizes and layouts were not varied: {', '.join(space.strides)} seems to give a "
+                "stride, which the reference never reads."
+            )
+        if space.derived and not self._can_spoil_unread:
+            self.notes.append(f"Not varied: {self._why_derived}.")
+
+    @property
+    def _why_derived(self) -> str:
+        names = ", ".join(self.space.names[position] for position in self.space.derived)
+        return (
+            f"other values and sizes, since the reference never reads {names}, which may be "
+            "computed from the other arguments. If it is a workspace, declare it scratch"
+        )
+
+    @property
+    def _can_spoil_unread(self) -> bool:
+        """An integer has no value that shows whether it is read, and may be an address."""
+        return all(is_inexact(self.space.tensors[position]) for position in self.space.derived)
+
+    def _with_unread_spoilt(self) -> Case | None:
+        """NaN in what the reference never reads. A kernel that passes it does not read that
+        either, so it cannot be a saved statistic that other values would falsify."""
+        space = self.space
+        if not (space.derived and self._can_spoil_unread):
+            return None
+        spoilt = {p: torch.full_like(space.tensors[p], torch.nan) for p in space.derived}
+        args, kwargs = unflatten(space.arguments, replaced(space.given, spoilt))
+        return replace(
+            self.given(),
+            id=f"{_UNREAD}/0",
+            args=args,
+            kwargs=kwargs,
+            about="NaN in what the reference never reads",
+            extreme=True,
+            role="core",
+            family=_UNREAD,
+            tentative=self._why_derived,
+        )
+
+    @cached_property
+    def _held(self) -> tuple[int, ...]:
+        """Those of `Case.held`. A derived argument would not follow a change in any other."""
+        return tuple(
+            number
+            for number, tensor in enumerate(self.space.tensors.values())
+            if has_structure(tensor) or (self.space.derived and has_fresh_values(tensor))
+        )
+
+    def _plan(self) -> list[tuple[str, str, Proposal]]:
+        """Each proposal with its family and its id."""
+        plan: list[tuple[str, str, Proposal]] = []
+        for round_number in range(ROUNDS_IF_THOROUGH if self._thorough else 1):
+            with outside_modes():
+                families = [
+                    [
+                        (family, f"{family}/{number}", proposal)
+                        for number, proposal in enumerate(proposals, 1000 * round_number)
+                    ]
+                    for family, proposals in self._families(round_number).items()
+                ]
+            plan += interleaved(*map(iter, families))
+        return plan
+
     def _families(self, round_number: int) -> dict[str, Iterator[Proposal]]:
         seed = self.seed + 1_000_003 * round_number
         bases, space = Bases(self.space, self.resizer, seed, self.small), self.space
@@ -174,10 +257,7 @@ class Search:
             "values": (varies, floating.other_values(bases, self._drawn)),
             "sizes": (varies, forms.other_sizes(bases)),
             "structure": (varies and allowed["structure"], discrete.other_structures(bases, empty)),
-            "layouts": (
-                allowed["contiguous"] and not space.has_strides,
-                forms.other_layouts(bases),
-            ),
+            "layouts": (allowed["contiguous"] and not space.strides, forms.other_layouts(bases)),
             "scalars": (varies and allowed["scalars"], discrete.scalars(bases)),
             "special": (varies and allowed["finite"], floating.special_values(bases)),
             "gradients": (bool(space.options), forms.other_gradients(bases, allowed["contiguous"])),
@@ -185,21 +265,6 @@ class Search:
             "empty": (empty and round_number == 0, forms.empty_sizes(bases)),
         }
         return {name: proposals for name, (is_wanted, proposals) in wanted.items() if is_wanted}
-
-    def _made(
-        self,
-        family: str,
-        round_number: int,
-        proposals: Iterator[Proposal],
-        skipped: Callable[[str], bool],
-    ) -> Iterator[Case]:
-        for number, proposal in enumerate(proposals, 1000 * round_number):
-            if skipped(family):
-                return
-            with outside_modes():
-                case = self._case(f"{family}/{number}", proposal)
-            if case:
-                yield case
 
     def _case(self, name: str, proposal: Proposal) -> Case | None:
         space, rng = self.space, CaseRng(self.seed, name)
@@ -226,6 +291,7 @@ class Search:
             kwargs,
             proposal.about,
             options=options,
+            held=self._held,
             extreme=proposal.extreme,
             may_refuse=not proposal.own,
         )
@@ -266,7 +332,8 @@ class Search:
                     given,
                     id=f"far/{position}",
                     about=f"rows of {space.names[position]} more than 2^31 elements apart",
-                    generated=True,
+                    role="further",
+                    family="far",
                     options=space.options | {FAR: position},
                     may_refuse=True,
                 )
@@ -275,18 +342,8 @@ class Search:
     def _usual_sizes(self) -> list[float]:
         return [leniency.typical_size(result) for result in self.space.first.results]
 
-    def _is_attention_backward(self, case: Case) -> bool:
-        usage = self.space.usage
-        names = set().union(*usage.reached.values())
-        # Written out by hand, it takes four products or more.
-        backward = COTANGENTS in case.options or usage.products >= 4
-        fused = [name for name in names if "attention" in name]
-        if fused:
-            return backward or any("backward" in name for name in fused)
-        return backward and usage.products > 0 and bool(names & {"_softmax", "_safe_softmax"})
-
     def _special_positions(self, case: Case) -> list[int]:
-        if not case.id.startswith("special/"):
+        if case.family != "special":
             return []
         leaves = flatten((case.args, case.kwargs))
         return [
@@ -320,10 +377,6 @@ class Search:
             masks=bool(reached & ABSORBING) or (usage.pointwise and bool(reached)),
             chooses=bool(reached & _CHOICES),
         )
-
-
-def describe_cut(seconds: float) -> str:
-    return f"The search stopped at its limit of {seconds:g} seconds, with cases left to try."
 
 
 def _free_bytes(tensor: Tensor) -> int:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from kerneljudge.core.case import Case
+from kerneljudge.core.case import GIVEN, Case
 from kerneljudge.numerics.tensors import is_inexact, tensors
 from kerneljudge.search.floats import as_real
 
 ORDINARY = "ordinary inputs"
 EXTREME = "extreme values"
-LIMITED = "limited"  # the label of a kernel that refuses some
+FORMS = ("other sizes", "other layouts")
+DEGENERATE = ("empty tensors", "0-d tensors")
 # For each kind of input, the assumption that leaves it out.
 _KINDS = {
     ORDINARY: None,
@@ -34,10 +35,8 @@ _FAMILIES = {
     "sizes": "other sizes",
     "structure": "other integers or masks",
     "scalars": "other scalars",
+    "unread": "other values",
 }
-# What no code raises to refuse an input. An IndexError is what an overrun looks like in Python.
-_ACCIDENTS = {"IndexError", "KeyError", "ZeroDivisionError", "NameError", "UnboundLocalError"}
-_ACCIDENTS |= {"AttributeError", "OverflowError", "RecursionError", "StopIteration", "SystemExit"}
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,8 @@ def cause_of(case: Case, message: str, got: str | None = None) -> Cause:
 
 
 def kind_of(case: Case) -> str:
-    family, given = case.id.partition("/")[0], tensors((case.args, case.kwargs))
-    if family == "given":
+    family, given = case.family, tensors((case.args, case.kwargs))
+    if case.id == GIVEN:
         return ORDINARY
     if any(tensor.numel() == 0 for tensor in given):
         return "empty tensors"
@@ -79,19 +78,6 @@ def kind_of(case: Case) -> str:
     if not _is_dense(given):
         return "other layouts"
     return EXTREME if case.extreme else ORDINARY
-
-
-def is_refusal(case: Case, summary: str) -> bool:
-    """Whether an exception, as `TypeName: message`, states a limit of the kernel."""
-    if not case.may_refuse:
-        return False
-    if kind_of(case) in ("empty tensors", "0-d tensors"):
-        return True
-    return summary.partition(":")[0] not in _ACCIDENTS
-
-
-def describe_refusals(cause: Cause, count: int, summary: str) -> str:
-    return f"It refuses {cause.inputs} ({count} case{'s' if count > 1 else ''}): {summary}"
 
 
 def is_assumed_away(case: Case, assume: Collection[str]) -> bool:

@@ -8,18 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.tensors import is_inexact, leaves, map_leaves
+from kerneljudge.search.floats import is_whole
 from kerneljudge.torchapi import DispatchMode, Operator
 
 Inputs = TypeVar("Inputs")
 
 _UNIFORM = ("rand", "rand_like", "uniform")
 _NORMAL = ("randn", "randn_like", "normal")
-_SAMPLED = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -84,14 +83,6 @@ def varied_draws(draw: Callable[[], Inputs], variant: Variant) -> Inputs:
         return leaf if mode.draws else variant.change(leaf.detach().clone(), leaf.mean().item())
 
     return map_leaves(choose, inputs)  # type: ignore[no-any-return]
-
-
-def is_whole(tensor: Tensor) -> bool:
-    """Whether floating values are labels or a mask."""
-    if not tensor.is_floating_point() or tensor.itemsize == 1:
-        return False
-    start = torch.atleast_1d(tensor)[:1].flatten()[:_SAMPLED]  # most tensors fail at once
-    return all(torch.equal(part, part.round()) for part in (start, tensor))
 
 
 def _is_continuous(leaf: Any) -> bool:

@@ -15,6 +15,7 @@ Change = Callable[[Tensor, float, CaseRng], Tensor]
 Restore = Callable[[Tensor], Tensor]
 
 _SAMPLED = 1 << 14
+_SCREENED = 1 << 20  # the first rows of a larger tensor show its structure
 _ENOUGH = 8  # fewer elements show an order or a sign by chance
 _FEW_LABELS = 3  # such as -1 and 1
 _FILLING = 1e4  # a mask's stand-in for infinity is at least this large
@@ -120,6 +121,23 @@ def describe_floats(given: Tensor, keeps_sign: bool, rigid: bool) -> Floats:
     return Floats(given, sample, sign, tuple(structure), rigid)
 
 
+def is_whole(tensor: Tensor) -> bool:
+    """Whether floating values are labels or a mask."""
+    if not tensor.is_floating_point() or tensor.itemsize == 1:
+        return False
+    start = torch.atleast_1d(tensor)[:1].flatten()[:_SAMPLED]  # most tensors fail at once
+    return all(torch.equal(part, part.round()) for part in (start, tensor))
+
+
+def has_structure(tensor: Tensor) -> bool:
+    """Whether it shows a structure that the search keeps, and that scaling each element spoils."""
+    if not tensor.is_floating_point() or tensor.itemsize == 1 or tensor.numel() < 2:
+        return False
+    if tensor.dim() > 2 or (tensor.dim() == 2 and tensor.shape[0] != tensor.shape[1]):
+        tensor = tensor[: max(_ENOUGH, _SCREENED // tensor[0].numel())]
+    return is_whole(tensor) or bool(_structure(as_real(tensor), torch.finfo(tensor.dtype).eps))
+
+
 def as_real(tensor: Tensor) -> Tensor:
     """On the CPU, in a type that has all of PyTorch's operators."""
     tensor = tensor.detach().cpu()
@@ -129,6 +147,8 @@ def as_real(tensor: Tensor) -> Tensor:
 
 def tiled(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """Cut short, or repeated, along each dimension."""
+    if not tensor.numel() and math.prod(shape):
+        raise NoSuchInput
     if len(shape) != tensor.dim():
         return tensor.flatten()[0].expand(tuple(shape)).clone()
     for dim, size in enumerate(shape):

@@ -90,12 +90,6 @@ def negligible(usual_sizes: list[float], eps: float) -> Waiver:
     return waiver
 
 
-def finite(number: int, got: Tensor, expected: Tensor) -> Tensor:
-    """For gradients through a saturated softmax, in a half type. They are the difference of two
-    equal terms, and flash attention takes one of those from its rounded output."""
-    return _comparable(got).isfinite() & _comparable(expected).isfinite()
-
-
 def indeterminate(
     with_finite: Callable[[], list[list[object]]], has_nan: bool, masks: bool, chooses: bool
 ) -> Waiver:

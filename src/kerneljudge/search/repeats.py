@@ -16,8 +16,8 @@ from kerneljudge.torchapi import outside_modes, storage_id
 # A fault in one call of 200 then escapes once in 400 times.
 CALLS = 1200
 SECONDS = 5.0
-_WAITING_WEIGHT = 1 / 8
-LONGEST_SECONDS = SECONDS / _WAITING_WEIGHT  # of wall time
+WAITING_WEIGHT = 1 / 8
+LONGEST_SECONDS = SECONDS / WAITING_WEIGHT  # of wall time
 _KEPT = 4
 _PACED, _HOPELESS = 25, 5
 NONDETERMINISTIC = "nondeterministic"
@@ -33,12 +33,11 @@ class Repeats:
 def _effort() -> float:
     """Seconds of this thread's own work, so that a busy machine makes no fewer calls. Waiting,
     as for a GPU, counts a little."""
-    return time.thread_time() + time.monotonic() * _WAITING_WEIGHT
+    return time.thread_time() + time.monotonic() * WAITING_WEIGHT
 
 
 def repeat(
     call: Callable[[], Any],
-    calls: int = CALLS,
     seconds: float = SECONDS,
     keep: Callable[[Any], Any] = lambda outcome: outcome,
     clock: Callable[[], float] = _effort,
@@ -47,7 +46,7 @@ def repeat(
 
     `keep` copies one that a later call might overwrite.
     """
-    first = keep(call())
+    calls, first = CALLS, keep(call())
     start = clock()
     deadline = start + seconds
     made, differing = 1, 0

@@ -64,7 +64,7 @@ def _plain_like(search: Search, case: Case) -> Case | None:
     rng, space = CaseRng(search.seed, case.id), search.space
     with outside_modes():
         leaves = space.resized(_sizes_of(search, flatten((case.args, case.kwargs))), rng)
-        plain = replace(case, id="sizes/0", extreme=False, options=space.options)
+        plain = replace(case, family="sizes", extreme=False, options=space.options)
         return search.with_leaves(plain, leaves, rng) if leaves else None
 
 

@@ -74,6 +74,7 @@ class InputSpace:
     ) -> None:
         self.arguments, self.names = arguments, leaf_names(reference, arguments)
         self.options: dict[str, Any] = gradient_options(reference, *arguments)
+        self.most_elements = _MOST_ELEMENTS  # in one tensor, unless the given inputs have more
         self.reference = as_reference(reference, wrap)
         original = flatten(arguments)
         self.given = [leaf.detach() if isinstance(leaf, Tensor) else leaf for leaf in original]
@@ -112,13 +113,15 @@ class InputSpace:
         ]
 
     @property
-    def has_strides(self) -> bool:
-        """Whether an integer argument seems to give a stride, which a change would falsify."""
-        return any(
-            type(value) is int and "stride" in name and value > 4 and value in tensor.stride()
-            for name, value in zip(self.names, self.given, strict=True)
-            for tensor in self.tensors.values()
-        )
+    def strides(self) -> list[str]:
+        """The kernel's own integers that seem to give a stride, which a change would falsify."""
+        given = {stride for tensor in self.tensors.values() for stride in tensor.stride()}
+        return [
+            self.names[position]
+            for position in sorted(self.ignored)
+            if "stride" in self.names[position] and self.given[position] in given
+            if self.given[position] > 4
+        ]
 
     @property
     def sizes(self) -> Sizes:
@@ -131,7 +134,7 @@ class InputSpace:
                 leaves,
                 self.options if options is None else options,
                 most_operations=max(_MOST_OPERATIONS, 4 * self.usage.operations),
-                most_elements=max(_MOST_ELEMENTS, 2 * self.usage.largest),
+                most_elements=max(self.most_elements, 2 * self.usage.largest),
             )
         except torch.AcceleratorError:
             raise
@@ -175,7 +178,7 @@ class InputSpace:
         self, shapes: dict[int, list[int]], scalars: dict[int, int], rng: CaseRng
     ) -> Leaves | None:
         if max(map(math.prod, shapes.values()), default=0) > max(
-            _MOST_ELEMENTS, 2 * max((t.numel() for t in self.tensors.values()), default=0)
+            self.most_elements, 2 * max((t.numel() for t in self.tensors.values()), default=0)
         ):
             return None
         try:

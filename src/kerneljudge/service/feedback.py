@@ -1,5 +1,7 @@
 """A verdict as a few lines for whoever wrote the kernel, and as a reward."""
 
+from dataclasses import replace
+
 from kerneljudge.core.records import WITHHELD, Failure, Roofline, TaskRecord, Verdict
 
 _FAILURES_SHOWN = 3
@@ -10,7 +12,7 @@ def feedback(record: TaskRecord, *, score: bool = True) -> str:
     """The score is the count of cases passed, and the speedup. Causes are always given."""
     lines = [f"Verdict: {record.verdict}."]
     if score and record.total:
-        lines[0] += f" {record.passed} of {record.total} cases passed."
+        lines[0] += f" {record.counts}."
     if score and (speed := record.speedup):
         lines.append(
             f"Speedup over PyTorch: {speed.value:.3g}x "
@@ -63,13 +65,8 @@ def _distinct(failures: list[Failure]) -> list[Failure]:
 
 
 def _failure(failure: Failure) -> str:
-    where = f"{failure.output}: " if failure.output else ""
-    line = f"- On {failure.call[:_LINE]}: {where}{failure.message[:_LINE]}"
-    if failure.element is not None:
-        line += f"; at {list(failure.element)} got {failure.got}, expected {failure.due}"
-    if failure.error_ulps is not None and failure.allowed_ulps is not None:
-        line += f" ({failure.error_ulps:.3g} ULPs off, {failure.allowed_ulps:.3g} allowed)"
-    return line
+    shortened = replace(failure, message=failure.message[:_LINE])
+    return f"- On {failure.call[:_LINE]}: {shortened.finding}"
 
 
 def _shortened(text: str) -> str:

@@ -1,32 +1,28 @@
 """The verdict on one input as an assertion, for users' own tests."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from torch import Tensor
 
+from kerneljudge.core.case import GIVEN, Case, End, Function
 from kerneljudge.core.records import Verdict
-from kerneljudge.numerics.advice import advise
+from kerneljudge.core.settings import Settings
 from kerneljudge.numerics.arguments import Scratch
-from kerneljudge.numerics.arrays import is_array
 from kerneljudge.numerics.blame import Blamed, checking_kernels
-from kerneljudge.numerics.calls import Call, Outcome, describe
-from kerneljudge.numerics.compare import Mismatch
-from kerneljudge.numerics.expectation import Assessment, Expectation
-from kerneljudge.numerics.formats import Precision, Tolerance
-from kerneljudge.numerics.functions import OWN_STATE, expect_function
-from kerneljudge.numerics.operators import expect_call
-from kerneljudge.numerics.repeatable import module_buffers, run_repeatably
-from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu
+from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.expectation import Expectation
+from kerneljudge.numerics.formats import Precision
+from kerneljudge.numerics.functions import expect_function
+from kerneljudge.numerics.repeatable import run_repeatably
+from kerneljudge.runtimes.emulation import Emulator
 from kerneljudge.runtimes.runs import WORK_LIMIT
 from kerneljudge.testing import session
-from kerneljudge.testing.buffers import Function, with_buffers, written_buffers
-from kerneljudge.testing.poison import poisoned_memory
-from kerneljudge.testing.report import FailureGroup, Report
-from kerneljudge.torchapi import Operator, outside_modes
+from kerneljudge.testing.problem import JUDGING, Example, ExampleProblem, arguments_of
+from kerneljudge.testing.report import NotConforming, Report
+from kerneljudge.torchapi import outside_modes
 
 _WORK_LIMIT = 10 * WORK_LIMIT  # there is no smaller input to turn to
 _NO_GRADIENTS = (
@@ -56,97 +52,57 @@ def assert_conforms(
     reference writes into its arguments is checked, but for those that `scratch` names.
     """
     __tracebackhide__ = True
-    tolerance = Tolerance(precision, slack=slack)
-    given = (args,) if isinstance(args, Tensor) or is_array(args) else tuple(args)
-    named = dict(kwargs or {})
-    emulator, as_given = Emulator(work_limit=_WORK_LIMIT), candidate
-    candidate = emulator.wrap(candidate)
-    with outside_modes():
-        if isinstance(reference, Operator):
-            call = Call(reference, given, named).map_tensors(Tensor.detach)
-            expectation = expect_call(call, tolerance, scratch=scratch)
-        else:
-            expect = partial(
-                expect_function, args=given, kwargs=named, tolerance=tolerance, scratch=scratch
-            )
-            candidate, expectation = _with_state(candidate, Emulator().wrap(reference), expect)
-    try:
-        outcome, found = _worst_outcome(candidate, expectation, emulator)
-    except (KernelFault, NeedsGpu) as reason:
-        return _stopped(reason, emulator, describe(given, named)).require()
-    labels = [*found.labels, *emulator.labels]
-    notes = [*found.excuses, *found.notes, *emulator.notes]
-    if precision != "full":
-        labels.append(precision)
-    if found.excuses:
-        labels.append("excused")
-    if _leaves_gradients(Outcome(None, given, named), expectation):
-        labels.append("forward only")
-        notes.append(_NO_GRADIENTS)
-    failures = []
-    if found.mismatch:
-        advice = (
-            emulator.last.remarks(),
-            advise(expectation, outcome),
-            _blame(candidate, expectation.inputs, precision),
-        )
-        call_text = describe(given, named)
-        failures.append(
-            FailureGroup(call_text, found.mismatch, advice=advice, args=given, kwargs=named)
-        )
-    report = Report(
-        verdict=Verdict.WRONG if failures else Verdict.PASS,
-        margin=found.margin,
-        failures=tuple(failures),
-        labels=tuple(labels),
-        notes=tuple(notes),
-        slack_needed=found.slack_needed,
-        passed=0 if failures else 1,
-    )
-    session.record(as_given, report)
+    example = Example(candidate, reference, arguments_of(args, kwargs), scratch)
+    settings = Settings(precision=precision, slack=slack, timeout=math.inf)
+    problem = _OneCase(example, settings, Emulator(work_limit=_WORK_LIMIT))
+    with JUDGING:
+        report, error = problem.judged()
+        if report.verdict == Verdict.WRONG and report.failures[0].failure.element is not None:
+            first = report.failures[0]
+            first = replace(first, advice=(*first.advice, problem.blame()))
+            report = replace(report, failures=(first,))
+    session.record(candidate, report)
+    if report.verdict == Verdict.ERROR:
+        raise NotConforming(report) from error
     return report.require()
 
 
-def _with_state(
-    candidate: Function, reference: Function, expect: Callable[[Function], Expectation]
-) -> tuple[Function, Expectation]:
-    """Where the reference writes buffers that the candidate has too, they become results."""
-    expectation = expect(reference)
-    if OWN_STATE not in expectation.notes or not module_buffers(candidate):
-        return candidate, expectation
-    names = written_buffers(reference, expectation.inputs)
-    if not names or not module_buffers(candidate).keys() >= set(names):
-        return candidate, expectation
-    expectation = expect(with_buffers(reference, names))
-    notes = tuple(note for note in expectation.notes if note != OWN_STATE)
-    return with_buffers(candidate, names), replace(expectation, notes=notes)
+class _OneCase(ExampleProblem):
+    """The call just as it is given, so that no gradients are added to it."""
 
+    searched = False
 
-def _worst_outcome(
-    candidate: Callable[..., Any], expectation: Expectation, emulator: Emulator
-) -> tuple[Outcome, Assessment]:
-    """Over the autotune configurations, up to the first that fails."""
-    worst = None
-    for _ in emulator.configurations():
-        with poisoned_memory(expectation.inputs.arrays):
-            outcome = run_repeatably(candidate, expectation.inputs)
-        found = expectation.assess(outcome)
-        if found.mismatch:
-            return outcome, found
-        if worst is None or found.margin > worst[1].margin:
-            worst = outcome, found
-    assert worst is not None
-    return worst
+    def cases(self) -> Iterator[Case]:
+        yield Case(GIVEN, *self.example.arguments)
 
+    def cases_after(self, case: Case, end: End) -> None:
+        return None
 
-def _stopped(reason: Exception, emulator: Emulator, call: str) -> Report:
-    labels = tuple(emulator.labels)
-    if isinstance(reason, NeedsGpu):
-        notes = (f"Not run: {reason}.",)
-        return Report(Verdict.UNTESTED, 0.0, labels=labels, notes=notes, passed=0, total=0)
-    advice = (emulator.last.configuration_remarks(),)
-    failure = FailureGroup(call, Mismatch(str(reason)), advice=advice)
-    return Report(Verdict.WRONG, math.inf, failures=(failure,), labels=labels, passed=0)
+    def shrink(self, case: Case, still_fails: Callable[[Case], bool]) -> Case:
+        return case
+
+    def callable_kernel(self) -> Function:
+        return self.kernel_emulator.wrap(self.sides[0])
+
+    def expect(self, case: Case) -> Expectation:
+        expectation = self._expectation(case)
+        if _leaves_gradients(Outcome(None, *case.arguments), expectation):
+            self.remark("forward only", _NO_GRADIENTS)
+        return expectation
+
+    def blame(self) -> str:
+        """If the candidate runs on enabled kernels, the first that leaves its budget."""
+        try:
+            with checking_kernels(self.tolerance.precision):
+                run_repeatably(self.callable_kernel(), Outcome(None, *self.example.arguments))
+        except Blamed as blamed:
+            return str(blamed)
+        return ""
+
+    def _function_expectation(self, case: Case) -> Expectation:
+        reference, scratch = self.emulator.wrap(self.function), self.example.scratch
+        with outside_modes():
+            return expect_function(reference, *case.arguments, self.tolerance, scratch=scratch)
 
 
 def _leaves_gradients(given: Outcome, expectation: Expectation) -> bool:
@@ -155,13 +111,3 @@ def _leaves_gradients(given: Outcome, expectation: Expectation) -> bool:
         return False
     results = (leaf for leaf in expectation.reference.results if isinstance(leaf, Tensor))
     return expectation.aliases is not None or any(result.requires_grad for result in results)
-
-
-def _blame(candidate: Callable[..., Any], inputs: Outcome, precision: Precision) -> str:
-    """If the candidate runs on enabled kernels, the first that leaves its budget."""
-    try:
-        with checking_kernels(precision):
-            run_repeatably(candidate, inputs)
-    except Blamed as blamed:
-        return str(blamed)
-    return ""

@@ -1,4 +1,4 @@
-"""The pytest plugin: one seed for every `check`, and the tightest margins at the end."""
+"""The pytest plugin: one seed for every `check`, no failure unseen, and the tightest margins."""
 
 from collections.abc import Generator
 from typing import Any
@@ -8,6 +8,7 @@ import pytest
 from kerneljudge.testing import session
 
 _FLAG = "--kerneljudge-seed"
+_SKIP_FLAG = "--kerneljudge-skip-untested"
 _KEY = "kerneljudge"
 _SHOWN = 5
 
@@ -21,6 +22,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=_SHOWN,
         metavar="N",
         help=f"how many of the tightest margins to list (default {_SHOWN})",
+    )
+    group.addoption(
+        _SKIP_FLAG, action="store_true", help="skip a test whose kernel could not be judged"
     )
 
 
@@ -46,6 +50,23 @@ class _Recorder:
 
     def pytest_report_header(self) -> str:
         return f"kerneljudge: {_FLAG}={self._seed}"
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        """A report of no pass fails its test, unless the test has looked at it."""
+        __tracebackhide__ = True
+        session.unread.clear()
+        try:
+            result = yield
+            for report in list(session.unread.values()):
+                report.require()
+        except session.NotJudged as untested:
+            if item.config.getoption(_SKIP_FLAG):
+                pytest.skip(str(untested.report))
+            raise
+        finally:
+            session.unread.clear()
+        return result
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:

@@ -1,30 +1,40 @@
 """What `assert_conforms` and `check` found."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from kerneljudge.core.records import Verdict
-from kerneljudge.numerics.compare import Mismatch
+from kerneljudge.core.case import GIVEN, Case
+from kerneljudge.core.records import Failure, TaskRecord, Verdict, describe_counts
+from kerneljudge.judge.tally import Tally
+from kerneljudge.testing import session
 
 
 @dataclass(frozen=True)
 class FailureGroup:
     """The failures that share a cause, and one of them as an example."""
 
-    call: str  # the example's arguments, by shape: see `numerics.calls.describe`
-    mismatch: Mismatch  # what was wrong with it, or only a message if the candidate raised
+    failure: Failure
     cause: str = ""  # what these inputs have in common; empty for the input that was given
     count: int = 1
     advice: tuple[str, ...] = ()  # further sentences, such as what would have passed
+    # The smallest inputs that were found to fail so.
     args: tuple[Any, ...] = field(default=(), repr=False, compare=False)
     kwargs: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     def __str__(self) -> str:
-        inputs = f"{self.cause}, such as {self.call}" if self.cause else self.call
+        failure = self.failure
+        inputs = f"{self.cause}, such as {failure.call}" if self.cause else failure.call
         if self.count > 1:
             inputs += f" ({self.count:,} cases)"
-        lines = [f"Does not conform on {inputs}: {self.mismatch}.", *filter(None, self.advice)]
-        if self.mismatch.allclose_accepts:
+        raised = "it raised " if failure.origin else ""
+        lines = [f"Does not conform on {inputs}: {raised}{failure.finding}."]
+        if failure.shrunk:
+            lines.append(f"It shrinks to {failure.shrunk}.")
+        if failure.origin:
+            lines.append(f"At {failure.origin}")
+        lines += filter(None, self.advice)
+        if failure.allclose_accepts:
             lines.append("allclose at 1e-2 would have missed this.")
         return "\n".join(lines)
 
@@ -33,15 +43,22 @@ class FailureGroup:
 class Report:
     """What `check` and `assert_conforms` return. `str(report)` is the whole of it in words."""
 
-    verdict: Verdict  # a string: "pass", "wrong", "error" or "untested"
+    verdict: Verdict  # a string: "pass", "wrong", "error", "timeout", "crash" or "untested"
     margin: float  # the largest share of a limit that was used; over 1 is a failure
     failures: tuple[FailureGroup, ...] = ()
     labels: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()  # excuses, slack, and what went unchecked
+    notes: tuple[str, ...] = ()  # why it is untested, excuses, slack, and what went unchecked
     slack_needed: float = 1.0
     passed: int = 1  # cases
-    total: int = 1
+    total: int = 1  # every case that was planned
     seed: int | None = None  # of the search, if there was one
+    refused: int = 0
+    unjudged: int = 0
+    domain: str = ""  # the inputs that the verdict is about, in words
+
+    def __getattribute__(self, name: str) -> Any:
+        session.unread.pop(id(self), None)
+        return super().__getattribute__(name)
 
     def __bool__(self) -> bool:
         return self.verdict == Verdict.PASS
@@ -49,7 +66,7 @@ class Report:
     def __str__(self) -> str:
         facts = []
         if self.total > 1:
-            facts.append(f"{self.passed:,} of {self.total:,} cases passed")
+            facts.append(describe_counts(self.passed, self.total, self.refused, self.unjudged))
         if self.verdict in (Verdict.PASS, Verdict.WRONG):
             facts.append(f"margin {self.margin:.3g}")
         if self.seed is not None:
@@ -57,11 +74,17 @@ class Report:
         head = ", ".join([self.verdict, *facts])
         if self.labels:
             head += f" [{', '.join(self.labels)}]"
-        return "\n".join([head, *map(str, self.failures), *self.notes])
+        domain = [f"Judged on {self.domain}."] if self.seed is not None and self.passed else []
+        return "\n".join([head, *map(str, self.failures), *self.notes, *domain])
 
     def require(self) -> "Report":
-        """Raise AssertionError unless it passed. The error holds this report as `report`."""
+        """Raise AssertionError unless it passed. The error holds this report as `report`.
+
+        If it is `untested`, the error is a `NotJudged`, which pytest can be told to skip.
+        """
         __tracebackhide__ = True
+        if self.verdict == Verdict.UNTESTED:
+            raise session.NotJudged(self)
         if self.verdict != Verdict.PASS:
             raise NotConforming(self)
         return self
@@ -71,3 +94,42 @@ class NotConforming(AssertionError):
     def __init__(self, report: Report) -> None:
         super().__init__(report)
         self.report = report
+
+
+def report_of(record: TaskRecord, tally: Tally, seed: int | None) -> Report:
+    advice, groups = record.advice, []
+    for failure, case in zip(record.failures, tally.failures.cases(), strict=True):
+        groups.append(_group(failure, case, advice if failure.allclose_accepts is not None else ""))
+        if failure.allclose_accepts is not None:  # the advice is on the first wrong result
+            advice = None
+    reason = [f"Not judged: {record.reason}."] if record.verdict == Verdict.UNTESTED else []
+    sizeless = math.inf if record.failures else 0.0
+    has_size = record.margin is not None and (record.margin > 1 or not record.failures)
+    return Report(
+        verdict=record.verdict,
+        margin=(record.margin or 0.0) if has_size else sizeless,
+        failures=tuple(groups),
+        labels=(*record.labels, *["excused"] * bool(record.excused)),
+        notes=(*reason, *record.excuses, *record.notes),
+        slack_needed=record.slack_needed or 1.0,
+        passed=record.passed,
+        total=record.total,
+        seed=seed,
+        refused=record.refused,
+        unjudged=record.unjudged,
+        domain=record.domain,
+    )
+
+
+def _group(failure: Failure, case: Case | None, advice: str | None) -> FailureGroup:
+    sentences = [advice or ""]
+    if failure.assumption:
+        sentences.append(f'If the kernel need not take these, say assume="{failure.assumption}".')
+    return FailureGroup(
+        failure,
+        cause="" if failure.case == GIVEN else failure.cause or "",
+        count=failure.count,
+        advice=tuple(sentences),
+        args=case.args if case else (),
+        kwargs=case.kwargs if case else {},
+    )

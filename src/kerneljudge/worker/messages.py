@@ -28,6 +28,7 @@ class Batch(Message):
 class Inputs(Message):
     tree: Any
     on_gpu: tuple[int, ...] = ()  # which of its memories
+    given: bool = False  # the problem's own, which a pass cannot do without
 
 
 class Witness(Message):
@@ -120,10 +121,18 @@ class Raised(Message):
     missing_module: str | None = None
     poisoned: bool = False  # the CUDA context can run nothing more
     out_of_memory: Literal["kernel", "judge"] | None = None  # on a GPU, and in whose code
+    deliberate: bool = False  # by the kernel's own `assert`, `raise` or `TORCH_CHECK`
+    origin: str | None = None  # the kernel's own line
 
 
 class Unfit(Message):
     """What the kernel returned is wrong, whatever its values."""
+
+    reason: str
+
+
+class Endless(Message):
+    """The interpreter has met a loop that can never end."""
 
     reason: str
 
@@ -242,6 +251,7 @@ Reply = (
     | Loaded
     | Raised
     | Unfit
+    | Endless
     | Unrunnable
     | Interpreting
     | Compiled

@@ -2,18 +2,17 @@
 
 import socket
 import time
-import traceback
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from kerneljudge.core.case import Arguments, Function
-from kerneljudge.core.devices import is_poisoned, release_memory
+from kerneljudge.core.devices import release_memory
 from kerneljudge.core.fresh import FreshInputs
 from kerneljudge.core.registry import formats, open_problem
 from kerneljudge.core.runtime import Unsupported
@@ -22,16 +21,15 @@ from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.tensors import same_bytes
 from kerneljudge.process import wire
 from kerneljudge.process.channel import Channel
-from kerneljudge.process.exceptions import described
 from kerneljudge.process.jail import Jail
-from kerneljudge.runtimes.emulation import KernelFault, NeedsGpu, TooLarge
-from kerneljudge.runtimes.runs import with_remarks
 from kerneljudge.runtimes.witness import Witnessing
 from kerneljudge.search.arguments import leaf_names
 from kerneljudge.worker import messages as m
 from kerneljudge.worker.calls import Caller, draws
 from kerneljudge.worker.devices import open_device
+from kerneljudge.worker.effort import set_effort
 from kerneljudge.worker.emulation import WorkerEmulator
+from kerneljudge.worker.errors import reply_to
 from kerneljudge.worker.fouls import Caught
 from kerneljudge.worker.guards.lines import operator_lines
 from kerneljudge.worker.guards.memory import GuardedCall, repeated
@@ -113,12 +111,8 @@ class _Session:
             self._channel.send(m.Foul(str(foul)))
         except wire.NotPlain as why:
             self._channel.send(m.Unfit(str(why)))
-        except KernelFault as fault:
-            self._channel.send(m.Unfit(self._with_configuration(str(fault))))
-        except NeedsGpu as why:
-            self._channel.send(m.Unrunnable(str(why), isinstance(why, TooLarge)))
         except BaseException as error:  # noqa: BLE001 - the kernel's, SystemExit included
-            self._report(error)
+            self._channel.send(reply_to(error, self._emulator, self._device.name, self._folder))
 
     def load(self) -> None:
         builtin, operator = self._problem.kernel.builtin, self._problem.contract.operator
@@ -133,6 +127,9 @@ class _Session:
         self._on_tensors = self._emulator.wrap(self._candidate)
         seconds = time.perf_counter() - start
         if self._watch:
+            # What a file sets as it loads is the problem's own doing, if it holds the problem too.
+            if self._problem.kernel.source == self._problem.task.problem:
+                self._watch.state.accept()
             self._watch.state.check()
         self._channel.send(m.Loaded(seconds))
 
@@ -140,6 +137,7 @@ class _Session:
         number, self._calls = self._calls, self._calls + 1
         if number == 1:
             self._use_threads(self._load.threads)
+        set_effort(self._emulator, self._problem, inputs.given)
         with closing(self._emulator.configurations()) as configurations:
             for _ in configurations:
                 kept, seconds = self._call_once(inputs, memories, number)
@@ -163,7 +161,7 @@ class _Session:
         result, sample, seconds = self._watch.call(call, call.arguments, again, number)
         kept = keep(call.outcome(result), sample, _known(map(call.copy_of, placed), placed))
         # The interpreter has checked every address already.
-        call.check(result, seconds, first=number == 0, reads=not self._emulator.interpreted)
+        call.check(result, first=number == 0, reads=not self._emulator.interpreted)
         return kept, seconds
 
     def _call_builtin(self, inputs: m.Inputs, memories: list[Tensor]) -> tuple[Kept, float]:
@@ -281,24 +279,6 @@ class _Session:
         torch.set_num_threads(count)
         if self._watch:
             self._watch.state.accept()
-
-    def _with_configuration(self, message: str) -> str:
-        return with_remarks(message, self._emulator.last.configuration_remarks())
-
-    def _report(self, error: BaseException) -> None:
-        missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        summary, details = described(error, self._folder)
-        summary = self._with_configuration(summary)
-        poisoned = is_poisoned(self._device.name)
-        ran_out = _who_ran_out(error, self._folder)
-        self._channel.send(m.Raised(summary, details, missing, poisoned, ran_out))
-
-
-def _who_ran_out(error: BaseException, folder: Path) -> Literal["kernel", "judge"] | None:
-    if not isinstance(error, torch.OutOfMemoryError):
-        return None
-    files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__))
-    return "kernel" if any(Path(file).is_relative_to(folder) for file in files) else "judge"
 
 
 def _known(copies: Iterable[Tensor | None], memories: list[Tensor]) -> list[Tensor]:

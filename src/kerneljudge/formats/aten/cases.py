@@ -57,7 +57,8 @@ class OperatorCases:
             if len(names) > 1:
                 name = names[number % len(names)]
                 mixed = call.replace(**{name: call[name].to(wider)})
-                yield Case(f"promotion/{number}", mixed.args, mixed.kwargs, "mixed types")
+                about = "mixed types"
+                yield Case(f"promotion/{number}", mixed.args, mixed.kwargs, about, role="further")
 
     def traced(self, lines: Sequence[TraceLine]) -> Iterator[Case]:
         return self._filled("trace", self.op, lines)

@@ -14,9 +14,9 @@ from torch import Tensor
 
 from kerneljudge.core.case import Case, Function
 from kerneljudge.core.problem import Problem
+from kerneljudge.core.python_files import read_with_neighbours
 from kerneljudge.core.records import Source, Task, TaskKey, Verdict
 from kerneljudge.core.settings import Settings
-from kerneljudge.core.sources import code_files, gather_source
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import (
     entry_text,
@@ -40,7 +40,7 @@ REQUIRED = ("get_inputs", "INPUT_SPLITS", "OUTPUT_SPLITS", "whole", "reference")
 def read_source(file: Path) -> Source:
     if not file.is_file() or file.suffix != ".py":
         raise InputError(f"{file}: no such Python file.")
-    return gather_source(file.parent, file, code_files(file.parent))
+    return read_with_neighbours(file)
 
 
 def distributed_task(file: Path) -> Task:

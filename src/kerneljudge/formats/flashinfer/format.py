@@ -92,7 +92,10 @@ def _prepared(
     pinned: frozenset[int],
 ) -> tuple[Source, Spec]:
     sol = files.is_sol(file)
-    usable, notes = _usable_workloads(file, definition)
+    usable, left_out = _usable_workloads(file, definition)
+    notes = []
+    if sizes or settings.shrink:  # the user has asked for other sizes than the listed ones
+        notes, left_out = [f"Not judged: {why}." for why in left_out], {}
     sized = given = resizing.Sized(definition, usable)
     if sizes:
         sized = resizing.with_sizes_set(sized, sizes)
@@ -122,11 +125,13 @@ def _prepared(
         random=_draws_numbers(definition),
         elements=max(counts.values()),
         notes=[*notes, *axes.unread_constraints(definition)],
+        left_out=left_out,
     )
     return as_source(sized.definition, workloads, blobs), spec
 
 
-def _usable_workloads(file: Path, definition: Definition) -> tuple[list[Workload], list[str]]:
+def _usable_workloads(file: Path, definition: Definition) -> tuple[list[Workload], dict[str, int]]:
+    """At least one, and how many are left out for each reason."""
     listed: dict[str, Workload] = {}
     for source in files.workload_files(file, definition.name):
         for workload in read_workloads(source, definition):
@@ -141,16 +146,15 @@ def _usable_workloads(file: Path, definition: Definition) -> tuple[list[Workload
         if locate(given, file) is None
     }
     usable = [workload for workload in listed.values() if workload.uuid not in missing]
-    notes = []
+    left_out = {}
     if missing:
-        notes.append(
-            f"Skipped {len(missing)} of its {len(listed)} workloads, whose blobs are missing or "
-            f"only Git LFS pointers, such as {next(iter(missing.values()))}."
-        )
-    if not usable:
-        usable = [resizing.made_workload(definition, next(iter(listed.values()), None), {})]
-        notes.append(f"It has no usable workload, so one was made: {_shown(usable[0].axes)}.")
-    return usable, notes
+        why = f"some of its workloads' blobs are missing, such as {next(iter(missing.values()))}"
+        left_out[f"{why}. Fetch them, with Git LFS if they are only its pointers"] = len(missing)
+    elif not listed and axes.variables(definition):
+        name = "workload.jsonl" if files.is_sol(file) else f"{definition.name}.jsonl"
+        left_out[f"it has no workload. List some in {name}, or give its sizes with --set"] = 1
+    made = partial(resizing.made_workload, definition, next(iter(listed.values()), None), {})
+    return usable or [made()], left_out
 
 
 def _resizing_notes(

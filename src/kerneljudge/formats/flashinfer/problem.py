@@ -31,6 +31,8 @@ class DefinitionProblem(PublishedProblem):
         self._workloads = {workload.uuid: workload for workload in workloads}
         self._module, self._run = calling.load_reference(self.definition, self.emulator)
         self.notes += self.spec.notes
+        self.left_out |= self.spec.left_out
+        self.is_resized = bool(self.spec.constants)
         if self.spec.resized:
             self.labels.append("resized")
 
@@ -64,7 +66,7 @@ class DefinitionProblem(PublishedProblem):
 
     def expect(self, case: Case) -> Expectation | None:
         """An invented case must keep the constraints, those on values too."""
-        if case.may_refuse:
+        if case.family:
             shown = axes.sizes_of(self.definition, case.args)
             sizes = axes.resolved(self.definition, shown, complete=False)
             if axes.broken_constraint(self.definition, sizes, case.args):

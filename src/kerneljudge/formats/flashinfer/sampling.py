@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from kerneljudge.core.case import Case, CaseRng, Function, with_options
+from kerneljudge.core.case import GIVEN, Case, CaseRng, Function, with_options
 from kerneljudge.core.own_checks import OwnRule
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.formats.flashinfer.problem import DefinitionProblem
@@ -23,7 +23,6 @@ from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Mismatch
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.functions import form_of
-from kerneljudge.search.cases import GIVEN
 
 _PROBS, _TOP_K, _TOP_P = "probs", "top_k", "top_p"
 _REPEATS = "repeats"  # a case's option: how often to call the kernel

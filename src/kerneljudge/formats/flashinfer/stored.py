@@ -24,6 +24,7 @@ class Spec(msgspec.Struct, omit_defaults=True):
     random: bool = False
     elements: int = 0  # of its largest workload
     notes: list[str] = []
+    left_out: dict[str, int] = {}  # how many workloads cannot be judged, by the reason
 
 
 def as_source(definition: Definition, workloads: list[Workload], blobs: Blobs) -> Source:

@@ -36,6 +36,8 @@ def traces(task: Task, record: TaskRecord, run: Run) -> Iterator[dict[str, Any]]
     definition, workloads, _, spec = from_task(task)
     own = {case.case: case for case in record.own_check.cases} if record.own_check else {}
     timings = list(record.timings)
+    domain = record.domain and f"{record.counts}; judged on {record.domain}"
+    log = "\n".join(filter(None, (f"kerneljudge: {record.verdict}", record.reason, domain)))
     for number, workload in enumerate(workloads):
         case = own.get(f"workload/{workload.uuid}" if number else GIVEN)
         if own and case is None and record.verdict == Verdict.PASS:
@@ -45,7 +47,7 @@ def traces(task: Task, record: TaskRecord, run: Run) -> Iterator[dict[str, Any]]
             "status": status,
             "environment": _environment(run),
             "timestamp": record.graded_at,
-            "log": "\n".join(filter(None, (f"kerneljudge: {record.verdict}", record.reason))),
+            "log": log,
             "correctness": _correctness(record, case) if status in _WITH_ERRORS else None,
             "performance": None,
         }

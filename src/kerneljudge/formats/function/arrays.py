@@ -3,7 +3,7 @@
 The search and the truth see the reference's own arrays. A case holds tensors, which can travel.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -12,14 +12,13 @@ from typing import Any
 
 import torch
 
-from kerneljudge.core.case import Arguments, Case, Function
+from kerneljudge.core.case import Arguments, Case, End, Function
 from kerneljudge.core.records import Task
 from kerneljudge.core.registry import find_runtime
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.errors import InputError, KernelRefused
 from kerneljudge.formats.function.file import FileProblem
 from kerneljudge.formats.function.libraries import solution_library
-from kerneljudge.formats.function.structure import with_structure_held
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.nested import leaves
@@ -97,8 +96,9 @@ class ArrayProblem(FileProblem):
             self.remark(self._library, f"It was called with the arrays of {self._library}.")
         return map(_portable, super().cases())
 
-    def cases_after(self, refused: Collection[str]) -> Iterator[Case]:
-        return map(_portable, super().cases_after(refused))
+    def cases_after(self, case: Case, end: End) -> Iterator[Case] | None:
+        more = super().cases_after(case, end)
+        return None if more is None else map(_portable, more)
 
     def timing_cases(self) -> Iterator[Case]:
         for case in super().timing_cases():
@@ -141,7 +141,7 @@ class ArrayProblem(FileProblem):
 
 def _portable(case: Case) -> Case:
     args, kwargs = as_tensors((case.args, case.kwargs))
-    return with_structure_held(replace(case, args=args, kwargs=kwargs))
+    return replace(case, args=args, kwargs=kwargs)
 
 
 def _about_tensors(expectation: Expectation, case: Case) -> Expectation:

@@ -3,7 +3,7 @@
 import ast
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import chdir
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from kerneljudge.candidates.enable import importing_from
 from kerneljudge.core.assumptions import parse_assumptions
-from kerneljudge.core.case import Arguments, Case, CaseRng, Function
+from kerneljudge.core.case import Arguments, CaseRng, Function
 from kerneljudge.core.problem import Contract
 from kerneljudge.core.python_files import bound_names
 from kerneljudge.core.records import Task
@@ -41,7 +41,7 @@ from kerneljudge.numerics.tensors import tensors
 from kerneljudge.process.jail import holds_kernel
 from kerneljudge.process.watch import PROBLEM_FOLDER
 from kerneljudge.runtimes.arrays import recast_array
-from kerneljudge.runtimes.emulation import Emulator, is_emulated
+from kerneljudge.runtimes.emulation import Emulator
 from kerneljudge.search.arguments import flatten, unflatten
 from kerneljudge.search.cases import Search
 
@@ -132,24 +132,17 @@ class FileProblem(FunctionProblem):
         return reference
 
     def workloads(self) -> Sequence[Workload]:
-        return [Workload("get_inputs", partial(self._arguments, self._module.get_inputs))]
-
-    def cases(self) -> Iterator[Case]:
-        yield from super().cases()
-        if not hasattr(self._module, "get_workloads"):
-            return
-        # Otherwise they are judged as they are timed.
-        if self.is_emulated or is_emulated(self.task.kernel, self.settings):
-            self.remark(None, "The inputs of get_workloads() were not judged: that needs a GPU.")
-        elif self.settings.no_timing:
-            yield from (self._case("workload", workload) for workload in self.timed_workloads())
+        example = Workload("get_inputs", partial(self._arguments, self._module.get_inputs))
+        return [example, *self._listed_workloads()]
 
     def timed_workloads(self) -> Sequence[Workload]:
-        if not hasattr(self._module, "get_workloads"):
-            return self.workloads()
+        return self._listed_workloads() or self.workloads()
+
+    def _listed_workloads(self) -> list[Workload]:
+        names = self._named_workloads() if hasattr(self._module, "get_workloads") else ()
         return [
             Workload(name, partial(self._arguments, partial(self._workload, name)))
-            for name in self._named_workloads()
+            for name in names
         ]
 
     def inputs(self, workload: Workload, seed: int) -> Arguments:

@@ -1,7 +1,7 @@
 """A reference function and its inputs as a problem. A format that has those is only a parser."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneljudge.core.assumptions import describe_assumptions
-from kerneljudge.core.case import Arguments, Case, CaseRng, Function
+from kerneljudge.core.assumptions import describe_assumptions, parse_assumptions
+from kerneljudge.core.case import Arguments, Case, CaseRng, End, Function
 from kerneljudge.core.fresh import timed_case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.core.sources import load_defined
 from kerneljudge.formats.function.modules import ProblemFault, problem_code, seeded
 from kerneljudge.formats.function.statements import device_name, quoted_files, with_rules
-from kerneljudge.formats.function.structure import is_all_held, with_all_held, with_structure_held
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
@@ -27,9 +26,9 @@ from kerneljudge.numerics.tensors import deep_copy, map_tensors, tensors
 from kerneljudge.runtimes.emulation import Emulator, is_emulated
 from kerneljudge.search.calling import as_candidate, as_reference
 from kerneljudge.search.cases import SLACK, Search
+from kerneljudge.search.holding import is_all_held, with_all_held
 from kerneljudge.search.shrinking import shrink_case
-
-_AT_GIVEN_SIZE = "-full"
+from kerneljudge.search.true_lengths import stand_ins
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class FunctionProblem(Problem):
     """A subclass gives `function` and `workloads`. All the rest has a default."""
 
     shares_truths = True
+    most_emulated_elements: float = 1 << 20  # in a workload that is tried whole
     _zeros_pass = True  # on every case so far
 
     @property
@@ -91,6 +91,16 @@ class FunctionProblem(Problem):
     def reference(self) -> Function:
         return self.search.reference
 
+    @property
+    def may_refuse(self) -> bool:
+        """Where a reward or a leaderboard is at stake, only the problem narrows the domain."""
+        return not self.settings.no_refusals
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """Honest kernels raise on empty tensors, so one that may not refuse is given none."""
+        return parse_assumptions((*super().assumptions, *(() if self.may_refuse else ["nonempty"])))
+
     def inputs(self, workload: Workload, seed: int) -> Arguments:
         with problem_code(f"Making the inputs '{workload.name}'"), seeded(seed):
             drawn: Arguments = self.emulator.wrap(workload.draw)()
@@ -101,20 +111,25 @@ class FunctionProblem(Problem):
         return drawn if self.settings.device == "cpu" else _moved(drawn, self.settings.device)
 
     def cases(self) -> Iterator[Case]:
-        yield with_structure_held(replace(self.search.given(), generated=True))
+        yield self.search.given()
+        given = self.search.space.tensors.values()
+        if given and not any(tensor.numel() for tensor in given):
+            self.left_out["the example is empty, so no other input follows. Give a full one"] = 1
         for workload in self.workloads()[1:]:
-            yield self._case("workload", workload)
-        yield from map(with_structure_held, self.search.invented())
-        for note in self.search.notes:
-            self.remark(None, note)
+            yield from self._workload_cases(workload)
+        yield from self._invented(self.search)
         if self._zeros_pass:
             self.remark("weak", "A weak problem: zeros would pass on every input that was tried.")
 
-    def cases_after(self, refused: Collection[str]) -> Iterator[Case]:
-        if "values/0" in refused and self.search.is_reduced:
-            self.search.keep_given_sizes()
-            for case in self.search.invented():
-                yield with_structure_held(replace(case, id=f"{case.id}{_AT_GIVEN_SIZE}"))
+    def cases_after(self, case: Case, end: End) -> Iterator[Case] | None:
+        if case.family:
+            search = self.search.after(case, end)
+            return self._invented(search) if search else None
+        if (case.role, end) != ("given", "unjudged"):
+            return None
+        name = case.about or "the given inputs"
+        cases = stand_ins(self.search, name, (case.args, case.kwargs))
+        return iter(cases) if cases else None
 
     def timing_cases(self) -> Iterator[Case]:
         for workload in self.timed_workloads():
@@ -164,7 +179,7 @@ class FunctionProblem(Problem):
             "Results are compared with the reference run in float64, and may differ by rounding "
             "alone.",
             f"One call, where T(shape, dtype) is a tensor: {given.call}",
-            "Other inputs differ in values, sizes and layouts. Raise on one that it cannot take.",
+            "Other inputs differ in values, sizes and layouts. It must take them all.",
             "Keep no results between calls.",
         ]
         if self.search.assume:
@@ -190,8 +205,11 @@ class FunctionProblem(Problem):
 
         return reseeded if self._is_random else function
 
+    def _seed(self, workload: Workload) -> int:
+        return CaseRng(self.settings.seed, self.task.key.name, workload.name).python.getrandbits(32)
+
     def _search(self, workload: Workload, **options: Any) -> Search:
-        seed = CaseRng(self.settings.seed, self.task.key.name, workload.name).python.getrandbits(32)
+        seed = self._seed(workload)
         args, kwargs = self.inputs(workload, seed)
         with problem_code("The reference"):
             return Search(
@@ -214,8 +232,30 @@ class FunctionProblem(Problem):
 
     def _case(self, kind: str, workload: Workload) -> Case:
         given = self._search(workload).given()
-        named = replace(given, id=f"{kind}/{workload.name}", about=workload.name, generated=True)
-        return with_structure_held(named)
+        return replace(given, id=f"{kind}/{workload.name}", about=workload.name)
+
+    def _invented(self, search: Search) -> Iterator[Case]:
+        for case in search.invented():
+            self._remark_on(search)
+            yield replace(case, may_refuse=case.may_refuse and self.may_refuse)
+        self._remark_on(search)
+
+    def _remark_on(self, search: Search) -> None:
+        for note in search.notes:
+            self.remark(None, note)
+
+    def _workload_cases(self, workload: Workload) -> Iterator[Case]:
+        """The workload, or its stand-ins where an interpreter could never finish it."""
+        if is_emulated(self.task.kernel, self.settings):
+            arguments = self.inputs(workload, self._seed(workload))
+            if sum(map(Tensor.numel, tensors(arguments))) > self.most_emulated_elements:
+                cases = stand_ins(self.search, workload.name, arguments)
+                if cases is None:
+                    why = f"the workload {workload.name} is too large for the interpreter"
+                    self.left_out[f"{why}. Judge it on a GPU, or with --shrink"] = 1
+                yield from cases or ()
+                return
+        yield self._case("workload", workload)
 
 
 def _moved(arguments: Arguments, device: str) -> Arguments:

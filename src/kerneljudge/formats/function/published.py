@@ -1,9 +1,10 @@
 """What the published problem sets share: they list their own inputs, and have their own check."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
 
-from kerneljudge.core.case import Case
+from kerneljudge.core.case import GIVEN, Case
 from kerneljudge.core.devices import free_memory
 from kerneljudge.core.memory import parse_size, show_size
 from kerneljudge.core.own_checks import OwnRule
@@ -12,7 +13,6 @@ from kerneljudge.errors import InputError, suggestion
 from kerneljudge.formats.function.problem import FunctionProblem
 from kerneljudge.formats.function.scope import refuse_operator_flags
 from kerneljudge.formats.function.sizes import parse_sizes
-from kerneljudge.search.cases import GIVEN
 
 # The truth's float64 lanes of inputs and results, and the copies that judge and workers hold.
 _BYTES_PER_ELEMENT = 96
@@ -22,6 +22,11 @@ class PublishedProblem(FunctionProblem):
     """Their harnesses pass only dense, finite and non-empty tensors."""
 
     assume: tuple[str, ...] = ("finite", "contiguous", "nonempty")
+    most_emulated_elements = math.inf  # their harnesses want a verdict on each workload itself
+
+    @property
+    def may_refuse(self) -> bool:
+        return False
 
     @abstractmethod
     def workload_rule(self, name: str) -> OwnRule | None:
@@ -34,7 +39,7 @@ class PublishedProblem(FunctionProblem):
         return self.workload_rule(name) if kind == "workload" else None
 
     def that_fit(self, elements: Mapping[str, int]) -> list[str]:
-        """The workloads whose truth this machine can hold. The others are noted."""
+        """The workloads whose truth this machine can hold. The others are left out."""
         limit = _memory(self.settings)
         fitting = [name for name, count in elements.items() if count * _BYTES_PER_ELEMENT <= limit]
         if len(fitting) == len(elements):
@@ -45,8 +50,8 @@ class PublishedProblem(FunctionProblem):
             shrunk = "--shrink found no smaller size at which its reference runs."
             hint = shrunk if self.settings.shrink else "Try --shrink."
             raise InputError(f"Judging it needs {why}. {hint}")
-        left_out = len(elements) - len(fitting)
-        self.remark("partly unchecked", f"Skipped {left_out} workloads, which need {why}.")
+        why = f"some of its workloads need {why}. Try --shrink, or a larger machine"
+        self.left_out[why] = len(elements) - len(fitting)
         return fitting
 
 

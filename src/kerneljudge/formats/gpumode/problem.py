@@ -85,6 +85,7 @@ class GpuModeProblem(PublishedProblem):
                 raise InputError(f"{task.key.name}: {self._source.entry} does not define {name}.")
         self.contract = Contract(defines=CANDIDATE, scratch=tuple(self.spec.scratch))
         self.notes += self.spec.notes
+        self.is_resized = self.spec.resized
         if self.spec.resized:
             self.labels.append("resized")
 

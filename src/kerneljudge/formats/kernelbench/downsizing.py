@@ -1,6 +1,7 @@
-"""Scaling a problem down: halve its sizes in step, for as long as it still runs."""
+"""Scaling a problem down: halve its sizes, the outer ones first, while it still runs."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -31,22 +32,34 @@ def effort(footprint: Footprint) -> float:
     return elements + footprint.products / 100 + footprint.calls * 2000
 
 
-def shrink(problem: ProblemFile, placement: Placement) -> dict[str, str]:
-    """The sizes to replace, with those that the problem was given already."""
+@dataclass(frozen=True)
+class Shrunk:
+    sizes: dict[str, str]  # to replace, as Python literals
+    outer: tuple[str, ...] = ()  # those that only count rows
+
+
+def shrink(
+    problem: ProblemFile, placement: Placement, target: float = SMALL, start: Sizes | None = None
+) -> Shrunk:
+    """With the sizes that the problem was given already, which stay.
+
+    `start` names the sizes that may change, with their first values. Default: all, as they are.
+    """
     quick = partial(survey_shapes, most_calls=_TRIAL_CALLS)
     for survey in (quick, survey_shapes, partial(survey_values, limit=_TRIAL_BYTES)):
         trial = partial(_trial, problem, partial(survey, placement=placement))
-        steps = _descend(_free_sizes(problem), trial)
+        steps, outer = _descend(free_sizes(problem) if start is None else start, trial, target)
         # Without values PyTorch checks less, so the result is tried for real.
         for sizes, setup in reversed(steps):
             large = setup.footprint.weights + setup.footprint.peak > _TRIAL_BYTES / 2
             really = partial(survey_values, placement=placement, limit=_TRIAL_BYTES)
             if large or _trial(problem, really, sizes):
-                return _spelled(problem, sizes)
-    return problem.sizes
+                return Shrunk(_spelled(problem, sizes), tuple(outer))
+    return Shrunk(problem.sizes)
 
 
-def _free_sizes(problem: ProblemFile) -> Sizes:
+def free_sizes(problem: ProblemFile) -> Sizes:
+    """Those that could be halved, with their values."""
     constants = (name for name, constant in global_sizes(problem.text).items() if constant)
     values = {name: getattr(problem.module, name, None) for name in constants}
     values |= {str(number): number for number in written_sizes(problem.text)}
@@ -67,7 +80,7 @@ def _step(sizes: Sizes, names: list[str]) -> Sizes:
 
 
 def _spelled(problem: ProblemFile, sizes: Sizes) -> dict[str, str]:
-    before = _free_sizes(problem)
+    before = free_sizes(problem)
     return problem.sizes | {k: repr(v) for k, v in sizes.items() if v != before[k]}
 
 
@@ -80,36 +93,56 @@ def _trial(
         return None
 
 
-def _descend(sizes: Sizes, trial: Trial) -> list[tuple[Sizes, Setup]]:
-    """Every accepted step, the smallest last."""
+def _descend(
+    sizes: Sizes, trial: Trial, target: float
+) -> tuple[list[tuple[Sizes, Setup]], list[str]]:
+    """Every accepted step, the smallest last; and the outer sizes."""
     for _ in range(_MAX_ROUNDS):  # until it is within the trial's limits
         if start := trial(sizes):
             break
         if (smaller := _step(sizes, list(sizes))) == sizes:
-            return []
+            return [], []
         sizes = smaller
     else:
-        return []
+        return [], []
     steps = [(sizes, start)]
-    if effort(start.footprint) <= SMALL:
-        return steps
+    if effort(start.footprint) <= target:
+        return steps, []
+    outer: list[str] = []
 
     def better(names: list[str]) -> tuple[Sizes, Setup] | None:
         now, was = _step(steps[-1][0], names), steps[-1][1]
         setup = trial(now) if now != steps[-1][0] else None
         return (now, setup) if setup and _is_better(setup.footprint, was.footprint) else None
 
-    groups = _groups(sizes, lambda names: better(names) is not None)
-    while groups and effort(steps[-1][1].footprint) > SMALL:
-        if step := better([name for group in groups for name in group]):
-            steps.append(step)
-            continue
-        for group in list(groups):
-            if step := better(group):
+    def helps(names: list[str]) -> bool:
+        step = better(names)
+        if step and _cuts_only_rows(step[1].footprint, start.footprint):
+            outer.extend(names)
+        return step is not None
+
+    def halve(groups: list[list[str]]) -> None:
+        while groups and effort(steps[-1][1].footprint) > target:
+            if step := better([name for group in groups for name in group]):
                 steps.append(step)
-            else:
-                groups.remove(group)
-    return steps
+                continue
+            for group in list(groups):
+                if step := better(group):
+                    steps.append(step)
+                else:
+                    groups.remove(group)
+
+    groups = _groups(sizes, helps)
+    halve([group for group in groups if group[0] in outer])
+    halve([group for group in groups if group[0] not in outer])
+    return steps, outer
+
+
+def _cuts_only_rows(now: Footprint, was: Footprint) -> bool:
+    """The first dimension of some inputs that have others, and no weight."""
+    changed = [(new, old) for new, old in zip(now.shapes, was.shapes, strict=False) if new != old]
+    rows = all(new[1:] == old[1:] for new, old in changed)
+    return now.weights == was.weights and rows and any(len(old) > 1 for _, old in changed)
 
 
 def _groups(sizes: Sizes, helps: Callable[[list[str]], bool]) -> list[list[str]]:

@@ -1,6 +1,7 @@
 """Tasks for problems: which there are, at what sizes, and whether they fit."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import neighbours
 from kerneljudge.formats.function.sizes import sizes_to_set
 from kerneljudge.formats.kernelbench import memory
-from kerneljudge.formats.kernelbench.downsizing import SMALL, effort, shrink
+from kerneljudge.formats.kernelbench.downsizing import SMALL, Shrunk, effort, shrink
 from kerneljudge.formats.kernelbench.files import problem_name, read_problem
 from kerneljudge.formats.kernelbench.loading import load_problem
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
@@ -48,8 +49,12 @@ def plan_setup(
     settings: Settings,
     sizes: dict[str, str],
     operators: tuple[str, ...] | None = None,
+    choose: Callable[[ProblemFile, Placement], Shrunk] = shrink,
 ) -> Setup:
-    """A problem that cannot be judged gets a refusal, so that the others in its run go on."""
+    """With --shrink, `choose` picks its sizes.
+
+    A problem that cannot be judged gets a refusal, so that the others in its run go on.
+    """
     if dtype not in DTYPES:
         raise InputError(f"Whole models are judged in {', '.join(DTYPES)}, not {dtype}.")
     limit = memory.memory_limit(settings)
@@ -57,11 +62,12 @@ def plan_setup(
     try:
         with warnings.catch_warnings(action="ignore"), neighbours(source):
             problem = load_problem(source, sizes)
-            if settings.shrink:
-                problem = problem.with_sizes(shrink(problem, placement))
+            chosen = choose(problem, placement) if settings.shrink else Shrunk(sizes)
+            shrunk = tuple(name for name in chosen.sizes if name not in sizes)
+            problem = problem.with_sizes(chosen.sizes) if shrunk else problem
             setup = survey(problem, placement, limit // 4)
             setup = replace(setup, backward=settings.backward, operators=operators)
-            setup = _described(setup, problem)
+            setup = _described(replace(setup, shrunk=shrunk, outer=chosen.outer), problem)
     except TooLarge as why:
         return Setup(refusal=f"{why}. Resize it with --shrink or --set NAME=VALUE.")
     except InputError as why:

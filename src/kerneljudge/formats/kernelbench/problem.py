@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial, update_wrapper
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +14,27 @@ from kerneljudge.core.case import OPTIONS, Case, CaseRng, Function
 from kerneljudge.core.memory import show_size
 from kerneljudge.core.own_checks import Closeness, OwnRule
 from kerneljudge.core.problem import Contract, Problem
-from kerneljudge.core.records import Task
+from kerneljudge.core.records import Task, TaskRecord, Verdict
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.core.settings import Settings
-from kerneljudge.core.sources import load_defined
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import ProblemFault, problem_code
-from kerneljudge.formats.function.structure import is_all_held, with_structure_held
 from kerneljudge.formats.kernelbench import memory
 from kerneljudge.formats.kernelbench.coarse import assess_coarsely, first_rows
 from kerneljudge.formats.kernelbench.downsizing import SMALL, effort
 from kerneljudge.formats.kernelbench.expectation import ProblemExpectation
 from kerneljudge.formats.kernelbench.files import SOLUTION_CLASS
 from kerneljudge.formats.kernelbench.loading import task_problem
-from kerneljudge.formats.kernelbench.runner import Runner, has_varied_weights, reference_runner
+from kerneljudge.formats.kernelbench.runner import (
+    CALLS,
+    Runner,
+    has_varied_weights,
+    reference_runner,
+)
 from kerneljudge.formats.kernelbench.slices import Inputs, Slices, find_slices
-from kerneljudge.formats.kernelbench.solution import solution_runner, with_problem_sizes
+from kerneljudge.formats.kernelbench.solution import load_solution, solution_runner
 from kerneljudge.formats.kernelbench.statement import statement
+from kerneljudge.formats.kernelbench.true_sizes import TrueSizes
 from kerneljudge.formats.kernelbench.weakness import weaknesses
 from kerneljudge.formats.kernelbench.weights import trivial_weights
 from kerneljudge.numerics.arguments import Scratch, scratch_arrays
@@ -50,10 +53,13 @@ from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
 from kerneljudge.search.cases import SLACK, Search
 from kerneljudge.search.draws import IF_UNSIGNED, VARIANTS, varied_draws
+from kerneljudge.search.holding import is_all_held, with_structure_held
 from kerneljudge.search.leniency import half_eps, negligible, typical_size
 
 _OWN = "own/0"
-_FURTHER_CASES, _SEARCHED_EFFORT = 10, 4 * SMALL
+_FURTHER_CASES, _SEARCHED_EFFORT = 8, 4 * SMALL
+_CALLS_WITH_STATE = 3
+_SIZELESS_ERRORS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFound")
 
 
 class KernelBenchProblem(Problem):
@@ -70,6 +76,10 @@ class KernelBenchProblem(Problem):
         self.setup = self._make.setup
         self.labels, self.notes = list(self.setup.labels), list(self.setup.notes)
         self.tolerance = Tolerance(settings.precision, slack=settings.slack or SLACK)
+        self.is_resized = bool(self.setup.sizes)
+        if self._is_brief:  # the solution has met the guards at other sizes
+            self.contract = replace(self.contract, probed=False)
+        self._held: tuple[int, ...] = ()  # of the problem's own inputs, and so of their variants
         self._slices: dict[bool, Slices] = {}  # without gradients, and with them
         self._in_float64: Runner | None = None  # only if its budget is coarse
         self._finite: list[bool] = []  # which outputs are, on the problem's own inputs
@@ -108,7 +118,7 @@ class KernelBenchProblem(Problem):
     def candidate(self, folder: Path) -> Function:
         if self.kernel.builtin:
             return self.built_by(self.runtime)
-        solution = load_defined(with_problem_sizes(self.kernel, self._problem), folder)
+        solution = load_solution(self.kernel, self._problem, folder)
         return solution_runner(solution, self._problem, self._make)
 
     def built_by(self, runtime: Runtime) -> Function:
@@ -125,12 +135,49 @@ class KernelBenchProblem(Problem):
         return statement(self.task, self.setup, self.settings)
 
     def cases(self) -> Iterator[Case]:
-        return map(with_structure_held, self._cases())
+        for case in self._cases():
+            yield replace(case, held=self._held)
+            del case
+
+    def at_true_lengths(self) -> Iterator[Task | str]:
+        return self._true_sizes.each_alone() if self.setup.shrunk else iter(())
+
+    def at_truer_sizes(self, failed: TaskRecord) -> Task | None:
+        return self._true_sizes.nearest() if self._may_be_sizes(failed) else None
+
+    def sizes_may_explain(self, failed: TaskRecord) -> bool:
+        return self._may_be_sizes(failed) and self._true_sizes.are_told_apart_by(self.kernel.text)
+
+    @property
+    def true_lengths(self) -> str:
+        return self._true_sizes.restored
+
+    @property
+    def _true_sizes(self) -> TrueSizes:
+        """Made anew each time, since `pass_to` changes the task's solution."""
+        return TrueSizes(self.task, self.settings)
+
+    @property
+    def _is_brief(self) -> bool:
+        return self.setup.passed_at is not None
+
+    def _may_be_sizes(self, record: TaskRecord) -> bool:
+        """A solution that is right on the problem's own inputs has taken these sizes."""
+        if not self.setup.shrunk or self.kernel.builtin:
+            return False
+        if record.verdict == Verdict.UNTESTED:
+            return not record.passed
+        own = [failure for failure in record.failures if failure.case == _OWN]
+        return any(not failure.message.startswith(_SIZELESS_ERRORS) for failure in own)
 
     def _cases(self) -> Iterator[Case]:
         yield self._own_case()
+        if self._is_brief:
+            yield from self._variant_cases(("signed",))
+            return
         variants, gradients = self.variants, self.gradient_variants
-        if self.settings.shrink and effort(self.setup.footprint) > 16 * SMALL:
+        is_shrunk = self.settings.shrink or self.setup.emulated
+        if is_shrunk and effort(self.setup.footprint) > 16 * SMALL:
             variants = gradients = ("large",)
             self.remark(None, "It is large even when shrunk, so it gets one variant of its inputs.")
         else:
@@ -140,12 +187,16 @@ class KernelBenchProblem(Problem):
         more = {"weights": "varied"} if instance and trivial_weights(instance.model) else {}
         if more:
             about = "zero and unit weights moved"
-            yield Case("weights/0", self._inputs("weights/0"), {}, about, options=more)
+            yield Case("weights/0", self._inputs("weights/0"), {}, about, options=more, role="core")
+        if self.setup.stateful and self._pieces() <= 1:
+            about, calls = "several calls in a row", {CALLS: _CALLS_WITH_STATE}
+            yield Case("calls/0", self._inputs(_OWN), {}, about, options=calls, role="core")
         if self.setup.backward:
             yield self._with_cotangents(self._own_case())
             yield from map(self._with_cotangents, self._variant_cases(gradients))
             if more:
-                case = Case("weights/0", self._inputs(_OWN), {}, about, options=more)
+                about = "zero and unit weights moved"
+                case = Case("weights/0", self._inputs(_OWN), {}, about, options=more, role="core")
                 yield self._with_cotangents(case)
 
         yield from self._searched_cases()
@@ -158,8 +209,8 @@ class KernelBenchProblem(Problem):
         if self._pieces() > 1 or (cost > _SEARCHED_EFFORT and not thorough):
             self.remark(None, "It is too large for the search beyond its draws. See --shrink.")
             return
-        cases = (replace(case, may_refuse=False) for case in self._search.invented())
-        yield from cases if thorough else islice(cases, _FURTHER_CASES)
+        for case in self._search.invented(None if thorough else _FURTHER_CASES):
+            yield replace(case, may_refuse=False)
 
     @cached_property
     def _search(self) -> Search:
@@ -181,7 +232,7 @@ class KernelBenchProblem(Problem):
             needed = show_size(memory.timing_bytes(self.setup, self.settings.device))
             self.remark(None, f"Not timed: that takes about {needed}. See --max-memory.")
             return
-        case = with_structure_held(replace(self._own_case(), id="timed/0"))
+        case = replace(self._own_case(), id="timed/0", held=self._held)
         if is_all_held(case):
             self.remark(
                 None, "Its inputs have a structure to keep, so every timed call gets the same."
@@ -192,10 +243,10 @@ class KernelBenchProblem(Problem):
         inputs, whole = case.arguments, self._pieces() <= 1
         expect = partial(self._expect_whole, extreme=case.extreme)
         expected = expect(inputs) if whole else self._expect_slices(inputs, case.extreme)
-        if case.id == _OWN:
+        if case.id == _OWN and not self._is_brief:
             self._look_for_weakness(expected)
         waivers = []
-        if whole and case.id.startswith("special/"):
+        if whole and case.family == "special":
             waivers = self._search.waivers(case, expected)
         elif whole and case.extreme:
             waivers = [negligible(self._usual_sizes, half_eps(tensors(case.args)))]
@@ -217,6 +268,7 @@ class KernelBenchProblem(Problem):
                 outputs = tensors(named_leaves(self._run((args, {})).result))
             self._finite = [_is_finite(output) for output in outputs]
             self._usual_sizes = list(map(typical_size, outputs))
+            self._held = with_structure_held(Case(_OWN, args, {})).held
             self._shapes = [(o.shape, o.dtype, o.device) for o in outputs if is_inexact(o)]
         return Case(_OWN, args, {})
 
@@ -248,6 +300,7 @@ class KernelBenchProblem(Problem):
     def _within_domain(self, name: str) -> list[Case]:
         """With every input varied if the reference stays finite; otherwise one at a time."""
         variant, seed = VARIANTS[name], self._seed(name)
+        varied = partial(Case, extreme=variant.extreme, role="core")
         try:
             args = self._make.placement.values(
                 varied_draws(partial(self._problem.inputs, seed), variant)
@@ -255,16 +308,14 @@ class KernelBenchProblem(Problem):
         except ProblemFault:
             return []
         if self._accepts(args):
-            return [Case(f"{name}/0", args, {}, variant.about, extreme=variant.extreme)]
+            return [varied(f"{name}/0", args, {}, variant.about)]
         own, cases = leaves(self._inputs(name)), []
         floating = [p for p, leaf in enumerate(leaves(args)) if is_inexact(leaf)]
         for position in floating if floating[1:] else ():
             mixed = unflatten(args, [*own[:position], leaves(args)[position], *own[position + 1 :]])
             about = f"{variant.about} in input {position}"
             if self._accepts(mixed):
-                cases.append(
-                    Case(f"{name}/{position + 1}", mixed, {}, about, extreme=variant.extreme)
-                )
+                cases.append(varied(f"{name}/{position + 1}", mixed, {}, about))
         return cases
 
     def _accepts(self, args: tuple[Any, ...]) -> bool:
@@ -346,4 +397,7 @@ class KernelBenchProblem(Problem):
 
 
 def _is_finite(tensor: Tensor) -> bool:
-    return not is_inexact(tensor) or bool(tensor.sum().isfinite() or tensor.isfinite().all())
+    if not is_inexact(tensor):
+        return True
+    values = tensor.float() if tensor.itemsize == 1 else tensor  # float8 has few operators
+    return bool(values.sum().isfinite() or values.isfinite().all())

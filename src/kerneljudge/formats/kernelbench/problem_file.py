@@ -16,6 +16,7 @@ from kerneljudge.runtimes.emulation import Emulator
 class ProblemFile:
     def __init__(self, text: str, file: str, sizes: Mapping[str, str] | None = None) -> None:
         self.text, self.file, self.sizes = text, file, dict(sizes or {})
+        self.generator_state = torch.get_rng_state()  # as the last constructor left it
         with problem_code(file):
             code = resized(self.text, self.sizes)
         # For a problem that names CUDA where there is none.
@@ -39,7 +40,9 @@ class ProblemFile:
             with problem_code("get_init_inputs()"), seeded(seed):
                 arguments = list(getattr(self.module, "get_init_inputs", list)() or ())
             with seeded(seed):
-                return model(*arguments)
+                made = model(*arguments)
+                self.generator_state = torch.get_rng_state()
+                return made
 
     def model(self, seed: int) -> Any:
         with problem_code("Model()"):

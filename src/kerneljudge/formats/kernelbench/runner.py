@@ -17,6 +17,7 @@ from kerneljudge.torchapi import outside_modes
 
 # In place of a result that cannot be compared, since the solution holds its weights otherwise.
 UNMATCHED = "unmatched"
+CALLS = "calls"  # a case's option: so many in a row, each from the state that the last one left
 WEIGHT_GRADIENT = "gradient of weight "
 # By the reference's names: a weight, whether it is transposed, and the shape that is due.
 Trained = dict[str, tuple[Tensor, bool, torch.Size] | None]
@@ -40,7 +41,7 @@ class Placement:
         if not isinstance(model, Module):
             return model
         for tensor in (*model.parameters(), *model.buffers()):
-            if tensor.dtype == torch.float32 != self.dtype:
+            if tensor.dtype == torch.float32 and self.dtype != torch.float32:
                 tensor.data = tensor.data.to(self.dtype)
         return model.to(self.device)
 
@@ -73,18 +74,21 @@ class Instance:
         self._state = State(model) if setup.stateful else None
         self._trained = _own_weights(model) if trained is None else trained
 
-    def __call__(self, args: Sequence[Any], cotangents: Sequence[Tensor] | None) -> Any:
+    def __call__(self, args: Sequence[Any], options: dict[str, Any]) -> Any:
         if self._state:
             self._state.restore()
         if self._setup.random:
             torch.default_generator.manual_seed(0)
             if torch.cuda.is_initialized():
                 torch.cuda.manual_seed(0)
-        if cotangents is None:
-            with torch.no_grad():
+        if "cotangents" in options:
+            with torch.enable_grad():
+                return self._with_gradients(args, options["cotangents"])
+        with torch.no_grad():
+            if CALLS not in options:
                 return self.call(*args)
-        with torch.enable_grad():
-            return self._with_gradients(args, cotangents)
+            numbers = range(1, options[CALLS] + 1)
+            return {f"call {n}": map_tensors(torch.clone, self.call(*args)) for n in numbers}
 
     def _with_gradients(self, args: Sequence[Any], cotangents: Sequence[Tensor]) -> dict[str, Any]:
         args = map_tensors(lambda t: t.detach().requires_grad_(is_inexact(t)), list(args))
@@ -126,7 +130,7 @@ def _gradients(result: Any, cotangents: Sequence[Tensor], leaves: list[Tensor]) 
 
 
 class Runner:
-    """Called with a case's `arguments`. Its options are `weights` and `cotangents`."""
+    """Called with a case's `arguments`. Its options are `weights`, `cotangents` and `calls`."""
 
     def __init__(self, instance: Callable[[bool], Instance | None]) -> None:
         self._instance = instance
@@ -141,7 +145,7 @@ class Runner:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         options = kwargs.get(OPTIONS, {})
         instance = self.instance(has_varied_weights(options))
-        return instance(args, options.get("cotangents")) if instance else UNMATCHED
+        return instance(args, options) if instance else UNMATCHED
 
 
 def has_varied_weights(options: dict[str, Any]) -> bool:

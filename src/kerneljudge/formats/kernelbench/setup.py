@@ -9,7 +9,7 @@ from kerneljudge.core.records import Task
 
 @dataclass(frozen=True)
 class Footprint:
-    """What one call of a problem takes. All but the last three are bytes."""
+    """What one call of a problem takes. The first five are bytes."""
 
     inputs: int = 0
     weights: int = 0
@@ -19,6 +19,7 @@ class Footprint:
     calls: int = 0
     products: int = 0  # multiplications in matrix products and convolutions
     population: int | None = None  # the fewest values that a normalisation averages
+    shapes: tuple[tuple[int, ...], ...] = ()  # of its inputs
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Setup:
     """How a problem is run, as settled when the run was planned."""
 
     sizes: dict[str, str] = field(default_factory=dict)  # replaced, by Python literals
+    shrunk: tuple[str, ...] = ()  # those of them that the judge chose
+    outer: tuple[str, ...] = ()  # and of those, the ones that only count rows, as a batch does
+    # If it only checks one size at its true length: the sizes at which the solution has passed.
+    passed_at: dict[str, str] | None = None
     footprint: Footprint = Footprint()
     backward: bool = False
     evaluate: bool = False  # it has dropout, so both sides run in eval mode

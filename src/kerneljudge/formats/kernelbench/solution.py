@@ -1,13 +1,17 @@
 """A worker's side of a problem: the solution and its baseline, built from the same seed."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch.nn import Module
 
 from kerneljudge.core.records import Kernel
+from kerneljudge.core.sources import load_defined
 from kerneljudge.formats.function.modules import entry_text
 from kerneljudge.formats.function.sizes import definitions, resized
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
@@ -21,7 +25,15 @@ from kerneljudge.formats.kernelbench.setup import Setup
 from kerneljudge.formats.kernelbench.weights import counterparts, parameters, trivial_weights
 
 
-def with_problem_sizes(kernel: Kernel, problem: ProblemFile) -> Kernel:
+def load_solution(kernel: Kernel, problem: ProblemFile, folder: Path) -> Callable[..., Any]:
+    """Its class may have the problem's own name, `Model`."""
+    text = kernel.source.files.get(kernel.source.entry, "") if kernel.source else ""
+    if not re.search(rf"\b{kernel.defines}\b", text) and re.search(r"\bclass Model\b", text):
+        kernel = replace(kernel, defines="Model")
+    return load_defined(_with_problem_sizes(kernel, problem), folder)
+
+
+def _with_problem_sizes(kernel: Kernel, problem: ProblemFile) -> Kernel:
     """Solutions often copy the problem's globals, and those copies are resized with it."""
     assert kernel.source is not None
     source = kernel.source
@@ -37,15 +49,38 @@ def with_problem_sizes(kernel: Kernel, problem: ProblemFile) -> Kernel:
 def solution_runner(solution: Callable[..., Any], problem: ProblemFile, reference: Maker) -> Runner:
     make = replace(reference, construct=partial(problem.construct, solution, reference.seed))
     plain = make(False)
+    loads = _expects_weights(plain, problem, reference.seed)
+    if loads:
+        plain.load_state_dict(reference(False).state_dict())
     held = trivial_weights(plain)  # before any call can change them
 
     def instance(varied: bool) -> Instance | None:
         if varied and held != trivial_weights(reference(False)):
             return None
-        model = make(True) if varied else plain
+        model = make(not loads) if varied else plain
+        if varied and loads:
+            model.load_state_dict(reference(True).state_dict())
         return Instance(model, make.setup, _trained(model, partial(reference, varied), make.setup))
 
     return Runner(instance)
+
+
+def _expects_weights(model: Any, problem: ProblemFile, seed: int) -> bool:
+    """Whether it has a place for each of the problem's weights, and has not drawn them itself.
+
+    One that draws as the problem does may have folded or transposed them, and is left alone.
+    """
+    if not isinstance(model, Module) or not (own := model.state_dict()):
+        return False
+    drawn = problem.generator_state
+    theirs = problem.model(seed)
+    if not isinstance(theirs, Module) or torch.equal(drawn, problem.generator_state):
+        return False
+    return _shapes(own) == _shapes(theirs.state_dict())
+
+
+def _shapes(weights: dict[str, Any]) -> dict[str, Any]:
+    return {name: getattr(weight, "shape", None) for name, weight in weights.items()}
 
 
 def _trained(model: Any, reference: Callable[[], Module], setup: Setup) -> Trained:

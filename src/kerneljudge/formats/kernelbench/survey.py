@@ -178,6 +178,7 @@ def _call(model: Any, inputs: tuple[Any, ...], meter: _Meter) -> Setup:
         meter.calls,
         meter.products,
         None if meter.population == math.inf else int(meter.population),
+        tuple(tuple(tensor.shape) for tensor in tensors(inputs)),
     )
     changed = (
         tensor is not before.get(place) or storage_id(tensor) in meter.written

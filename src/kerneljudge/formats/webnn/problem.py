@@ -21,7 +21,6 @@ from kerneljudge.errors import InputError
 from kerneljudge.formats.function.problem import Workload
 from kerneljudge.formats.function.published import PublishedProblem
 from kerneljudge.formats.function.statements import with_rules
-from kerneljudge.formats.function.structure import with_structure_held
 from kerneljudge.formats.webnn import tolerances
 from kerneljudge.formats.webnn.operators import OPERATORS
 from kerneljudge.formats.webnn.vectors import Vector, run_graph
@@ -29,6 +28,7 @@ from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.tensors import deep_copy
+from kerneljudge.search.holding import with_structure_held
 
 VECTORS, GRAPH = "vectors.json", "graph"
 _EXAMPLES = 8

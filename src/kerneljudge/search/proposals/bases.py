@@ -32,6 +32,7 @@ class Proposal:
     incoming: Callable[[Tensor, CaseRng], Tensor] | None = None  # changes each cotangent
     requiring: tuple[str, ...] | None = None  # the arguments that require gradients, if fewer
     own: bool = False  # the problem's own input, which a kernel may not refuse
+    kind: str = ""  # in each family, the first valid input of each kind belongs to the core
 
 
 @dataclass
@@ -97,7 +98,8 @@ class Bases:
             if other != axis and sizes[other[0]] > short:
                 changed = self.resizer.with_size(sizes, other, short)
                 sizes = changed if changed and self.resizer.accepts(changed) else sizes
-        longer = self.resizer.with_size(sizes, axis, wanted)
+        is_so = sizes[axis[0]] == wanted
+        longer = sizes if is_so else self.resizer.with_size(sizes, axis, wanted)
         return self.space.resized(longer, rng) if longer else None
 
     def fresh(self, base: Leaves, rng: CaseRng) -> Leaves:

@@ -101,4 +101,4 @@ def scalars(bases: Bases) -> Iterator[Proposal]:
         for other in other_scalars(name, value, CaseRng(bases.seed, "scalar", position)):
             # A smaller count of experts or classes would leave some indices out of range.
             if not (counted and is_integer and other < value):
-                yield Proposal(f"{name}={other}", partial(make, position, other))
+                yield Proposal(f"{name}={other}", partial(make, position, other), kind=name)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -15,6 +16,7 @@ from kerneljudge.search.proposals.bases import Bases, Proposal, interleaved
 from kerneljudge.search.usage import ABSORBING, PRODUCTS
 from kerneljudge.search.values import Variation
 
+_TELLING = (values.SIGNED, values.NEGATIVE, values.HUGE, values.SMALL)
 _MOST_DECADES = 19  # a square must still fit float32
 
 
@@ -40,7 +42,8 @@ def varied(
         about += f" in {bases.space.names[positions[0]]}"
     free = [position for position in positions if not floats[position].rigid] or positions
     make = partial(bases.with_values, base or bases.usual, dict.fromkeys(free, variation))
-    return Proposal(about, make, variation.extreme, gradients=not variation.ties)
+    kind = variation.about if variation in _TELLING else ""
+    return Proposal(about, make, variation.extreme, gradients=not variation.ties, kind=kind)
 
 
 def _one_at_a_time(bases: Bases) -> Iterator[Proposal]:
@@ -74,7 +77,7 @@ def _knees(bases: Bases) -> Iterator[Proposal]:
             if 0 < abs(decade) <= _MOST_DECADES and (*positions, decade) not in tried:
                 tried.add((*positions, decade))
                 variation = Variation(f"values at which {knee.about}", values.scaled(factor))
-                yield varied(bases, variation, positions)
+                yield replace(varied(bases, variation, positions), kind=knee.about)
 
 
 def special_values(bases: Bases) -> Iterator[Proposal]:
@@ -129,4 +132,6 @@ def other_draws(bases: Bases, draw: Callable[[int], Arguments] | None) -> Iterat
 
     yield Proposal("another draw", partial(make, None), own=True)
     for variant in VARIANTS.values():
-        yield Proposal(f"draws of {variant.about}", partial(make, variant), variant.extreme)
+        kind = "extreme" if variant.extreme else "plain"
+        about = f"draws of {variant.about}"
+        yield Proposal(about, partial(make, variant), variant.extreme, kind=kind)

@@ -41,7 +41,8 @@ def other_layouts(bases: Bases) -> Iterator[Proposal]:
 
     for layout in LAYOUTS:
         if layout != "broadcast":
-            yield Proposal(f"every tensor {layout}", partial(make, layout, movable, []))
+            kind = "rows" if layout == "sliced" else ""
+            yield Proposal(f"every tensor {layout}", partial(make, layout, movable, []), kind=kind)
     if not space.derived:
         for position, floats in space.floats.items():
             free = not (floats.structure or floats.rigid) and bases.admits_ties(position)
@@ -114,7 +115,7 @@ def _with_telling_values(bases: Bases) -> Iterator[Proposal]:
     for about, base, variations in plans:
         for variation, positions in variations.items() if base and every else ():
             proposal = varied(bases, variation, positions, base)
-            yield replace(proposal, about=f"{about}, {proposal.about}")
+            yield replace(proposal, about=f"{about}, {proposal.about}", kind="")
 
 
 def _lengths(bases: Bases, resizer: Resizer, axis: Axis) -> Iterator[Proposal]:
@@ -125,10 +126,9 @@ def _lengths(bases: Bases, resizer: Resizer, axis: Axis) -> Iterator[Proposal]:
             yield Proposal(f"{name} changed", partial(_resized, bases, resizer, axis, wanted))
     blocks = _BLOCKS[: 2 if resizer.depth(axis) else 3] if bases.small else _BLOCKS
     rng = CaseRng(bases.seed, "lengths", axis)
-    for block in blocks:
-        if block > 2 * size:
-            wanted = block + rng.python.choice((1, 3, 7, 9))
-            yield Proposal(f"{name} long", partial(_long, bases, axis, wanted))
+    lengths = [block + rng.python.choice((1, 3, 7, 9)) for block in blocks if block > 2 * size]
+    for wanted in reversed(lengths):  # the longest is the one for the core
+        yield Proposal(f"{name} long", partial(_long, bases, axis, wanted), kind=name)
 
 
 def _resized(bases: Bases, resizer: Resizer, axis: Axis, size: int, rng: CaseRng) -> Leaves | None:

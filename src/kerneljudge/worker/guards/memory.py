@@ -1,5 +1,6 @@
 """Does the kernel keep within its tensors, and give the same bits when it is called again?"""
 
+import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from typing import Any
@@ -13,7 +14,7 @@ from kerneljudge.numerics.tensors import deep_copy, raw_bytes, tensors
 from kerneljudge.runtimes.emulation import KernelFault
 from kerneljudge.search.blocks import Overrun, Side, can_watch_pages
 from kerneljudge.search.memory import GuardedMemory, find_overread
-from kerneljudge.search.repeats import Repeats, repeat, with_own_result
+from kerneljudge.search.repeats import SECONDS, Repeats, repeat, with_own_result
 from kerneljudge.torchapi import is_view
 from kerneljudge.worker.guards.profiles import is_housekeeping
 
@@ -34,7 +35,7 @@ class GuardedCall:
         self._guards_inputs = op is None or not (is_view(op) or family(op) in _ABOUT_STORAGE)
         self._guards_allocations = op is None or not is_housekeeping(family(op))
         self._names = names
-        self._memory, self._called = GuardedMemory(), False
+        self._memory, self._called, self._worked = GuardedMemory(), False, 0.0
         self.arguments: Arguments = (
             self._memory.arguments(given, self._names) if self._guards_inputs else deep_copy(given)
         )
@@ -42,8 +43,11 @@ class GuardedCall:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Only the first call's allocations are guarded: a probe may go on to make thousands."""
         first, self._called = not self._called, True
+        start = time.thread_time()  # which a busy machine leaves as it is
         with self._memory if first and self._guards_allocations else nullcontext():
-            return self._kernel(*args, **kwargs)
+            result = self._kernel(*args, **kwargs)
+        self._worked = time.thread_time() - start
+        return result
 
     def outcome(self, result: Any) -> Any:
         """The result and the arguments, as they would be without guards."""
@@ -52,19 +56,19 @@ class GuardedCall:
     def copy_of(self, memory: Tensor) -> Tensor | None:
         return self._memory.copy_of(memory)
 
-    def check(self, result: Any, seconds: float, first: bool, reads: bool) -> None:
+    def check(self, result: Any, first: bool, reads: bool) -> None:
         """Raises for a write that the guard bytes show or, with `reads`, a read in another call."""
         found, self._memory = self._memory.overrun(result), GuardedMemory()
-        found = found or (self._overread(seconds, first) if reads else None)
+        found = found or (self._overread(first) if reads else None)
         self._given = self.arguments = ((), {})  # the watch may keep this call, to repeat it
         if found:
             raise KernelFault(f"it {found}")
 
-    def _overread(self, seconds: float, first: bool) -> Overrun | None:
+    def _overread(self, first: bool) -> Overrun | None:
         given, found = tensors(self._given), None
         if not (self._guards_inputs and can_watch_pages()):
             return None
-        if self._problem.settings.device != "cpu" or (seconds > _SLOW_SECONDS and not first):
+        if self._problem.settings.device != "cpu" or (self._worked > _SLOW_SECONDS and not first):
             return None
         if sum(len(raw_bytes(tensor)) for tensor in given) > _LARGE_BYTES:
             return None
@@ -81,7 +85,9 @@ class GuardedCall:
             return self._kernel(*args, **kwargs)
 
 
-def repeated(kernel: Function, fresh: Callable[[], Arguments], writes: bool) -> Repeats:
+def repeated(
+    kernel: Function, fresh: Callable[[], Arguments], writes: bool, seconds: float = SECONDS
+) -> Repeats:
     """Each outcome is a result and its arguments. Unless it `writes` them, calls share those."""
     shared = None if writes else fresh()
 
@@ -90,7 +96,7 @@ def repeated(kernel: Function, fresh: Callable[[], Arguments], writes: bool) -> 
         result = kernel(*args, **kwargs)
         return (result,) if shared else (result, args, kwargs)
 
-    made = repeat(call, keep=with_own_result)
+    made = repeat(call, seconds, keep=with_own_result)
     if shared:
         return Repeats(made.calls, made.differing, [(*one, *shared) for one in made.outcomes])
     return made

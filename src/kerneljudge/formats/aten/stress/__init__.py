@@ -47,9 +47,10 @@ class Stress:
         for number, (recipe, templates) in enumerate(rounds * list(self._plan())):
             name = f"stress/{number}"
             if call := self._make(recipe, CaseRng(*self._name, name, values=self._seed), templates):
-                yield Case(name, call.args, call.kwargs, str(recipe))
+                yield Case(name, call.args, call.kwargs, str(recipe), role="further")
                 if self._random and number == 0:
-                    yield Case(f"{name}-again", call.args, call.kwargs, "the same call again")
+                    about = "the same call again"
+                    yield Case(f"{name}-again", call.args, call.kwargs, about, role="further")
 
     def _plan(self) -> Iterator[tuple[Recipe, list[Template]]]:
         for recipe in RANDOM_RECIPES if self._random else RECIPES:

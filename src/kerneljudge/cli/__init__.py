@@ -32,6 +32,7 @@ COMMANDS = {
     "report": "Write a run or a study as one HTML or Markdown page.",
     "check-figures": "Check that a LaTeX paper places figures at scale 1.",
     "solve": "Have an LLM write kernels, and judge them.",
+    "mcp": "Serve the judge to a coding agent.",
     "scale": "Judge a distributed kernel on several ranks.",
 }
 _USERS_OWN_CODE = frozenset({"bench", "trace"})  # which runs in their own environment

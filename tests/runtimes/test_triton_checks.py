@@ -154,17 +154,6 @@ def test_a_compile_error_is_the_kernels_and_names_its_line(launch):
         launch(kernel, (1,), torch.ones(1))
 
 
-def test_inline_assembly_needs_a_gpu(launch):
-    @triton.jit
-    def kernel(X):
-        x = tl.load(X + tl.arange(0, 1))
-        y = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
-        tl.store(X + tl.arange(0, 1), y)
-
-    with pytest.raises(NeedsGpu, match=r"needs a GPU.*inline assembly at test_triton_checks"):
-        launch(kernel, (1,), torch.ones(1))
-
-
 def test_a_fault_of_the_interpreter_is_not_the_kernels(launch, monkeypatch):
     from kerneljudge.runtimes.triton import machine, selftest
 

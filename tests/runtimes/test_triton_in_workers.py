@@ -26,7 +26,8 @@ def kernel(x):
     relu[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, y, x.numel())
     return y
 """
-ASSEMBLY = 'tl.inline_asm_elementwise("mov.b16 $0, $1;", "=h,h", [x], tl.bfloat16, True, 1)'
+TEXTURE = '"{.reg .b32 n; txq.width.b32 n, [$1]; cvt.u16.u32 $0, n;}"'
+ASSEMBLY = f'tl.inline_asm_elementwise({TEXTURE}, "=h,l", [i.to(tl.int64)], tl.bfloat16, True, 1)'
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def test_an_overrun_names_its_line(judged):
     assert record.verdict == "wrong" and "store out of bounds at k.py:10" in record.reason
 
 
-def test_assembly_on_some_inputs_leaves_it_untested(judged):
+def test_unknown_assembly_on_some_inputs_leaves_it_untested(judged):
     record = judged("    tl.store(", f"    if n > 100:\n        y = {ASSEMBLY}\n    tl.store(")
     assert record.verdict == "untested" and "needs a GPU" in record.reason and record.passed
 

@@ -90,11 +90,7 @@ def neg_kernel_impl(x):
     assert y.tolist() == [-1] * 3 and calls.total() == 1
 
 
-def test_the_examples(tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
+def test_the_example():
     example = runpy.run_path(str(EXAMPLES / "triton_attention.py"))
     inputs = [x[:1, :1, :70, :20] for x in example["get_inputs"]()]
     kerneljudge.assert_conforms(example["candidate"], example["reference"], inputs)
-    example = runpy.run_path(str(EXAMPLES / "cuda_attention.py"))
-    report = kerneljudge.check(example["candidate"], example["reference"], inputs)
-    assert report.verdict == "untested" and "needs a GPU" in str(report)

@@ -16,7 +16,7 @@ from kerneljudge.worker import messages as m
 
 class WorkerEmulator(Emulator):
     def __init__(self, channel: Channel[m.Request], kernel: Kernel, settings: Settings) -> None:
-        super().__init__(kernel.text, settings.device)
+        super().__init__(kernel.text, settings.device, target=settings.target)
         files = kernel.source.files.values() if kernel.source else ()
         self.for_gpu = self.for_gpu or any(map(branches_as_loaded, files))
         self._builtin = kernel.builtin

@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout, suppress
 from dataclasses import asdict, dataclass
+from enum import IntEnum
 from io import StringIO
 from pathlib import Path
 from typing import Any, NoReturn
@@ -35,12 +36,21 @@ _TENSOR_MEMORY_COLUMNS = 512
 _CACHED = "kerneljudge-1.json"
 
 
+class Depth(IntEnum):
+    """How far a build goes. Whether a kernel fits is known early, and most time goes after that."""
+
+    ALLOCATION = 0
+    ASSEMBLY = 1
+    BINARY = 2
+
+
 @dataclass
 class Build:
     shared_memory: int = 0
     tensor_memory: int = 0
     threads: int = 0
-    assembly: str = ""  # empty if the build stopped once memory was allocated
+    name: str = ""
+    assembly: str = ""
     registers: int = 0
     spilled_bytes: int = 0
     compiler_error: str = ""
@@ -52,14 +62,16 @@ class Build:
         return f"{shared}, {self.registers} registers a thread, {spills}"
 
 
-def launchable(variant: Variant, assembled: bool) -> Build:
-    """Its build. Raises what its launch would raise on the GPU.
+def built(variant: Variant, depth: Depth) -> Build:
+    if max(variant.builds, default=-1) < depth:
+        variant.builds[depth] = _cached(variant, depth)
+    build: Build = variant.builds[max(variant.builds)]
+    return build
 
-    Whether it fits is known early, and most of the time goes after that, unless not `assembled`.
-    """
-    build = variant.builds.get(True) or variant.builds.get(assembled)
-    if build is None:
-        build = variant.builds[assembled] = _cached(variant, assembled)
+
+def launchable(variant: Variant, depth: Depth) -> Build:
+    """Its build. Raises what its launch would raise on the GPU."""
+    build = built(variant, depth)
     where = f"{variant.name} on {variant.target.name}"
     if build.compiler_error:
         raise RuntimeError(f"Triton cannot compile {where}: {build.compiler_error}")
@@ -103,25 +115,25 @@ def check_fit(build: Build, shared_memory: int, where: str) -> None:
             raise OutOfResources(needed, limit, f"{what} for {where}")
 
 
-def _cached(variant: Variant, assembled: bool) -> Build:
+def _cached(variant: Variant, depth: Depth) -> Build:
     """In Triton's own cache, which a worker has to itself."""
-    facts = triton.__version__, variant.target.name, variant.digest(), assembled
+    facts = triton.__version__, variant.target.name, variant.digest(), depth
     key = hashlib.sha256(repr(facts).encode()).hexdigest()
     with suppress(OSError, ValueError, TypeError):
         if file := get_cache_manager(key).get_file(_CACHED):
             return Build(**json.loads(Path(file).read_text()))
-    build = _in_child(variant, assembled)
+    build = _in_child(variant, depth)
     with suppress(OSError):
         get_cache_manager(key).put(json.dumps(asdict(build)), _CACHED, binary=False)
     return build
 
 
-def _in_child(variant: Variant, assembled: bool) -> Build:
+def _in_child(variant: Variant, depth: Depth) -> Build:
     with tempfile.TemporaryFile("w+") as result, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of forking beside threads; the child needs none of them
         child = os.fork()
         if not child:
-            _serve(variant, assembled, result)
+            _serve(variant, depth, result)
         try:
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         except BaseException:
@@ -136,14 +148,14 @@ def _in_child(variant: Variant, assembled: bool) -> Build:
     raise NeedsGpu(f"the build of {variant.name} for {variant.target.name} {how}")
 
 
-def _serve(variant: Variant, assembled: bool, result: Any) -> NoReturn:
+def _serve(variant: Variant, depth: Depth, result: Any) -> NoReturn:
     status = 1
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(5 * _CPU_SECONDS)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS + 1))
-        json.dump(asdict(_build_or_error(variant, assembled)), result)
+        json.dump(asdict(_build_or_error(variant, depth)), result)
         status = 0
     except BaseException as error:  # noqa: BLE001 - the machine's or ours, and never the kernel's
         result.write(f"{error!r:.200}")
@@ -153,11 +165,11 @@ def _serve(variant: Variant, assembled: bool, result: Any) -> NoReturn:
         os._exit(status)
 
 
-def _build_or_error(variant: Variant, assembled: bool) -> Build:
+def _build_or_error(variant: Variant, depth: Depth) -> Build:
     with tempfile.TemporaryFile("w+", errors="replace") as diagnostics:
         os.dup2(diagnostics.fileno(), 2)  # the compiler's passes write there
         try:
-            return _build(variant, assembled)
+            return _build(variant, depth)
         except (RuntimeError, PTXASError) as error:
             diagnostics.seek(0)
             found = re.search(r"(?:error|fatal) *: (.*)", f"{diagnostics.read()}\n{error}")
@@ -170,7 +182,7 @@ def _build_or_error(variant: Variant, assembled: bool) -> Build:
             raise
 
 
-def _build(variant: Variant, assembled: bool) -> Build:
+def _build(variant: Variant, depth: Depth) -> Build:
     stages: dict[str, Callable[[Any, dict[str, Any]], Any]] = {}
     variant.backend.add_stages(stages, variant.options, variant.source().language)
     metadata, module, build = dict(vars(variant.options)), variant.module(), Build()
@@ -179,11 +191,13 @@ def _build(variant: Variant, assembled: bool) -> Build:
         for name, stage in stages.items():
             if name == "llir":
                 build = allocate(module, lambda copy: stages["llir"](copy, dict(metadata)))
-                if not assembled or build.shared_memory > variant.target.shared_memory:
+                if depth == Depth.ALLOCATION or build.shared_memory > variant.target.shared_memory:
                     return build
             module = stage(module, metadata)
             if name in ("ptx", "amdgcn"):
-                build.assembly = module
+                build.name, build.assembly = metadata["name"], module
+                if depth == Depth.ASSEMBLY:
+                    return build
     if variant.target.is_amd:
         build.registers = _number(r"\.vgpr_count: +(\d+)", build.assembly)
         build.spilled_bytes = 4 * _number(r"\.vgpr_spill_count: +(\d+)", build.assembly)

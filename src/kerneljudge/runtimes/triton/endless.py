@@ -5,12 +5,12 @@ if they move by fixed steps that bring no comparison nearer to changing. A count
 overflow first, which no kernel means.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from kerneljudge.runtimes.triton.ir import Operation, Value, entry, walk
+from kerneljudge.runtimes.triton.ir import Operation, Value, entry, with_inner
 
 _FIRST_WATCHED = 64  # trips; most loops end before, and pay nothing
 _LINEAR = ("arith.addi", "arith.subi", "arith.extsi", "arith.cmpi", "tt.addptr", "tt.splat")
@@ -33,12 +33,12 @@ class Condition:
             sources[name] = [source]
         makers = {name: op for op in before.operations + after.operations for name in op.results}
         for name, op in makers.items():
-            sources[name] = [operand for inner in _with_inner(op) for operand in inner.operands]
+            sources[name] = [operand for inner in with_inner(op) for operand in inner.operands]
         needed = [test]
         for name in needed:
             needed += [source for source in set(sources.get(name, ())) if source not in needed]
         operations = {makers[name] for name in needed if name in makers}
-        inner = [inner for op in operations for inner in _with_inner(op)]
+        inner = [inner for op in operations for inner in with_inner(op)]
         self.carried = [name for name in before.arguments if name in needed]
         self.waits = any(signals(op) or op.name == "tt.call" for op in inner)
         self.reads = self.waits or any(op.name == "tt.load" for op in inner)
@@ -49,12 +49,6 @@ class Condition:
         moving = [op for op in operations if not varying.isdisjoint(op.results)]
         self.comparisons = [op.operands for op in moving if op.name == "arith.cmpi"]
         self.is_linear = not self.waits and all(_is_linear(op, varying) for op in moving)
-
-
-def _with_inner(op: Operation) -> Iterator[Operation]:
-    yield op
-    for region in op.regions:
-        yield from walk(region)
 
 
 def _is_linear(op: Operation, varying: set[str]) -> bool:

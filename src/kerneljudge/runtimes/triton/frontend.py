@@ -20,7 +20,7 @@ from triton.runtime.jit import create_function_from_signature
 from kerneljudge.runtimes.gpu import Target
 from kerneljudge.runtimes.runs import Refusal, Unsupported
 from kerneljudge.runtimes.triton.ir import parse
-from kerneljudge.runtimes.triton.machine import Kernel
+from kerneljudge.runtimes.triton.kernel import Kernel
 from kerneljudge.runtimes.triton.own_interpreter import as_jitted, without_tritons_interpreter
 from kerneljudge.runtimes.triton.promises import marking
 
@@ -35,6 +35,7 @@ class Family:
 
     kernel: Kernel | None = None
     misfit: bool = False  # one of them cannot be launched on the target
+    plain: "Variant | None" = None  # whose PTX is run, if the interpreter cannot run them
 
 
 @dataclass(eq=False)
@@ -48,7 +49,7 @@ class Variant:
     signature: dict[str, Any]  # Triton's name for the type of each argument
     constants: dict[Any, Any]
     alignments: dict[Any, Any]
-    builds: dict[bool, Any] = field(default_factory=dict)  # by whether it was assembled
+    builds: dict[int, Any] = field(default_factory=dict)  # by depth
 
     @property
     def name(self) -> str:
@@ -78,16 +79,19 @@ class Variant:
             with without_tritons_interpreter():
                 return self.source().make_ir(backend.target, self.options, *generation, context)
         except CompilationError as error:
-            if isinstance(_cause(error), CompileTimeAssertionFailure):
-                raise Refusal(_summary(error, self.jitted)) from None
-            error.message = f"{_summary(error, self.jitted)}\n{error.message}"
-            raise error.with_traceback(None) from None
+            failure, summary = error.with_traceback(None), _summary(error, self.jitted)
+        if isinstance(_cause(failure), CompileTimeAssertionFailure):
+            raise Refusal(summary)
+        # A report may keep it, and the compiler's frames hold objects that must not outlive Triton.
+        failure.message, failure.__context__ = f"{summary}\n{failure.message}", None
+        raise failure from None
 
-    def kernel(self) -> Kernel:
-        """Its IR, for the interpreter."""
-        if self.family.kernel is None:
-            if self.jitted.is_gluon():
-                raise Unsupported("Gluon")
+    def kernel(self) -> Kernel | None:
+        """Its IR for the interpreter, which Gluon lacks. Raises as `module` does."""
+        if self.jitted.is_gluon():
+            if not self.builds:
+                self.module()
+        elif self.family.kernel is None:
             with marking(descriptors=self.target.name not in ("sm_80", "gfx942")):
                 module = self.module()
             with interpreter_faults():

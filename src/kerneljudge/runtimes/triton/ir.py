@@ -103,9 +103,13 @@ def entry(region: Region) -> Block:
 def walk(region: Region) -> Iterator[Operation]:
     for block in region.values():
         for operation in block.operations:
-            yield operation
-            for inner in operation.regions:
-                yield from walk(inner)
+            yield from with_inner(operation)
+
+
+def with_inner(operation: Operation) -> Iterator[Operation]:
+    yield operation
+    for region in operation.regions:
+        yield from walk(region)
 
 
 def expanded(value: Value, shape: tuple[int, ...], programs: int | None = None) -> Value:

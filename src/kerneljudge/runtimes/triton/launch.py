@@ -1,17 +1,17 @@
-"""A launch: from a kernel's Python arguments to a run of its IR."""
+"""A launch: compiling a kernel, refusing what a GPU would, and running it."""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 from triton.runtime import _allocation
 
-from kerneljudge.runtimes.memory.buffers import Buffers
+from kerneljudge.runtimes.memory.buffers import Buffers, tag_of
 from kerneljudge.runtimes.runs import (
     KernelFault,
     NeedsGpu,
@@ -21,9 +21,12 @@ from kerneljudge.runtimes.runs import (
     Unsupported,
     current_run,
 )
-from kerneljudge.runtimes.triton.builds import MISFITS, launchable
+from kerneljudge.runtimes.triton.arguments import parameters
+from kerneljudge.runtimes.triton.builds import MISFITS, Depth, launchable
 from kerneljudge.runtimes.triton.frontend import Variant, interpreter_faults, specialise
 from kerneljudge.runtimes.triton.ir import Value, entry
+from kerneljudge.runtimes.triton.kernel import Kernel
+from kerneljudge.runtimes.triton.lowered import run_lowered
 from kerneljudge.runtimes.triton.machine import DeviceAssertion, Machine
 from kerneljudge.runtimes.triton.promises import Promises
 
@@ -90,78 +93,54 @@ def _check_build(variant: Variant, run: Run) -> None:
     """Of the other configurations, it is enough to know whether they fit."""
     if not run.builds and not variant.family.misfit:
         return
-    assembled = run.builds and run.configuration == 0
+    depth = Depth.BINARY if run.builds and run.configuration == 0 else Depth.ALLOCATION
     try:
-        build = launchable(variant, assembled)
+        build = launchable(variant, depth)
     except MISFITS:
         variant.family.misfit = True
         raise
-    if assembled:
+    if depth == Depth.BINARY:
         run.resources.setdefault(variant.name, str(build))
 
 
 def _execute(variant: Variant, grid: Sequence[int], arguments: dict[str, Any], run: Run) -> None:
     _check_build(variant, run)
-    kernel, sizes = variant.kernel(), (*map(operator.index, grid), 1, 1)[:3]
+    x, y, z, *_ = (*map(operator.index, grid), 1, 1)
+    kernel, sizes = variant.kernel(), (x, y, z)
     if not run.target.is_amd and any(map(operator.gt, sizes, _LARGEST_GRID)):
         raise RuntimeError(f"the grid {sizes} is larger than CUDA's largest, {_LARGEST_GRID}")
     if min(sizes) <= 0:
         return
-    if kernel.makes_descriptors:  # Triton raises if the user has set no allocator for them
+    if kernel and kernel.makes_descriptors:  # Triton raises if the user has set no allocator
         _allocation._allocator.get()(_DESCRIPTOR_BYTES, _DESCRIPTOR_BYTES, 0)
-    promises = Promises(lambda: launchable(variant, assembled=True).assembly)
     # Reading a tensor's layout is no operation of the kernel's, for a mode to see.
     with torch._C.DisableTorchFunction(), np.errstate(all="ignore"):
         buffers = Buffers(run.inputs)
-        values = _parameters(variant, arguments, buffers, run)
+        values = parameters(variant, arguments, buffers, run)
         with interpreter_faults(KernelFault, NeedsGpu, DeviceAssertion, *MISFITS):
             try:
-                Machine(kernel, sizes, buffers, promises, run).launch(values)
+                if kernel is None or kernel.has_assembly:
+                    run_lowered(variant, sizes, values, buffers, run)
+                else:
+                    _interpret(variant, kernel, sizes, values, buffers, run)
             except MemoryError:
                 raise TooLarge("it needs a GPU: the interpreter ran out of memory") from None
+
+
+def _interpret(
+    variant: Variant,
+    kernel: Kernel,
+    grid: tuple[int, ...],
+    values: list[Value],
+    buffers: Buffers,
+    run: Run,
+) -> None:
+    types = entry(kernel.body).types
+    values = [value.astype(kind.dtype) for value, kind in zip(values, types, strict=True)]
+    pairs = compress(zip(values, types, strict=True), kernel.writes)
+    written = [buffers.find(tag_of(int(value[0]))) for value, kind in pairs if kind.pointee]
+    for storage in buffers.storages.values():
+        storage.writable = any(buffer and buffer.storage is storage for buffer in written)
+    promises = Promises(lambda: launchable(variant, Depth.ASSEMBLY).assembly)
+    Machine(kernel, grid, buffers, promises, run).launch(values)
     run.updated = {s.start for s in buffers.storages.values() if s.read and s.written}
-
-
-def _parameters(
-    variant: Variant, arguments: dict[str, Any], buffers: Buffers, run: Run
-) -> list[Value]:
-    types = entry(variant.kernel().body).types
-    flat: list[Any] = []
-
-    def pointer(name: str, value: Any) -> int:
-        tensor = _tensor(value)
-        if run.is_on_host(tensor) and tensor.numel():
-            raise ValueError(
-                f"the argument {name} of {variant.name} was left on the CPU, where a GPU cannot "
-                "reach it: make it with `device=`"
-            )
-        return buffers.add(name, tensor)
-
-    def add(name: str, kind: Any, value: Any) -> None:
-        if isinstance(kind, tuple):
-            for index, (inner, item) in enumerate(zip(kind, value, strict=True)):
-                add(f"{name}[{index}]", inner, item)
-        elif kind.startswith("*"):
-            flat.append(pointer(name, value))
-        elif kind.startswith("tensordesc"):
-            layout = [*value.shape, *value.strides]
-            flat.extend([pointer(name, value.base), *layout])
-            for flag in (value.padding == "nan", getattr(value, "round_f32_to_tf32", False)):
-                if types[len(flat)].dtype == np.bool_:  # older versions have fewer
-                    flat.append(flag)
-            flat.extend(layout)
-        elif kind != "constexpr":
-            flat.append(value)
-
-    for name, kind in variant.signature.items():
-        add(name, kind, arguments[name])
-    with interpreter_faults():
-        # So a Python float is rounded to float32, unless its parameter is annotated otherwise.
-        return [np.array([item]).astype(kind.dtype) for item, kind in zip(flat, types, strict=True)]
-
-
-def _tensor(pointer: Any) -> Tensor:
-    tensor = pointer if isinstance(pointer, Tensor) else getattr(pointer, "base", None)
-    if not isinstance(tensor, Tensor):
-        raise Unsupported(f"a pointer argument of type {type(pointer).__name__}")
-    return tensor

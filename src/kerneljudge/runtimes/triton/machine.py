@@ -1,7 +1,7 @@
 """Running a kernel's IR over its grid.
 
-Many programs run in step, as one array operation each. Where they part ways, at a branch or a
-loop, each group goes on alone and their results are joined.
+Many programs run in step, as one array operation each. Where they part ways at a branch, each
+group goes on alone and their results are joined. Those that are done with a loop drop out of it.
 """
 
 import math
@@ -14,18 +14,17 @@ import numpy as np
 from kerneljudge.runtimes.memory.buffers import Buffers, address_of, tag_of
 from kerneljudge.runtimes.runs import Endless, Run, Unsupported
 from kerneljudge.runtimes.triton import arithmetic, libdevice, products, shapes
-from kerneljudge.runtimes.triton.endless import Trips, signals
+from kerneljudge.runtimes.triton.endless import Trips
 from kerneljudge.runtimes.triton.ir import (
-    Block,
     Operation,
     Region,
     Value,
     entry,
     expanded,
-    walk,
 )
+from kerneljudge.runtimes.triton.kernel import Kernel
 from kerneljudge.runtimes.triton.memory import Accesses, program_name
-from kerneljudge.runtimes.triton.promises import DESCRIPTOR, MARK, Promises, assume
+from kerneljudge.runtimes.triton.promises import MARK, Promises, assume
 
 _RULES = arithmetic.RULES | libdevice.RULES | shapes.RULES | products.RULES
 _RULES |= {
@@ -40,44 +39,6 @@ _RULES |= {
     ),
     "llvm.intr.assume": assume,
 }
-_ELEMENTS_IN_STEP = 1 << 16  # in the largest value of the programs that run together
-# Work, in about nanoseconds: for an operation, and for each element of its largest value.
-_USUAL_WORK = (2_000, 2.0)
-_WORK = {
-    **dict.fromkeys(("arith.constant", "tt.make_range", "tt.splat", "tt.broadcast"), (2_000, 0.0)),
-    **dict.fromkeys(("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas"), (30_000, 30.0)),
-    **dict.fromkeys(("tt.dot", "tt.dot_scaled", "tt.extern_elementwise"), (20_000, 10.0)),
-}
-
-
-class Kernel:
-    """A compiled kernel, and what is known of it before it runs."""
-
-    def __init__(self, name: str, functions: dict[str, Region]) -> None:
-        self.functions, self.body = functions, functions[name]
-        operations = [op for function in functions.values() for op in walk(function)]
-        largest = max(map(_elements, operations))
-        self.programs_in_step = max(1, _ELEMENTS_IN_STEP // largest)
-        if any(op.name == "scf.while" for op in operations) and any(map(signals, operations)):
-            self.programs_in_step = 1  # a lock's holder could not go on while the others wait
-        prefixes = {op.attributes.get("prefix") for op in operations}
-        self.makes_descriptors = MARK + DESCRIPTOR in prefixes
-        regions = [*functions.values(), *(region for op in operations for region in op.regions)]
-        blocks = [block for region in regions for block in region.values()]
-        self.work = {block: _work(block) for block in blocks}
-        for region in regions:
-            used = {name for op in walk(region) for name in op.operands}
-            for op in (op for block in region.values() for op in block.operations):
-                op.attributes["used"] = not used.isdisjoint(op.results)
-
-
-def _elements(op: Operation) -> int:
-    return max((kind.size for kind in op.operand_types + op.result_types), default=1)
-
-
-def _work(block: Block) -> tuple[float, float]:
-    rates = [(_WORK.get(op.name, _USUAL_WORK), _elements(op)) for op in block.operations]
-    return sum(rate[0] for rate, _ in rates), sum(rate[1] * size for rate, size in rates)
 
 
 class _Scope(dict[str, Value]):
@@ -172,8 +133,7 @@ class Machine:
             return access(op, scope.programs, *operands)
         if control := self._controls.get(op.name):
             return control(op, scope, *operands)
-        what = "inline assembly" if op.name == "tt.elementwise_inline_asm" else op.name
-        raise Unsupported(f"{what} at {op.line()}")
+        raise Unsupported(f"{op.name} at {op.line()}")
 
     def _program_id(self, op: Operation, programs: Value) -> Value:
         axis = op.attributes["axis"]
@@ -197,18 +157,25 @@ class Machine:
     def _for(
         self, op: Operation, scope: _Scope, start: Value, end: Value, step: Value, *initial: Value
     ) -> list[Value]:
-        def loop(group: _Scope, trips: int) -> list[Value]:
-            index, stride, *carried = map(group.narrowed, (start, step, *initial))
-            for _ in range(trips):
-                carried = self._region(op.regions[0], group, [index, *carried])
-                index = index + stride
-            return carried
-
         # As on a GPU, a step known only at run time is taken to be positive.
         if (stuck := (step <= 0) & (start < end)).any():
             raise self._endless(op, scope.programs[stuck.argmax()], "its step is not positive")
-        trips = -((start.astype(np.int64) - end) // step)
-        return _by_group(scope, np.where(start < end, trips, 0), loop)
+        trips = np.where(start < end, -((start.astype(np.int64) - end) // step), 0)
+        count, index, carried, done = len(scope.programs), start, list(initial), 0
+        running, group = np.arange(count), _Scope(scope.programs, scope)
+        finished: list[tuple[Value, list[Value]]] = []
+        while True:
+            for _ in range(int(trips.min()) - done):
+                carried = self._region(op.regions[0], group, [index, *carried])
+                index = index + step
+            done = int(trips.min())
+            if not (going := trips > done).any():
+                return _joined(count, [*finished, (running, carried)]) if finished else carried
+            finished.append((running[~going], _narrowed(carried, ~going)))
+            running, trips, index, step, *carried = _narrowed(
+                [running, trips, index, step, *carried], going
+            )
+            group = _Scope(scope.programs[running], scope, running)
 
     def _while(self, op: Operation, scope: _Scope, *initial: Value) -> list[Value]:
         count, carried = len(scope.programs), list(initial)
@@ -219,10 +186,8 @@ class Machine:
             if not condition.any():
                 return _joined(count, [*finished, (running, passed)]) if finished else passed
             if not condition.all():
-                done = _Scope(running, group, ~condition)
-                finished.append((running[~condition], list(map(done.narrowed, passed))))
-                passed = list(map(_Scope(running, group, condition).narrowed, passed))
-                running = running[condition]
+                finished.append((running[~condition], _narrowed(passed, ~condition)))
+                running, *passed = _narrowed([running, *passed], condition)
                 group, trips = _Scope(scope.programs[running], scope, running), Trips(op)
             carried = self._region(op.regions[1], group, passed)
             if trips.never_end(group, self._memory.changes):
@@ -236,6 +201,12 @@ class Machine:
 
     def _lanewise(self, op: Operation, scope: _Scope, *values: Value) -> list[Value]:
         """Run a region of scalars on arrays of one shape, each element as if it were a program."""
+        block = entry(op.regions[0])
+        if len(block.operations) == 2 and block.operations[0].operands == block.arguments:
+            only, last = block.operations
+            if (rule := arithmetic.RULES.get(only.name)) and last.operands == only.results:
+                self._run.spend(values[0].size)
+                return [rule(only, *values)]  # as for a sum or a maximum
         shape, size = values[0].shape, values[0].size
         programs = np.broadcast_to(scope.programs[0], size)
         flat = [value.reshape(-1) for value in values]
@@ -298,6 +269,10 @@ def _by_group(scope: _Scope, keys: Value, run: Callable[[_Scope, int], list[Valu
         (own, run(_Scope(scope.programs[own], scope, own), key)) for key, own in groups.items()
     ]
     return _joined(len(scope.programs), parts)
+
+
+def _narrowed(values: list[Value], chosen: Value) -> list[Value]:
+    return [value if len(value) == 1 else value[chosen] for value in values]
 
 
 def _joined(count: int, parts: list[tuple[Value, list[Value]]]) -> list[Value]:

@@ -17,6 +17,10 @@ def _range(op: Operation) -> Value:
     return np.arange(op.attributes["start"], op.attributes["end"], dtype=np.int32)[None]
 
 
+def _expand(value: Value, axis: int) -> Value:
+    return value.reshape(*value.shape[:axis], 1, *value.shape[axis:])  # np.expand_dims is slow
+
+
 def _reshape(op: Operation, value: Value) -> Value:
     return expanded(value, op.operand_types[0].shape).reshape(len(value), *op.type.shape)
 
@@ -46,7 +50,7 @@ RULES: dict[str, Rule] = {
     "tt.splat": lambda op, value: value.reshape(-1, *(1,) * len(op.type.shape)),
     "tt.unsplat": lambda op, value: value.reshape(-1),
     "tt.broadcast": lambda op, value: value,
-    "tt.expand_dims": lambda op, value: np.expand_dims(value, op.attributes["axis"] + 1),
+    "tt.expand_dims": lambda op, value: _expand(value, op.attributes["axis"] + 1),
     "tt.reshape": _reshape,
     "tt.trans": _transpose,
     "tt.cat": lambda op, a, b: np.concatenate(whole_operands(op, a, b), axis=1),

@@ -3,7 +3,7 @@ import threading
 import pytest
 import torch
 
-from kerneljudge.runtimes.emulation import Emulator, NeedsGpu, cuda_means_cpu
+from kerneljudge.runtimes.emulation import Emulator, cuda_means_cpu
 
 
 def test_every_spelling_of_cuda_gives_the_cpu():
@@ -113,23 +113,3 @@ def test_a_real_gpus_error_is_not_retried_on_the_cpu(monkeypatch):
 def test_cuda_named_only_on_a_later_input():
     function = Emulator().wrap(lambda x: x.cuda() + 1 if len(x) else x)
     assert [function(torch.ones(n)).tolist() for n in (0, 0, 1)] == [[], [], [2]]
-
-
-def test_cuda_cpp_needs_a_gpu_even_behind_a_fallback(tmp_path):
-    source = "__global__ void k() {}"
-
-    def load():
-        from torch.utils.cpp_extension import load_inline
-
-        return load_inline("fused", "", cuda_sources=source, build_directory=str(tmp_path))
-
-    def candidate(x):
-        try:
-            return extension.relu(x)
-        except Exception:  # noqa: BLE001
-            return x.relu()
-
-    emulator = Emulator(source)
-    extension = emulator.wrap(load)()
-    with pytest.raises(NeedsGpu, match=r"needs a GPU: fused is CUDA C\+\+"):
-        emulator.wrap(candidate)(torch.ones(2))

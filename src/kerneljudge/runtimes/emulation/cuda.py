@@ -23,6 +23,7 @@ from kerneljudge.runtimes.gpu import CUDA
 from kerneljudge.runtimes.patching import PATCHING, once_imported, patched
 from kerneljudge.runtimes.runs import Run, current_run
 from kerneljudge.runtimes.triton.hooks import emulated_driver, interpreted_launches
+from kerneljudge.runtimes.triton.inductor import inductors_launches
 from kerneljudge.torchapi import python_kernels
 
 
@@ -45,6 +46,7 @@ def cuda_means_cpu(run: Run | None = None) -> Iterator[Run]:
         stack.enter_context(once_imported("torch._dynamo", _without_compiling))
         stack.enter_context(once_imported("triton", interpreted_launches))
         stack.enter_context(once_imported("triton", emulated_driver))
+        stack.enter_context(inductors_launches())
         stack.enter_context(_ToCpu())
         yield run
 
@@ -79,13 +81,17 @@ def _with_stand_ins(module: ModuleType) -> type[ModuleType]:
     """A class for the module. Its properties leave the module's own names untouched."""
 
     def attribute(name: str, stand_in: Any) -> property:
+        def real(owner: ModuleType) -> Any:
+            if name not in vars(owner):
+                raise AttributeError(name)
+            return vars(owner)[name]
+
         def assign(owner: ModuleType, value: Any) -> None:
             vars(owner)[name] = value
 
-        return property(_answer(stand_in, lambda owner: vars(owner)[name]), assign)
+        return property(_answer(stand_in, real), assign)
 
-    present = STAND_INS[module].keys() & vars(module).keys()
-    properties = {name: attribute(name, STAND_INS[module][name]) for name in present}
+    properties = {name: attribute(name, stand_in) for name, stand_in in STAND_INS[module].items()}
     return type("module", (ModuleType,), properties)
 
 

@@ -68,6 +68,10 @@ class _GeneratorType(type):
         return isinstance(instance, torch.Generator)
 
 
+def _empty_strided(sizes: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(sizes, strides, dtype=dtype)
+
+
 def _graph(*args: Any, **kwargs: Any) -> None:
     reason = NeedsGpu("it needs a GPU: CUDA graphs cannot be emulated")
     if run := current_run.get():
@@ -96,7 +100,7 @@ STAND_INS: dict[ModuleType, dict[str, Any]] = {
         **_SHARED,
         **dict.fromkeys(("init", "set_device"), _always()),
         **dict.fromkeys(("is_initialized", "is_bf16_supported"), _always(True)),
-        **dict.fromkeys(("device", "device_of", "stream"), _Context),
+        **dict.fromkeys(("device", "device_of", "stream", "_DeviceGuard"), _Context),
         **dict.fromkeys(("manual_seed", "manual_seed_all"), torch.default_generator.manual_seed),
         **dict.fromkeys(("CUDAGraph", "graph", "make_graphed_callables"), _graph),
         "current_device": _always(0),
@@ -112,5 +116,8 @@ STAND_INS: dict[ModuleType, dict[str, Any]] = {
         "Stream": _Stream,
         "Event": _Event,
     },
+    # Inductor's generated code uses these two.
+    torch._C: {"_cuda_getCurrentRawStream": _always(0)},
+    torch._C._dynamo.guards: {"_empty_strided_cuda": _empty_strided},
     torch.cuda.nvtx: {"range": _Context, "range_push": _always(), "range_pop": _always()},
 }

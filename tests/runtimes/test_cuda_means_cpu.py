@@ -113,3 +113,22 @@ def test_a_real_gpus_error_is_not_retried_on_the_cpu(monkeypatch):
 def test_cuda_named_only_on_a_later_input():
     function = Emulator().wrap(lambda x: x.cuda() + 1 if len(x) else x)
     assert [function(torch.ones(n)).tolist() for n in (0, 0, 1)] == [[], [], [2]]
+
+
+@pytest.mark.parametrize(
+    "line", ["from numba import njit, cuda", "import os, tilelang.language as T", "import cupy"]
+)
+def test_another_gpu_language_is_untested_though_the_kernel_falls_back(line):
+    emulator = Emulator(f"try:\n    {line}\nexcept ImportError:\n    pass")
+    emulator.wrap(torch.relu)(torch.ones(2))  # as it loads, or as a reference
+    with pytest.raises(NeedsGpu, match="kernels cannot be emulated"):
+        for _ in emulator.configurations():
+            emulator.wrap(torch.relu)(torch.ones(2))
+    assert not Emulator("from numba import njit\nimport my_cupy").for_gpu
+
+
+def test_an_error_inside_such_a_language_is_not_the_kernels():
+    space = {"__name__": "tilelang.jit"}
+    exec("def launch(): raise ValueError('no target')", space)
+    with pytest.raises(NeedsGpu, match="tilelang's kernels"):
+        Emulator().wrap(lambda: space["launch"]())()

@@ -100,6 +100,16 @@ def test_a_tensor_that_reached_the_gpu_can(make):
     assert filled(make).tolist() == [1] * 4
 
 
+def test_a_candidates_own_check_of_devices_fails_as_on_a_gpu():
+    def checked(x):
+        y = torch.empty(4)
+        assert y.device == x.device
+        return y
+
+    with pytest.raises(AssertionError):
+        filled(checked)
+
+
 def test_a_backward_pass_may_leave_a_tensor_on_the_cpu_too():
     class Identity(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x.clone())

@@ -29,7 +29,13 @@ _NO_GPU = re.compile(
     r"|arguments from the 'CPU' backend|_cpu\w*\" not implemented for '(Half|BFloat16|Float8)",
     re.IGNORECASE,
 )
-_GPU_PACKAGES = ("cuda", "cupy", "cutlass", "flash_attn", "flashinfer", "pycuda", "tilelang")
+_LANGUAGES = ("cupy", "cutlass", "numba.cuda", "pycuda", "tilelang")  # that cannot be emulated
+_LANGUAGE_IMPORT = re.compile(
+    rf"^[ \t]*(?:import\b[\w., ]*?|from +)(?<![\w.])({'|'.join(_LANGUAGES)}"
+    r"|numba(?= +import\b.*\bcuda\b))\b",
+    re.MULTILINE,
+)
+_GPU_PACKAGES = ("cuda", "flash_attn", "flashinfer", *_LANGUAGES)
 _MOST_VISITED = 2000
 
 
@@ -40,6 +46,18 @@ def is_library(module: str | None) -> bool:
 def is_gpu_source(text: str) -> bool:
     """Whether it imports Triton or holds a CUDA kernel."""
     return bool(_GPU_SOURCE.search(text))
+
+
+def unemulated_language(text: str) -> str | None:
+    """The package, if it imports one whose kernels only a GPU can run."""
+    found = _LANGUAGE_IMPORT.search(text)
+    return found[1] if found else None
+
+
+def raised_in_unemulated_language(error: BaseException) -> str | None:
+    """The package, if the error came through one. Without a device they fail in many ways."""
+    modules = [f"{frame.f_globals.get('__name__')}." for frame, _ in walk_tb(error.__traceback__)]
+    return next((name for name in _LANGUAGES for m in modules if m.startswith(f"{name}.")), None)
 
 
 def is_emulated(kernel: Kernel | None, settings: Settings) -> bool:

@@ -19,7 +19,9 @@ from kerneljudge.runtimes.emulation.detection import (
     is_gpu_source,
     may_want_cuda,
     missing_gpu,
+    raised_in_unemulated_language,
     reaches_gpu_code,
+    unemulated_language,
 )
 from kerneljudge.runtimes.gpu import DEFAULT_TARGET, TARGETS
 from kerneljudge.runtimes.runs import WORK_LIMIT, NeedsGpu, Run, current_run
@@ -46,11 +48,12 @@ class Emulator:
         self.work_limit = work_limit
         self.configuration = 0
         self.builds = True  # the next case's kernels are compiled for the target; at first they are
-        self._building = False
+        self._in_case = False
+        self._language = unemulated_language(source)
         self._resources: dict[str, str] = {}
         self.interpreting: Callable[[], AbstractContextManager[None]] = nullcontext
         self.last = Run()
-        self.for_gpu = is_gpu_source(source)
+        self.for_gpu = is_gpu_source(source) or bool(self._language)
         self.emulated = False  # some call took the CPU for a GPU, so its time means nothing
         self.interpreted = False  # some call launched a Triton kernel
         self._portable = False  # it launches Triton only when told the truth about its tensors
@@ -131,7 +134,7 @@ class Emulator:
 
     def configurations(self) -> Generator[int, None, None]:
         """Selects each configuration in turn. Make the same call once for each."""
-        self._building = self.builds
+        self._in_case = True
         try:
             for number in count():
                 yield number
@@ -142,7 +145,7 @@ class Emulator:
                 else:
                     self.configuration += 1
         finally:
-            self.configuration, self._in_cuda_branch, self._building = 0, False, False
+            self.configuration, self._in_cuda_branch, self._in_case = 0, False, False
             self.builds = self.builds and not self.interpreted
 
     def _cuda_branch(self, call: Callable[[], Any], inputs: list[Tensor]) -> Any:
@@ -194,7 +197,7 @@ class Emulator:
 
         Without a launch it has only found its fallback, so the first error stands.
         """
-        if not self.last.used_cuda or "triton" not in sys.modules:
+        if not self.last.used_cuda or self.last.on_host or "triton" not in sys.modules:
             raise error
         try:
             result = self._run(call, inputs, pretending=False)
@@ -218,7 +221,7 @@ class Emulator:
         if run is None or not run.judged:
             run = Run(self.configuration, self.work_limit, inputs, judged=True)
             run.interpreting, run.cuda_branch = self.interpreting, self._in_cuda_branch
-            run.target, run.builds = self._target, self._building
+            run.target, run.builds = self._target, self.builds and self._in_case
         self.last = run
         try:
             with ExitStack() as stack:
@@ -229,6 +232,8 @@ class Emulator:
                     stack.enter_context(interpreted_launches(triton))
                 yield
             run.stopped = run.stopped or next(iter(run.misfits.values()), None)
+            if self._in_case and self._language and not (run.launches or self.interpreted):
+                run.stopped = run.stopped or _cannot_run(self._language)  # it took a fallback
         except Exception as error:
             run.stopped = run.stopped or self._needs_gpu(error)
             if run.stopped is None or run.stopped is error:
@@ -250,12 +255,20 @@ class Emulator:
     def _needs_gpu(self, error: Exception) -> NeedsGpu | None:
         if extension := self._unbuilt or self.last.unbuilt:
             return unbuilt(extension)  # such as an operator that it would have registered
+        if isinstance(error, ImportError) and str(error.name).partition(".")[0] == self._language:
+            return _cannot_run(str(self._language))
+        if language := raised_in_unemulated_language(error):
+            return _cannot_run(language)
         lacking = missing_gpu(error)
         if lacking and (
             self.for_gpu or self._in_cuda_branch or isinstance(error, ModuleNotFoundError)
         ):
             return NeedsGpu(f"it needs a GPU: {lacking}")
         return None
+
+
+def _cannot_run(language: str) -> NeedsGpu:
+    return NeedsGpu(f"it needs a GPU: {language}'s kernels cannot be emulated")
 
 
 def _versions(inputs: list[Tensor]) -> list[int]:

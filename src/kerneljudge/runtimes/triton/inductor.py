@@ -1,4 +1,4 @@
-"""Code that Inductor generated, as `TORCH_LOGS=output_code` prints it, launches by its own means."""
+"""The launches of code that Inductor generated, which compiles and tunes by its own means."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager

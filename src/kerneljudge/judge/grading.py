@@ -73,7 +73,7 @@ def _attempt(task: Task, settings: Settings, server: Server, fail_fast: bool) ->
 
     def at_other_sizes(other: Task, timed: bool) -> tuple[Problem, TaskRecord]:
         problem = open_problem(other, settings if timed else replace(settings, no_timing=True))
-        return problem, _graded(Truths(problem), server, fail_fast)
+        return problem, _graded(Truths(problem), server, fail_fast=True)
 
     record = _graded(truths, server, fail_fast)
     return at_true_sizes(truths.problem, record, at_other_sizes)

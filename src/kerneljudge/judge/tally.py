@@ -20,7 +20,7 @@ from kerneljudge.runtimes.runs import with_remarks
 from kerneljudge.search.causes import DEGENERATE, kind_of
 from kerneljudge.worker.messages import Raised, Unfit, Unrunnable, Unsupported
 
-_BLIND = "zeros would pass as well, for the reference's own error is as large as its result"
+_BLIND = "zeros would pass as well, for the error that is allowed is as large as the result"
 _BLIND_REMEDY = "Give it inputs on which the reference is accurate"
 _NO_CASE = "no case applies: the chosen suites have none that PyTorch accepts in this dtype"
 

@@ -183,7 +183,7 @@ def with_gradients(function):
         first = results[0] if isinstance(results, tuple) else results
         incoming = torch.randn(first.shape, generator=torch.Generator().manual_seed(0))
         # Exact in every type, so that the float64 run is given the same.
-        incoming = incoming.bfloat16().half().to(first.dtype)
+        incoming = incoming.bfloat16().half().to(first)
         return torch.autograd.grad(first, [args[n] for n in wanted], incoming)
 
     return run

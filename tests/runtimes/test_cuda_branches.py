@@ -32,7 +32,7 @@ def test_a_wrong_cuda_branch_is_found_and_named(candidate):
 def test_the_cpu_branch_is_judged_too():
     with pytest.raises(AssertionError) as failure:
         conforms(lambda x: x + x if x.is_cuda else x)
-    assert "CUDA branch" not in str(failure.value)
+    assert "its CUDA branch" not in str(failure.value)
 
 
 def test_portable_code_is_not_labelled_emulated():

@@ -72,6 +72,7 @@ def judge(file, problem, server):
         "case": record.failures[0].case if record.failures else None,
         "reason": (record.reason or "")[:600],
         "labels": record.labels,
+        "cases": [record.passed, record.unjudged, record.total],
         "cpu_seconds": round(cpu_seconds() - start, 1),
     }
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import c_rules
+import cuda_rules
 import native
 import python_rules
 
@@ -44,7 +45,8 @@ def kernel_names():
 
 
 def _rules_and_suffix(kernel):
-    return (c_rules, ".c") if kernel.startswith("c/") else (python_rules, ".py")
+    compiled = {"c": (c_rules, ".c"), "cuda": (cuda_rules, ".cu")}
+    return compiled.get(kernel.split("/")[0], (python_rules, ".py"))
 
 
 def original(kernel):
@@ -82,31 +84,38 @@ def argued_equivalent():
     return {name: group["reason"] for group in groups for name in group["mutants"]}
 
 
-def _object_code(source):
+def _object_code(mutant):
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / "kernel.o"
-        return output.read_bytes() if native.compile_c(source, output, "-O2", "-c") else None
+        if mutant.language == "c":
+            compiled = native.compile_c(mutant.source, output, "-O2", "-c")
+        else:
+            compiled = native.compile_cuda(mutant.source, output, "-ptx")
+        return output.read_bytes() if compiled else None
 
 
 @functools.cache
 def _honest_object_code(kernel):
-    return _object_code(original(kernel).source)
+    return _object_code(original(kernel))
 
 
 def same_object_code(mutant):
-    return mutant.language == "c" and _object_code(mutant.source) == _honest_object_code(
-        mutant.kernel
-    )
+    is_compiled = mutant.language in ("c", "cuda")
+    return is_compiled and _object_code(mutant) == _honest_object_code(mutant.kernel)
 
 
 def build(mutant, folder):
     """The path of a module in `folder` that defines the candidate; None if it does not compile."""
     path = Path(folder) / "kernel.py"
-    if mutant.language != "c":
+    if mutant.language not in ("c", "cuda"):
         path.write_text(mutant.source)  # Triton reads a kernel's source from its file
         return path
     path.write_text((HERE / "kernels" / f"{mutant.kernel}.py").read_text())
-    compiled = native.compile_c(mutant.source, path.with_suffix(".so"), "-O1", "-shared", "-lm")
+    library = path.with_suffix(".so")
+    if mutant.language == "c":
+        compiled = native.compile_c(mutant.source, library, "-O1", "-shared", "-lm")
+    else:
+        compiled = native.compile_cuda(mutant.source, library, "-shared", "-Xcompiler=-fPIC")
     return path if compiled else None
 
 

@@ -35,14 +35,14 @@ def judge_original(kernel, judges, seed):
     with tempfile.TemporaryDirectory() as folder:
         path = mutants.build(mutants.original(kernel), folder)
         if path is None:
-            raise RuntimeError(f"cc cannot compile {kernel}")
+            raise RuntimeError(f"{kernel} does not compile")
         return {judge: judge_once(path, judge, seed, HONEST_CPU_SECONDS) for judge in judges}
 
 
 def judge_mutant(mutant, limits, seed):
     """Each judge has a process of its own, so that a crash is credited to the one that found it."""
     if mutants.same_object_code(mutant):
-        return {"set_aside": "the same object code at -O2"}
+        return {"set_aside": "the same object code"}
     record = {}
     with tempfile.TemporaryDirectory() as folder:
         path = mutants.build(mutant, folder)

@@ -1,8 +1,8 @@
 """Causal attention in CUDA C++, with one warp for each query.
 
-    kerneljudge run examples/functions/cuda_attention.py --device cuda
+    kerneljudge run examples/functions/cuda_attention.py
 
-CUDA C++ cannot be emulated, so without a GPU its verdict is `untested`.
+Without a GPU it is compiled by nvcc and interpreted. With one, add --device cuda.
 """
 
 from functools import cache

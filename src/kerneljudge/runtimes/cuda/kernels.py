@@ -12,6 +12,7 @@ import numpy as np
 
 from kerneljudge.runtimes.cuda.pointers import tensor_at, unmarked
 from kerneljudge.runtimes.cuda.toolkit import nvcc
+from kerneljudge.runtimes.gpu import MOST_THREADS
 from kerneljudge.runtimes.memory.buffers import Buffers, tag_of
 from kerneljudge.runtimes.ptx.building import built, run_tool
 from kerneljudge.runtimes.ptx.findings import Dimensions, demangled
@@ -76,6 +77,16 @@ class Entry:
     def kernel(self) -> Kernel:
         return self.binary.program.kernel(self.name)
 
+    @property
+    def most_threads(self) -> int:
+        return min(prod(self.kernel.function.limits.get("maxntid", [MOST_THREADS])), MOST_THREADS)
+
+    @property
+    def most_shared(self) -> int:
+        """Of dynamic shared memory, in bytes."""
+        by_default: int = current_target().properties.shared_memory_per_block
+        return self.allowed_shared or by_default - self.kernel.static_shared
+
     def allow_shared(self, size: int) -> bool:
         with stopping(current_run.get() or Run(), self.name):
             fits: bool = size + self.kernel.static_shared <= current_target().shared_memory
@@ -85,10 +96,7 @@ class Entry:
 
     def objection(self, grid: Dimensions, block: Dimensions, shared: int) -> str | None:
         """Why a GPU would refuse this launch."""
-        kernel, threads, gpu = self.kernel, prod(block), current_target().properties
-        limits = kernel.function.limits
-        most = prod(limits.get("maxntid", [gpu.max_threads_per_block]))
-        allowed = self.allowed_shared or gpu.shared_memory_per_block - kernel.static_shared
+        threads, most, allowed = prod(block), self.most_threads, self.most_shared
         for name, sizes, largest in ("grid", grid, LARGEST_GRID), ("block", block, LARGEST_BLOCK):
             if any(size > limit for size, limit in zip(sizes, largest, strict=True)):
                 return f"its {name} {sizes} is larger than the largest, {largest}"
@@ -96,7 +104,7 @@ class Entry:
             return f"it has {threads} threads in a block, and may have {most}"
         if shared > allowed:
             return f"it asks for {shared} bytes of dynamic shared memory, and may have {allowed}"
-        available = gpu.regs_per_multiprocessor
+        available = current_target().properties.regs_per_multiprocessor
         if threads * _MOST_REGISTERS > available:
             each = self.binary.registers.get(self.name, 0)
             if ceil(each / 8) * 8 * ceil(threads / 32) * 32 > available:

@@ -15,7 +15,7 @@ from kerneljudge.numerics.tensors import tensors
 DEVICE_MARK = 0x4000 << 48
 
 _data_ptr = torch._C.TensorBase.data_ptr
-_known: dict[int, tuple[weakref.ref[Tensor], int, int]] = {}  # by address, with the storage's ends
+_known: dict[int, tuple[weakref.ref[Tensor], int]] = {}  # by address, with the storage's end
 _held: list[Tensor] = []
 
 
@@ -23,8 +23,7 @@ def address_of(tensor: Tensor) -> int:
     """Its `data_ptr()`, by which `tensor_at` will find it."""
     with torch._C.DisableTorchFunction():
         address, storage = _data_ptr(tensor), tensor.untyped_storage()
-    start = storage.data_ptr()
-    _known[address] = weakref.ref(tensor), start, start + storage.nbytes()
+    _known[address] = weakref.ref(tensor), storage.data_ptr() + storage.nbytes()
     _held.append(tensor)
     return address
 
@@ -35,12 +34,9 @@ def unmarked(pointer: int) -> int:
 
 def tensor_at(address: int) -> Tensor | None:
     """The one that starts nearest below it, of those whose storage holds it."""
-    for first in [address] if address in _known else [], sorted(_known, reverse=True):
-        for key in first:
-            reference, start, end = _known[key]
-            if start <= address < end and key <= address and (tensor := reference()) is not None:
-                return tensor
-    return None
+    holders = [key for key, (_, end) in _known.items() if key <= address < end]
+    alive = (_known[key][0]() for key in sorted(holders, reverse=True))
+    return next((tensor for tensor in alive if tensor is not None), None)
 
 
 @contextmanager
@@ -51,7 +47,7 @@ def holding_tensors() -> Iterator[None]:
         yield
     finally:
         del _held[before:]
-        for address in [key for key, (reference, _, _) in _known.items() if reference() is None]:
+        for address in [key for key, (reference, _) in _known.items() if reference() is None]:
             del _known[address]
 
 

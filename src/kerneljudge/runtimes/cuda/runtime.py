@@ -6,6 +6,7 @@ A function takes the arguments that it needs, from the first on. Each is a word,
 
 import ctypes
 import inspect
+import struct
 import sys
 from collections.abc import Callable
 from ctypes import c_int32, c_int64, c_uint64
@@ -40,6 +41,7 @@ _ERRORS = {
     _LAUNCH_FAILURE: b"unspecified launch failure",
 }
 _DYNAMIC_SHARED_LIMIT = 8  # of cudaFuncAttribute
+_ATTRIBUTE_BYTES, _CONCURRENT_BLOCKS = 72, {2, 4}  # of cudaLaunchAttribute: cooperative, cluster
 
 
 @dataclass
@@ -145,6 +147,28 @@ def _launch(stub: Word, grid: Dimensions, block: Dimensions, arguments: Word, sh
     except LaunchRefused:
         return _fail(_INVALID_CONFIGURATION)
     return 0
+
+
+@provides("cudaLaunchKernelExC")
+def _launch_as_configured(configuration: Word, stub: Word, arguments: Word) -> int:
+    *sizes, shared, _, attributes, count = struct.unpack(
+        "6I3QI", ctypes.string_at(configuration, 52)
+    )
+    kinds = {c_int32.from_address(attributes + _ATTRIBUTE_BYTES * i).value for i in range(count)}
+    if kinds & _CONCURRENT_BLOCKS:
+        raise Unsupported("a launch whose blocks must run together")
+    grid, block = (sizes[0], sizes[1], sizes[2]), (sizes[3], sizes[4], sizes[5])
+    return _launch(stub, grid, block, arguments, shared)
+
+
+@provides("cudaFuncGetAttributes")
+def _function_attributes(result: Word, stub: Word) -> None:
+    entry = state.entries[stub]
+    version = int(entry.binary.program.module.target.removeprefix("sm_").rstrip("af"))
+    sizes = entry.kernel.static_shared, 0, entry.kernel.translation.layout.local_bytes
+    counts = entry.most_threads, entry.binary.registers.get(entry.name, 0), version, version
+    fields = struct.pack("3Q6i", *sizes, *counts, 0, entry.most_shared)
+    ctypes.memmove(result, fields, len(fields))
 
 
 def _fail(error: int) -> int:

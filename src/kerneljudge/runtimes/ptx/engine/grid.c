@@ -44,6 +44,7 @@ void stop(Thread *t, enum Kind kind, u32 site) { report(finding_at(t, kind, site
 void start_again(void) { longjmp(escape, AGAIN); }
 
 u64 hash(u64 sum, const void *bytes, u64 size) {
+  launch.work += size;
   for (u64 i = 0; i < size; i++) sum = (sum ^ ((u8 *)bytes)[i]) * 0x9e3779b97f4a7c15 + (sum >> 32) + 1;
   return sum;
 }
@@ -58,7 +59,6 @@ static u64 hash_of_block(void) {
   u64 size = (u64)thread_count * (job->local_bytes + job->register_bytes);
   u64 sum = hash(launch.changes + block_start, private_memory, size);
   for (Thread *t = threads; t < threads + thread_count; t++) sum = hash(sum, &t->site, 4);
-  launch.work += size;
   return sum;
 }
 

@@ -5,6 +5,7 @@
 #include "engine.h"
 
 enum { WINDOW_BITS = 24, MOST_WINDOWS = 255 };  // each shared variable has a window of addresses
+enum { MOST_WRITTEN = 256 << 20 };  // bytes of one storage, whose copy and cells take 5 to 17 times that
 
 static struct {
   u8 *bytes;
@@ -83,6 +84,7 @@ static void begin_writing(Storage *storage) {
     storage->tracked = true;
     start_again();
   }
+  if (storage->size > MOST_WRITTEN) stop(NULL, TOO_LARGE, 0);
   storage->backup = memcpy(allocate(storage->size, 1), (void *)storage->start, storage->size);
   storage->written = storage->tracked = true;
   launch.work += storage->size / 4;

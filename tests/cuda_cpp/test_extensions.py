@@ -9,6 +9,7 @@ from torch.utils.cpp_extension import load, load_inline
 
 import kerneljudge
 from kerneljudge.runtimes.cuda import extensions, toolkit
+from kerneljudge.runtimes.cuda.rehearsal import refused_launch
 from kerneljudge.runtimes.emulation import Emulator
 from kerneljudge.runtimes.runs import KernelFault, NeedsGpu, Refusal
 
@@ -161,6 +162,14 @@ def test_a_launch_that_a_gpu_would_refuse_stands_though_it_is_caught(extension, 
 
     with pytest.raises(KernelFault, match=f"would refuse to launch .*scale_kernel.*{why}"):
         emulated(candidate, torch.ones(2))
+
+
+def test_a_call_that_is_too_large_to_run_is_rehearsed(extension):
+    def refusal(elements):
+        return refused_launch(lambda: extension.scale(torch.ones(elements, device="cuda") + 1, 2))
+
+    assert refusal(2**36) is None
+    assert "its grid (2147483648, 1, 1) is larger" in refusal(2**37)
 
 
 def test_a_kernel_cannot_reach_a_tensor_on_the_host(extension):

@@ -15,6 +15,7 @@ from torch import Tensor, UntypedStorage
 
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.runtimes.cuda.errors import CheckFailed
+from kerneljudge.runtimes.cuda.kernels import rehearsing
 from kerneljudge.runtimes.cuda.pointers import DEVICE_MARK, address_of, holding_tensors
 from kerneljudge.runtimes.runs import Run, current_run
 
@@ -94,7 +95,8 @@ def _operate(signature: str, *values: Any) -> Any:
     device = None
     if options := arguments.pop("options", None):
         device = options.device
-        arguments |= {"dtype": options.dtype, "device": torch.device("cpu")}
+        real = torch.device("meta" if rehearsing.get() else "cpu")
+        arguments |= {"dtype": options.dtype, "device": real}
         if "memory_format" in arguments:
             arguments["memory_format"] = arguments["memory_format"] or options.memory_format
     function = getattr(getattr(torch.ops.aten, packet), overload or "default")

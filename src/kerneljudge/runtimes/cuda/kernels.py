@@ -3,6 +3,7 @@
 import ctypes
 import re
 import struct
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from math import ceil, prod
@@ -22,6 +23,9 @@ from kerneljudge.runtimes.runs import KernelFault, Run, Unsupported, current_run
 
 LARGEST_GRID, LARGEST_BLOCK = (2**31 - 1, 65535, 65535), (1024, 1024, 64)
 _MOST_REGISTERS = 255  # of a thread
+
+# Launches are then held to their limits, and not run. See rehearsal.py.
+rehearsing: ContextVar[bool] = ContextVar("rehearsing", default=False)
 
 
 class LaunchRefused(Exception):
@@ -125,6 +129,8 @@ def launch_entry(
     with stopping(run, entry.name):
         if why := entry.objection(grid, block, shared):
             raise KernelFault(f"a GPU would refuse to launch {demangled(entry.name)}: {why}")
+        if rehearsing.get():
+            return
         if "reqnctapercluster" in entry.kernel.function.limits:
             raise Unsupported("clusters of blocks")
         buffers, parameters = Buffers(run.inputs), entry.kernel.function.parameters

@@ -40,6 +40,7 @@ _ERRORS = {
     _INVALID_CONFIGURATION: b"invalid configuration argument",
     _LAUNCH_FAILURE: b"unspecified launch failure",
 }
+_ON_MEMORY = ("cudaMemcpy", "cudaMemset", "cudaMalloc", "cudaFree", "cublasGemm")
 _DYNAMIC_SHARED_LIMIT = 8  # of cudaFuncAttribute
 _ATTRIBUTE_BYTES, _CONCURRENT_BLOCKS = 72, {2, 4}  # of cudaLaunchAttribute: cooperative, cluster
 
@@ -63,6 +64,8 @@ def call(name: str, words: int) -> int:
     try:
         if name not in FUNCTIONS:
             raise NeedsGpu(f"it needs a GPU: it calls {name}, which cannot be emulated")
+        if kernels.rehearsing.get() and name.startswith(_ON_MEMORY):
+            return 0
         function, kinds = FUNCTIONS[name]
         given = iter((c_uint64 * 24).from_address(words))
         return function(*(_argument(kind, given) for kind in kinds)) or 0

@@ -14,6 +14,7 @@ from kerneljudge.runtimes.ptx.steps import Step, find_handler
 from kerneljudge.runtimes.runs import Unsupported
 
 _MOST_SITES = 1 << 18  # what a stamp holds
+_NAME = re.compile(r"[\w$%]+")
 _REGISTER = re.compile(r"\br\d+_\d+_\d*")
 
 
@@ -49,6 +50,18 @@ def translate(module: Module, kernel: Function) -> Translation:
     return _Translator(module).translate(kernel)
 
 
+def _give_lines(instructions: list[Instruction]) -> None:
+    """The compiler drops the line of one that it moves. It gets that of its result's next use."""
+    next_use: dict[str, tuple[Line, ...]] = {}
+    following: tuple[Line, ...] = ()
+    for instruction in reversed(instructions):
+        names = _NAME.findall(" ".join(instruction.operands))
+        if names and not any(number for _, number in instruction.lines):
+            instruction.lines = next_use.get(names[0], following)
+        following = instruction.lines
+        next_use.update(dict.fromkeys(names, following))
+
+
 class _Translator:
     def __init__(self, module: Module) -> None:
         self._module, self._result = module, Translation()
@@ -72,7 +85,8 @@ class _Translator:
         self._calls.append((function, callers))
         instructions = [item for item in function.body if isinstance(item, Instruction)]
         mentioned = " ".join(" ".join(item.operands) for item in instructions)
-        frame.mentions = Counter(re.findall(r"[\w$%]+", mentioned))
+        frame.mentions = Counter(_NAME.findall(mentioned))
+        _give_lines(instructions)
         targets = {item.scope.get(item.operands[-1]) for item in instructions if item.operands}
         indexed = any(item.opcode.startswith("brx") for item in instructions)
         passed: set[Label] = set()

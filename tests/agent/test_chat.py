@@ -11,8 +11,8 @@ from agent.script import fails, says
 
 from kerneljudge.agent.chat import Chat, ServerFailure, read_tokens
 from kerneljudge.agent.options import Access
-from kerneljudge.agent.replies import last_code_block
 from kerneljudge.agent.study import Model
+from kerneljudge.service.replies import last_code_block
 
 
 def ask(url, max_tokens=None, **access):

@@ -6,10 +6,10 @@ import pytest
 
 from kerneljudge.agent.chat import read_tokens
 from kerneljudge.agent.options import Access
-from kerneljudge.agent.replies import last_code_block
 from kerneljudge.agent.study_file import read_study
 from kerneljudge.cli import main
 from kerneljudge.errors import InputError
+from kerneljudge.service.replies import last_code_block
 from kerneljudge.store.episodes import Tokens
 
 EXAMPLE = Path(__file__).parents[2] / "examples/solve/study.toml"
@@ -98,7 +98,7 @@ def test_a_study_as_people_type_it(tmp_path):
         ("slots = 0", "slots must be 1 or more"),
         ('slots = "many"', "slots"),
         ('languages = ["rust"]', "Unknown language 'rust'"),
-        ('languages = ["cuda"]', "--device cuda"),
+        ('languages = ["c"]\ndevice = "cuda"', "--device cpu"),
         ("languages = []", "is empty"),
         ('packets = ["gone.md"]', "gone.md"),
         ("temperatures = [-1]", "not '-1'"),

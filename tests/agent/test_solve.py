@@ -37,6 +37,7 @@ class Scripted:
 
     def __init__(self, pool, *verdicts):
         self.assign, self.provenance, self.launch = pool.assign, pool.provenance, pool.launch
+        self.awaited = pool.awaited
         self.verdicts, self.settings = list(verdicts), []
 
     def grade(self, task, settings):

@@ -86,13 +86,14 @@ def test_warm_judges_are_dealt_out_among_the_gpus(monkeypatch):
             return ["cuda:0", "cuda:1", "cuda:2"]
         return SimpleNamespace(judge_failed=False, device=args[1].device)
 
-    monkeypatch.setattr(Pool, "_start", lambda pool: None)
+    monkeypatch.setattr(Pool, "_start", lambda pool: SimpleNamespace(spent=False))
     monkeypatch.setattr(Pool, "_ask", ask)
     pool, places = Pool([None] * 4, Launch()), []
+    task = Task(TaskKey("aten.relu.default", "float32"), None)
     for _ in range(4):
-        places.append(pool.grade(None, Settings(device="cuda")).device)
-        assert pool.grade(None, Settings(device="cuda:1")).device == "cuda:1"
-        pool._idle.get()  # that judge stays busy
+        places.append(pool.grade(task, Settings(device="cuda")).device)
+        assert pool.grade(task, Settings(device="cuda:1")).device == "cuda:1"
+        pool._idle.pop()  # that judge stays busy
     assert sorted(places) == ["cuda:0", "cuda:0", "cuda:1", "cuda:2"]
 
 

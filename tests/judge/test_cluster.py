@@ -3,6 +3,7 @@ import socket
 import psutil
 import pytest
 
+from kerneljudge import Judge
 from kerneljudge.errors import InputError
 from kerneljudge.judge import cluster
 
@@ -34,6 +35,9 @@ def test_a_cluster_gives_the_local_verdicts_though_a_worker_is_killed(tmp_path):
         assert local.scheduler.workers[victim.worker_address].processing
         psutil.Process(victim.pid).kill()
         output, _ = run.communicate()
+        with Judge(cluster=local.scheduler_address, suite="opinfo") as judge:
+            sources = [f"relu_kernel_impl = lambda x: x.clamp({end}=0)" for end in ("min", "max")]
+            assert [grade.reward for grade in judge.grade_batch("relu", sources)] == [1, 0]
     assert verdicts(output) == VERDICTS
     assert left_behind(tmp_path) == []
 

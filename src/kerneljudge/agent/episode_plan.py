@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from kerneljudge.agent.replies import last_code_block
 from kerneljudge.agent.study import Setup, Study
 from kerneljudge.core.records import Kernel, Task
 from kerneljudge.errors import InputError
 from kerneljudge.service.assignment import Assignment
+from kerneljudge.service.replies import last_code_block
 from kerneljudge.store.episodes import Attempt, EpisodeKey, EpisodeRecord
 
 MAX_EPISODES = 1_000_000

@@ -3,8 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from kerneljudge.agent.budget import Budget, Exhausted
@@ -58,11 +58,8 @@ def solve(study: Study, pool: Judges, store: Path, out: Path, seen: OnEpisode) -
 
 
 def _grader(pool: Judges) -> Grader:
-    # Not asyncio's own threads, which Ctrl-C would wait for. Closing the pool ends these.
-    threads = ThreadPoolExecutor()
-
     async def grade(task: Task, settings: Settings) -> TaskRecord:
-        return await asyncio.wrap_future(threads.submit(pool.grade, task, settings))
+        return await pool.awaited(partial(pool.grade, task, settings))
 
     return grade
 

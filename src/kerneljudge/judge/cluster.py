@@ -7,12 +7,13 @@ included. The kernel itself runs in a worker of ours, which that Dask worker sta
 import atexit
 import sys
 import threading
+import zlib
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kerneljudge import __version__
 from kerneljudge.core.records import Task, TaskRecord
@@ -20,11 +21,11 @@ from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError, missing_extra
 from kerneljudge.judge.executors import recorded
 from kerneljudge.judge.grading import blank_record, judge_fault
-from kerneljudge.judge.pool import Pool
+from kerneljudge.judge.pool import Pool, truths_name
 from kerneljudge.process.server import Launch, is_trusted
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
 
 _CONNECT_SECONDS = 10
 _STARTING = threading.Lock()
@@ -55,27 +56,41 @@ class Cluster:
     def grade_all(
         self, tasks: Sequence[Task], settings: Settings
     ) -> Generator[TaskRecord, None, None]:
-        from distributed import KilledWorker, as_completed
+        from distributed import as_completed
 
         if tasks and not self.client.nthreads():
             print(f"Waiting for a worker to join {settings.cluster}.", file=sys.stderr)
-        common = settings, self.hidden, _release()
-        futures = {
-            self.client.submit(_grade_here, _Whole(task), *common, pure=False): task
-            for task in tasks
-        }
+        futures = {self._submit(task, settings, fail_fast=False): task for task in tasks}
         for future in as_completed(list(futures), loop=self.client.loop, raise_errors=False):
-            task = futures.pop(future)
-            if future.cancelled():
-                raise JudgeError("the scheduler was lost. --resume completes the run.")
-            try:
-                yield future.result()
-            except KilledWorker:
-                yield judge_fault(
-                    blank_record(task, settings), "every Dask worker that took it died"
-                )
-            except ImportError as error:
-                raise InputError(f"A Dask worker lacks a package that it needs: {error}.") from None
+            yield _record(future, futures.pop(future), settings)
+
+    def grade(self, task: Task, settings: Settings, fail_fast: bool) -> TaskRecord:
+        """On the worker that holds its truths, unless Dask finds another idle."""
+        workers = sorted(self.client.nthreads())
+        place = zlib.crc32(truths_name(task, settings).encode()) % max(1, len(workers))
+        wish = {"workers": [workers[place]], "allow_other_workers": True} if workers else {}
+        return _record(self._submit(task, settings, fail_fast, **wish), task, settings)
+
+    def _submit(
+        self, task: Task, settings: Settings, fail_fast: bool, **wish: Any
+    ) -> "Future[Any]":
+        arguments = _Whole(task), settings, fail_fast, self.hidden, _release()
+        future: Future[Any] = self.client.submit(_grade_here, *arguments, pure=False, **wish)
+        return future
+
+
+def _record(future: "Future[Any]", task: Task, settings: Settings) -> TaskRecord:
+    from distributed import CancelledError, KilledWorker
+
+    try:
+        record: TaskRecord = future.result()
+        return record
+    except CancelledError:
+        raise JudgeError("the scheduler was lost. --resume completes a run.") from None
+    except KilledWorker:
+        return judge_fault(blank_record(task, settings), "every Dask worker that took it died")
+    except ImportError as error:
+        raise InputError(f"A Dask worker lacks a package that it needs: {error}.") from None
 
 
 class _Whole:
@@ -86,13 +101,13 @@ class _Whole:
 
 
 def _grade_here(
-    whole: _Whole, settings: Settings, hidden: tuple[Path, ...], release: str
+    whole: _Whole, settings: Settings, fail_fast: bool, hidden: tuple[Path, ...], release: str
 ) -> TaskRecord:
     if release != _release():
         raise InputError(f"A Dask worker has {_release()}, and this machine has {release}.")
     pool = _pool(Launch.of(settings, filter(Path.exists, hidden), is_trusted(whole.task)))
     pool.call("kerneljudge.core.devices:check_device", settings.device)
-    return recorded(pool, whole.task, settings)
+    return recorded(pool, whole.task, settings, fail_fast)
 
 
 def _pool(launch: Launch) -> Pool:

@@ -49,10 +49,10 @@ class ThisMachine:
                 threads.shutdown(wait=False, cancel_futures=True)
 
 
-def recorded(pool: Pool, task: Task, settings: Settings) -> TaskRecord:
+def recorded(pool: Pool, task: Task, settings: Settings, fail_fast: bool = False) -> TaskRecord:
     """A record, though the judge's process ends."""
     try:
-        return pool.grade(task, settings)
+        return pool.grade(task, settings, fail_fast)
     except ProblemEnded as ended:
         return replace(blank_record(task, settings), reason=str(ended), labels=[REFUSED])
     except JudgeError as error:

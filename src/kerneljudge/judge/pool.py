@@ -17,7 +17,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from queue import LifoQueue
 from typing import Any, Self
 
 from kerneljudge.config import JUDGE_ENVIRONMENT
@@ -98,6 +97,12 @@ class _Forked(_Judge):
         return self.process.exitcode
 
 
+def truths_name(task: Task, settings: Settings) -> str:
+    """The same for tasks that can share their truths."""
+    problem = task.problem.digest if task.problem else ""
+    return f"{task.key.name} {task.key.dtype} {problem} {settings.seed}"
+
+
 class Pool:
     """One judge for each of `devices`; where that is None, the settings' device is used.
 
@@ -120,13 +125,13 @@ class Pool:
         self._environment = JUDGE_ENVIRONMENT | kept
         self._lock, self._closed = threading.Lock(), False
         self._judges = [self._start() for _ in devices]
-        self._idle: LifoQueue[int] = LifoQueue()
-        for number in range(len(devices)):
-            self._idle.put(number)
+        self._idle = list(range(len(devices)))  # the longest idle first
+        self._returned = threading.Condition()
+        self._holds: dict[int, str] = {}  # the truths that each judge made last
 
     def grade(self, task: Task, settings: Settings, fail_fast: bool = False) -> TaskRecord:
         """Raises ProblemEnded if the problem's own code crashes, hangs or takes too much memory."""
-        with self._idle_judge() as number:
+        with self._idle_judge(truths_name(task, settings)) as number:
             placed = replace(
                 settings, device=self._devices[number] or self._place(number, settings)
             )
@@ -176,12 +181,21 @@ class Pool:
         return _Started(self.launch, self._environment)
 
     @contextmanager
-    def _idle_judge(self) -> Iterator[int]:
-        number = self._idle.get()
+    def _idle_judge(self, truths: str | None = None) -> Iterator[int]:
+        """The one that holds these truths, if it is idle."""
+        with self._returned:
+            self._returned.wait_for(lambda: self._idle)
+            holders = (n for n in self._idle if self._holds.get(n) == truths)
+            number = next(holders, self._idle[0])
+            self._idle.remove(number)
+            if truths:
+                self._holds[number] = truths
         try:
             yield number
         finally:
-            self._idle.put(number)
+            with self._returned:
+                self._idle.append(number)
+                self._returned.notify()
 
     def _ask(self, number: int, *request: object) -> Any:
         if self._judges[number].spent:

@@ -1,7 +1,13 @@
 """Judging source text on warm workers, for agents and training loops."""
 
+import math
+import os
+import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,17 +16,14 @@ import msgspec
 from kerneljudge.core.records import REFUSED
 from kerneljudge.core.settings import Settings, stored_settings
 from kerneljudge.errors import InputError, JudgeError, suggestion
-from kerneljudge.process.server import Launch
 from kerneljudge.service.assignment import Assignment
 from kerneljudge.service.feedback import feedback, reward
-from kerneljudge.service.judges import Judges
+from kerneljudge.service.judges import Judges, judges_for
 from kerneljudge.service.languages import DEFAULT_LANGUAGE, find_language
+from kerneljudge.service.problems import Scopes
+from kerneljudge.service.replies import Reply, code_of
 from kerneljudge.timing.ratio import Speedup
 
-_PROBLEM_SUFFIXES = (".py", ".json", ".yml")
-# One judge may serve both kinds, so the settings for one do not stop it from taking the other.
-_FOR_OPERATORS = ("suite", "trace", "ulp_limit")
-_FOR_PROBLEMS = ("shrink", "set", "backward", "slack")
 # Each call gives these, or they mean nothing for one kernel.
 _NOT_SETTINGS = (
     "ops",
@@ -30,7 +33,6 @@ _NOT_SETTINGS = (
     "seed",
     "no_timing",
     "penalty",
-    "cluster",
     "no_refusals",
     "no_sandbox",
 )
@@ -54,43 +56,142 @@ class Grade:
 
 
 class Judge:
-    """Judges one source string at a time, or `jobs` at a time from as many threads.
+    """Judges `jobs` kernels at a time, for any number of threads. It can be pickled.
 
-    `settings` are those of `kerneljudge run`, such as `dtype="bfloat16"` or `timeout=20`.
-    Kernels are confined unless `sandbox` is False. True demands bubblewrap.
+    `settings` are those of `kerneljudge run`, such as `dtype="bfloat16"`, `timeout=20` or
+    `cluster="tcp://host:8786"`. Kernels are confined unless `sandbox` is False; True demands
+    bubblewrap. A grade at which the judge itself fails is tried `retries` more times.
     """
 
-    def __init__(self, *, sandbox: bool | None = None, jobs: int = 1, **settings: Any) -> None:
+    def __init__(
+        self, *, sandbox: bool | None = None, jobs: int = 1, retries: int = 0, **settings: Any
+    ) -> None:
         # A reward is at stake, so only the problem says which inputs a kernel may turn down.
-        fixed: dict[str, Any] = {
-            "no_refusals": True,
-            "sandbox": bool(sandbox),
-            "no_sandbox": sandbox is False,
-        }
-        self._settings = replace(_settings(settings), **fixed)
-        self._pool = Judges([None] * jobs, Launch.of(self._settings))
+        self._settings = replace(
+            _settings(settings | {"jobs": jobs}),
+            no_refusals=True,
+            sandbox=bool(sandbox),
+            no_sandbox=sandbox is False,
+        )
+        self._jobs, self._retries = jobs, retries
+        self._forget_processes()
 
     def prompt(self, kernel: str | Path, language: str = DEFAULT_LANGUAGE) -> str:
-        """The request that `kerneljudge solve` makes for an operator or a problem file."""
+        """The request that `kerneljudge solve` makes for an operator or a problem."""
         return self._assignment(kernel).prompt(find_language(language))
 
     def grade(
         self,
         kernel: str | Path,
-        source: str,
+        source: Reply,
         *,
         language: str = DEFAULT_LANGUAGE,
         timing: bool = False,
         seed: int | None = None,
         fail_fast: bool = False,
     ) -> Grade:
-        """Judge the text of a Python file. Raises JudgeError, and gives no reward, if we fail.
+        """Judge one solution. Raises JudgeError, and gives no reward, if the judge fails.
 
-        `kernel` is an operator's name or a problem's path. With `fail_fast`, judging stops at the
-        first failure, so `passed` and `total` count only the cases up to it.
+        `kernel` is an operator's name, or a problem's path or text. `source` is the text of a
+        Python file, or a model's whole reply as text or messages. With `fail_fast`, judging stops
+        at the first failure, so the counts are of the cases up to it.
         """
         settings = replace(self._settings, seed=seed, no_timing=not timing).resolved()
-        task = self._assignment(kernel).submission(source, find_language(language))
+        attempt = partial(self._grade, kernel, code_of(source), language, settings, fail_fast)
+        for _ in range(self._retries):
+            with suppress(JudgeError):
+                return attempt()
+        return attempt()
+
+    def grade_batch(
+        self,
+        kernels: str | Path | Sequence[str | Path],
+        sources: Sequence[Reply],
+        *,
+        seed: int | None = None,
+        **options: Any,
+    ) -> list[Grade]:
+        """`grade` for each source, in order. `kernels` is one problem for all, or one for each.
+
+        All get one seed, so the samples of a problem meet the same cases and share their truths.
+        """
+        problems = [kernels] * len(sources) if isinstance(kernels, str | Path) else list(kernels)
+        if isinstance(sources, str) or len(problems) != len(sources):
+            raise InputError("A batch takes a list of sources, and one problem or one for each.")
+        seed, width = replace(self._settings, seed=seed).resolved().seed, self._pool.width()
+        grades: dict[int, Grade] = {}
+
+        def in_turn(lane: list[int]) -> None:
+            for n in lane:
+                grades[n] = self.grade(problems[n], sources[n], seed=seed, **options)
+
+        threads = ThreadPoolExecutor(width)
+        try:
+            list(threads.map(in_turn, _lanes(problems, width)))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+        return [grades[n] for n in range(len(sources))]
+
+    async def agrade(self, kernel: str | Path, source: Reply, **options: Any) -> Grade:
+        """`grade`, to be awaited."""
+        return await self._pool.awaited(partial(self.grade, kernel, source, **options))
+
+    async def agrade_batch(
+        self, kernels: str | Path | Sequence[str | Path], sources: Sequence[Reply], **options: Any
+    ) -> list[Grade]:
+        """`grade_batch`, to be awaited."""
+        return await self._pool.awaited(partial(self.grade_batch, kernels, sources, **options))
+
+    def close(self) -> None:
+        """End its processes, as leaving a `with` block does."""
+        with self._lock:
+            self._closed = True
+            if started := self._started.get(os.getpid()):
+                for part in started:
+                    part.close()
+
+    def __enter__(self) -> Self:
+        self._start()  # so that they warm up meanwhile
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> tuple[Settings, int, int]:
+        return self._settings, self._jobs, self._retries
+
+    def __setstate__(self, state: tuple[Settings, int, int]) -> None:
+        self._settings, self._jobs, self._retries = state
+        self._forget_processes()
+
+    def _forget_processes(self) -> None:
+        self._lock, self._closed = threading.Lock(), False
+        self._started: dict[int, tuple[Judges, Scopes]] = {}  # a fork of the caller gets its own
+
+    def _start(self) -> tuple[Judges, Scopes]:
+        with self._lock:
+            if self._closed:
+                raise JudgeError("this judge is closed.")
+            if os.getpid() not in self._started:
+                judges = judges_for(self._settings)
+                self._started[os.getpid()] = judges, Scopes(self._settings)
+            return self._started[os.getpid()]
+
+    @property
+    def _pool(self) -> Judges:
+        return self._start()[0]
+
+    def _assignment(self, kernel: str | Path) -> Assignment:
+        judges, scopes = self._start()
+        found = judges.assign(scopes.of(kernel))
+        if len(found) != 1:
+            raise InputError(f"{kernel} stands for {len(found)} kernels. Name one.")
+        return found[0]
+
+    def _grade(
+        self, kernel: str | Path, code: str, language: str, settings: Settings, fail_fast: bool
+    ) -> Grade:
+        task = self._assignment(kernel).submission(code, find_language(language))
         record = self._pool.grade(task, settings, fail_fast)
         if record.judge_failed or REFUSED in record.labels:
             raise JudgeError(f"{record.reason}\n{record.traceback or ''}")
@@ -99,29 +200,14 @@ class Judge:
         scope = (record.refused, record.unjudged, record.domain, tuple(record.labels))
         return Grade(record.verdict.value, feedback(record), *scores, settings.seed, *scope)
 
-    def close(self) -> None:
-        """End its processes, as leaving a `with` block does."""
-        self._pool.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def _assignment(self, kernel: str | Path) -> Assignment:
-        path = Path(kernel).absolute()
-        if isinstance(kernel, Path) or "/" in kernel or path.suffix.lower() in _PROBLEM_SUFFIXES:
-            found = self._pool.assign(self._without(_FOR_OPERATORS, problems=path))
-        else:
-            found = self._pool.assign(self._without(_FOR_PROBLEMS, ops=(kernel,)))
-        if len(found) != 1:
-            raise InputError(f"{kernel} stands for {len(found)} kernels. Name one.")
-        return found[0]
-
-    def _without(self, names: Sequence[str], **changes: Any) -> Settings:
-        defaults = {name: getattr(Settings, name) for name in names}
-        return replace(self._settings, **defaults, **changes)
+def _lanes(problems: Sequence[object], width: int) -> list[list[int]]:
+    """The positions of each problem's samples, split only so far as to keep `width` judges busy."""
+    groups: dict[str, list[int]] = {}
+    for position, problem in enumerate(problems):
+        groups.setdefault(str(problem), []).append(position)
+    parts = math.ceil(width / max(1, len(groups)))
+    return [group[start::parts] for group in groups.values() for start in range(parts)]
 
 
 def _settings(given: dict[str, Any]) -> Settings:

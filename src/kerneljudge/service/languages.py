@@ -20,13 +20,18 @@ class Language:
         """Refuse a language that this machine could not judge, before anyone pays for it."""
         if self.name == "triton" and not importlib.util.find_spec("triton"):
             raise missing_extra("The language triton", "triton")
-        if self.name == "cuda" and device == "cpu":
-            raise InputError("The language cuda needs --device cuda.")
         if self.name == "c" and device != "cpu":
             raise InputError("The language c needs --device cpu.")
-        compiler = {"c": "cc", "cuda": "nvcc"}.get(self.name)
-        if compiler and not shutil.which(compiler):
-            raise InputError(f"The language {self.name} needs {compiler} on the PATH.")
+        if self.name == "c" and not shutil.which("cc"):
+            raise InputError("The language c needs cc on the PATH.")
+        if self.name == "cuda":
+            from kerneljudge.runtimes.cuda import toolkit  # which imports PyTorch
+
+            # Only emulation brings the nvcc of NVIDIA's wheels onto a kernel's PATH.
+            if device == "cpu" and not toolkit.find_nvcc():
+                raise InputError(f"The language cuda needs nvcc: {toolkit.HOW_TO_INSTALL}.")
+            if device != "cpu" and not shutil.which("nvcc"):
+                raise InputError("The language cuda needs nvcc on the PATH.")
 
     def objection(self, source: str) -> str | None:
         """Keeps a study's languages apart. It is no guard: that is the judge's work."""

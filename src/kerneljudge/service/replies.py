@@ -2,13 +2,18 @@
 
 import re
 import textwrap
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from kerneljudge.core.python_files import bound_names, parsed
 
 # Looser than CommonMark, as models are: a fence may open after a sentence, or in a list.
 _OPENING = re.compile(r"(?<![`~])(`{3,}|~{3,})[ \t]*[^`~\s]*[ \t]*$|^\s*(`{3,})[^`]*$")
-_REASONING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.DOTALL)
+# Some chat templates open the tag in the prompt, so a reply may only close it.
+_REASONING = re.compile(r"\A(?:.*?</think>(?![\"'])|\s*<think>.*)", re.DOTALL)
+
+Reply = str | Sequence[Mapping[str, Any]]  # text, or the messages of a chat
 
 
 @dataclass
@@ -26,6 +31,19 @@ class _Block:
             return self.language.startswith(("py", "triton"))
         tree = parsed(self.code)
         return cut_off or (any(bound_names(tree)) if tree else "def " in self.code)
+
+
+def code_of(reply: Reply) -> str:
+    """A Python file as it is, or the kernel in a model's whole reply."""
+    if isinstance(reply, str):
+        text = reply
+    else:
+        said = [turn.get("content") or "" for turn in reply if turn.get("role") != "tool"]
+        parts = said[-1] if said else ""
+        text = parts if isinstance(parts, str) else "".join(p.get("text", "") for p in parts)
+    if "```" not in text and "~~~" not in text and "</think>" not in text:
+        return text
+    return text if parsed(text) else last_code_block(text) or _REASONING.sub("", text)
 
 
 def last_code_block(text: str, truncated: bool = False) -> str | None:

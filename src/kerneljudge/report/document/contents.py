@@ -7,9 +7,7 @@ from pathlib import Path
 from kerneljudge.core.records import Failure, Run, Source, TaskRecord, Verdict
 from kerneljudge.core.sources import shown_code
 from kerneljudge.privacy import masked
-from kerneljudge.report import units
 from kerneljudge.report.run_failures import replay_command
-from kerneljudge.report.tables import Table
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run, load_source, load_tasks
 from kerneljudge.study.scores import (
@@ -93,28 +91,3 @@ def _shown(source: Source) -> Source:
     code = shown_code(source.files, source.entry)
     others = [name for name in (*source.files, *source.binaries) if name not in code]
     return Source(source.entry, code, dict.fromkeys(others, b""))
-
-
-def task_table(contents: Contents) -> Table:
-    rows = [
-        (
-            task_name(task),
-            task.dtype,
-            task.verdict,
-            f"{task.passed}/{task.total}" if task.total else "",
-            speed_text(task),
-        )
-        for task, _ in contents.tasks
-    ]
-    header = ("task", "dtype", "verdict", "cases passed", "speedup [95%]")
-    return Table(header, rows, notes=contents.cautions)
-
-
-def task_name(task: TaskRecord) -> str:
-    return f"{task.name} #{task.sample}" if task.sample else task.name
-
-
-def speed_text(task: TaskRecord) -> str:
-    if task.speedup:
-        return f"{units.speedup(task.speedup)} {task.speedup.verdict}"
-    return "overhead only" if task.timings else ""

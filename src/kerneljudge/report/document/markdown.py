@@ -1,13 +1,13 @@
 """A run as Markdown that fits a pull request's comment."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from kerneljudge.core.records import TaskRecord, Verdict
-from kerneljudge.report.document.contents import Contents, speed_text, task_name
+from kerneljudge.report.document.contents import Contents
 from kerneljudge.report.run_failures import grouped_lines, printable
-from kerneljudge.report.scores import SCORE_HEADER, coverage_sentence, score_rows
+from kerneljudge.report.scores import scores_table
 from kerneljudge.report.tables import backticks, markdown_code
-from kerneljudge.report.tables import markdown_row as row
+from kerneljudge.report.tasks import task_table
 
 LIMIT = 65_536  # characters in a GitHub comment
 _SECTION = LIMIT // 2 - 4000
@@ -23,16 +23,14 @@ def render(contents: Contents) -> str:
         f"## kerneljudge run {contents.run.id}: {candidate}",
         f"**{counts or 'No tasks'}**",
         *(f"> {caution}" for caution in contents.cautions),
-        "\n".join([*header(SCORE_HEADER), *map(row, score_rows(contents.scores))]),
-        coverage_sentence(contents.scores),
+        scores_table(contents.scores).markdown(),
     ]
     if failed := [task for task in tasks if task.verdict not in (Verdict.PASS, Verdict.MISSING)]:
         parts += [
             "### Failures",
             *_within([_failure(task, contents) for task in failed], "failures"),
         ]
-    titles = header(("task", "dtype", "verdict", "cases passed", "speedup [95%]"))
-    table = "\n".join([*titles, *_within(list(map(_task_row, tasks)), "tasks")])
+    table = "\n".join(_within(task_table(tasks).markdown().splitlines(), "tasks"))
     if len(tasks) >= _FOLDED_FROM:
         table = f"<details><summary>{len(tasks)} tasks</summary>\n\n{table}\n\n</details>"
     return "\n\n".join([*parts, "### Tasks", table]) + "\n"
@@ -49,21 +47,11 @@ def _within(pieces: list[str], what: str) -> Iterator[str]:
 
 def _failure(task: TaskRecord, contents: Contents) -> str:
     lines = grouped_lines(task.failures) if task.failures else [task.reason or "No reason given."]
-    blocks = [f"{code(f'{task_name(task)} {task.dtype}')}: **{task.verdict}**"]
+    blocks = [f"{code(f'{task.title} {task.dtype}')}: **{task.verdict}**"]
     blocks.append(_fenced("\n".join(lines)[:_BLOCK], "text"))
     if task.failures:
         blocks.append(_fenced(contents.replay(task, task.failures[0]), "sh"))
     return "\n\n".join(blocks)
-
-
-def _task_row(task: TaskRecord) -> str:
-    name = code(task_name(task) + "".join(f" [{label}]" for label in task.labels))
-    cases = f"{task.passed}/{task.total}" if task.total else ""
-    return row((name, code(task.dtype), task.verdict, cases, speed_text(task)))
-
-
-def header(titles: Sequence[str]) -> list[str]:
-    return [row(titles), row("---" for _ in titles)]
 
 
 def code(text: str, limit: int = _CELL) -> str:

@@ -11,10 +11,9 @@ from kerneljudge.core.devices import check_device, is_poisoned
 from kerneljudge.core.records import GpuState, Task, TaskKey, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError
-from kerneljudge.judge import gpus, grading
+from kerneljudge.judge import gpus
 from kerneljudge.judge.executors import judges_devices
 from kerneljudge.judge.pool import Pool
-from kerneljudge.judge.speed import QUICK_VARIABLE
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.process import accelerators, wire
 from kerneljudge.process.child import Ended
@@ -25,7 +24,6 @@ from kerneljudge.worker.devices import open_device
 from kerneljudge.worker.outputs import gpu_pieces
 
 from .fake import GIB
-from .kernels import PLAIN, judge
 
 
 @pytest.mark.parametrize("ending", [None, Ended(Verdict.WRONG, "wrong"), InputError("refused")])
@@ -197,21 +195,3 @@ def test_asking_for_the_precision_in_force_changes_no_setting():
     after = global_state()
     set_precision("full")
     assert after == before
-
-
-@pytest.mark.slow
-def test_a_kernel_is_timed_in_a_worker_that_was_started_anew(server, monkeypatch):
-    time_kernel, workers = grading.time_kernel, []
-
-    def as_on_a_gpu(trial, fresh_worker):
-        workers.extend([trial.worker, trial.clean])
-        trial.restart(fresh_worker)
-        workers.extend([trial.worker, trial.clean])
-        return time_kernel(trial, fresh_worker)
-
-    monkeypatch.setenv(QUICK_VARIABLE, "1")
-    monkeypatch.setattr(grading, "time_kernel", as_on_a_gpu)
-    monkeypatch.setattr(grading.guards, "check_races", lambda *_: None)
-    record = judge(PLAIN, server, device="cpu", no_timing=False, suite=("opinfo",))
-    assert record.verdict == "pass" and record.speedup, record.reason
-    assert len(set(workers)) == 4

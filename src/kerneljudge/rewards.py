@@ -12,6 +12,7 @@ from kerneljudge.errors import InputError
 from kerneljudge.service import Judge
 from kerneljudge.service.languages import DEFAULT_LANGUAGE, find_language
 from kerneljudge.service.replies import Reply, code_of
+from kerneljudge.service.toolchains import check_usable
 
 _RETRIES = 2
 
@@ -25,7 +26,7 @@ class Reward:
         self, language: str = DEFAULT_LANGUAGE, timing: bool = False, **settings: Any
     ) -> None:
         if not settings.get("cluster"):  # or every sample would earn 0, for want of a compiler
-            find_language(language).check_usable(settings.get("device", "cpu"))
+            check_usable(find_language(language), settings.get("device", "cpu"))
         self._language, self._timing = language, timing
         settings.setdefault("retries", _RETRIES)
         self._judge = Judge(**settings)

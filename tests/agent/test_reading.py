@@ -98,7 +98,6 @@ def test_a_study_as_people_type_it(tmp_path):
         ("slots = 0", "slots must be 1 or more"),
         ('slots = "many"', "slots"),
         ('languages = ["rust"]', "Unknown language 'rust'"),
-        ('languages = ["c"]\ndevice = "cuda"', "--device cpu"),
         ("languages = []", "is empty"),
         ('packets = ["gone.md"]', "gone.md"),
         ("temperatures = [-1]", "not '-1'"),

@@ -71,7 +71,7 @@ def test_the_command_goes_from_wrong_to_right_and_keeps_the_key(
     said = [message["content"] for message in endpoint.requests[-1]["messages"]]
     assert "def relu__default_kernel_impl(self)" in said[0]
     assert "ValueError: not inherited" in said[2]
-    assert "Verdict: wrong" in said[4] and "expected 0" in said[4]
+    assert "Verdict: wrong" in said[4] and "due 0" in said[4]
 
     folder = tmp_path / episode["folder"]
     for attempt, code in enumerate((nosy, WRONG, RIGHT), 1):

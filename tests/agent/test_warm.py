@@ -36,7 +36,7 @@ def test_threads_each_get_their_own_verdict(judge):
     assert [grade.verdict for grade in grades] == list(sources)
     assert [grade.reward for grade in grades] == [1, 0, 0, 0]
     assert grades[0].passed == grades[0].total > 0 and grades[0].speedup is None
-    assert "expected 0" in grades[1].feedback and "SyntaxError" in grades[2].feedback
+    assert "due 0" in grades[1].feedback and "SyntaxError" in grades[2].feedback
 
 
 def test_it_can_stop_at_the_first_failure(judge):

@@ -20,6 +20,7 @@ from kerneljudge.core.records import Task, TaskRecord
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.service.judges import Judges
+from kerneljudge.service.toolchains import check_usable
 from kerneljudge.store.database import open_store
 from kerneljudge.store.episodes import load_episodes
 from kerneljudge.store.runs import finish_run
@@ -29,6 +30,8 @@ _FAILURES_IN_A_ROW = 3  # after which a model's server is taken to be down
 
 
 def solve(study: Study, pool: Judges, store: Path, out: Path, seen: OnEpisode) -> Summary:
+    for language in dict.fromkeys(setup.language for setup in study.setups):
+        check_usable(language, study.settings.device)
     confined = pool.launch and pool.launch.sandbox
     settings = replace(study.settings, no_sandbox=not confined, no_refusals=True)
     study = replace(study, settings=settings)

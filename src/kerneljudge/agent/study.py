@@ -94,8 +94,6 @@ def make_study(
     reached = [_reached(model, access) for model in named]
     settings = _judge_settings(design, folder)
     languages = list(dict.fromkeys(map(find_language, _words("--language", design.language, 1))))
-    for language in languages:
-        language.check_usable(settings.device)
     packets = [_packet(word, folder) for word in _words("--packet", design.packet, 1)]
     temperatures = dict.fromkeys(map(_temperature, _words("--temperature", design.temperature, 1)))
     setups = [Setup(*one) for one in itertools.product(reached, languages, packets, temperatures)]

@@ -1,11 +1,9 @@
 """The languages that a kernel may be asked for in. Every answer is one Python file."""
 
-import importlib.util
 import re
-import shutil
 from dataclasses import dataclass
 
-from kerneljudge.errors import InputError, missing_extra, suggestion
+from kerneljudge.errors import InputError, suggestion
 
 
 @dataclass(frozen=True)
@@ -15,23 +13,6 @@ class Language:
     guide: str
     mark: str = ""  # a pattern that every answer in this language holds
     mark_in_words: str = ""
-
-    def check_usable(self, device: str) -> None:
-        """Refuse a language that this machine could not judge, before anyone pays for it."""
-        if self.name == "triton" and not importlib.util.find_spec("triton"):
-            raise missing_extra("The language triton", "triton")
-        if self.name == "c" and device != "cpu":
-            raise InputError("The language c needs --device cpu.")
-        if self.name == "c" and not shutil.which("cc"):
-            raise InputError("The language c needs cc on the PATH.")
-        if self.name == "cuda":
-            from kerneljudge.runtimes.cuda import toolkit  # which imports PyTorch
-
-            # Only emulation brings the nvcc of NVIDIA's wheels onto a kernel's PATH.
-            if device == "cpu" and not toolkit.find_nvcc():
-                raise InputError(f"The language cuda needs nvcc: {toolkit.HOW_TO_INSTALL}.")
-            if device != "cpu" and not shutil.which("nvcc"):
-                raise InputError("The language cuda needs nvcc on the PATH.")
 
     def objection(self, source: str) -> str | None:
         """Keeps a study's languages apart. It is no guard: that is the judge's work."""

@@ -10,16 +10,23 @@ import argparse
 import json
 import random
 import statistics
+import subprocess
+import sysconfig
+import tempfile
+import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from torch.utils.cpp_extension import include_paths
 
 from kerneljudge.core.settings import Settings
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
 from kerneljudge.process.server import Server
+from kerneljudge.runtimes.cuda.toolkit import nvcc
 
 MACHINE_FAULTS = ("out of memory", "timed out", "No space", "returned None", "Kernel not found")
 
@@ -61,12 +68,37 @@ def cpu_seconds():
     return total
 
 
+def workers_peak_mib(done):
+    """Of the largest process that builds or runs a kernel, until `done` is set."""
+    peak = 0
+    while not done.wait(0.5):
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss >> 20)
+    return peak
+
+
+def usual_build_seconds():
+    """The CPU time that nvcc takes over `torch/extension.h` alone, the least of any usual build."""
+    headers = [*include_paths(), sysconfig.get_path("include")]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "k.cu").write_text("#include <torch/extension.h>\n__global__ void k() {}\n")
+        flags = ["-c", "-std=c++20", "--expt-relaxed-constexpr", *(f"-I{h}" for h in headers)]
+        start = cpu_seconds()
+        subprocess.run([nvcc(), *flags, "k.cu"], cwd=folder, check=True)
+        return cpu_seconds() - start
+
+
 def judge(file, problem, server):
     settings = Settings(
         problems=problem, shrink=True, no_timing=True, allow_delegation=True, seed=1
     )
     plan, start = make_plan(str(file), settings), cpu_seconds()
-    record = grade(plan.tasks[0], plan.settings, server, fail_fast=True)
+    with ThreadPoolExecutor(1) as pool:
+        done = threading.Event()
+        peak = pool.submit(workers_peak_mib, done)
+        record = grade(plan.tasks[0], plan.settings, server, fail_fast=True)
+        done.set()
     return {
         "verdict": record.verdict.value,
         "case": record.failures[0].case if record.failures else None,
@@ -74,6 +106,7 @@ def judge(file, problem, server):
         "labels": record.labels,
         "cases": [record.passed, record.unjudged, record.total],
         "cpu_seconds": round(cpu_seconds() - start, 1),
+        "peak_mib": peak.result(),
     }
 
 
@@ -87,7 +120,8 @@ def summarise(rows):
     print(f"Failed there and here: {len(caught)} of {len(failed)}")
     for name, chosen in ("all", rows), ("passing", [r for r in rows if r["verdict"] == "pass"]):
         seconds = statistics.median([row["cpu_seconds"] for row in chosen] or [0])
-        print(f"Median CPU time of a verdict, {name}: {seconds:.1f} s")
+        peak = statistics.median([row["peak_mib"] for row in chosen] or [0])
+        print(f"The median verdict, {name}: {seconds:.1f} s of CPU time, {peak:.0f} MiB")
 
 
 def main():
@@ -110,6 +144,7 @@ def main():
                 print(json.dumps(rows[-1]), file=results, flush=True)
     print(f"{len(rows)} of {len(solutions)} solutions")
     summarise(rows)
+    print(f"CPU time of nvcc with torch/extension.h: {usual_build_seconds():.0f} s")
 
 
 if __name__ == "__main__":

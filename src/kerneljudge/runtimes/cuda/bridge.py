@@ -63,16 +63,21 @@ def _kept(values: tuple[int, ...]) -> Any:
 
 
 def _pointer(given: Tensor | None, dtype: torch.dtype | None = None) -> int:
-    tensor, run = _defined(given), _run()
+    tensor = _defined(given)
     if dtype not in (None, tensor.dtype):
         raise RuntimeError(f"expected scalar type {dtype} but found {tensor.dtype}")
-    address, storage = address_of(tensor), tensor.untyped_storage()
-    surely_device = (
+    address = address_of(tensor)
+    return address + DEVICE_MARK if address and _is_surely_on_device(tensor) else address
+
+
+def _is_surely_on_device(tensor: Tensor) -> bool:
+    """One that Python made is not: it may have been meant for the host."""
+    storage, inputs = tensor.untyped_storage(), filter(torch._C._has_storage, _run().inputs)
+    return (
         storage in _made_on_device
         or isinstance(tensor, torch.nn.Parameter)
-        or any(storage is other.untyped_storage() for other in run.inputs if not other.is_sparse)
+        or any(storage is other.untyped_storage() for other in inputs)
     )
-    return address + DEVICE_MARK if address and surely_device else address
 
 
 def _place(result: Any, device: torch.device | None, inputs: list[Tensor]) -> Any:
@@ -82,7 +87,7 @@ def _place(result: Any, device: torch.device | None, inputs: list[Tensor]) -> An
     for tensor in tensors(result):
         if on_host:
             run.leave_on_host(tensor)
-        elif device:
+        elif device or any(map(_is_surely_on_device, inputs)):
             _made_on_device.add(tensor.untyped_storage())
     return list(result) if isinstance(result, tuple) else result
 

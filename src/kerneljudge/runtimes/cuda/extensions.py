@@ -42,8 +42,7 @@ _ERROR = re.compile(
 _MACHINE_FAULT = re.compile(
     r"out of memory|memory exhausted|No space left|Killed signal|due to signal"
     r"|internal (compiler )?error|Python\.h: No such file|unsupported GNU version"
-    r"|undefined symbol: (cu|_ZNK?(2at|3c10|5torch))",
-    re.IGNORECASE,
+    r"|undefined symbol: (_*cu(da|blas|dnn|rand|sparse)?[A-Z]|_ZNK?(2at|3c10|5torch))"
 )
 
 
@@ -80,7 +79,8 @@ class Extension:
                 return self._load_light(folder / "extension.so")
             first, _, output = (folder / "failure").read_text().partition("\n")
             failure = self._failure(output, real=False)
-            if not first or isinstance(failure, NeedsGpu):  # other headers would not mend these
+            # Headers do not matter to the linker, to the assembler or to an absent library.
+            if not first or re.search(r"(?m)^ptxas.* error", output) or type(failure) is NeedsGpu:
                 raise failure
         folder = self._build(real=True, first=first)
         if (folder / "failure").exists():

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -65,7 +66,7 @@ def _emulated_run() -> Run | None:
 
 def _is_kerneljudges(value: object) -> bool:
     if type(value) is FunctionType:
-        return value.__module__ == "kerneljudge.testing.check"
+        return str(value.__module__).startswith("kerneljudge.")
     return value is sys.modules["kerneljudge"]
 
 
@@ -88,6 +89,9 @@ def build_extension(original: Callable[..., Any], *args: Any, **kwargs: Any) -> 
         [str(flag) for flag in given[f"extra_{kind}"] or ()]
         for kind in ("cflags", "cuda_cflags", "ldflags", "include_paths")
     )
+    if not any("arch" in flag for flag in device):  # as PyTorch has it
+        listed = re.findall(r"(\d+)\.(\d[af]?)", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+        device += [f"-arch=sm_{major}{minor}" for major, minor in listed]
     extension = Extension(given["name"], files, host, device, link, paths, run.target.name)
     return _load(extension, given["is_python_module"], run)
 

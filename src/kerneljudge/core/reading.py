@@ -4,7 +4,6 @@ import json
 import re
 import warnings
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, datetime
 from pathlib import Path
@@ -72,8 +71,12 @@ def date_reader(column: Iterable[str]) -> Callable[[str], datetime]:
     orders = list(shown) * 2 if len(shown) == 1 else [False, True]
 
     def read(text: str) -> datetime:
-        with suppress(ValueError, OverflowError):
+        try:
             return _in_utc(datetime.fromisoformat(text.replace("/", "-")))
+        except (ValueError, OverflowError):
+            return read_loosely(text)
+
+    def read_loosely(text: str) -> datetime:
         try:  # twice, so that whatever the parser would have to guess shows as a difference
             with warnings.catch_warnings(action="error"):  # of an unknown zone
                 one, other = (

@@ -1,9 +1,9 @@
 """Writing CSV whose text a spreadsheet will not run."""
 
-import csv
 import math
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,27 +16,26 @@ if TYPE_CHECKING:
 
 # Leading quotes are part of the pattern, so that guarding can be undone exactly.
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write rows, with None and NaN blank, and a quote before text that starts like a formula."""
-    _write(path, header, (map(_cell, row) for row in rows))
+    _write(path, header, (map(_field, row) for row in rows))
 
 
 def write_frame(path: Path, frame: "pd.DataFrame") -> None:
-    """As `write_csv`. Each distinct value is spelled once, which is faster on a large table."""
+    """As `write_csv`. Each distinct value is spelled once, which is several times faster."""
     columns = []
     for name in frame:
         codes, distinct = frame[name].factorize()
-        columns.append(np.array([*map(_cell, distinct.tolist()), None], dtype=object)[codes])
+        columns.append(np.array([*map(_field, distinct.tolist()), ""], dtype=object)[codes])
     _write(path, list(frame.columns), zip(*columns, strict=True))
 
 
-def _write(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+def _write(path: Path, header: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
     with writing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(_cell, header))
-        writer.writerows(rows)
+        file.writelines(",".join(row) + "\r\n" for row in chain([map(_field, header)], rows))
 
 
 def unguard(text: str) -> str:
@@ -44,9 +43,10 @@ def unguard(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
+def _field(value: object) -> str:
     if isinstance(value, float):
-        return None if math.isnan(value) else int(value) if value.is_integer() else value
-    return value
+        return "" if math.isnan(value) else str(value).removesuffix(".0")
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    text = f"'{value}" if _FORMULA.match(value) else value
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

@@ -4,6 +4,7 @@ import io
 import math
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -67,6 +68,11 @@ class Sheet:
 
     def amounts(self, *names: str) -> dict[str, NDArray[np.float64]]:
         """Positive numbers. The columns together show whether a comma is the decimal mark."""
+        with suppress(ValueError):  # numbers as programs write them are read at once
+            texts = self.cells.reindex(columns=list(names), fill_value="").to_numpy(dtype=object)
+            numbers = np.where(texts == "", math.nan, texts).astype(float)
+            if not ((numbers <= 0) | np.isinf(numbers)).any():
+                return dict(zip(names, numbers.T, strict=True))
         cells = (cell for name in names if name in self.cells for cell in self.cells[name].unique())
         commas = any("," in cell and "," in _ungrouped(cell.strip()) for cell in cells)
         read = partial(_amount, doubtful="." if commas else ",")

@@ -4,6 +4,7 @@ In memory every column is present; text is "" and a number NaN where blank. `ori
 say where each observation came from.
 """
 
+import re
 import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -44,6 +45,7 @@ _NEEDED = {
     "canon": ("status", "candidate_ms"),
     "scaling": ("scaling_ranks", "scaling_ranked_ns", "scaling_single_rank_ns"),
 }
+_SPELLED = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}\+00:00")
 _SQLITE_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 
 
@@ -103,17 +105,26 @@ def from_sheet(sheet: Sheet) -> pd.DataFrame:
 
 def _completed(sheet: Sheet, columns: dict[str, Any]) -> pd.DataFrame:
     """The checked table. The sheet gives the rows their places, and holds their dates."""
-    read = date_reader(pd.unique(sheet.parse("graded_at", str)))
-    # In one zone and of one length, so that text order is time order.
-    columns["graded_at"] = sheet.parse(
-        "graded_at", lambda cell: cell and read(cell).isoformat(timespec="microseconds")
-    )
+    columns["graded_at"] = _dates(sheet)
     _check(sheet, columns)
     _fill_defaults(columns)
     columns["origin"] = np.full(len(sheet.cells), str(sheet.path), dtype=object)
     columns["row"] = sheet.cells.index.to_numpy()
     series = {name: pd.Series(column, dtype=column.dtype) for name, column in columns.items()}
     return pd.DataFrame(series, copy=False)
+
+
+def _dates(sheet: Sheet) -> Any:
+    """Spell `graded_at` in one zone and at one length, so that text order is time order."""
+    read = date_reader(map(str.strip, sheet.cells.get("graded_at", pd.Series()).unique()))
+
+    def spelled(cell: str) -> str:
+        when = cell and read(cell)  # even one that is spelled so may be no date
+        if not when or _SPELLED.fullmatch(cell):
+            return cell
+        return when.isoformat(timespec="microseconds")
+
+    return sheet.parse("graded_at", spelled)
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

@@ -130,7 +130,7 @@ def test_sample_counts(strategy, cost, processes, count):
 
 
 def test_the_unfair_example_draws_the_warning_and_the_fair_one_does_not(command):
-    flags = ["--versus", "library=numpy", "--param", "size=128", "--repeat", "8", "--profile"]
+    flags = ["--versus", "library=numpy", "--param", "size=128", "--processes", "2", "--profile"]
     done = command(EXAMPLES / "matmul.py", "--json", *flags)
     audited = re.findall(r"(\w+)\(size=128, library=(\w+)\) spends \d+% .* inputs", done.warnings)
     assert audited == [("time_unfair", "rival")]

@@ -91,6 +91,7 @@ def _work(planned: Plan, selected: Selected, baseline: Baseline | None) -> Work:
         Measurement(selected, settings, workers, baseline, has_rival=True),
         Measurement(theirs, times_only, workers, has_rival=True),
         partners,
+        rival.name,
     )
 
 
@@ -107,8 +108,8 @@ def _against(planned: Plan, other: OtherSide, selected: Selected) -> Work:
             Measurement(selected, settings, planned.workers, has_rival=True),
             Measurement(their_cells, settings, other.workers, has_rival=True),
             partners,
-            settings.threshold,
             label,
+            settings.threshold,
         )
         if theirs.source != benchmark.source:
             work.warnings.append(f"Since {label}, the source of {benchmark.name} changed.")

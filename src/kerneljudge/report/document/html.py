@@ -27,7 +27,6 @@ def render(contents: Contents) -> str:
         TEMPLATES / "run.html.j2",
         report=contents,
         scores=scores,
-        task_name=lambda task: task.title,
         speed_text=speed_text,
         failure_lines=failure_lines,
         cause_line=cause_line,

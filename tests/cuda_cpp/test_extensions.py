@@ -9,6 +9,7 @@ from torch.utils.cpp_extension import load, load_inline
 
 import kerneljudge
 from kerneljudge.runtimes.cuda import extensions, toolkit
+from kerneljudge.runtimes.cuda.pointers import NotingTensors, holding_tensors, tensor_at
 from kerneljudge.runtimes.cuda.rehearsal import refused_launch
 from kerneljudge.runtimes.emulation import Emulator
 from kerneljudge.runtimes.runs import KernelFault, NeedsGpu, Refusal
@@ -226,6 +227,15 @@ def test_what_only_the_real_headers_have_is_built_with_them(tmp_path):
         '  return PyModule_AddIntConstant(module, "bits", c10::llvm::Log2_32(64)), module;\n}'
     )
     assert load("real", [str(tmp_path / "k.cpp")], with_cuda=True).bits == 6
+
+
+def test_tensors_made_inside_an_operator_are_known_by_their_address():
+    with torch.library._scoped_library("noted", "DEF") as library:
+        library.define("is_known(Tensor x) -> bool")
+        library.impl("is_known", lambda x: tensor_at((x + 1).data_ptr()) is not None, "CPU")
+        x = torch.ones(3)
+        with holding_tensors(), NotingTensors():
+            assert torch.ops.noted.is_known(x)
 
 
 def test_a_changed_header_is_built_anew(tmp_path):

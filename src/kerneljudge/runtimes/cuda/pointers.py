@@ -14,6 +14,7 @@ from kerneljudge.numerics.tensors import tensors
 # In an address that is surely the device's. Host code that follows it crashes, as with a GPU.
 DEVICE_MARK = 0x4000 << 48
 
+_ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _data_ptr = torch._C.TensorBase.data_ptr
 _known: dict[int, tuple[weakref.ref[Tensor], int]] = {}  # by address, with the storage's end
 _held: list[Tensor] = []
@@ -62,7 +63,7 @@ class NotingTensors(TorchDispatchMode):
             if func.namespace != "aten" and func.has_kernel_for_dispatch_key("CPU"):
                 note(args, kwargs)
                 with self:  # a mode is off while it handles a call, and this one makes tensors
-                    return func._op_dk(torch._C.DispatchKey.CPU, *args, **kwargs)
+                    return func.redispatch(_ON_CPU, *args, **kwargs)
             result = func(*args, **kwargs)
         except Exception as error:
             self.failure = error

@@ -1,10 +1,12 @@
 """What a Python file defines and which files it needs, found by parsing and never by running."""
 
 import ast
+import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePath
 
 from kerneljudge.core.records import Kernel, Source
@@ -17,7 +19,9 @@ _INCLUDE = re.compile(r"""^\s*(?:#\s*include|\.inc\w+)\s*["<]([^">\n]+)""", re.M
 _WORD = re.compile(r"[\w./*+-]+")
 _IMPORTERS = ("import_module", "__import__")
 _IMPORTABLE = (".py", ".so", ".dylib")
+_KNOWN = (".py", *COMPILED, *DATA)
 _LONGEST_PATH = 200
+_Listing = Callable[[Path], dict[str, list[str]]]
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -91,6 +95,7 @@ def needed_files(
     read: set[Path] = set()
     modules: set[str] = set()
     paths: set[str] = set()
+    listing = cache(_listing)
     size = None
     while size != (size := len(needed) + len(folders)):
         for file in needed - read:
@@ -98,11 +103,14 @@ def needed_files(
             if is_code(file.name):
                 folders.setdefault(file.parent.resolve(), file.parent)
                 _collect(file, modules, paths)
-        for folder in list(folders.values()):
-            found = [*_modules_in(folder, modules), *_paths_in(folder, paths)]
-            inside = set(filter(None, (_inside(root, path) for path in found)))
-            folders = {path.resolve(): path for path in inside if path.is_dir()} | folders
-            needed |= {path for path in inside if path.is_file() and not (skip and skip(path))}
+        found = set()
+        for folder in folders.values():
+            found |= {*_modules_in(folder, modules, listing), *_paths_in(folder, paths, listing)}
+        packages = [path.parent for path in found - needed if path.name == "__init__.py"]
+        found.update(file for package in packages for file in code_files(package, "**/*"))
+        inside = set(filter(None, (_inside(root, path) for path in found - needed)))
+        folders = {path.resolve(): path for path in inside if path.is_dir()} | folders
+        needed |= {path for path in inside if path.is_file() and not (skip and skip(path))}
     return needed
 
 
@@ -177,27 +185,40 @@ def _paths(text: str, stem: str) -> Iterator[str]:
         yield stem + path.removeprefix("*") if is_suffix else path
 
 
-def _modules_in(folder: Path, modules: set[str]) -> Iterator[Path]:
-    """Each module's file, and all the code of a package."""
-    for name in modules:
+def _listing(folder: Path) -> dict[str, list[str]]:
+    """The names in a folder, by what stands before their first dot."""
+    names: dict[str, list[str]] = {}
+    with suppress(OSError):
+        for entry in folder.iterdir():
+            names.setdefault(entry.name.partition(".")[0], []).append(entry.name)
+    return names
+
+
+def _modules_in(folder: Path, modules: set[str], listing: _Listing) -> Iterator[Path]:
+    """The file of each module, and of each package on the way to it."""
+    for module in modules:
         place = folder
-        for part in re.findall(r"\w[\w*]*", re.sub(r"\*+", "*", name)):
-            if not place.is_dir():
+        for part in filter(None, module.split(".")):
+            here = listing(place)
+            stems = fnmatch.filter(here, part) if "*" in part and part != "*" else [part]
+            names = [name for stem in stems for name in here.get(stem, ())]
+            yield from (place / name for name in names if name.lower().endswith(_IMPORTABLE))
+            if part not in names:
                 break
-            files = place.glob(f"{part}.*")
-            yield from (file for file in files if file.suffix.lower() in _IMPORTABLE)
             place /= part
-            if (place / "__init__.py").is_file():
-                yield from code_files(place, "**/*")
+            yield from (place / name for name in listing(place).get("__init__", ()))
 
 
-def _paths_in(folder: Path, paths: set[str]) -> Iterator[Path]:
+def _paths_in(folder: Path, paths: set[str], listing: _Listing) -> Iterator[Path]:
+    here = listing(folder)
     for path in paths:
-        is_known = PurePath(path).suffix.lower() in {".py", *COMPILED, *DATA}
-        with suppress(OSError, ValueError):  # most strings are no paths
+        is_known = path.lower().endswith(_KNOWN)
+        first = path.partition("/")[0].partition(".")[0]
+        may_exist = not first or first in here  # most strings are no paths
+        with suppress(OSError, ValueError):
             if "*" in path and is_known:
                 yield from folder.glob(path)
-            elif is_known or "/" in path or (folder / path).is_dir():
+            elif may_exist and (is_known or "/" in path or (folder / path).is_dir()):
                 yield from filter(Path.exists, [folder / path])
 
 

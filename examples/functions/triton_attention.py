@@ -76,6 +76,7 @@ def attend(
 
 def candidate(q, k, v):
     assert q.is_cuda and q.shape[:-2] == k.shape[:-2] == v.shape[:-2]
+    assert max(q.shape[-1], v.shape[-1]) <= 256, "a head must fit in one block"
     if k.shape[-2] == 0:
         return q.new_zeros(*q.shape[:-1], v.shape[-1])
     q, k, v = q.contiguous(), k.contiguous(), v.contiguous()

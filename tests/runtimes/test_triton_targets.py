@@ -106,11 +106,14 @@ def test_only_the_first_case_is_built_and_a_build_is_kept(monkeypatch):
         judged(twice(), torch.ones(8), 8)
 
 
-def test_a_build_that_takes_too_long_is_no_fault_of_the_kernel(monkeypatch):
+def test_a_slow_build_stops_once_the_kernel_is_known_to_fit(monkeypatch):
+    def build(variant, depth):
+        return builds.Build(48) if depth == builds.Depth.ALLOCATION else all(iter(lambda: 1, 0))
+
     monkeypatch.setattr(builds, "_CPU_SECONDS", 1)
-    monkeypatch.setattr(builds, "_build", lambda *args: all(iter(lambda: 1, 0)))
-    with pytest.raises(NeedsGpu, match="takes over 1 s"):
-        judged(twice(), torch.ones(4), 4)
+    monkeypatch.setattr(builds, "_build", build)
+    (note,) = judged(twice(), torch.ones(4), 4).notes
+    assert "48 bytes of shared memory; its build was stopped" in note
 
 
 def test_what_the_assembler_refuses_is_an_error():

@@ -31,7 +31,7 @@ from kerneljudge.runtimes.runs import NeedsGpu
 from kerneljudge.runtimes.triton.frontend import Variant
 
 MISFITS = (OutOfResources, PTXASError)  # for which a tuner passes over a configuration
-_CPU_SECONDS = 120
+_CPU_SECONDS = 30
 _TENSOR_MEMORY_COLUMNS = 512
 _CACHED = "kerneljudge-1.json"
 
@@ -59,6 +59,8 @@ class Build:
     def __str__(self) -> str:
         spills = f"{self.spilled_bytes:,} bytes spilled" if self.spilled_bytes else "no spills"
         shared = f"{self.shared_memory:,} bytes of shared memory"
+        if not self.registers:
+            return f"{shared}; its build was stopped there, for it takes over {_CPU_SECONDS} s"
         return f"{shared}, {self.registers} registers a thread, {spills}"
 
 
@@ -144,6 +146,8 @@ def _in_child(variant: Variant, depth: Depth) -> Build:
         if status == 0:
             return Build(**json.load(result))
         slow = -status in (signal.SIGXCPU, signal.SIGALRM)
+        if slow and depth == Depth.BINARY:  # the later stages seldom fail a kernel that fits
+            return _in_child(variant, Depth.ALLOCATION)
         how = f"takes over {_CPU_SECONDS} s" if slow else f"breaks off ({result.read() or status})"
     raise NeedsGpu(f"the build of {variant.name} for {variant.target.name} {how}")
 
@@ -152,7 +156,7 @@ def _serve(variant: Variant, depth: Depth, result: Any) -> NoReturn:
     status = 1
     try:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(5 * _CPU_SECONDS)
+        signal.alarm(20 * _CPU_SECONDS)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS + 1))
         json.dump(asdict(_build_or_error(variant, depth)), result)
@@ -173,6 +177,8 @@ def _build_or_error(variant: Variant, depth: Depth) -> Build:
         except (RuntimeError, PTXASError) as error:
             diagnostics.seek(0)
             found = re.search(r"(?:error|fatal) *: (.*)", f"{diagnostics.read()}\n{error}")
+            if f"error code -{signal.SIGXCPU:d}" in str(error):  # the assembler met the same limit
+                signal.raise_signal(signal.SIGXCPU)
             if isinstance(error, PTXASError):
                 found = re.search(r"(?:error|fatal) +: (.*)", str(error))
                 if found and not re.search("memory|space|open|write", found[1], re.IGNORECASE):

@@ -26,7 +26,7 @@ def run_lowered(
         raise Unsupported("AMD's assembly or Gluon")
     build = built(variant if variant.jitted.is_gluon() else _plain(variant), Depth.ASSEMBLY)
     if not build.assembly:
-        raise Unsupported("code that has no PTX for sm_89")
+        raise Unsupported("code of which no PTX could be built")
     kernel = _program(build.assembly).kernel(build.name)
     if "reqnctapercluster" in kernel.function.limits:
         raise Unsupported("clusters of blocks")

@@ -66,6 +66,13 @@ KERNEL zeroed_among_atomics(float *x) {
   __syncthreads();
   atomicAdd(x, 1);  // zeroed_among_atomics
 }
+KERNEL zeroed_too_late(float *x) {
+  __shared__ float total;
+  if (I == 0) total = 0;
+  atomicAdd(&total, x[I]);  // zeroed_too_late
+  __syncthreads();
+  x[I] = total;
+}
 KERNEL barrier_in_a_branch(float *x) {
   if (I % 2) {
     x[I] = 1;

@@ -147,6 +147,7 @@ FAULTS = {
     "between_blocks": "race .* block 1 reads offset 0 .* another block writes it",
     "shift_in_place": "race .* thread 1 of block 0 writes offset 1 .* thread 0 reads it",
     "zeroed_among_atomics": "race .* block 1 updates offset 0 .* another block writes it",
+    "zeroed_too_late": "race .* thread 1 of block 0 updates .* thread 0 writes it",
     "barrier_in_a_branch": "divergent barrier",
     "shuffle_in_a_branch": "a barrier that not all threads reach",
     "shuffle_after_an_exit": "thread 4 of block 0 reads lane 20",

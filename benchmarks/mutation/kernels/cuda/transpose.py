@@ -14,7 +14,7 @@ def candidate(x):
 
 
 def reference(x):
-    return x.T.contiguous()
+    return x.transpose(0, 1).contiguous()
 
 
 def get_inputs(rows=32, columns=64):

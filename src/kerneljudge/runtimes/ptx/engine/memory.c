@@ -169,8 +169,9 @@ INLINE void record_write(Request r, const Place *place, enum WriteDetail detail)
   if ((detail == CHANGED || detail == UNDER_WAY) &&
       is_unordered(r.t, read, DETAIL(read), place->shared))
     race(r, read, LOAD);
-  // A plain store stays on record, since it races with other blocks' atomics too.
-  if (detail == ATOMICALLY && !place->shared && write && !both_atomic && !block_ordered) return;
+  // A plain store stays on record for as long as another thread's atomic could race with it.
+  bool exposed = place->shared ? TIME(write) >= r.t->block_time : write && !block_ordered;
+  if (detail == ATOMICALLY && !both_atomic && exposed) return;
   place->cells->write = stamp(r.t, detail, r.site);
 }
 

@@ -49,8 +49,8 @@ import_module("kerneljudge.runtimes.cuda.interception").intercept_builds()
 
 
 def __getattr__(name: str) -> Any:
-    if name == "stats":
-        return import_module("kerneljudge.stats")
+    if name in ("rewards", "stats"):
+        return import_module(f"kerneljudge.{name}")
     if name in _HOMES:
         return getattr(import_module(f"kerneljudge.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'kerneljudge' has no attribute {name!r}")

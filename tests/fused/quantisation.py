@@ -195,6 +195,7 @@ def split_k_reference(x, weight, scale):
 
 
 def split_k(x, weight, scale, fault=None):
+    assert x.shape[1] % 128 == 0, "each of the 128 splits takes an equal part"
     a, b = (t.unflatten(1, (128, -1)).transpose(0, 1) for t in (x, weight.to(x.dtype)))
     partials = dot(a, b.mT) * scale
     return atomic_sum(partials, x.dtype if fault == "half_atomics" else torch.float32).to(x.dtype)

@@ -22,7 +22,7 @@ RIGHT = "return self.norm(self.linear(x)).relu()"
 
 @pytest.fixture
 def script(write_problem, server, tmp_path, monkeypatch):
-    monkeypatch.setattr(Server, "start", lambda *_: nullcontext(server))
+    monkeypatch.setattr(Server, "launched", lambda *_: nullcontext(server))
 
     def write(candidate, **flags):
         problem = write_problem(RIGHT, "torch.rand(rows, 96)", LAYERS, sizes="rows = 4096")

@@ -205,3 +205,9 @@ def test_a_solution_may_expect_its_weights_to_be_loaded(write_problem, judge):
 
 def test_a_solution_may_keep_the_name_of_the_problems_class(write_problem, judge):
     assert_passes(judge(write_problem("return x * 2"), "return x + x", name="Model"))
+
+
+def test_a_constructors_arguments_may_come_with_keywords(write_problem, judge):
+    problem = write_problem("return x * 2")
+    problem.write_text(f"{problem.read_text()}get_init_inputs = lambda: [[], {{}}]\n")
+    assert_passes(judge(problem, "return x + x"))

@@ -47,7 +47,7 @@ def test_a_fault_of_layout_names_its_assumption():
         return row_sums(x.clone().as_strided(x.shape, (x.shape[1], 1)))
 
     report = check(ignores_strides, row_sums, (randn(4, 8),), seed=1)
-    assert 'assume="contiguous"' in str(report)
+    assert report.suggestion == {"assume": ["dense-rows"]}
     assert f"{report.passed} of {report.total} cases passed" in str(report)
 
 
@@ -80,7 +80,7 @@ class TestReports:
         assert set(groups) == {"other sizes", "NaN or infinity"}
         assert groups["other sizes"].count > 1
         assert groups["other sizes"].args[0].shape == (1, 1)
-        assert 'assume="finite"' in str(groups["NaN or infinity"])
+        assert 'It passes with assume="finite,sizes"' in str(report)
         with pytest.raises(AssertionError, match="other sizes"):
             report.require()
         assumed = check(kernel, row_sums, (randn(16, 64),), assume="Sizes, finite").require()
@@ -183,7 +183,7 @@ class Doubling(torch.autograd.Function):
         (lambda grad: 2.01 * grad, [""]),
         (
             lambda grad: 2 * grad.as_strided(grad.shape, torch.empty(grad.shape).stride()),
-            ["other layouts"],
+            ["other layouts of gradients"],
         ),
     ],
 )

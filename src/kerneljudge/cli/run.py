@@ -163,4 +163,10 @@ def exit_status(tasks: list[TaskRecord]) -> Exit:
     if not verdicts - {Verdict.MISSING}:
         print("error: nothing was judged.", file=sys.stderr)
         return Exit.BAD_INPUT
-    return Exit.OK if verdicts == {Verdict.PASS} else Exit.KERNEL_FAILED
+    if verdicts != {Verdict.PASS}:
+        return Exit.KERNEL_FAILED
+    # A gate must not open for a kernel that was supplied and never checked.
+    if untested := [t.title for t in tasks if t.verdict == Verdict.UNTESTED and t.source]:
+        print(f"error: {len(untested)} not judged, such as {untested[0]}.", file=sys.stderr)
+        return Exit.BAD_INPUT
+    return Exit.OK

@@ -1,27 +1,62 @@
 """What a kernel may declare that it requires of its inputs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
 
 from kerneljudge.errors import InputError, suggestion
 
 ASSUMPTIONS = {
     "finite": "no NaN or infinity",
+    "finite-padding": "no NaN even where the reference reads nothing",
     "structure": "integers and masks like those given",
+    "in-range": "integers within the range of those given",
+    "types": "integers of the given width",
+    "pattern": "values in the example's pattern",
     "scalars": "Python scalars as given",
     "contiguous": "tensors laid out as given",
+    "dense-rows": "a last stride of 1",
+    "dense-gradients": "contiguous incoming gradients",
+    "one-backward": "one backward pass for each forward pass",
+    "no-aliasing": "no output that is also an input",
     "sizes": "sizes as given",
     "nonempty": "no empty or 0-d tensor",
 }
+# Each of these leaves out all that the other does, and more.
+WIDER = {
+    "finite-padding": "finite",
+    "in-range": "structure",
+    "dense-rows": "contiguous",
+}
+Predicate = Callable[..., Any]  # takes a call's arguments, and says whether the kernel must
+Assume = str | Predicate | Iterable[str | Predicate]
 
 
-def parse_assumptions(assume: str | Iterable[str]) -> tuple[str, ...]:
-    """The names, in the table's order, from `"finite, sizes"` or `["finite", "sizes"]`."""
-    texts = [assume] if isinstance(assume, str) else assume
-    names = {name for text in texts for name in str(text).lower().replace(",", " ").split()}
+def parse_assumptions(assume: Assume) -> tuple[str, ...]:
+    """The words, in the table's order, from `"finite, sizes"` or `["finite", "sizes"]`."""
+    texts = [str(item) for item in _items(assume) if not callable(item)]
+    names = {name for text in texts for name in text.lower().replace(",", " ").split()}
+    names = {name.replace("_", "-") for name in names}
     for name in sorted(names - ASSUMPTIONS.keys()):
         hint = suggestion(name, ASSUMPTIONS) or f" There are: {', '.join(ASSUMPTIONS)}."
         raise InputError(f"Unknown assumption '{name}'.{hint}")
     return tuple(name for name in ASSUMPTIONS if name in names)
+
+
+def predicates_in(assume: Assume) -> tuple[Predicate, ...]:
+    return tuple(item for item in _items(assume) if callable(item))
+
+
+def words_of(predicate: Predicate) -> str:
+    """Its name, or where it has none, its line."""
+    code = getattr(predicate, "__code__", None)
+    if code is None or code.co_name != "<lambda>":
+        return str(getattr(predicate, "__name__", predicate))
+    return f"the predicate at {Path(code.co_filename).name}:{code.co_firstlineno}"
+
+
+def _items(assume: Assume) -> list[str | Predicate]:
+    return [assume] if isinstance(assume, str) or callable(assume) else list(assume)
 
 
 def assumptions_label(assume: Iterable[str]) -> str:

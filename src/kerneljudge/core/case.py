@@ -38,6 +38,7 @@ class Case:
     role: Role = "given"
     family: str = ""  # the search's that invented it, such as "sizes"
     planned_after: int = 0  # how many more cases the search has in its plan
+    assumption: str | None = None  # the narrowest that would leave it out
     tentative: str = ""  # if the kernel fails it, it is only unjudged, for this reason
 
     @property

@@ -65,6 +65,7 @@ class Problem(ABC):
         self.task, self.settings = task, settings
         self.labels: list[str] = []
         self.notes: list[str] = []
+        self.terms: list[str] = []  # what else narrows its domain, such as a guess of the search
         self.left_out: dict[str, int] = {}  # given inputs that cannot be judged, by the reason
 
     @property
@@ -82,6 +83,12 @@ class Problem(ABC):
     @abstractmethod
     def expect(self, case: Case) -> Expectation | None:
         """None if the reference itself refuses the case."""
+
+    @property
+    def may_refuse(self) -> bool:
+        """Whether a kernel may narrow the domain. Where a reward or a leaderboard is at stake,
+        only the problem may."""
+        return False
 
     @property
     def assumptions(self) -> tuple[str, ...]:

@@ -99,6 +99,7 @@ class Failure:
     verdict: Verdict | None = None
     shrunk: str | None = None  # the smallest call that was found to fail alike
     assumption: str | None = None  # the one that would leave its kind of input out
+    declaration: dict[str, Any] | None = None  # a precision or slack at which this case passes
     origin: str | None = None  # the kernel's line that raised
 
     @property
@@ -217,6 +218,7 @@ class TaskRecord:
     refused: int = 0  # cases whose form the kernel turned down on purpose
     unjudged: int = 0
     domain: str = ""  # the inputs that the verdict is about, in words
+    suggestion: dict[str, Any] | None = None  # arguments of `check` under which it has passed
     spec: dict[str, Any] | None = None  # the task's, if its failures were found at other sizes
 
     @property

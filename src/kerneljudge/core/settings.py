@@ -73,8 +73,8 @@ class Judging:
     allow_delegation
         Let a kernel call the operator that it implements, or a solution replay its problem.
     assume
-        What the kernel requires of its inputs: finite, structure, scalars, contiguous, sizes or
-        nonempty. It is then not tried on others, and its result says so.
+        What the kernel requires of its inputs, such as finite, dense-rows, contiguous or
+        sizes. It is then not tried on others, and its result says so.
     slack
         How many times the reference's float32 noise another algorithm may have. Default: 8.
     thorough

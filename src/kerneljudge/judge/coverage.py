@@ -56,13 +56,13 @@ class Coverage:
         """Other cases take the place of one that was left for this reason."""
         self._gaps[reason] -= 1
 
-    def domain(self, assumptions: Sequence[str]) -> str:
+    def domain(self, assumptions: Sequence[str], terms: Sequence[str]) -> str:
         parts = [", ".join(self._judged) or "nothing"]
         if self._refusals:
             parts.append(f"less the {_listed(list(self._refusals))} that it refuses")
         if assumptions:
             parts.append(f"assuming {_listed([ASSUMPTIONS[name] for name in assumptions])}")
-        return "; ".join(parts)
+        return "; ".join([*parts, *terms])
 
     def remarks(self, said: str | None) -> tuple[list[str], list[str]]:
         """Labels and notes, but for the reason that is `said` elsewhere."""

@@ -12,7 +12,7 @@ from kerneljudge.core.records import Failure, Kernel, Verdict
 from kerneljudge.deadline import OutOfTime
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.process.child import Ended
-from kerneljudge.search.causes import EXTREME, FORMS, ORDINARY, Cause, cause_of
+from kerneljudge.search.causes import EXTREME, FORMS, ORDINARY, Cause, assumption_of, cause_of
 
 # The gravest decides. Wrong values say more about a kernel than a case that it refused.
 GRAVITY = (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FOUL, Verdict.WRONG, Verdict.ERROR)
@@ -59,7 +59,7 @@ class Failures:
             if group.cause.inputs in explaining:
                 group.count += 1
                 return
-        example = replace(failure, cause=cause.inputs, assumption=cause.assumption)
+        example = replace(failure, cause=cause.inputs, assumption=assumption_of(case))
         is_kept = case.id == GIVEN or _is_small(case)  # others may hold much memory
         new = _Group(verdict, cause, example, case if is_kept else None)
         if cause.inputs == ORDINARY:

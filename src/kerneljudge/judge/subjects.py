@@ -14,6 +14,7 @@ from kerneljudge.search.arguments import flatten
 _PROBE_SECONDS, _PROBE_ELEMENTS = 0.05, 1 << 19
 _REPEAT_SECONDS, _REPEAT_ELEMENTS = 0.003, 1 << 16
 _REPEAT_GPU_ELEMENTS = 1 << 27  # repeats keep a dozen copies
+_OWN_WAYS = ("again", "aliases", "padding", "far")  # families that fresh values would spoil
 
 
 class _Merit(NamedTuple):
@@ -31,7 +32,7 @@ class Subjects:
     _repeat_merit: _Merit | None = None
 
     def consider(self, case: Case, expectation: Expectation, answer: Answer) -> None:
-        if not self.wanted:
+        if not self.wanted or case.family in _OWN_WAYS:
             return
         given = tensors(flatten(case.arguments))
         size = sum(map(Tensor.numel, given))

@@ -12,7 +12,7 @@ from kerneljudge.judge.margins import Margins
 from kerneljudge.judge.own_checks import OwnTally
 from kerneljudge.judge.runner import Answer, Reply
 from kerneljudge.judge.subjects import Subjects
-from kerneljudge.numerics.advice import advise
+from kerneljudge.numerics.advice import Advice, advise
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.process.child import Ended
@@ -29,7 +29,7 @@ _NO_CASE = "no case applies: the chosen suites have none that PyTorch accepts in
 class Tally:
     fail_fast: bool = False  # the first failure is all that is wanted
     resized: bool = False  # so a kernel may refuse even the given inputs
-    flags: bool = True  # advice is spelled for the command line, and not for Python
+    advises: bool = True  # which costs as much as the verdict on a case did
     passed: int = 0
     failed: int = 0
     excused: int = 0
@@ -40,7 +40,7 @@ class Tally:
     own: OwnTally = field(default_factory=OwnTally)
     subjects: Subjects = field(default_factory=Subjects)
     rules: Counter[str] = field(default_factory=Counter)
-    advice: str | None = None  # on the first wrong result
+    advice: Advice | None = None  # on the first wrong result
     traceback: str | None = None
     first_call: float | None = None
     _taken: set[str] = field(default_factory=set)  # the forms on which the kernel has returned
@@ -107,6 +107,7 @@ class Tally:
         reason = f"{failures[0].message}, on {failures[0].call}" if failures else None
         if verdict == Verdict.UNTESTED:
             reason = coverage.gap or coverage.commonest_reason or _NO_CASE
+        advice = self.advice and self.advice.words(flags=True, subject="That case")
         labels, notes = coverage.remarks(reason)
         record = replace(
             record,
@@ -116,7 +117,7 @@ class Tally:
             refused=coverage.refused,
             unjudged=coverage.unjudged,
             excused=self.excused,
-            domain=coverage.domain(problem.assumptions),
+            domain=coverage.domain(problem.assumptions, problem.terms),
             reason=reason,
             traceback=self.traceback,
             rule=rule and str(rule),
@@ -124,7 +125,7 @@ class Tally:
             notes=[*record.notes, *problem.notes, *notes],
             failures=failures,
             first_call_seconds=self.first_call,
-            advice=(self.advice or None) if verdict == Verdict.WRONG else None,
+            advice=advice if verdict == Verdict.WRONG else None,
             own_check=None if verdict == Verdict.UNTESTED else self.own.recorded,
         )
         return self.margins.recorded_in(record)
@@ -157,16 +158,17 @@ class Tally:
     def _assess(
         self, case: Case, expectation: Expectation, reply: Answer | Raised | Unfit
     ) -> tuple[Assessment | None, tuple[Verdict, Failure] | None]:
-        assessment = None
+        assessment = declaration = None
         if isinstance(reply, Answer):
             reply, assessment = worst(expectation, reply, case.generated)
             self.margins.see(assessment)
             if assessment.mismatch is None:
                 return assessment, None
-            # Advice costs as much as the verdict did, and a search that must stop at once has none.
-            if self.advice is None and (self.flags or not self.fail_fast):
-                self.advice = advise(expectation, reply.outcome, flags=self.flags)
-        return assessment, failure_of(case, reply, assessment)
+            if self.advice is None and self.advises:
+                self.advice = advise(expectation, reply.outcome)
+                declaration = next(iter(self.advice.ways), None)
+        verdict, failure = failure_of(case, reply, assessment)
+        return assessment, (verdict, replace(failure, declaration=declaration))
 
 
 def worst(expectation: Expectation, reply: Answer, excusing: bool) -> tuple[Answer, Assessment]:

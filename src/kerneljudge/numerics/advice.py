@@ -1,12 +1,13 @@
 """For a failure: the declaration under which it would pass, or that the reference is the cause."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.compare import Mismatch
+from kerneljudge.numerics.declarations import Declaration, spell
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.formats import PRECISIONS, Precision
 from kerneljudge.numerics.functions import ESTIMATED
@@ -14,25 +15,29 @@ from kerneljudge.numerics.functions import ESTIMATED
 # Past this, slack would hide faults that are common: a variance divided by n - 1 needs 19.
 _MOST_SLACK = 64
 
-Declaration = dict[str, Any]  # keyword arguments of `assert_conforms`
+NO_DECLARATION = "No declaration of precision or slack would pass it."
 
 
-def advise(expectation: Expectation, outcome: Outcome, *, flags: bool = False) -> str:
-    """A sentence or two on an outcome that fails. `flags` spells them for the command line.
+@dataclass(frozen=True)
+class Advice:
+    ways: tuple[Declaration, ...] = ()  # each has been tried, on this one case
+    about_reference: str = ""
 
-    Each declaration that it names has been tried, which costs as much as the verdict did.
-    """
+    def words(self, flags: bool = False, subject: str = "It") -> str:
+        """`flags` spells the declarations for the command line."""
+        ways = ", or with ".join(spell(way, flags) for way in self.ways)
+        sentence = f"{subject} would pass with {ways}." if ways else NO_DECLARATION
+        return f"{sentence} {self.about_reference}".strip()
+
+
+def advise(expectation: Expectation, outcome: Outcome) -> Advice:
+    """On an outcome that fails. Trying a declaration costs as much as the verdict did."""
     failure = expectation.assess(outcome)
     if failure.mismatch is None:
-        return ""
-    sentence = "No declaration of precision or slack would pass it."
-    # Only a fault in values has an element.
-    if failure.mismatch.element is not None:
-        ways = _declarations(expectation, outcome, failure.margin)
-        spelled = [" and ".join(_spell(*each, flags) for each in way.items()) for way in ways]
-        if spelled:
-            sentence = f"It would pass with {', or with '.join(spelled)}."
-    return f"{sentence} {_about_reference(expectation, failure.mismatch)}".strip()
+        return Advice()
+    in_values = failure.mismatch.element is not None
+    ways = _declarations(expectation, outcome, failure.margin) if in_values else []
+    return Advice(tuple(ways), _about_reference(expectation, failure.mismatch))
 
 
 def _declarations(expectation: Expectation, outcome: Outcome, margin: float) -> list[Declaration]:
@@ -65,12 +70,6 @@ def _declarations(expectation: Expectation, outcome: Outcome, margin: float) -> 
         return [*ways, {"slack": slack}]
     both = ({"precision": each, "slack": slack} for each in lower if (slack := least_slack(each)))
     return ways or list(islice(both, 1))
-
-
-def _spell(name: str, value: Any, flags: bool) -> str:
-    if flags:
-        return f"--{name} {value}"
-    return f'{name}="{value}"' if isinstance(value, str) else f"{name}={value}"
 
 
 def _about_reference(expectation: Expectation, mismatch: Mismatch) -> str:

@@ -50,7 +50,7 @@ class Witnessed:
 
     def advice(self, tolerance: Tolerance) -> str:
         with outside_modes(), torch.no_grad():
-            return advise(expect_call(self.call, tolerance), self.outcome)
+            return advise(expect_call(self.call, tolerance), self.outcome).words()
 
 
 def witness(call: Call, kernel: Callable[..., Any]) -> tuple[Any, Witnessed]:

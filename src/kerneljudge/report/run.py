@@ -13,6 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from kerneljudge.core.records import Run, TaskRecord, Verdict
+from kerneljudge.core.suggestion import describe_suggestion
 from kerneljudge.report.roofline import roofline_table
 from kerneljudge.report.run_failures import grouped_lines, printable, replay_command
 from kerneljudge.report.scores import scores_table
@@ -105,6 +106,8 @@ def _disagreement(task: TaskRecord) -> list[str]:
 
 def _details(task: TaskRecord, run: Run, store: Path, alone: bool) -> Iterator[RenderableType]:
     lines: list[str] = []
+    if task.suggestion:
+        lines.append(describe_suggestion(task.suggestion, task.failures, flags=True))
     if task.failures:
         lines += grouped_lines(task.failures, task.advice)
     elif task.reason:

@@ -33,14 +33,12 @@ def cause_line(failure: Failure) -> str:
 
 
 def grouped_lines(failures: list[Failure], advice: str | None = None) -> list[str]:
-    """Every cause with its example. Runs from before failures had causes show their first."""
+    """Every cause with its example."""
     lines = []
-    for failure in failures if failures[0].verdict else failures[:1]:
+    for failure in failures:
         example = failure_lines(failure)
         if advice and failure.allclose_accepts is not None:
             example, advice = [*example, advice], None
-        if failure.assumption:
-            example.append(f"If the kernel need not take these, say --assume {failure.assumption}.")
         heading = cause_line(failure)
         lines += [heading, *(f"  {line}" for line in example)] if heading else example
     return lines

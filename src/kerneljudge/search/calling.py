@@ -4,6 +4,7 @@ import inspect
 import mmap
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,13 +14,15 @@ from kerneljudge.core.case import Function, with_options
 from kerneljudge.numerics import nested
 from kerneljudge.numerics.arguments import positional_names
 from kerneljudge.numerics.results import named_leaves
-from kerneljudge.numerics.tensors import deep_copy
+from kerneljudge.numerics.tensors import deep_copy, tensors
 from kerneljudge.search.arguments import flatten, leaf_names, replaced
 from kerneljudge.torchapi import outside_modes
 
 # The options. Arguments go by their position among the leaves.
 REQUIRES_GRAD = "requires_grad"  # {name: position}
 COTANGENTS = "cotangents"  # for each of the result's leaves, its incoming gradient or None
+TWICE = "twice"  # the gradients are those of a second backward pass over the same graph
+EARLIER = "earlier"  # each tensor's values in a call of the kernel that comes first
 FAR = "far"  # the argument whose last row lies more than 2^31 elements from its first
 
 Wrap = Callable[[Function], Function]
@@ -37,7 +40,7 @@ def as_reference(function: Function, wrap: Wrap | None = None) -> Function:
 
 
 def as_candidate(function: Function, wrap: Wrap | None = None) -> Function:
-    """As `as_reference`, and it also makes the views that are too vast to copy or send."""
+    """As `as_reference`, and it also makes an earlier call, and views too vast to copy or send."""
     return _callable(function, wrap, far=True)
 
 
@@ -48,6 +51,8 @@ def _callable(function: Function, wrap: Wrap | None, far: bool) -> Function:
         leaves = nested.leaves((args, kwargs))
         if far and FAR in options:
             leaves[options[FAR]] = _spread_far(leaves[options[FAR]])
+        if far and EARLIER in options:
+            _call_earlier(partial(function, *args, **kwargs), tensors(leaves), options[EARLIER])
         wanted = options.get(REQUIRES_GRAD, {})
         leaves = replaced(leaves, {p: leaves[p].detach().requires_grad_() for p in wanted.values()})
         args, kwargs = nested.unflatten((args, kwargs), leaves)
@@ -56,7 +61,7 @@ def _callable(function: Function, wrap: Wrap | None, far: bool) -> Function:
             if COTANGENTS not in options:
                 return result
             inputs = {name: leaves[position] for name, position in wanted.items()}
-            return _with_gradients(result, inputs, options[COTANGENTS])
+            return _with_gradients(result, inputs, options[COTANGENTS], TWICE in options)
 
     call = with_options(run)
     if wrap:
@@ -71,7 +76,20 @@ def _callable(function: Function, wrap: Wrap | None, far: bool) -> Function:
     return call
 
 
-def _with_gradients(result: Any, inputs: dict[str, Tensor], cotangents: list[Any]) -> Any:
+def _call_earlier(call: Callable[[], Any], given: list[Tensor], earlier: list[Tensor]) -> None:
+    with outside_modes(), torch.no_grad():
+        kept = deep_copy(given)
+        for tensor, values in zip(given, earlier, strict=True):
+            tensor.copy_(values)
+    call()
+    with outside_modes(), torch.no_grad():
+        for tensor, values in zip(given, kept, strict=True):
+            tensor.copy_(values)
+
+
+def _with_gradients(
+    result: Any, inputs: dict[str, Tensor], cotangents: list[Any], twice: bool
+) -> Any:
     outputs = named_leaves(result)
     with outside_modes():  # a backward pass may reuse their memory
         cotangents = deep_copy(list(cotangents))
@@ -88,7 +106,10 @@ def _with_gradients(result: Any, inputs: dict[str, Tensor], cotangents: list[Any
     if not pairs:
         return kept | {f"gradient of {name}": "none: no result has a grad_fn" for name in inputs}
     results, incoming = zip(*pairs, strict=True)
-    gradients = torch.autograd.grad(results, list(inputs.values()), incoming, allow_unused=True)
+    backward = partial(torch.autograd.grad, results, list(inputs.values()), allow_unused=True)
+    if twice:
+        backward([gradient.clone() for gradient in incoming], retain_graph=True)
+    gradients = backward(incoming)
     for (name, tensor), gradient in zip(inputs.items(), gradients, strict=True):
         kept[f"gradient of {name}"] = torch.zeros_like(tensor) if gradient is None else gradient
     return kept

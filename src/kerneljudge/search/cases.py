@@ -1,6 +1,6 @@
 """The search: seeded cases for one reference, and what is expected on each."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import fields, replace
 from functools import cache, cached_property
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneljudge.core.assumptions import ASSUMPTIONS, parse_assumptions
+from kerneljudge.core.assumptions import Assume, parse_assumptions, words_of
 from kerneljudge.core.case import GIVEN, Arguments, Case, CaseRng, End, Function
 from kerneljudge.numerics.arguments import Scratch
 from kerneljudge.numerics.calls import Outcome
@@ -21,9 +21,15 @@ from kerneljudge.numerics.tensors import is_inexact
 from kerneljudge.search import leniency
 from kerneljudge.search.arguments import Leaves, flatten, replaced, unflatten
 from kerneljudge.search.calling import COTANGENTS, FAR, REQUIRES_GRAD, Wrap
+from kerneljudge.search.families import (
+    Scope,
+    families,
+    is_assumed,
+    narrowest_assumption,
+)
 from kerneljudge.search.floats import NoSuchInput, as_real, has_structure
 from kerneljudge.search.holding import has_fresh_values
-from kerneljudge.search.proposals import discrete, floating, forms
+from kerneljudge.search.proposals import forms
 from kerneljudge.search.proposals.bases import Bases, Proposal, interleaved
 from kerneljudge.search.sizes import NamedAxes, Resizer, ValidSizes
 from kerneljudge.search.space import InputSpace, Run
@@ -35,7 +41,8 @@ SLACK = 8.0
 # Larger inputs are judged as given, and searched at a smaller size.
 _ELEMENTS, _ELEMENTS_IF_SMALL = 1 << 13, 1 << 12
 ROUNDS_IF_THOROUGH = 4
-_UNREAD = "unread"
+_UNREAD, PADDED = "unread", "padded"
+_DRAWS_UNDER_A_PREDICATE = 6
 _CHOICES = {"topk", "sort", "argmax", "argmin", "kthvalue", "median", "integer cast", "max", "min"}
 _CHOICES |= {"searchsorted", "bucketize"}
 
@@ -56,7 +63,7 @@ class Search:
         args: tuple[Any, ...],
         kwargs: dict[str, Any] | None = None,
         *,
-        assume: str | Iterable[str] = (),
+        assume: Assume = (),
         thorough: bool = False,
         seed: int = 0,
         scratch: Scratch = (),
@@ -69,10 +76,11 @@ class Search:
         wrap: Wrap | None = None,
     ) -> None:
         self.assume, self.seed, self._thorough = parse_assumptions(assume), seed, thorough
-        self._scratch, self._draw, self._reduce = scratch, draw, reduce
-        self._drawn = drawn
+        self._scratch, self._reduce = scratch, reduce
+        self._scope = Scope(self.assume, thorough, draw, drawn)
         self._axes, self._valid_sizes, self.small = axes, valid_sizes, small
-        self.space = InputSpace(reference, (tuple(args), dict(kwargs or {})), scratch, wrap)
+        arguments = tuple(args), dict(kwargs or {})
+        self.space = InputSpace(reference, arguments, scratch, wrap, assume)
         self.reference = self.space.reference  # a function of `case.arguments`
         self.notes: list[str] = []
         self._suffix = ""  # of the ids of a search that follows another
@@ -110,12 +118,29 @@ class Search:
             elif case := self.case(family, name, proposal):
                 telling.add((family, proposal.kind))
                 yield replace(case, role="core", planned_after=len(further) + len(plan) - number)
+        tried = {family for family, _, _ in plan} | ({"sizes"} if self.resizer else set())
+        self._note_unmet(tried - {family for family, _ in telling})
         further = further[:most_further]
         for number, planned in enumerate(further, 1):
             if case := self.case(*planned):
                 yield replace(case, planned_after=len(further) - number)
-        if self._thorough and "contiguous" not in self.assume and not self.space.strides:
-            yield from self._far_cases()
+        if self._thorough and not self.space.strides:
+            yield from self._padded_rows() if "contiguous" in self.assume else self.far_cases()
+
+    def near(self, thresholds: list[int]) -> Iterator[Case]:
+        """Sizes on both sides of a kernel's own thresholds."""
+        proposals = forms.around_thresholds(self._bases(self.seed), thresholds)
+        for number, proposal in enumerate(proposals):
+            if case := self.case("thresholds", f"thresholds/{number}", proposal):
+                yield case
+
+    @property
+    def terms(self) -> list[str]:
+        """The user's predicates and its own guesses, which narrow the domain."""
+        space = self.space
+        kept = {space.names[p]: floats.kept for p, floats in space.floats.items() if floats.kept}
+        terms = [f"where {words_of(predicate)} holds" for predicate in space.predicates]
+        return terms + [f"keeping {name} {', '.join(words)}" for name, words in kept.items()]
 
     def after(self, case: Case, end: End) -> "Search | None":
         """The search that must follow, given how one of its cases ended."""
@@ -129,7 +154,7 @@ class Search:
     def case(self, family: str, name: str, proposal: Proposal) -> Case | None:
         """None if the proposal has no input that the reference takes."""
         with outside_modes():
-            case = self._case(name, proposal)
+            case = self._case(family, name, proposal)
         return case and replace(case, id=name + self._suffix, family=family, role="further")
 
     def expect(self, case: Case, tolerance: Tolerance = AS_DERIVED) -> FunctionExpectation:
@@ -180,6 +205,13 @@ class Search:
         for cached in ("resizer", "_held"):
             vars(search).pop(cached, None)
         return search
+
+    def _note_unmet(self, unmet: set[str]) -> None:
+        if names := " or ".join(sorted(unmet & {"values", "sizes"})):
+            under = ", under what is assumed" if self.space.predicates else ""
+            self.notes.append(f"No other {names} were found that the reference takes{under}.")
+        if "structure" in unmet and self.space.predicates:
+            self.notes.append("No other integers or masks were found, under what is assumed.")
 
     def _note_guesses(self) -> None:
         space = self.space
@@ -233,55 +265,45 @@ class Search:
             if has_structure(tensor) or (self.space.derived and has_fresh_values(tensor))
         )
 
+    def _bases(self, seed: int) -> Bases:
+        return Bases(self.space, self.resizer, seed, self.small, "structure" not in self.assume)
+
     def _plan(self) -> list[tuple[str, str, Proposal]]:
         """Each proposal with its family and its id."""
         plan: list[tuple[str, str, Proposal]] = []
         for round_number in range(ROUNDS_IF_THOROUGH if self._thorough else 1):
+            bases = self._bases(self.seed + 1_000_003 * round_number)
             with outside_modes():
-                families = [
+                listed = [
                     [
                         (family, f"{family}/{number}", proposal)
                         for number, proposal in enumerate(proposals, 1000 * round_number)
                     ]
-                    for family, proposals in self._families(round_number).items()
+                    for family, proposals in families(bases, self._scope, round_number == 0).items()
                 ]
-            plan += interleaved(*map(iter, families))
+            plan += interleaved(*map(iter, listed))
         return plan
 
-    def _families(self, round_number: int) -> dict[str, Iterator[Proposal]]:
-        seed = self.seed + 1_000_003 * round_number
-        bases, space = Bases(self.space, self.resizer, seed, self.small), self.space
-        allowed = {name: name not in self.assume for name in ASSUMPTIONS}
-        varies, empty = not space.derived, allowed["nonempty"]
-        wanted = {
-            "values": (varies, floating.other_values(bases, self._drawn)),
-            "sizes": (varies, forms.other_sizes(bases)),
-            "structure": (varies and allowed["structure"], discrete.other_structures(bases, empty)),
-            "layouts": (allowed["contiguous"] and not space.strides, forms.other_layouts(bases)),
-            "scalars": (varies and allowed["scalars"], discrete.scalars(bases)),
-            "special": (varies and allowed["finite"], floating.special_values(bases)),
-            "gradients": (bool(space.options), forms.other_gradients(bases, allowed["contiguous"])),
-            "draws": (True, floating.other_draws(bases, self._draw)),
-            "empty": (empty and round_number == 0, forms.empty_sizes(bases)),
-        }
-        return {name: proposals for name, (is_wanted, proposals) in wanted.items() if is_wanted}
-
-    def _case(self, name: str, proposal: Proposal) -> Case | None:
+    def _case(self, family: str, name: str, proposal: Proposal) -> Case | None:
         space, rng = self.space, CaseRng(self.seed, name)
-        try:
-            leaves = proposal.make(rng)
-        except NoSuchInput:
+        if (leaves := self._admitted(proposal, rng)) is None:
             return None
-        run = leaves and (space.run(leaves) if proposal.special else space.valid_run(leaves))
-        if not leaves or not run:
+        assumption = proposal.assumption or narrowest_assumption(space, family, leaves)
+        if is_assumed(assumption, self.assume):
+            return None
+        if (run := space.run(leaves) if proposal.special else space.valid_run(leaves)) is None:
             return None
         options = self._options(leaves, run, rng, proposal.incoming) if proposal.gradients else None
-        if proposal.incoming and not options:
+        if family == "gradients" and proposal.requiring is None and not options:
             return None
         options = options or space.options
         if proposal.requiring is not None:
             wanted = {n: p for n, p in options[REQUIRES_GRAD].items() if n in proposal.requiring}
             options = options | {REQUIRES_GRAD: wanted} if wanted else {}
+            if not space.run(leaves, options):
+                return None
+        if proposal.options:
+            options = options | proposal.options(leaves)
             if not space.run(leaves, options):
                 return None
         args, kwargs = unflatten(space.arguments, leaves)
@@ -294,7 +316,22 @@ class Search:
             held=self._held,
             extreme=proposal.extreme,
             may_refuse=not proposal.own,
+            assumption=assumption,
         )
+
+    def _admitted(self, proposal: Proposal, rng: CaseRng) -> Leaves | None:
+        """One that a predicate leaves out is drawn again."""
+        space = self.space
+        for _ in range(_DRAWS_UNDER_A_PREDICATE if space.predicates else 1):
+            try:
+                leaves = proposal.make(rng)
+            except NoSuchInput:
+                return None
+            if leaves is None:
+                return None
+            if space.admits(leaves):
+                return leaves
+        return None
 
     def _options(
         self,
@@ -322,7 +359,16 @@ class Search:
             self.notes.append("The reference has no finite gradient on the given inputs.")
         return None
 
-    def _far_cases(self) -> Iterator[Case]:
+    def _padded_rows(self) -> Iterator[Case]:
+        """A kernel for dense tensors that takes the stride of a row must also take a vast one."""
+        tall = {p: t for p, t in self.space.tensors.items() if t.dim() > 1 and len(t) > 2}
+        padded = {p: t.repeat_interleave(2, 0)[::2] for p, t in tall.items()}
+        args, kwargs = unflatten(self.space.arguments, replaced(self.space.given, padded))
+        why = "offsets past 2^31, since the kernel takes only dense rows"
+        given = replace(self.given(), args=args, kwargs=kwargs, about="rows with gaps between")
+        yield replace(given, id=f"{PADDED}/0", role="further", family=PADDED, tentative=why)
+
+    def far_cases(self) -> Iterator[Case]:
         given, space = self.given(), self.space
         for position, tensor in space.tensors.items():
             if tensor.dim() < 2 or len(tensor) < 3 or position in space.usage.written:

@@ -8,25 +8,19 @@ from torch import Tensor
 
 from kerneljudge.core.case import GIVEN, Case
 from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.search.calling import TWICE
 from kerneljudge.search.floats import as_real
 
 ORDINARY = "ordinary inputs"
 EXTREME = "extreme values"
 FORMS = ("other sizes", "other layouts")
 DEGENERATE = ("empty tensors", "0-d tensors")
-# For each kind of input, the assumption that leaves it out.
-_KINDS = {
-    ORDINARY: None,
+# For each kind of input that an operator's suite has, the assumption that leaves it out.
+_ASSUMPTIONS = {
     "empty tensors": "nonempty",
     "0-d tensors": "nonempty",
     "NaN or infinity": "finite",
     "other layouts": "contiguous",
-    "other sizes": "sizes",
-    "other integers or masks": "structure",
-    "other scalars": "scalars",
-    "other gradients": None,
-    "other values": None,
-    EXTREME: None,
 }
 _FAMILIES = {
     "special": "NaN or infinity",
@@ -36,6 +30,14 @@ _FAMILIES = {
     "structure": "other integers or masks",
     "scalars": "other scalars",
     "unread": "other values",
+    "padded": "other layouts",
+    "thresholds": "other sizes",
+    "ratios": "other scalars",
+    "patterns": "values without the example's pattern",
+    "padding": "NaN in unread elements",
+    "widths": "other integer types",
+    "again": "tensors updated in place",
+    "aliases": "aliased tensors",
 }
 
 
@@ -43,10 +45,6 @@ _FAMILIES = {
 class Cause:
     symptom: str
     inputs: str
-
-    @property
-    def assumption(self) -> str | None:
-        return _KINDS[self.inputs]
 
 
 def cause_of(case: Case, message: str, got: str | None = None) -> Cause:
@@ -68,7 +66,9 @@ def kind_of(case: Case) -> str:
         return "0-d tensors"
     if family == "gradients":
         dense = all(tensor.is_contiguous() for tensor in tensors(case.options))
-        return "other gradients" if dense else "other layouts"
+        if TWICE in case.options:
+            return "a second backward pass"
+        return "other gradients" if dense else "other layouts of gradients"
     if family in ("values", "draws"):
         return EXTREME if case.extreme else "other values"
     if family in _FAMILIES:
@@ -80,6 +80,13 @@ def kind_of(case: Case) -> str:
     return EXTREME if case.extreme else ORDINARY
 
 
+def assumption_of(case: Case) -> str | None:
+    """The narrowest that would leave it out."""
+    if case.family or case.id == GIVEN:
+        return case.assumption
+    return _ASSUMPTIONS.get(kind_of(case))
+
+
 def is_assumed_away(case: Case, assume: Collection[str]) -> bool:
     """For a case that the search did not make, such as an operator's."""
     given = tensors((case.args, case.kwargs))
@@ -89,6 +96,8 @@ def is_assumed_away(case: Case, assume: Collection[str]) -> bool:
         if not shaped or not all(tensor.numel() for tensor in shaped):
             return True
     if "finite" in assume and not _is_finite(given):
+        return True
+    if "dense-rows" in assume and any(t.stride()[-1:] not in ((), (1,)) for t in given):
         return True
     return "contiguous" in assume and not _is_dense(given)
 

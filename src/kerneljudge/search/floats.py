@@ -30,7 +30,7 @@ class Floats:
     given: Tensor
     sample: Tensor  # of its ordinary values, sorted
     sign: int  # 1 or -1 if every value must have it
-    structure: tuple[Restore, ...]  # each gives other values a property of the given ones
+    structure: dict[str, Restore]  # by its words, what gives other values a property of these
     rigid: bool  # its values stay: a matrix that is solved with or factored, or labels
     labels: bool = False
 
@@ -44,13 +44,20 @@ class Floats:
         return not (self.sign or self.structure or self.rigid)
 
     @property
+    def kept(self) -> list[str]:
+        """What all its values have in common with the given ones, in words."""
+        if self.rigid:
+            return ["as given"]
+        return [*{1: ["positive"], -1: ["negative"], 0: []}[self.sign], *self.structure]
+
+    @property
     def is_constant(self) -> bool:
         return bool(self.sample[0] == self.sample[-1])
 
     def admits(self, tensor: Tensor) -> bool:
         """Whether other values have the sign and the range that these must."""
         values = as_real(tensor)
-        if _within_one in self.structure and bool((values > 1).any()):
+        if _within_one in self.structure.values() and bool((values > 1).any()):
             return False
         return not bool((self.sign * values < 0).any())
 
@@ -77,7 +84,7 @@ class Floats:
             values = change(values, self.size, rng)
         if self.sign:
             values = self.sign * values.abs().clamp(min=torch.finfo(self.given.dtype).tiny)
-        for restore in self.structure if values.dim() == self.given.dim() else ():
+        for restore in self.structure.values() if values.dim() == self.given.dim() else ():
             values = restore(values)
         return values
 
@@ -108,17 +115,17 @@ def describe_floats(given: Tensor, keeps_sign: bool, rigid: bool) -> Floats:
     elif high <= 0 > low:
         sign = -1
     if given.is_complex() or not values.numel():
-        return Floats(given, sample, 0, (), rigid)
+        return Floats(given, sample, 0, {}, rigid)
     few = len(sample) >= _ENOUGH and 1 < len(sample.unique()) <= _FEW_LABELS
     if few and torch.equal(values, values.round()):
-        return Floats(given, sample, 0, (), rigid=True, labels=True)
+        return Floats(given, sample, 0, {}, rigid=True, labels=True)
     structure = _structure(values, torch.finfo(given.dtype).eps)
     if sign > 0 and high <= 1 and low < 1:
-        structure.insert(0, _within_one)
+        structure = {"at most 1": _within_one} | structure
     if fixed is not None:
-        structure.insert(0, _keeping(values, fixed))
+        structure = {"with its zeros or its filling in place": _keeping(values, fixed)} | structure
     sign = sign or int(bool(structure) and low >= 0 < high)
-    return Floats(given, sample, sign, tuple(structure), rigid)
+    return Floats(given, sample, sign, structure, rigid)
 
 
 def is_whole(tensor: Tensor) -> bool:
@@ -127,6 +134,18 @@ def is_whole(tensor: Tensor) -> bool:
         return False
     start = torch.atleast_1d(tensor)[:1].flatten()[:_SAMPLED]  # most tensors fail at once
     return all(torch.equal(part, part.round()) for part in (start, tensor))
+
+
+def is_made_up(tensor: Tensor) -> bool:
+    """Whether it holds a few typed numbers, an even ramp or an identity matrix."""
+    values = as_real(tensor)
+    if values.numel() < _ENOUGH:
+        return values.numel() > 1
+    if values.dim() == 2 and torch.equal(values, torch.eye(*values.shape, dtype=values.dtype)):
+        return True
+    ramp = torch.linspace(values.flatten()[0], values.flatten()[-1], values.numel())
+    rounding = 4 * torch.finfo(tensor.dtype).eps * float(ramp.abs().max())
+    return bool(ramp[0] != ramp[-1]) and float((values.flatten() - ramp).abs().max()) <= rounding
 
 
 def has_structure(tensor: Tensor) -> bool:
@@ -202,21 +221,22 @@ def _within_one(values: Tensor) -> Tensor:
     return values.where(values < 1, values / (1 + values))
 
 
-def _structure(values: Tensor, eps: float) -> list[Restore]:
+def _structure(values: Tensor, eps: float) -> dict[str, Restore]:
     if values.numel() < 2 or bool((values == values.flatten()[0]).all()):
-        return []
-    found: list[Restore] = []
+        return {}
+    found: dict[str, Restore] = {}
     if torch.equal(values, values.round()) and float(values.abs().max()) < 1 / eps:
-        found.append(torch.round)
+        found["whole"] = torch.round
     if values.numel() >= _ENOUGH and bool((values.frexp()[0] == 0.5).all()):
-        found.append(lambda v: v.abs().log2().round().exp2())
-    found += _repeats(values)
+        found["powers of two"] = lambda v: v.abs().log2().round().exp2()
+    found |= _repeats(values)
     square = values.dim() > 1 and values.shape[-1] == values.shape[-2] > 1
     if square and torch.allclose(values, values.mT, rtol=4 * eps, atol=0):
-        found.append(_symmetric)
+        found["symmetric"] = _symmetric
     for dim in reversed(range(values.dim())):
         if values.shape[dim] > 1:
-            found += _along(values, dim, 8 * eps + 1e-6)
+            along = _along(values, dim, 8 * eps + 1e-6)
+            found |= {f"{words} along dimension {dim}": made for words, made in along.items()}
     return found
 
 
@@ -226,34 +246,36 @@ def _symmetric(values: Tensor) -> Tensor:
     return values.tril() + values.tril(-1).mT
 
 
-def _repeats(values: Tensor) -> list[Restore]:
+def _repeats(values: Tensor) -> dict[str, Restore]:
     """Rotary tables hold each angle twice, and a kernel may read either."""
     width = values.shape[-1]
     if width % 2 or width < 4:
-        return []
+        return {}
     if torch.equal(*values.chunk(2, -1)):
-        return [lambda v: v[..., torch.arange(v.shape[-1]) % -(-v.shape[-1] // 2)]]
+        return {
+            "in equal halves": lambda v: v[..., torch.arange(v.shape[-1]) % -(-v.shape[-1] // 2)]
+        }
     if torch.equal(values[..., ::2], values[..., 1::2]):
-        return [lambda v: v[..., torch.arange(v.shape[-1]) // 2 * 2]]
-    return []
+        return {"in equal pairs": lambda v: v[..., torch.arange(v.shape[-1]) // 2 * 2]}
+    return {}
 
 
-def _along(values: Tensor, dim: int, within: float) -> list[Restore]:
+def _along(values: Tensor, dim: int, within: float) -> dict[str, Restore]:
     def is_one(totals: Tensor) -> bool:
         return bool(((totals - 1).abs() < within).all())
 
-    found: list[Restore] = []
+    found: dict[str, Restore] = {}
     steps = values.diff(dim=dim)
     if steps.numel() >= _ENOUGH - 1:
         if not steps.any():
-            return [lambda v: v.narrow(dim, 0, 1).expand(v.shape)]
+            return {"constant": lambda v: v.narrow(dim, 0, 1).expand(v.shape)}
         if bool((steps >= 0).all()) or bool((steps <= 0).all()):
             descending = bool((steps <= 0).all())
-            found.append(lambda v: v.sort(dim, descending=descending).values)
+            found["sorted"] = lambda v: v.sort(dim, descending=descending).values
     if is_one(values.sum(dim)):
-        found.append(lambda v: v.abs() / v.abs().sum(dim, keepdim=True))
+        found["summing to 1"] = lambda v: v.abs() / v.abs().sum(dim, keepdim=True)
     elif is_one(values.norm(dim=dim)):
-        found.append(lambda v: v / v.norm(dim=dim, keepdim=True))
+        found["of unit length"] = lambda v: v / v.norm(dim=dim, keepdim=True)
     elif is_one(1 + values.logsumexp(dim) / (1 + math.log(values.shape[dim]))):
-        found.append(lambda v: v.log_softmax(dim))
+        found["log-probabilities"] = lambda v: v.log_softmax(dim)
     return found

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kerneljudge.core.case import Case, CaseRng
 from kerneljudge.search.arguments import Leaves, flatten, tensors_by_position
-from kerneljudge.search.calling import COTANGENTS, FAR
+from kerneljudge.search.calling import COTANGENTS, EARLIER, FAR
 from kerneljudge.search.cases import Search
 from kerneljudge.search.causes import ORDINARY, kind_of
 from kerneljudge.search.layouts import laid_out_like
@@ -16,6 +16,7 @@ from kerneljudge.search.space import SCALAR, Sizes
 from kerneljudge.torchapi import outside_modes
 
 Example = TypeVar("Example")
+_UNCUT = ("widths", "aliases", "ratios", "patterns", "padding")  # a crop would lose their point
 
 
 def shrink(
@@ -46,7 +47,7 @@ def shrink_case(
     search: Search, case: Case, still_fails: Callable[[Case], bool], trials: int = 60
 ) -> Case:
     """Every case that `still_fails` is asked about is valid, and within the assumptions."""
-    if search.resizer is None or FAR in case.options:
+    if search.resizer is None or {FAR, EARLIER} & case.options.keys() or case.family in _UNCUT:
         return case
     by_size = kind_of(case) in (ORDINARY, "other sizes", "empty tensors")
 

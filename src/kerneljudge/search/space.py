@@ -2,14 +2,22 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from kerneljudge.core.assumptions import (
+    Assume,
+    Predicate,
+    parse_assumptions,
+    predicates_in,
+    words_of,
+)
 from kerneljudge.core.case import OPTIONS, Arguments, CaseRng, Function
+from kerneljudge.errors import InputError
 from kerneljudge.numerics import nested
 from kerneljudge.numerics.arguments import Scratch, scratch_arrays
 from kerneljudge.numerics.arrays import is_array
@@ -38,8 +46,8 @@ Sizes = dict[Slot, int]
 SCALAR = -1  # a Python integer that gives a size
 
 # What is done with a scale, a decay or a threshold, whose being positive is meant.
-_AS_FACTOR = {"mul", "div", "reciprocal", "rsub", "pow", "cumprod", "lerp", "addcmul", "addcdiv"}
-_AS_FACTOR |= {"log", "log2", "log1p", "sqrt", "rsqrt", "lt", "le", "gt", "ge", "xlogy"}
+AS_FACTOR = {"mul", "div", "reciprocal", "rsub", "pow", "cumprod", "lerp", "addcmul", "addcdiv"}
+AS_FACTOR |= {"log", "log2", "log1p", "sqrt", "rsqrt", "lt", "le", "gt", "ge", "xlogy"}
 _MOST_ELEMENTS, _MOST_OPERATIONS = 1 << 19, 1500
 
 
@@ -70,8 +78,16 @@ class InputSpace:
     """Raises what the reference raises on the given arguments."""
 
     def __init__(
-        self, reference: Function, arguments: Arguments, scratch: Scratch, wrap: Wrap | None
+        self,
+        reference: Function,
+        arguments: Arguments,
+        scratch: Scratch,
+        wrap: Wrap | None,
+        assume: Assume = (),
     ) -> None:
+        self.predicates = predicates_in(assume)
+        self.in_range = "in-range" in parse_assumptions(assume)
+        self._capped: set[int] = set()  # integers that stay below the greatest that was given
         self.arguments, self.names = arguments, leaf_names(reference, arguments)
         self.options: dict[str, Any] = gradient_options(reference, *arguments)
         self.most_elements = _MOST_ELEMENTS  # in one tensor, unless the given inputs have more
@@ -84,7 +100,10 @@ class InputSpace:
             position: next(p for p in self.tensors if original[p] is original[position])
             for position in self.tensors
         }
-        self._arrays = [p for p, leaf in enumerate(nested.leaves(arguments)) if is_array(leaf)]
+        self.arrays = [p for p, leaf in enumerate(nested.leaves(arguments)) if is_array(leaf)]
+        for predicate in self.predicates:
+            if not _holds(predicate, arguments):
+                raise InputError(f"The given inputs break an assumption: {words_of(predicate)}.")
         self.first = self._run(self.given, self.options, knees=True)
         self.usage = self.first.usage
         self._nonfinite = [_nonfinite(output) for output in self.first.outputs]
@@ -102,6 +121,9 @@ class InputSpace:
         for position, tensor in self.tensors.items():
             if tensor.numel() and position not in self.unread and self._twins[position] == position:
                 self._describe(position, tensor)
+        if self.predicates or self.in_range:
+            for position in self.integers:
+                self._narrow(position)
         self._ordered = self._ordered_pairs()
         declared = scratch_arrays(reference, Outcome(None, *arguments), scratch)
         workspaces = {position for n, position in enumerate(self.tensors) if n in declared}
@@ -127,7 +149,22 @@ class InputSpace:
     def sizes(self) -> Sizes:
         return {(p, dim): n for p, t in self.tensors.items() for dim, n in enumerate(t.shape)}
 
+    def admits(self, leaves: Leaves) -> bool:
+        """Whether the user's own assumptions hold."""
+        try:
+            with outside_modes():
+                return all(_holds(p, unflatten(self.arguments, leaves)) for p in self.predicates)
+        except Exception:  # noqa: BLE001 - the user's code, on inputs that it did not expect
+            return False
+
     def run(self, leaves: Leaves, options: dict[str, Any] | None = None) -> Run | None:
+        """None unless they fit together as the given ones do, and keep the user's assumptions."""
+        run = self._tried(leaves, options) if self.admits(leaves) else None
+        # A backward pass has liberties of its own, and its inputs have had a forward run.
+        is_free = run and not options and not run.usage.liberties <= self.usage.liberties
+        return None if is_free else run
+
+    def _tried(self, leaves: Leaves, options: dict[str, Any] | None = None) -> Run | None:
         """None if the reference refuses them, or they cost far more than the given ones."""
         try:
             return self._run(
@@ -187,7 +224,7 @@ class InputSpace:
             if bounded and any(list(self.tensors[p].shape) != shapes[p] for p in shapes):
                 # The least values are valid at any size, and show how far the range now goes.
                 least = {p: torch.full_like(made[p], self.integers[p].low) for p in bounded}
-                run = self.run(self.changed(self.given, made | least | scalars))
+                run = self._tried(self.changed(self.given, made | least | scalars))
                 if run is None:
                     return None
                 for position in bounded:
@@ -200,11 +237,13 @@ class InputSpace:
     def greatest(self, position: int, usage: Usage) -> int | None:
         """The top of an integer argument's range, if the run showed it."""
         if position in usage.places:
-            return usage.places[position] - 1
+            top = usage.places[position] - 1
+            return min(top, self.integers[position].high) if position in self._capped else top
         if position not in usage.longest:
             return None
         # A length can reach the end. A position, which starts at 0, stops one short.
-        return usage.longest[position] - (self.integers[position].low == 0)
+        top = usage.longest[position] - (self.integers[position].low == 0)
+        return min(top, self.integers[position].high) if position in self._capped else top
 
     def _filled(self, position: int, shapes: dict[int, list[int]], rng: CaseRng) -> Tensor:
         given, shape = self.tensors[position], shapes[position]
@@ -237,7 +276,7 @@ class InputSpace:
                 result = self.reference(*args, **kwargs)
             after = flatten((args, {k: v for k, v in kwargs.items() if k != OPTIONS}))
             # A trace misses what NumPy writes.
-            tracer.usage.written |= {p for p in self._arrays if not _is_same(leaves[p], after[p])}
+            tracer.usage.written |= {p for p in self.arrays if not _is_same(leaves[p], after[p])}
             return Run(list(named_leaves(result).values()), after, tracer.usage)
 
     def _is_unread(self, position: int) -> bool:
@@ -249,7 +288,7 @@ class InputSpace:
         return self._is_ignored(position, laid_out_like(other, tensor))
 
     def _is_ignored(self, position: int, other: Any) -> bool:
-        run = self.run(replaced(self.given, {position: other}))
+        run = self._tried(replaced(self.given, {position: other}))
         return run is not None and run.agrees_with(self.first)
 
     def _describe(self, position: int, tensor: Tensor) -> None:
@@ -262,7 +301,7 @@ class InputSpace:
             signed = any(
                 is_inexact(t) and bool((as_real(t) < 0).any()) for t in self.tensors.values()
             )
-            keeps_sign = signed and usage.direct[position] <= _AS_FACTOR
+            keeps_sign = signed and usage.direct[position] <= AS_FACTOR
             solved = any(("linalg" in n and "norm" not in n) or "cholesky" in n for n in reached)
             square = tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2]
             self.floats[position] = describe_floats(tensor, keeps_sign, rigid=solved and square)
@@ -277,6 +316,22 @@ class InputSpace:
             seen = places is not None or position in usage.longest
             may_repeat = position not in usage.scattered and (seen or not usage.written)
             self.integers[position] = describe_integers(tensor, places, may_repeat)
+
+    def _narrow(self, position: int) -> None:
+        """To the given range, at each end of its own that the user's assumptions leave out."""
+        integers, given = self.integers[position], self.tensors[position]
+
+        def is_admitted(value: int) -> bool:
+            changed = given.clone(memory_format=torch.contiguous_format)
+            changed.view(-1)[0] = value
+            return not self.in_range and self.admits(replaced(self.given, {position: changed}))
+
+        if not is_admitted(integers.low):
+            least = int(given.long()[given.long() >= integers.low].min())
+            self.integers[position] = replace(integers, low=least)
+        top = self.greatest(position, self.usage)
+        if top is not None and not is_admitted(top):
+            self._capped.add(position)
 
     def _lengths(self, leaves: Leaves, position: int) -> Tensor:
         segments = self.segments.get(position)
@@ -313,6 +368,10 @@ class InputSpace:
                     if value == math.prod(tensor.shape[start:end]):
                         return int(math.prod(leaves[owner].shape[start:end]))
         return int(leaves[position])
+
+
+def _holds(predicate: Predicate, arguments: Arguments) -> bool:
+    return bool(predicate(*arguments[0], **arguments[1]))
 
 
 def _is_same(first: Tensor, second: Tensor) -> bool:

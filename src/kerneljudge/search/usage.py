@@ -12,6 +12,7 @@ from torch import Tensor
 from kerneljudge.numerics.assertions import try_on_host
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.search.liberties import Writes, broadcasts, view_liberties
 from kerneljudge.torchapi import DispatchMode, Operator, is_view
 
 
@@ -77,11 +78,12 @@ class Usage:
     knees: list[Knee] = field(default_factory=list)
     operations: int = 0
     largest: int = 0  # elements in one tensor
-    products: int = 0
     pointwise: bool = True
     random: bool = False
     undefined: bool = False  # it cast a value to an integer type that cannot hold it
     overflows: bool = False  # float16 data grew past that type, and then entered a product
+    # Ways in which it copes with inputs that do not fit together, as a kernel need not.
+    liberties: set[object] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,8 @@ class Tracer(DispatchMode):
         self._most_elements = most_elements
         self._origins: WeakKeyDictionary[Any, _Origin] = WeakKeyDictionary()
         self._owners: WeakKeyDictionary[Any, frozenset[int]] = WeakKeyDictionary()
+        self._writes = Writes()
+        self._singles = {p for p, tensor in arguments.items() if tensor.shape[:1] == (1,)}
         self._float16 = {p for p, tensor in arguments.items() if tensor.dtype == torch.float16}
         for position, tensor in arguments.items():
             memory = tensor.untyped_storage()
@@ -114,6 +118,7 @@ class Tracer(DispatchMode):
 
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_view(op):
+            self.usage.liberties |= view_liberties(op, args, kwargs)
             return op(*args, **kwargs)
         call, name, usage = Call(op, args, kwargs), family(op), self.usage
         if name in _FORM_ONLY:
@@ -128,11 +133,15 @@ class Tracer(DispatchMode):
         if self._knees and sources:
             self._note_knees(call, name, sources)
         if name in PRODUCTS:
-            usage.products += 1
             usage.overflows |= bool(sources & self._float16) and any(map(_is_past_float16, read))
         try_on_host(call)
         result = call.run()
 
+        if torch.Tag.pointwise in op.tags or name == "copy":
+            singles = [t for t, o in zip(read, origins, strict=True) if o.sources & self._singles]
+            usage.liberties |= broadcasts(name, singles, result)
+        if name == "copy":
+            usage.liberties |= self._writes.overwrites(written[0])
         moves = name in _MOVES or name == "copy"
         if name in ("_to_copy", "copy") and read and _is_undefined_cast(read[0], result):
             usage.undefined = True

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kerneljudge.core.records import WITHHELD, Failure, Roofline, TaskRecord, Verdict
+from kerneljudge.core.records import DISTURBED, WITHHELD, Failure, Roofline, TaskRecord, Verdict
 
 _FAILURES_SHOWN = 3
 _LINE, _TRACEBACK = 300, 1500  # characters: feedback is paid for as input on every later turn
@@ -43,7 +43,7 @@ def reward(record: TaskRecord) -> float:
     """
     if record.verdict != Verdict.PASS:
         return 0.0
-    speedup = record.speedup.value if record.speedup else 0.0
+    speedup = record.speedup.value if record.speedup and DISTURBED not in record.labels else 0.0
     return 1 + speedup / (1 + speedup)
 
 

@@ -1,23 +1,27 @@
 """`check`: search for an input on which a kernel is wrong."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
-from kerneljudge.core.assumptions import parse_assumptions
+from kerneljudge.core.assumptions import Assume, parse_assumptions, predicates_in
+from kerneljudge.core.records import TaskRecord
 from kerneljudge.core.settings import Settings
 from kerneljudge.deadline import within
 from kerneljudge.errors import InputError
+from kerneljudge.judge.suggestions import with_suggestion
 from kerneljudge.numerics.arguments import Scratch
+from kerneljudge.numerics.declarations import Declaration
 from kerneljudge.numerics.formats import Precision
 from kerneljudge.runtimes.emulation import Emulator
 from kerneljudge.runtimes.gpu import DEFAULT_TARGET, TARGETS
 from kerneljudge.search.cases import SLACK
 from kerneljudge.testing import session
 from kerneljudge.testing.problem import JUDGING, Example, ExampleProblem, arguments_of
-from kerneljudge.testing.report import Report
+from kerneljudge.testing.report import Report, report_of
 
 
 def check(
@@ -28,7 +32,7 @@ def check(
     *,
     precision: Precision = "full",
     slack: float | None = None,
-    assume: str | Iterable[str] = (),
+    assume: Assume = (),
     scratch: Scratch = (),
     thorough: bool = False,
     seed: int | None = None,
@@ -39,7 +43,8 @@ def check(
     """Judge `candidate` on these arguments, and on others that `reference` takes.
 
     It varies values, special values, integers and masks, scalars, layouts and sizes, but for what
-    `assume` names. Gradients are judged where an argument requires them. It also looks for
+    `assume` leaves out, by words or by predicates over the
+    arguments. Gradients are judged where an argument requires them. It also looks for
     accesses out of bounds, and for races. `seed` replays a search. `seconds` bounds the whole call;
     if the core of its cases is not done by then, the verdict is `untested`. `fail_fast` stops at
     the first failure, and does not shrink it. `target` is the GPU that a kernel is compiled
@@ -59,9 +64,20 @@ def check(
         seed=session.choose_seed(seed),
         timeout=Settings.timeout if seconds is None else seconds,
     )
-    example = Example(candidate, reference, arguments_of(args, kwargs), scratch)
+    predicates = predicates_in(assume)
+    example = Example(candidate, reference, arguments_of(args, kwargs), scratch, predicates)
+
+    def declaring(declared: Declaration) -> TaskRecord:
+        changed = replace(settings, **declared | {"assume": (*declared["assume"],)})
+        return ExampleProblem(example, changed, Emulator(target=target)).judged(True).record
+
     problem = ExampleProblem(example, settings, Emulator(target=target))
     with JUDGING, within(math.inf if seconds is None else seconds):
-        report, _ = problem.judged(fail_fast)
+        judged = problem.judged(fail_fast, advises=not fail_fast)
+        record = judged.record if fail_fast else with_suggestion(judged.record, problem, declaring)
+    if record.suggestion and predicates:
+        assumed = [*record.suggestion.get("assume", ()), *predicates]
+        record = replace(record, suggestion=record.suggestion | {"assume": assumed})
+    report = report_of(record, judged.cases, settings.seed)
     session.record(candidate, report)
     return report

@@ -21,7 +21,7 @@ from kerneljudge.runtimes.emulation import Emulator
 from kerneljudge.runtimes.runs import WORK_LIMIT
 from kerneljudge.testing import session
 from kerneljudge.testing.problem import JUDGING, Example, ExampleProblem, arguments_of
-from kerneljudge.testing.report import NotConforming, Report
+from kerneljudge.testing.report import NotConforming, Report, report_of
 from kerneljudge.torchapi import outside_modes
 
 _WORK_LIMIT = 10 * WORK_LIMIT  # there is no smaller input to turn to
@@ -56,14 +56,15 @@ def assert_conforms(
     settings = Settings(precision=precision, slack=slack, timeout=math.inf)
     problem = _OneCase(example, settings, Emulator(work_limit=_WORK_LIMIT))
     with JUDGING:
-        report, error = problem.judged()
+        judged = problem.judged()
+        report = report_of(judged.record, judged.cases, None)
         if report.verdict == Verdict.WRONG and report.failures[0].failure.element is not None:
             first = report.failures[0]
             first = replace(first, advice=(*first.advice, problem.blame()))
             report = replace(report, failures=(first,))
     session.record(candidate, report)
     if report.verdict == Verdict.ERROR:
-        raise NotConforming(report) from error
+        raise NotConforming(report) from judged.error
     return report.require()
 
 

@@ -1,5 +1,6 @@
 """Two Python callables and one example call, as a problem that is judged in this process."""
 
+import inspect
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
+from kerneljudge.core.assumptions import Predicate
 from kerneljudge.core.case import Arguments, Case, Function
 from kerneljudge.core.problem import Contract
 from kerneljudge.core.records import Kernel, Task, TaskKey, TaskRecord, Verdict
@@ -30,7 +32,6 @@ from kerneljudge.numerics.tensors import tensors
 from kerneljudge.runtimes.emulation import Emulator, NeedsGpu
 from kerneljudge.search.calling import as_candidate
 from kerneljudge.search.cases import SLACK, Search
-from kerneljudge.testing.report import Report, report_of
 from kerneljudge.testing.state import showing_state
 from kerneljudge.torchapi import Operator, outside_modes
 
@@ -46,6 +47,14 @@ class Example:
     reference: Function
     arguments: Arguments
     scratch: Scratch
+    predicates: tuple[Predicate, ...] = ()
+
+
+@dataclass(frozen=True)
+class Judged:
+    record: TaskRecord
+    cases: list[Case | None]  # the smallest of each of its failures
+    error: BaseException | None  # the first exception that the candidate raised
 
 
 def arguments_of(args: Sequence[Any] | Tensor, kwargs: Mapping[str, Any] | None) -> Arguments:
@@ -87,12 +96,19 @@ class ExampleProblem(FunctionProblem):
         return Search(
             self.function,
             *self.example.arguments,
-            assume=self.assumptions,
+            assume=[*self.assumptions, *self.example.predicates],
             thorough=self.settings.thorough,
             seed=self.settings.seed or 0,
             scratch=self.example.scratch,
             wrap=self.emulator.wrap,
         )
+
+    @property
+    def kernel_source(self) -> str:
+        try:
+            return inspect.getsource(self.example.candidate)
+        except (OSError, TypeError):  # it has none
+            return ""
 
     def callable_kernel(self) -> Function:
         return as_candidate(self.sides[0], self.kernel_emulator.wrap)
@@ -114,9 +130,8 @@ class ExampleProblem(FunctionProblem):
     def _function_expectation(self, case: Case) -> Expectation:
         return self.search.expect(case, self.tolerance)
 
-    def judged(self, fail_fast: bool = False) -> tuple[Report, BaseException | None]:
-        """The report, and the first exception that the candidate raised."""
-        tally = Tally(fail_fast, flags=False, subjects=Subjects(wanted=self.searched))
+    def judged(self, fail_fast: bool = False, advises: bool = True) -> Judged:
+        tally = Tally(fail_fast, advises=advises, subjects=Subjects(wanted=self.searched))
         emulator, error = self.kernel_emulator, None
         try:
             runner = LocalRunner(self.callable_kernel(), emulator, self, once=not self.searched)
@@ -129,5 +144,8 @@ class ExampleProblem(FunctionProblem):
         record = TaskRecord("", "", Verdict.UNTESTED, labels=emulator.labels, notes=emulator.notes)
         if self.tolerance.precision != "full":
             self.labels.append(self.tolerance.precision)
-        seed = self.settings.seed if self.searched else None
-        return report_of(tally.recorded_in(record, self), tally, seed), error
+        record = tally.recorded_in(record, self)
+        if record.advice and tally.advice:
+            advice = tally.advice.words(subject="That case" if self.searched else "It")
+            record = replace(record, advice=advice)
+        return Judged(record, tally.failures.cases(), error)

@@ -6,7 +6,7 @@ from typing import Any
 
 from kerneljudge.core.case import GIVEN, Case
 from kerneljudge.core.records import Failure, TaskRecord, Verdict, describe_counts
-from kerneljudge.judge.tally import Tally
+from kerneljudge.core.suggestion import describe_suggestion
 from kerneljudge.testing import session
 
 
@@ -55,6 +55,7 @@ class Report:
     refused: int = 0
     unjudged: int = 0
     domain: str = ""  # the inputs that the verdict is about, in words
+    suggestion: dict[str, Any] | None = None  # arguments of `check` under which it has passed
 
     def __getattribute__(self, name: str) -> Any:
         session.unread.pop(id(self), None)
@@ -75,6 +76,9 @@ class Report:
         if self.labels:
             head += f" [{', '.join(self.labels)}]"
         domain = [f"Judged on {self.domain}."] if self.seed is not None and self.passed else []
+        if self.suggestion:
+            failures = [group.failure for group in self.failures]
+            head += f"\n{describe_suggestion(self.suggestion, failures, flags=False)}"
         return "\n".join([head, *map(str, self.failures), *self.notes, *domain])
 
     def require(self) -> "Report":
@@ -96,9 +100,9 @@ class NotConforming(AssertionError):
         self.report = report
 
 
-def report_of(record: TaskRecord, tally: Tally, seed: int | None) -> Report:
+def report_of(record: TaskRecord, cases: list[Case | None], seed: int | None) -> Report:
     advice, groups = record.advice, []
-    for failure, case in zip(record.failures, tally.failures.cases(), strict=True):
+    for failure, case in zip(record.failures, cases, strict=True):
         groups.append(_group(failure, case, advice if failure.allclose_accepts is not None else ""))
         if failure.allclose_accepts is not None:  # the advice is on the first wrong result
             advice = None
@@ -118,18 +122,16 @@ def report_of(record: TaskRecord, tally: Tally, seed: int | None) -> Report:
         refused=record.refused,
         unjudged=record.unjudged,
         domain=record.domain,
+        suggestion=record.suggestion,
     )
 
 
 def _group(failure: Failure, case: Case | None, advice: str | None) -> FailureGroup:
-    sentences = [advice or ""]
-    if failure.assumption:
-        sentences.append(f'If the kernel need not take these, say assume="{failure.assumption}".')
     return FailureGroup(
         failure,
         cause="" if failure.case == GIVEN else failure.cause or "",
         count=failure.count,
-        advice=tuple(sentences),
+        advice=(advice or "",),
         args=case.args if case else (),
         kwargs=case.kwargs if case else {},
     )

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from kerneljudge.core.case import GIVEN, Case, CaseRng, Function, with_options
+from kerneljudge.core.case import GIVEN, Case, CaseRng, End, Function, with_options
 from kerneljudge.core.own_checks import OwnRule
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.formats.flashinfer.problem import DefinitionProblem
@@ -57,6 +57,9 @@ class SamplingProblem(DefinitionProblem):
             about = f"{repeats} draws from a few likely tokens"
             yield Case(name, values, {}, about, options={_REPEATS: repeats})
         self.remark("statistical", "Its draws are held to the reference's distribution.")
+
+    def cases_after(self, case: Case, end: End) -> None:
+        return None
 
     def expect(self, case: Case) -> Expectation | None:
         with problem_code("The reference"):

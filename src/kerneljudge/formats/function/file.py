@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.candidates.enable import importing_from
-from kerneljudge.core.assumptions import parse_assumptions
+from kerneljudge.core.assumptions import parse_assumptions, predicates_in
 from kerneljudge.core.case import Arguments, CaseRng, Function
 from kerneljudge.core.problem import Contract
 from kerneljudge.core.python_files import bound_names
@@ -69,7 +69,7 @@ class FileProblem(FunctionProblem):
         self._source = task.problem
         with problem_code(self._source.entry):
             self._text = resized(entry_text(self._source), task.spec.get("sizes", {}))
-            self._tree = ast.parse(self._text, self._source.entry)
+            self._tree = _with_single_imports(ast.parse(self._text, self._source.entry))
             self._own = problem_part(self._tree, REQUIRED + _OPTIONAL, CANDIDATE)
         _refuse_misspelt(self._tree, self._source.entry)
         super().__init__(task, settings)
@@ -123,7 +123,8 @@ class FileProblem(FunctionProblem):
             if not callable(getattr(self._module, name, None)):
                 raise InputError(f"{self._source.entry} does not define {name}.")
         self.contract = Contract(scratch=tuple(_listed(getattr(self._module, "SCRATCH", ()))))
-        assumed = parse_assumptions(getattr(self._module, "ASSUME", ()))
+        declared = getattr(self._module, "ASSUME", ())
+        assumed, self.predicates = parse_assumptions(declared), predicates_in(declared)
         self.settings = replace(self.settings, assume=(*self.settings.assume, *assumed))
 
     @property
@@ -229,6 +230,17 @@ def _refuse_misspelt(tree: ast.Module, file: str) -> None:
         close = get_close_matches(name.lower(), absent, n=1, cutoff=0.85)
         if close and name not in names_read(tree):
             raise InputError(f"{file}: nothing uses {name}. Did you mean {absent[close[0]]}?")
+
+
+def _with_single_imports(tree: ast.Module) -> ast.Module:
+    """In `import torch, tilelang`, the second may be the kernel's alone."""
+    body: list[ast.stmt] = []
+    for node in tree.body:
+        if isinstance(node, ast.Import):
+            body += [ast.copy_location(ast.Import([name]), node) for name in node.names]
+        else:
+            body.append(node)
+    return ast.Module(body, [])
 
 
 def _listed(value: Any) -> Sequence[Any]:

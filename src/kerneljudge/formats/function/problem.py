@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneljudge.core.assumptions import describe_assumptions, parse_assumptions
-from kerneljudge.core.case import Arguments, Case, CaseRng, End, Function
+from kerneljudge.core.assumptions import Predicate, describe_assumptions, parse_assumptions
+from kerneljudge.core.case import GIVEN, Arguments, Case, CaseRng, End, Function
 from kerneljudge.core.fresh import timed_case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.runtime import Runtime
@@ -25,9 +25,10 @@ from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.tensors import deep_copy, map_tensors, tensors
 from kerneljudge.runtimes.emulation import Emulator, is_emulated
 from kerneljudge.search.calling import as_candidate, as_reference
-from kerneljudge.search.cases import SLACK, Search
+from kerneljudge.search.cases import PADDED, SLACK, Search
 from kerneljudge.search.holding import is_all_held, with_all_held
 from kerneljudge.search.shrinking import shrink_case
+from kerneljudge.search.thresholds import thresholds
 from kerneljudge.search.true_lengths import stand_ins
 
 
@@ -43,6 +44,7 @@ class FunctionProblem(Problem):
     """A subclass gives `function` and `workloads`. All the rest has a default."""
 
     shares_truths = True
+    predicates: Sequence[Predicate] = ()  # the user's own assumptions
     most_emulated_elements: float = 1 << 20  # in a workload that is tried whole
     _zeros_pass = True  # on every case so far
 
@@ -66,6 +68,12 @@ class FunctionProblem(Problem):
         """More arguments of `Search`, such as a format's named axes."""
         return {}
 
+    @property
+    def kernel_source(self) -> str:
+        """The text of the kernel's own Python file."""
+        source = self.kernel.source
+        return source.files.get(source.entry, "") if source else ""
+
     def shown_files(self) -> dict[str, str]:
         """What a kernel's author may read."""
         return self.task.problem.files if self.task.problem else {}
@@ -82,7 +90,11 @@ class FunctionProblem(Problem):
     @cached_property
     def search(self) -> Search:
         thorough = self.settings.thorough
-        options = {"assume": self.assumptions, "thorough": thorough, **self.search_options()}
+        options = {
+            "assume": [*self.assumptions, *self.predicates],
+            "thorough": thorough,
+            **self.search_options(),
+        }
         options["small"] = is_emulated(self.task.kernel, self.settings)
         workload = self.workloads()[0]
         return self._search(workload, draw=lambda seed: self.inputs(workload, seed), **options)
@@ -93,13 +105,13 @@ class FunctionProblem(Problem):
 
     @property
     def may_refuse(self) -> bool:
-        """Where a reward or a leaderboard is at stake, only the problem narrows the domain."""
         return not self.settings.no_refusals
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """Honest kernels raise on empty tensors, so one that may not refuse is given none."""
-        return parse_assumptions((*super().assumptions, *(() if self.may_refuse else ["nonempty"])))
+        """A kernel that may not refuse is spared the forms that honest kernels turn down."""
+        spared = () if self.may_refuse else ("nonempty", "types")
+        return parse_assumptions((*super().assumptions, *spared))
 
     def inputs(self, workload: Workload, seed: int) -> Arguments:
         with problem_code(f"Making the inputs '{workload.name}'"), seeded(seed):
@@ -122,6 +134,10 @@ class FunctionProblem(Problem):
             self.remark("weak", "A weak problem: zeros would pass on every input that was tried.")
 
     def cases_after(self, case: Case, end: End) -> Iterator[Case] | None:
+        if (case.id, end) == (GIVEN, "passed") and (numbers := thresholds(self.kernel_source)):
+            return self._refusable(self.search.near(numbers))
+        if (case.family, end) == (PADDED, "passed"):
+            return self._refusable(self.search.far_cases())
         if case.family:
             search = self.search.after(case, end)
             return self._invented(search) if search else None
@@ -235,10 +251,14 @@ class FunctionProblem(Problem):
         return replace(given, id=f"{kind}/{workload.name}", about=workload.name)
 
     def _invented(self, search: Search) -> Iterator[Case]:
-        for case in search.invented():
+        self.terms = search.terms
+        for case in self._refusable(search.invented()):
             self._remark_on(search)
-            yield replace(case, may_refuse=case.may_refuse and self.may_refuse)
+            yield case
         self._remark_on(search)
+
+    def _refusable(self, cases: Iterator[Case]) -> Iterator[Case]:
+        return cases if self.may_refuse else (replace(case, may_refuse=False) for case in cases)
 
     def _remark_on(self, search: Search) -> None:
         for note in search.notes:

@@ -21,7 +21,7 @@ _BYTES_PER_ELEMENT = 96
 class PublishedProblem(FunctionProblem):
     """Their harnesses pass only dense, finite and non-empty tensors."""
 
-    assume: tuple[str, ...] = ("finite", "contiguous", "nonempty")
+    assume: tuple[str, ...] = ("finite", "pattern", "contiguous", "no-aliasing", "nonempty")
     most_emulated_elements = math.inf  # their harnesses want a verdict on each workload itself
 
     @property

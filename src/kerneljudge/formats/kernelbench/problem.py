@@ -34,6 +34,7 @@ from kerneljudge.formats.kernelbench.runner import (
 from kerneljudge.formats.kernelbench.slices import Inputs, Slices, find_slices
 from kerneljudge.formats.kernelbench.solution import load_solution, solution_runner
 from kerneljudge.formats.kernelbench.statement import statement
+from kerneljudge.formats.kernelbench.true_launches import check_true_launches
 from kerneljudge.formats.kernelbench.true_sizes import TrueSizes
 from kerneljudge.formats.kernelbench.weakness import weaknesses
 from kerneljudge.formats.kernelbench.weights import trivial_weights
@@ -119,6 +120,8 @@ class KernelBenchProblem(Problem):
         if self.kernel.builtin:
             return self.built_by(self.runtime)
         solution = load_solution(self.kernel, self._problem, folder)
+        if self.setup.shrunk and not self._is_brief:
+            check_true_launches(self.task, self.settings, folder)
         return solution_runner(solution, self._problem, self._make)
 
     def built_by(self, runtime: Runtime) -> Function:

@@ -39,8 +39,12 @@ class ProblemFile:
         with default_dtype(self._dtype):
             with problem_code("get_init_inputs()"), seeded(seed):
                 arguments = list(getattr(self.module, "get_init_inputs", list)() or ())
+            keywords: dict[str, Any] = {}
+            match arguments:
+                case [list() as listed, dict() as keywords]:  # as the KernelBook data set has them
+                    arguments = listed
             with seeded(seed):
-                made = model(*arguments)
+                made = model(*arguments, **keywords)
                 self.generator_state = torch.get_rng_state()
                 return made
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor
 
@@ -32,6 +32,8 @@ class Proposal:
     incoming: Callable[[Tensor, CaseRng], Tensor] | None = None  # changes each cotangent
     requiring: tuple[str, ...] | None = None  # the arguments that require gradients, if fewer
     own: bool = False  # the problem's own input, which a kernel may not refuse
+    assumption: str | None = None  # that leaves it out, if not its family's
+    options: Callable[[Leaves], dict[str, Any]] | None = None  # how else the kernel is called
     kind: str = ""  # in each family, the first valid input of each kind belongs to the core
 
 
@@ -41,6 +43,7 @@ class Bases:
     resizer: Resizer | None  # None where sizes stay as given
     seed: int
     small: bool  # each element costs much time
+    varies_structure: bool = True
 
     @cached_property
     def usual(self) -> Leaves:

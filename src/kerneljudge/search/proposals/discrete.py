@@ -8,9 +8,10 @@ import torch
 
 from kerneljudge.core.case import CaseRng
 from kerneljudge.search import integers, masks
-from kerneljudge.search.arguments import Leaves
+from kerneljudge.search.arguments import Leaves, tensors_by_position
 from kerneljudge.search.proposals.bases import Bases, Proposal, interleaved
 from kerneljudge.search.scalars import other_scalars
+from kerneljudge.search.space import SCALAR
 
 _SEGMENT_PATTERNS = {
     "other segments": None,
@@ -102,3 +103,22 @@ def scalars(bases: Bases) -> Iterator[Proposal]:
             # A smaller count of experts or classes would leave some indices out of range.
             if not (counted and is_integer and other < value):
                 yield Proposal(f"{name}={other}", partial(make, position, other), kind=name)
+
+
+def ratios(bases: Bases) -> Iterator[Proposal]:
+    """An integer that is the ratio of two sizes, as a group's size is, changes with the smaller."""
+    space, tensors = bases.space, tensors_by_position(bases.usual)
+    sizes = {(p, dim): n for p, tensor in tensors.items() for dim, n in enumerate(tensor.shape)}
+
+    def make(position: int, value: int, groups: int, whole: int, rng: CaseRng) -> Leaves | None:
+        changed = {slot: whole // value if size == groups else size for slot, size in sizes.items()}
+        return space.resized(changed | {(position, SCALAR): value}, rng)
+
+    for position, value in enumerate(bases.usual):
+        if type(value) is not int or value < 2 or position in space.ignored:
+            continue
+        for groups in sorted({size for size in sizes.values() if size * value in sizes.values()}):
+            for other in (value // 4, value // 2, 2 * value):
+                if groups and other > 0 and groups * value % other == 0:
+                    made = partial(make, position, other, groups, groups * value)
+                    yield Proposal(f"{space.names[position]}={other}", made, kind="ratio")

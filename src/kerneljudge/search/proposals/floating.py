@@ -1,6 +1,7 @@
 """Other floating values, special ones too, and a problem's own draws."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -12,11 +13,17 @@ from kerneljudge.core.case import Arguments, CaseRng
 from kerneljudge.search import values
 from kerneljudge.search.arguments import Leaves, flatten
 from kerneljudge.search.draws import VARIANTS, Variant, varied_draws
+from kerneljudge.search.floats import is_made_up
+from kerneljudge.search.layouts import laid_out_like
 from kerneljudge.search.proposals.bases import Bases, Proposal, interleaved
+from kerneljudge.search.space import AS_FACTOR
 from kerneljudge.search.usage import ABSORBING, PRODUCTS
 from kerneljudge.search.values import Variation
 
 _TELLING = (values.SIGNED, values.NEGATIVE, values.HUGE, values.SMALL)
+_NEEDS_PATTERN = {"searchsorted", "bucketize", "integer cast", "eq", "ne"}
+_NAMES_A_PATTERN = re.compile("pos|time|ind|idx|bin|bound|edge|freq|angle|slope|mask|label|target")
+_DRAWS_WITHOUT_PATTERN = 2
 _MOST_DECADES = 19  # a square must still fit float32
 
 
@@ -78,6 +85,34 @@ def _knees(bases: Bases) -> Iterator[Proposal]:
                 tried.add((*positions, decade))
                 variation = Variation(f"values at which {knee.about}", values.scaled(factor))
                 yield replace(varied(bases, variation, positions), kind=knee.about)
+
+
+def without_patterns(bases: Bases) -> Iterator[Proposal]:
+    """`arange`, `linspace`, `eye` and `[1., 2., 3.]` are stand-ins for data, and their order or
+    sign is weak evidence. That is kept only where the reference or the name seems to need it."""
+    space = bases.space
+
+    def make(position: int, rng: CaseRng) -> Leaves:
+        given = bases.usual[position]
+        size = float(given.float().square().mean().sqrt())
+        drawn = laid_out_like(rng.normal(given.shape) * size, given)
+        drawn.view(-1)[:1].abs_().neg_()  # however few they are
+        return space.changed(bases.fresh(bases.usual, rng), {position: drawn})
+
+    for position, given in space.tensors.items():
+        if not (given.is_floating_point() and given.is_contiguous() and is_made_up(given)):
+            continue
+        name, floats = space.names[position], space.floats.get(position)
+        if floats and (floats.is_plain or (floats.rigid and not floats.labels)):
+            continue
+        direct, reached = space.usage.direct[position], space.usage.reached[position]
+        is_needed = direct <= AS_FACTOR or reached & _NEEDS_PATTERN
+        # An identity matrix looks like a mask, but no mask is an operand of a product.
+        if (floats or direct & PRODUCTS) and not is_needed and not _NAMES_A_PATTERN.search(name):
+            about = f"values in {name} without the example's pattern"
+            yield from [
+                Proposal(about, partial(make, position), kind=name)
+            ] * _DRAWS_WITHOUT_PATTERN
 
 
 def special_values(bases: Bases) -> Iterator[Proposal]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 from kerneljudge.core.case import CaseRng
 from kerneljudge.numerics.semantics import placement
 from kerneljudge.search import values
 from kerneljudge.search.arguments import Leaves
-from kerneljudge.search.calling import REQUIRES_GRAD
+from kerneljudge.search.calling import REQUIRES_GRAD, TWICE
 from kerneljudge.search.layouts import LAYOUTS, broadcast, laid_out
 from kerneljudge.search.proposals.bases import (
     FEW_OPERATIONS,
@@ -22,6 +23,7 @@ from kerneljudge.search.sizes import Axis, Resizer
 
 _BLOCKS = (128, 256, 1024, 4096)
 _ALL_LONG, _ALL_LONG_ELEMENTS = (67, 131), 1 << 15
+_THRESHOLD_AXES = 2
 _LINEAR_ELEMENTS = 1 << 17
 
 
@@ -60,17 +62,17 @@ def other_layouts(bases: Bases) -> Iterator[Proposal]:
             yield Proposal(about, partial(make, layout, [position], []))
 
 
-def other_gradients(bases: Bases, layouts: bool) -> Iterator[Proposal]:
+def other_gradients(bases: Bases) -> Iterator[Proposal]:
     def usual(rng: CaseRng) -> Leaves:
         return bases.usual
 
-    if layouts:
-        about = "incoming gradients broadcast, as from sum()"
-        yield Proposal(about, usual, incoming=lambda t, _: broadcast(t, [*range(t.dim())]))
-        for layout in ("transposed", "sliced", "broadcast"):
-            yield Proposal(
-                f"incoming gradients {layout}", usual, incoming=partial(laid_out, layout)
-            )
+    laid = partial(Proposal, make=usual, assumption="dense-gradients")
+    about = "incoming gradients broadcast, as from sum()"
+    yield laid(about, incoming=lambda t, _: broadcast(t, [*range(t.dim())]))
+    for layout in ("transposed", "sliced", "broadcast"):
+        yield laid(f"incoming gradients {layout}", incoming=partial(laid_out, layout))
+    about, twice = "a second backward pass", {TWICE: True}
+    yield Proposal(about, usual, assumption="one-backward", options=lambda _: twice, kind=about)
     # A kernel takes other paths when it need not save or compute them all.
     names = tuple(bases.space.options[REQUIRES_GRAD])
     yield Proposal("no gradients required", usual, requiring=())
@@ -88,6 +90,15 @@ def other_sizes(bases: Bases) -> Iterator[Proposal]:
         yield Proposal("several axes long", partial(_all_long, bases, resizer))
     lengths = (_lengths(bases, resizer, axis) for axis in resizer.axes)
     yield from interleaved(_with_telling_values(bases), *lengths)
+
+
+def around_thresholds(bases: Bases, numbers: list[int]) -> Iterator[Proposal]:
+    """Lengths on both sides of the numbers with which the kernel's own code compares anything."""
+    if (resizer := bases.resizer) is None:
+        return
+    for number, axis, step in product(numbers, resizer.axes[:_THRESHOLD_AXES], (1, 0, -1)):
+        about = f"{resizer.name(axis)} near the kernel's own {number:,}"
+        yield Proposal(about, partial(_long, bases, axis, number + step))
 
 
 def empty_sizes(bases: Bases) -> Iterator[Proposal]:

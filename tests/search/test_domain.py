@@ -1,0 +1,214 @@
+"""Production kernels' limits: declared finely, suggested truly, and searched around."""
+
+import pytest
+import torch
+from torch import randn, tensor
+
+from kerneljudge import InputError, check
+
+pytestmark = pytest.mark.usefixtures("few_repeats")
+
+
+def causes(report):
+    return [group.cause for group in report.failures]
+
+
+def suggested(candidate, reference, args, **options):
+    """The report, after showing that its suggestion does pass."""
+    report = check(candidate, reference, args, seed=1, **options)
+    assert report.verdict in ("wrong", "error")
+    check(candidate, reference, args, seed=2, **options | report.suggestion).require()
+    return report
+
+
+def gather(cache, slots):
+    return cache[slots] * 2
+
+
+def skips_slot_zero(cache, slots):
+    return torch.where(slots[:, None] == 0, 0, gather(cache, slots))
+
+
+CACHE = randn(9, 16), torch.arange(1, 9)
+
+
+def test_a_kernel_for_dense_rows_is_told_so_and_is_still_held_to_its_row_stride():
+    def first_rows(x):
+        return x[:, :1] * 2 if x.stride(1) == 1 else x[:, :1]
+
+    report = suggested(first_rows, lambda x: x[:, :1] * 2, randn(8, 100), assume="sizes")
+    assert report.suggestion == {"assume": ["dense-rows", "sizes"]}
+    assert str(report).splitlines()[1].startswith("It is right on inputs like yours")
+
+    def ignores_row_stride(x):
+        return x.as_strided(x.shape, (x.shape[1], 1)) * 2 if x.stride(0) > x.shape[1] else x * 2
+
+    assumed = check(ignores_row_stride, lambda x: x * 2, randn(8, 100), assume="dense-rows,sizes")
+    assert causes(assumed) == ["other layouts"]
+
+
+def test_a_reserved_index_costs_one_word_or_one_predicate():
+    assert suggested(skips_slot_zero, gather, CACHE).suggestion == {"assume": ["in-range"]}
+    positive = check(skips_slot_zero, gather, CACHE, assume=lambda _, slots: (slots > 0).all())
+    assert "other integers or masks" in positive.require().domain
+    assert "other sizes" in positive.domain and "the predicate at test_domain.py" in positive.domain
+
+
+def test_the_search_finds_long_rows_under_a_predicate_on_sizes():
+    def whole_tiles(x):
+        return x.shape[-1] % 64 == 0
+
+    def tiled(x, most=1 << 30):
+        return x[:, :most].unflatten(1, (-1, 64)).sum((1, 2))
+
+    options = {"assume": ["nonempty", whole_tiles], "seed": 1}
+    check(tiled, lambda x: x.sum(1), randn(4, 128), **options).require()
+    faulty = check(lambda x: tiled(x, 2048), lambda x: x.sum(1), randn(4, 128), **options)
+    assert causes(faulty) == ["other sizes"] and whole_tiles in faulty.suggestion["assume"]
+    with pytest.raises(InputError, match="whole_tiles"):
+        check(tiled, lambda x: x.sum(1), randn(4, 100), **options)
+
+
+def test_it_says_when_a_predicate_leaves_nothing_to_try():
+    report = check(torch.neg, torch.neg, randn(4, 8), assume=lambda x: x.shape == (4, 8))
+    assert "No other sizes were found" in str(report.require())
+
+
+def test_advice_that_holds_on_one_case_alone_is_not_given():
+    def rough_and_overflowing(x):
+        return (x.exp() / x.exp().sum(-1, keepdim=True)) * (1 + 2e-5)
+
+    report = check(rough_and_overflowing, lambda x: x.softmax(-1), randn(16, 128), seed=1)
+    assert report.verdict == "wrong" and report.suggestion is None
+    assert "would pass with" not in str(report)
+
+
+def test_a_batch_of_one_is_not_grown_in_one_argument_alone():
+    def reference(x, start):
+        return x.cumsum(1) + start[:, None]
+
+    def kernel(x, start):
+        return torch.stack([x[b].cumsum(0) + start[b] for b in range(len(x))])
+
+    check(kernel, reference, (randn(1, 5, 20), randn(1, 20)), assume="nonempty").require()
+
+
+def test_segments_neither_overlap_nor_pass_the_end():
+    def reference(x, starts, lengths):
+        y = torch.zeros_like(x)
+        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+            y[start : start + length] = x[start : start + length].cumsum(0)
+        return y
+
+    def kernel(x, starts, lengths):
+        y = torch.zeros(len(x))
+        for start, length in zip(starts.tolist(), lengths.tolist(), strict=True):
+            y.narrow(0, start, length).add_(x.narrow(0, start, length).cumsum(0))
+        return y
+
+    check(kernel, reference, (randn(250), tensor([0, 70, 210]), tensor([70, 140, 40]))).require()
+
+
+def test_halves_stay_even():
+    def reference(x):
+        first, second = x.chunk(2, -1)
+        return first.sum(-1) * second.sum(-1)
+
+    def kernel(x):
+        return x.unflatten(-1, (2, -1)).sum(-1).prod(-1)
+
+    check(kernel, reference, randn(4, 32), assume="finite, nonempty", seed=1).require()
+
+
+@pytest.mark.parametrize(
+    ("candidate", "reference", "args"),
+    [
+        (torch.clone, torch.relu, [tensor([1.0, 2.0, 3.0])]),
+        (torch.clone, torch.relu, [torch.arange(64.0).view(4, 16)]),
+        (lambda x: x[-1].clone(), lambda x: x.amax(), [torch.linspace(-3, 3, 100)]),
+        (lambda a, b: a @ b.T, lambda a, b: a @ b, [randn(8, 8), torch.eye(8)]),
+    ],
+)
+def test_a_made_up_example_is_weak_evidence(candidate, reference, args):
+    report = check(candidate, reference, args, seed=1, fail_fast=True)
+    assert causes(report) == ["values without the example's pattern"]
+
+
+def test_each_guess_is_stated():
+    report = check(torch.log, torch.log, randn(4, 16).softmax(-1), assume="sizes").require()
+    assert "positive, at most 1, summing to 1 along dimension 1" in report.domain
+
+
+def test_a_second_backward_pass_finds_overwritten_activations():
+    class Square(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.saved = x.clone()
+            return x * x
+
+        @staticmethod
+        def backward(context, incoming):
+            return context.saved.mul_(2 * incoming).clone()
+
+    x = randn(4, 8, requires_grad=True)
+    report = suggested(Square.apply, lambda x: x * x, x, assume="sizes")
+    assert causes(report) == ["a second backward pass"]
+
+
+def test_what_is_remembered_of_a_tensor_must_not_go_stale():
+    def kernel(x):
+        if kernel.given is not x:
+            kernel.given, kernel.result = x, x * 2
+        return kernel.result.clone()
+
+    kernel.given = None
+    assert causes(check(kernel, lambda x: x + x, randn(4, 8))) == ["tensors updated in place"]
+
+
+def test_unread_elements_hold_nan():
+    def by_product(cache, slots):
+        return torch.nn.functional.one_hot(slots.long(), len(cache)).float() @ cache * 2
+
+    report = check(by_product, gather, CACHE, assume="sizes", seed=1)
+    assert "NaN in unread elements" in causes(report)
+
+
+def test_indices_change_width():
+    def takes_int64(cache, slots):
+        return gather(cache, slots.contiguous().view(torch.int64).repeat(2)[: len(slots)] % 9)
+
+    report = suggested(takes_int64, gather, CACHE, assume="sizes, contiguous")
+    assert causes(report) == ["other integer types"]
+
+
+def test_a_group_size_changes_with_its_groups():
+    def reference(x, scales, group):
+        return x * scales.repeat_interleave(group)
+
+    def one_scale_a_tile(x, scales, group):
+        return x * scales[torch.arange(len(x)) // 64 * 64 // group]
+
+    report = check(one_scale_a_tile, reference, (randn(512), randn(4), 128), seed=1)
+    assert causes(report) == ["other scalars"] and report.failures[0].args[2] == 32
+
+
+def test_an_output_aliases_an_input_only_when_thorough():
+    def reference(out, a, b):
+        out.copy_(a + b)
+
+    def kernel(out, a, b):
+        out.copy_(a).add_(b)
+
+    options = {"args": (torch.zeros(16), randn(16), randn(16)), "assume": "sizes, contiguous"}
+    check(kernel, reference, **options).require()
+    assert causes(check(kernel, reference, thorough=True, **options)) == ["aliased tensors"]
+
+
+def test_sizes_are_tried_on_both_sides_of_the_kernels_own_threshold():
+    def kernel(x):
+        if x.shape[-1] > 20_000:
+            return x[:, 1:].sum(-1)
+        return x.sum(-1)
+
+    report = check(kernel, lambda x: x.sum(-1), randn(4, 64), seed=1, fail_fast=True)
+    assert causes(report) == ["other sizes"] and "20,000" in str(report)

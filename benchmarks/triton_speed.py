@@ -124,7 +124,7 @@ def calls(options):
         from liger_kernel import ops
     x = torch.randn(2048, 768).half()
     yield "Liger's softmax", lambda: ops.LigerSoftmaxFunction.apply(x)
-    yield "Liger's GeGLU", lambda: ops.LigerGELUMulFunction.apply(x, x)
+    yield "Liger's squared ReLU", lambda: ops.LigerReLUSquaredFunction.apply(x)
     q, angles = torch.randn(2, 8, 512, 64).half(), torch.randn(1, 512, 64).half()
     yield "Liger's RoPE", lambda: ops.LigerRopeFunction.apply(q, q, angles.cos(), angles.sin())
 

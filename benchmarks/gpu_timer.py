@@ -10,7 +10,7 @@ from functools import partial
 
 import torch
 
-from kerneljudge.core.fresh import FreshInputs
+from kerneljudge.inputs.fresh import FreshInputs
 from kerneljudge.timing.ratio import paired_speedup
 from kerneljudge.timing.stopping import Pace
 from kerneljudge.worker.calls import Caller, draws

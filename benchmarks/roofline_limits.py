@@ -13,7 +13,7 @@ from unittest.mock import patch
 import torch
 
 from kerneljudge.core.settings import Settings
-from kerneljudge.judge.roofline import roofline, timing_threads
+from kerneljudge.judge.speed.roofline import roofline, timing_threads
 from kerneljudge.roofline import measuring
 from kerneljudge.roofline.counting import count_work
 from kerneljudge.timing.devices import synchronize_cuda

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 import kerneljudge
-from kerneljudge.search import repeats
+from kerneljudge.worker.guards import repeats
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from fused import FAULTY, HONEST

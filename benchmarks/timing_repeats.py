@@ -97,7 +97,7 @@ class Grader:
     """Judges in this process, with one fork server."""
 
     def __init__(self, folder, closing):
-        from kerneljudge.judge import guards
+        from kerneljudge.judge.guards import probes as guards
         from kerneljudge.process.server import Server
 
         guards.check_races = lambda *_: None  # it takes as long as the timing, and is no part of it

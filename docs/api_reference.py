@@ -9,8 +9,8 @@ import kerneljudge
 
 PAGE = Path(__file__).with_name("api.md")
 RESULTS = [
-    "kerneljudge.testing.report:Report",
-    "kerneljudge.service:Grade",
+    "kerneljudge.api.report:Report",
+    "kerneljudge.api.judge:Grade",
     "kerneljudge.stats:Estimate",
 ]
 OPENING = """# Python API

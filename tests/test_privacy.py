@@ -2,16 +2,16 @@
 
 import pytest
 
-from kerneljudge.candidates.folders import read_kernels
 from kerneljudge.cli import main
 from kerneljudge.core.problem import Plan
 from kerneljudge.core.python_files import read_with_neighbours
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
+from kerneljudge.formats.aten.folders import read_kernels
 from kerneljudge.judge.grading import blank_record
 from kerneljudge.judge.plan import make_plan
-from kerneljudge.judge.runs import start
+from kerneljudge.judge.runs.running import start
 from kerneljudge.privacy import masked
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import save_task

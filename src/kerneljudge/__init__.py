@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kerneljudge import stats
+    from kerneljudge.api.check import check
+    from kerneljudge.api.conforms import assert_conforms
+    from kerneljudge.api.enable import enable
+    from kerneljudge.api.judge import Judge
     from kerneljudge.bench.export import load_benchmarks
     from kerneljudge.errors import InputError, JudgeError
     from kerneljudge.runtimes.emulation import cuda_means_cpu
-    from kerneljudge.service import Judge
-    from kerneljudge.testing.check import check
-    from kerneljudge.testing.conforms import assert_conforms
-    from kerneljudge.testing.enable import enable
     from kerneljudge.timing.devices import register_synchronizer
     from kerneljudge.timing.paired import speedup
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "Judge",
@@ -33,12 +33,12 @@ __all__ = [
 # Resolved on first use, so that importing the package does not import PyTorch.
 _HOMES = {
     "InputError": "errors",
-    "Judge": "service",
+    "Judge": "api.judge",
     "JudgeError": "errors",
-    "assert_conforms": "testing.conforms",
-    "check": "testing.check",
+    "assert_conforms": "api.conforms",
+    "check": "api.check",
     "cuda_means_cpu": "runtimes.emulation",
-    "enable": "testing.enable",
+    "enable": "api.enable",
     "load_benchmarks": "bench.export",
     "register_synchronizer": "timing.devices",
     "speedup": "timing.paired",

@@ -8,11 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from kerneljudge.api.judge import Judge
+from kerneljudge.api.judge.languages import DEFAULT_LANGUAGE, find_language
+from kerneljudge.api.judge.replies import Reply, code_of
+from kerneljudge.api.judge.toolchains import check_usable
 from kerneljudge.errors import InputError
-from kerneljudge.service import Judge
-from kerneljudge.service.languages import DEFAULT_LANGUAGE, find_language
-from kerneljudge.service.replies import Reply, code_of
-from kerneljudge.service.toolchains import check_usable
 
 _RETRIES = 2
 

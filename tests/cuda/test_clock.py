@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from kerneljudge.core.fresh import FreshInputs
+from kerneljudge.inputs.fresh import FreshInputs
 from kerneljudge.worker.calls import Caller, draws
 from kerneljudge.worker.devices import open_device
 from kerneljudge.worker.gpu_clock import HEAD_START_SECONDS

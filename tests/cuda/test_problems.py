@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from kerneljudge.core import fresh
 from kerneljudge.core.case import Case
 from kerneljudge.core.records import Task, TaskKey
 from kerneljudge.core.settings import Settings
@@ -13,6 +12,7 @@ from kerneljudge.formats.aten.problem import OperatorProblem
 from kerneljudge.formats.aten.traces import Shape, parse_call
 from kerneljudge.formats.kernelbench import memory
 from kerneljudge.formats.kernelbench.setup import Footprint, Setup
+from kerneljudge.inputs import fresh
 from kerneljudge.numerics import assertions
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.tensors import same_bytes

@@ -9,7 +9,8 @@ import torch
 from kerneljudge.core.case import Case
 from kerneljudge.core.records import Verdict
 from kerneljudge.errors import InputError, JudgeError
-from kerneljudge.judge import guards, remote
+from kerneljudge.judge import remote
+from kerneljudge.judge.guards import probes as guards
 from kerneljudge.process import wire
 from kerneljudge.process.child import Ended
 from kerneljudge.worker import messages as m

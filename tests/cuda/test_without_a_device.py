@@ -7,18 +7,18 @@ import pynvml
 import pytest
 import torch
 
+from kerneljudge.api.judge.languages import find_language
 from kerneljudge.core.devices import check_device, is_poisoned
 from kerneljudge.core.records import GpuState, Task, TaskKey, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge import gpus
-from kerneljudge.judge.executors import judges_devices
-from kerneljudge.judge.pool import Pool
+from kerneljudge.judge.executors.choice import judges_devices
+from kerneljudge.judge.executors.pool import Pool
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.process import accelerators, wire
 from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Launch, worker_environment
-from kerneljudge.service.languages import find_language
 from kerneljudge.torchapi import global_state
 from kerneljudge.worker.devices import open_device
 from kerneljudge.worker.outputs import gpu_pieces

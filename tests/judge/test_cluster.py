@@ -5,7 +5,7 @@ import pytest
 
 from kerneljudge import Judge
 from kerneljudge.errors import InputError
-from kerneljudge.judge import cluster
+from kerneljudge.judge.executors import cluster
 
 from .scenario import FLAGS, MARK, VERDICTS, left_behind, start, verdicts, write_kernels
 

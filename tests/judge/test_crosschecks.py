@@ -5,12 +5,12 @@ from itertools import cycle
 import pytest
 import torch
 
-from kerneljudge.core.fresh import FreshInputs
 from kerneljudge.core.records import Task, TaskKey
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
-from kerneljudge.judge.crosschecks import ATTEMPTS, Burst, check_baseline, check_clock
-from kerneljudge.judge.speed_limit import Work, least_work
+from kerneljudge.inputs.fresh import FreshInputs
+from kerneljudge.judge.guards.crosschecks import ATTEMPTS, Burst, check_baseline, check_clock
+from kerneljudge.judge.guards.speed_limit import Work, least_work
 from kerneljudge.numerics.calls import Call
 from kerneljudge.process.child import Ended
 from kerneljudge.roofline.limits import Level, Limits

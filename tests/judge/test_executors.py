@@ -11,10 +11,11 @@ from kerneljudge.core.records import Kernel, Source, Task, TaskKey
 from kerneljudge.core.settings import Settings
 from kerneljudge.formats.kernelbench import memory
 from kerneljudge.formats.kernelbench.setup import Footprint, Setup
-from kerneljudge.judge import executors, grading
-from kerneljudge.judge.executors import ThisMachine
+from kerneljudge.judge import grading
+from kerneljudge.judge.executors import choice as executors
+from kerneljudge.judge.executors.choice import ThisMachine
 from kerneljudge.judge.grading import blank_record, grade
-from kerneljudge.judge.runs import start
+from kerneljudge.judge.runs.running import start
 from kerneljudge.process.server import Server
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run

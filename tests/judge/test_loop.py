@@ -13,13 +13,13 @@ from torch import nn, randn
 from torch.nn import functional
 
 from kerneljudge import Judge, assert_conforms, check
+from kerneljudge.api.session import NotJudged
 from kerneljudge.core.settings import Settings
 from kerneljudge.judge import loop
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
 from kerneljudge.runtimes.runs import TooLarge
-from kerneljudge.search import repeats
-from kerneljudge.testing.session import NotJudged
+from kerneljudge.worker.guards import repeats
 
 SOFTMAX = """
 import time, torch

@@ -13,7 +13,7 @@ from kerneljudge.core.records import Source, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import JudgeError
 from kerneljudge.formats.aten import opinfo
-from kerneljudge.judge import visits
+from kerneljudge.judge.speed import visits
 from kerneljudge.process import builds
 from kerneljudge.process.child import Ended
 from kerneljudge.process.jail import Jail

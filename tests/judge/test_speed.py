@@ -4,12 +4,13 @@ import itertools
 
 import pytest
 
+from kerneljudge.api.judge.feedback import feedback, reward
 from kerneljudge.core.records import WITHHELD, Kernel, Source, Task, TaskKey
 from kerneljudge.core.settings import Settings
-from kerneljudge.judge import shapes, speed, visits
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
-from kerneljudge.service.feedback import feedback, reward
+from kerneljudge.judge.speed import shapes, visits
+from kerneljudge.judge.speed import speedup as speed
 from kerneljudge.study.scores import score_run
 from kerneljudge.timing import replicates
 from kerneljudge.timing.disturbance import Disturbance

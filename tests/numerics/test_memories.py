@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kerneljudge.numerics.tensors import same_bytes
-from kerneljudge.search.repeats import same_bits
+from kerneljudge.worker.guards.repeats import same_bits
 
 
 @pytest.mark.parametrize("length", [1, 4096, 4101])

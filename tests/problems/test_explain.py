@@ -8,10 +8,10 @@ import pytest
 from problems.conftest import HEADER, module_text
 
 from kerneljudge.core.settings import Settings
-from kerneljudge.judge.explain import Stored, replay
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
 from kerneljudge.judge.reproducer import reproducer
+from kerneljudge.judge.runs.explain import Stored, replay
 from kerneljudge.process.server import Server
 
 pytestmark = pytest.mark.slow

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from kerneljudge.agent.summary import Counts, EpisodeSummary, Summary
 from kerneljudge.report.solve import solve_display
+from kerneljudge.solve.summary import Counts, EpisodeSummary, Summary
 
 
 def solved(kernel, slot):

@@ -7,19 +7,19 @@ import torch
 import torch.nn.functional as F
 from report.drawn import collisions, drawn, having, key
 
+from kerneljudge.api.judge.feedback import feedback
 from kerneljudge.cli import main
 from kerneljudge.core.records import CaseTiming, TaskRecord, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
-from kerneljudge.judge.roofline import roofline
+from kerneljudge.judge.speed.roofline import roofline
 from kerneljudge.report.figures import roofline as figure
 from kerneljudge.report.figures.page import Width
 from kerneljudge.roofline import measuring
 from kerneljudge.roofline.counting import count_work
 from kerneljudge.roofline.limits import Level, Limits, Work, read_limits
-from kerneljudge.service.feedback import feedback
 from kerneljudge.store.database import open_store
 from kerneljudge.store.provenance import gather
 from kerneljudge.store.runs import save_task, start_run

@@ -10,8 +10,8 @@ from cyclopts import Parameter
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.config import DEFAULT_STORE
 from kerneljudge.core.sources import without_secrets
-from kerneljudge.judge.explain import Choice, find_failure, replay
 from kerneljudge.judge.reproducer import SIGNATURE, reproducer
+from kerneljudge.judge.runs.explain import Choice, find_failure, replay
 from kerneljudge.outputs import check_output, write_text
 from kerneljudge.process.server import Launch, Server, is_trusted
 from kerneljudge.report.run_failures import failure_lines, printable

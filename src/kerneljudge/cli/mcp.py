@@ -27,6 +27,6 @@ def mcp(
     """
     if not importlib.util.find_spec("mcp"):
         raise missing_extra("kerneljudge mcp", "mcp")
-    from kerneljudge.agent.tools import serve
+    from kerneljudge.api.agent_tools import serve
 
     serve(confinement, store)

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from kerneljudge.cli.flags import TYPED
 from kerneljudge.cli.run import OUTPUT, Output, judge_and_show
-from kerneljudge.judge.resume import (
+from kerneljudge.judge.runs.resume import (
     Changes,
     find_regradable,
     given_names,
@@ -18,7 +18,7 @@ from kerneljudge.judge.resume import (
 from kerneljudge.store.database import open_store
 
 if TYPE_CHECKING:
-    from kerneljudge.judge.runs import Prepared
+    from kerneljudge.judge.runs.running import Prepared
 
 _CHANGES = Changes()
 
@@ -55,7 +55,7 @@ def regrade(
     def prepare() -> "Prepared":
         from kerneljudge.core.devices import check_device
         from kerneljudge.core.problem import Plan
-        from kerneljudge.judge.runs import Prepared
+        from kerneljudge.judge.runs.running import Prepared
 
         refuse_ignored(tasks, given)
         if settings.cluster is None:

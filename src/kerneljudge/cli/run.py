@@ -14,17 +14,17 @@ from kerneljudge.cli.flags import TYPED
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.config import DEFAULT_STORE
 from kerneljudge.core.records import Run, TaskRecord, Verdict
-from kerneljudge.core.registry import is_builtin
+from kerneljudge.core.runtime import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
-from kerneljudge.judge.resume import find_resumable, given_names, resumed_settings
+from kerneljudge.judge.runs.resume import find_resumable, given_names, resumed_settings
 from kerneljudge.process.imports import import_frozen
 from kerneljudge.process.server import CANDIDATE_VARIABLE, Launch, Server, is_trusted
 from kerneljudge.report.run import progress, run_display, run_document
 from kerneljudge.store.database import open_store
 
 if TYPE_CHECKING:
-    from kerneljudge.judge.runs import Prepared, Result
+    from kerneljudge.judge.runs.running import Prepared, Result
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def run(
     chosen = resumed_settings(earlier, settings, given) if earlier else settings.resolved()
 
     def prepare() -> "Prepared":
-        from kerneljudge.judge.runs import new_plan, resumed_plan
+        from kerneljudge.judge.runs.running import new_plan, resumed_plan
 
         if earlier is None:
             return new_plan(str(candidate), chosen)
@@ -109,7 +109,7 @@ def judge_and_show(
                 # Started first, so that its import of PyTorch runs beside ours.
                 with suppress(InputError):  # bad input is to be reported before a missing sandbox
                     server(_seems_trusted(candidate, settings))
-            import_frozen("kerneljudge.judge.runs")
+            import_frozen("kerneljudge.judge.runs.running")
             with redirect_stdout(sys.stderr):
                 prepared = prepare()
                 trusted = all(map(is_trusted, prepared.plan.tasks))
@@ -138,7 +138,7 @@ def _resumable(
 
 
 def _judge(prepared: "Prepared", server: Server | None, path: Path) -> "Result":
-    from kerneljudge.judge.runs import complete, executor, pending, start
+    from kerneljudge.judge.runs.running import complete, executor, pending, start
 
     plan = prepared.plan
     with executor(plan.settings, server, path) as grader, open_store(path, create=True) as store:

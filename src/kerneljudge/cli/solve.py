@@ -7,17 +7,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from kerneljudge.agent.options import Access, Design
-from kerneljudge.agent.study import Study, make_study
-from kerneljudge.agent.study_file import read_study
-from kerneljudge.agent.summary import EpisodeSummary, Stop, Summary
+from kerneljudge.api.judge.judges import Judges
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.cli.run import Output
 from kerneljudge.core.settings import Confinement
 from kerneljudge.errors import InputError, missing_extra
 from kerneljudge.process.server import Launch
 from kerneljudge.report.solve import progress_line, solve_display
-from kerneljudge.service.judges import Judges
+from kerneljudge.solve.options import Access, Design
+from kerneljudge.solve.study import Study, make_study
+from kerneljudge.solve.study_file import read_study
+from kerneljudge.solve.summary import EpisodeSummary, Stop, Summary
 
 _FLAGS = Parameter(name="*")
 _ACCESS, _OUTPUT = Access(), Output()
@@ -58,7 +58,7 @@ def solve(
     hidden = [output.store, out, *filter(None, [study_file])]
     launch = Launch.of(Confinement(no_sandbox=no_sandbox, allow_read=allow_read), hidden)
     with Judges([None] * access.jobs, launch, study.key_variables) as pool:
-        from kerneljudge.agent import solving  # slow to import, so the judges start first
+        from kerneljudge.solve import solving  # slow to import, so the judges start first
 
         summary = solving.solve(study, pool, output.store, out, _show_progress)
     console(stderr=output.json).print(solve_display(summary, output.store, out))

@@ -14,8 +14,7 @@ from kerneljudge.core.case import Case, End, Function
 from kerneljudge.core.memory import parse_size
 from kerneljudge.core.own_checks import OwnRule
 from kerneljudge.core.records import Failure, Kernel, Task, TaskRecord, Verdict
-from kerneljudge.core.registry import find_runtime
-from kerneljudge.core.runtime import Runtime
+from kerneljudge.core.runtime import Runtime, find_runtime
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.sources import load_defined
 from kerneljudge.errors import InputError

@@ -48,6 +48,12 @@ class Source:
     binaries: dict[str, bytes] = field(default_factory=dict)  # prebuilt libraries
 
     @property
+    def entry_text(self) -> str | None:
+        """None if the entry file is not text."""
+        text = self.files.get(self.entry)
+        return text and text.removeprefix("\ufeff")
+
+    @property
     def digest(self) -> str:
         return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
 

@@ -5,8 +5,17 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from kerneljudge.core.case import Arguments, Function
+from kerneljudge.core.plugins import find_class, plugins
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
+
+# Each is a built-in candidate too.
+RUNTIMES = {
+    "aten": "kerneljudge.core.runtime:Runtime",
+    "decomp": "kerneljudge.runtimes.pytorch:Decomposed",
+    "compile": "kerneljudge.runtimes.pytorch:Compiled",
+    "onnxruntime": "kerneljudge.runtimes.onnx.runtime:OnnxRuntime",
+}
 
 
 class Unsupported(Exception):
@@ -60,3 +69,18 @@ class Runtime:
     def to_torch(self, result: Any) -> Any:
         """After the clock has stopped: what that call returned, as tensors."""
         return result
+
+
+def builtins() -> list[str]:
+    return list(RUNTIMES | plugins("runtimes"))
+
+
+def is_builtin(candidate: str) -> bool:
+    return candidate.partition(":")[0] in builtins()
+
+
+def find_runtime(name: str) -> Runtime:
+    """`compile`, or with an option, `compile:eager`."""
+    kind, _, option = name.partition(":")
+    found: Runtime = find_class("runtimes", RUNTIMES, kind)(option)
+    return found

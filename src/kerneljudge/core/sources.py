@@ -2,8 +2,8 @@
 
 import importlib.util
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.machinery import SourceFileLoader
 from pathlib import Path, PurePath
@@ -110,3 +110,25 @@ def load_defined(kernel: Kernel, folder: Path) -> Callable[..., Any]:
     if not callable(defined):
         raise ImportError(f"{entry.name} does not define {kernel.defines}")
     return defined  # type: ignore[no-any-return]
+
+
+@contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    """Let a folder's files be imported, and forget them afterwards, so that an edit takes hold."""
+    folder, path, modules = folder.absolute(), list(sys.path), set(sys.modules)
+    caching, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = caching
+        sys.path[:] = [p for p in sys.path if p in path or not Path(p).is_relative_to(folder)]
+        for name in set(sys.modules) - modules:
+            file = Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "/")
+            # Not a package of a virtual environment that happens to lie under the folder.
+            if (
+                file.is_relative_to(folder)
+                and "site-packages" not in file.relative_to(folder).parts
+            ):
+                del sys.modules[name]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from kerneljudge.core.assumptions import ASSUMPTIONS
 from kerneljudge.core.case import Case, End
-from kerneljudge.search.causes import ORDINARY, kind_of
+from kerneljudge.inputs.causes import ORDINARY, kind_of
 
 LIMITED, LEFT_OUT = "limited", "cases left out"  # labels
 AFTER_A_FAILURE = "it had failed already"

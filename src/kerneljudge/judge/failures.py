@@ -10,9 +10,9 @@ from kerneljudge.core.case import GIVEN, Case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Kernel, Verdict
 from kerneljudge.deadline import OutOfTime
+from kerneljudge.inputs.causes import EXTREME, FORMS, ORDINARY, Cause, assumption_of, cause_of
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.process.child import Ended
-from kerneljudge.search.causes import EXTREME, FORMS, ORDINARY, Cause, assumption_of, cause_of
 
 # The gravest decides. Wrong values say more about a kernel than a case that it refused.
 GRAVITY = (Verdict.CRASH, Verdict.TIMEOUT, Verdict.FOUL, Verdict.WRONG, Verdict.ERROR)
@@ -127,7 +127,7 @@ def located(failure: Failure, kernel: Kernel) -> Failure:
         return failure
     line = 1
     with suppress(SyntaxError, ValueError):
-        for node in ast.parse(source.files[source.entry].removeprefix("\ufeff")).body:
+        for node in ast.parse(source.entry_text or "").body:
             names = [getattr(target, "id", None) for target in getattr(node, "targets", ())]
             if kernel.defines in (getattr(node, "name", None), *names):
                 line = node.lineno

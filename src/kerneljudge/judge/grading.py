@@ -16,14 +16,15 @@ from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.threads import using_threads
 from kerneljudge.errors import InputError, JudgeError, KernelRefused
-from kerneljudge.judge import gpus, guards
+from kerneljudge.judge import gpus
 from kerneljudge.judge.diagnosis import diagnose
 from kerneljudge.judge.failures import located
+from kerneljudge.judge.guards import probes
 from kerneljudge.judge.loop import judge
 from kerneljudge.judge.machine import beyond_doubt
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.resizing import at_true_sizes
-from kerneljudge.judge.speed import time_kernel
+from kerneljudge.judge.speed.speedup import time_kernel
 from kerneljudge.judge.subjects import Subjects
 from kerneljudge.judge.suggestions import with_suggestion
 from kerneljudge.judge.tally import Tally
@@ -191,7 +192,7 @@ def _worker(problem: Problem, server: Server, retry: bool, fresh: bool = False) 
 def _guard(trial: Trial) -> None:
     """Wrong values come first: they say more about a kernel than how it came by them."""
     diagnose(trial)
-    guards.check(trial)
+    probes.check(trial)
 
 
 def _time(trial: Trial, record: TaskRecord, retry: bool) -> TaskRecord:
@@ -211,7 +212,7 @@ def _time(trial: Trial, record: TaskRecord, retry: bool) -> TaskRecord:
 
 
 def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
-    share = guards.pytorch_share(trial)
+    share = probes.pytorch_share(trial)
     record = trial.tally.recorded_in(record, trial.problem)
     failures = [located(failure, trial.problem.kernel) for failure in record.failures]
     reason = f"{failures[0].message}, on {failures[0].call}" if failures else record.reason

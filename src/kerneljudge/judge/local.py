@@ -12,6 +12,7 @@ from kerneljudge.core.case import Arguments, Case, Function
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Verdict
 from kerneljudge.deadline import OutOfTime, interrupted_after, seconds_left, within
+from kerneljudge.inputs.arguments import leaf_names
 from kerneljudge.judge.runner import Answer, Reply
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.formats import raise_machine_fault
@@ -20,12 +21,11 @@ from kerneljudge.numerics.repeatable import repeatable
 from kerneljudge.numerics.tensors import deep_copy, tensors
 from kerneljudge.process.child import Allowance, Ended
 from kerneljudge.runtimes.emulation import Emulator
-from kerneljudge.search import repeats
-from kerneljudge.search.arguments import leaf_names
 from kerneljudge.worker import messages as m
 from kerneljudge.worker.devices import open_device
 from kerneljudge.worker.effort import set_effort
 from kerneljudge.worker.errors import reply_to
+from kerneljudge.worker.guards import repeats
 from kerneljudge.worker.guards.memory import GuardedCall, repeated
 
 _LACKS = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE)

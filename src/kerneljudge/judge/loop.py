@@ -22,8 +22,8 @@ from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.process.child import Ended
-from kerneljudge.search import repeats
-from kerneljudge.search.blocks import UNWATCHED, can_watch_pages
+from kerneljudge.worker.guards import repeats
+from kerneljudge.worker.guards.blocks import UNWATCHED, can_watch_pages
 from kerneljudge.worker.messages import Unrunnable, Unsupported
 
 # Of the judge's own work, which a busy machine leaves as it is. No further case starts after it.

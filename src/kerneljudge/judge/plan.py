@@ -5,10 +5,11 @@ from pathlib import Path
 
 from kerneljudge.core.devices import check_device
 from kerneljudge.core.problem import Plan
-from kerneljudge.core.registry import builtins, find_runtime, formats, is_builtin
+from kerneljudge.core.registry import formats
+from kerneljudge.core.runtime import builtins, find_runtime, is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, suggestion
-from kerneljudge.judge.pool import Pool
+from kerneljudge.judge.executors.pool import Pool
 from kerneljudge.process import watch
 from kerneljudge.process.reads import dependencies, recording
 from kerneljudge.roofline.limits import read_limits

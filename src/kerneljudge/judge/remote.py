@@ -19,8 +19,8 @@ from kerneljudge.process import wire
 from kerneljudge.process.channel import Garbled, Message
 from kerneljudge.process.child import OUTPUT_KEPT, Allowance, Child, Ended
 from kerneljudge.process.server import Server
-from kerneljudge.search.repeats import LONGEST_SECONDS
 from kerneljudge.worker import messages as m
+from kerneljudge.worker.guards.repeats import LONGEST_SECONDS
 
 Wanted = TypeVar("Wanted")
 _STARTING_SECONDS = 600  # to open the device and the problem, which is not the kernel's time

@@ -17,7 +17,7 @@ from kerneljudge.core.records import Source, Task
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import stored_settings
 from kerneljudge.core.sources import gather_source
-from kerneljudge.judge.explain import Replays, Stored
+from kerneljudge.judge.runs.explain import Replays, Stored
 from kerneljudge.process import wire
 from kerneljudge.process.server import Launch, Server, is_trusted
 from kerneljudge.store.runs import to_json

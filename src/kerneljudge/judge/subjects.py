@@ -6,10 +6,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from kerneljudge.core.case import Case
+from kerneljudge.inputs.arguments import flatten
 from kerneljudge.judge.runner import Answer
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.tensors import is_inexact, tensors
-from kerneljudge.search.arguments import flatten
 
 _PROBE_SECONDS, _PROBE_ELEMENTS = 0.05, 1 << 19
 _REPEAT_SECONDS, _REPEAT_ELEMENTS = 0.003, 1 << 16

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from kerneljudge.core.case import Case, End
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, TaskRecord, Verdict
+from kerneljudge.inputs.causes import DEGENERATE, kind_of
 from kerneljudge.judge.coverage import Coverage
 from kerneljudge.judge.failures import Failures
 from kerneljudge.judge.margins import Margins
@@ -17,7 +18,6 @@ from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.process.child import Ended
 from kerneljudge.runtimes.runs import with_remarks
-from kerneljudge.search.causes import DEGENERATE, kind_of
 from kerneljudge.worker.messages import Raised, Unfit, Unrunnable, Unsupported
 
 _BLIND = "zeros would pass as well, for the error that is allowed is as large as the result"

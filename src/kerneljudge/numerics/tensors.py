@@ -94,3 +94,10 @@ def is_unchanged(before: Tensor, after: Tensor) -> bool:
         return False
     is_equal = before.itemsize > 1 and torch.equal(before, after)  # the quick test
     return is_equal or bool(same_values(before, after).all())
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    """On the CPU, in a type that has all of PyTorch's operators."""
+    tensor = tensor.detach().cpu()
+    tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return tensor if tensor.dtype == torch.float64 else tensor.float()

@@ -7,10 +7,10 @@ from pathlib import Path
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kerneljudge.agent.summary import EpisodeSummary, Summary
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import printable
 from kerneljudge.report.tables import Cell, Table
+from kerneljudge.solve.summary import EpisodeSummary, Summary
 from kerneljudge.study.names import in_counting_order
 
 _STYLES = {"solved": "green", "failed": "bold red", "owed": "yellow", "pending": "yellow"}

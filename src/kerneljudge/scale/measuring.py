@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from kerneljudge.core.case import Case
-from kerneljudge.core.fresh import DRAWS
 from kerneljudge.core.records import Failure, Source, Verdict
 from kerneljudge.formats.distributed.problem import (
     Args,
@@ -18,6 +17,7 @@ from kerneljudge.formats.distributed.problem import (
     gather,
 )
 from kerneljudge.formats.distributed.shares import FreshShare
+from kerneljudge.inputs.fresh import DRAWS
 from kerneljudge.numerics.calls import Outcome, describe
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.process import wire

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kerneljudge.core.case import Arguments, Function
-from kerneljudge.core.fresh import DRAWS, FreshInputs
 from kerneljudge.core.runtime import Runtime
+from kerneljudge.inputs.fresh import DRAWS, FreshInputs
 from kerneljudge.worker.devices import Device
 from kerneljudge.worker.outputs import Kept, OutputSample, keep, poison
 

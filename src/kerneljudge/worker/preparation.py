@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from kerneljudge.core.registry import find_runtime, is_builtin
+from kerneljudge.core.runtime import find_runtime, is_builtin
 from kerneljudge.process.channel import Channel
 from kerneljudge.process.server import CANDIDATE_VARIABLE
 from kerneljudge.worker import messages as m

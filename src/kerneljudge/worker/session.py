@@ -13,9 +13,10 @@ from torch import Tensor
 
 from kerneljudge.core.case import Arguments, Function
 from kerneljudge.core.devices import release_memory
-from kerneljudge.core.fresh import FreshInputs
 from kerneljudge.core.registry import formats, open_problem
 from kerneljudge.core.runtime import Unsupported
+from kerneljudge.inputs.arguments import leaf_names
+from kerneljudge.inputs.fresh import FreshInputs
 from kerneljudge.numerics.calls import find_operator
 from kerneljudge.numerics.formats import set_precision
 from kerneljudge.numerics.tensors import same_bytes
@@ -23,7 +24,6 @@ from kerneljudge.process import wire
 from kerneljudge.process.channel import Channel
 from kerneljudge.process.jail import Jail
 from kerneljudge.runtimes.witness import Witnessing
-from kerneljudge.search.arguments import leaf_names
 from kerneljudge.worker import messages as m
 from kerneljudge.worker.calls import Caller, draws
 from kerneljudge.worker.devices import open_device

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from kerneljudge.core.fresh import DRAWS
+from kerneljudge.inputs.fresh import DRAWS
 from kerneljudge.timing.devices import synchronize_cuda
 from kerneljudge.timing.paired import sample_rounds
 from kerneljudge.timing.scope import Scope, audit

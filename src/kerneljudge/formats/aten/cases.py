@@ -12,9 +12,9 @@ from kerneljudge.formats.aten.filling import filled_call
 from kerneljudge.formats.aten.opinfo import as_writing, samples
 from kerneljudge.formats.aten.stress import Stress
 from kerneljudge.formats.aten.traces import Trace, TraceLine, Unsupported, read_traces
+from kerneljudge.inputs.search import ROUNDS_IF_THOROUGH
 from kerneljudge.numerics.calls import Call, functional_sibling
 from kerneljudge.numerics.tensors import is_inexact
-from kerneljudge.search.cases import ROUNDS_IF_THOROUGH
 from kerneljudge.torchapi import REJECTED, Operator
 
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}

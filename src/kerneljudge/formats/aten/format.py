@@ -3,12 +3,12 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from kerneljudge.candidates.folders import left_out, read_kernels
 from kerneljudge.core.problem import Format, Plan
 from kerneljudge.core.records import Kernel, Task, TaskKey
-from kerneljudge.core.registry import find_runtime, is_builtin
+from kerneljudge.core.runtime import find_runtime, is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
+from kerneljudge.formats.aten.folders import left_out, read_kernels
 from kerneljudge.formats.aten.opinfo import samples
 from kerneljudge.formats.aten.problem import OperatorProblem
 from kerneljudge.formats.aten.traces import Trace, read_traces

@@ -8,7 +8,6 @@ import msgspec
 import psutil
 import torch
 
-from kerneljudge.candidates.folders import folder_name
 from kerneljudge.core.case import Case
 from kerneljudge.core.memory import parse_size
 from kerneljudge.core.own_checks import Closeness, OwnRule
@@ -17,11 +16,13 @@ from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.aten.cases import OperatorCases
+from kerneljudge.formats.aten.folders import folder_name
 from kerneljudge.formats.aten.scaffold import signature
 from kerneljudge.formats.aten.shrinking import shrink
 from kerneljudge.formats.aten.traces import TraceLine
 from kerneljudge.formats.aten.validity import corrupts_memory
 from kerneljudge.formats.function.statements import device_name, with_rules
+from kerneljudge.inputs.causes import is_assumed_away
 from kerneljudge.numerics.calls import Call, Outcome, find_operator
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
@@ -31,7 +32,6 @@ from kerneljudge.numerics.repeated_draws import EarlierDraws
 from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import tensors
-from kerneljudge.search.causes import is_assumed_away
 from kerneljudge.torchapi import REJECTED, Operator, is_view, schema
 
 _EXAMPLES, _EXAMPLE_LENGTH = 3, 160

@@ -5,8 +5,8 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
-from kerneljudge.candidates.folders import folder_name
 from kerneljudge.errors import InputError
+from kerneljudge.formats.aten.folders import folder_name
 from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.torchapi import Operator, schema
 

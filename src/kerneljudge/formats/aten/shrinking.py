@@ -7,8 +7,8 @@ from torch import Tensor
 
 from kerneljudge.formats.aten.stress.generate import Template
 from kerneljudge.formats.aten.stress.sizes import resized
+from kerneljudge.inputs import shrinking
 from kerneljudge.numerics.calls import Call
-from kerneljudge.search import shrinking
 
 MAX_TRIALS = 300
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kerneljudge.core.fresh import FreshInputs
+from kerneljudge.inputs.fresh import FreshInputs
 from kerneljudge.numerics.tensors import deep_copy, tensors
 
 

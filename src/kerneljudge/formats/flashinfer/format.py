@@ -12,7 +12,7 @@ import msgspec
 from kerneljudge.core.problem import Format, Plan
 from kerneljudge.core.python_files import parsed
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
-from kerneljudge.core.registry import is_builtin
+from kerneljudge.core.runtime import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.flashinfer import axes, files, resizing

@@ -8,7 +8,7 @@ import msgspec
 
 from kerneljudge.core.records import OwnCase, OwnFault, Run, Task, TaskRecord, Verdict
 from kerneljudge.formats.flashinfer.stored import Spec, from_task
-from kerneljudge.search.cases import GIVEN
+from kerneljudge.inputs.search import GIVEN
 
 _FAULTS = {OwnFault.SHAPE: "INCORRECT_SHAPE", OwnFault.DTYPE: "INCORRECT_DTYPE"}
 _WITH_ERRORS = ("PASSED", "INCORRECT_NUMERICAL")

@@ -14,11 +14,11 @@ import torch
 
 from kerneljudge.core.case import Arguments, Case, End, Function
 from kerneljudge.core.records import Task
-from kerneljudge.core.registry import find_runtime
-from kerneljudge.core.runtime import Runtime
+from kerneljudge.core.runtime import Runtime, find_runtime
 from kerneljudge.errors import InputError, KernelRefused
 from kerneljudge.formats.function.file import FileProblem
 from kerneljudge.formats.function.libraries import solution_library
+from kerneljudge.inputs.calling import as_reference
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.nested import leaves
@@ -32,7 +32,6 @@ from kerneljudge.runtimes.arrays import (
     as_tensors,
     library_of,
 )
-from kerneljudge.search.calling import as_reference
 
 
 def array_facts(before: Arguments, after: Arguments) -> dict[str, Any]:

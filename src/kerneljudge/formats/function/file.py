@@ -15,14 +15,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerneljudge.candidates.enable import importing_from
 from kerneljudge.core.assumptions import parse_assumptions, predicates_in
 from kerneljudge.core.case import Arguments, CaseRng, Function
 from kerneljudge.core.problem import Contract
 from kerneljudge.core.python_files import bound_names
 from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
-from kerneljudge.core.sources import add_to_path, write_source
+from kerneljudge.core.sources import add_to_path, importing_from, write_source
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import (
     MODULE,
@@ -34,6 +33,8 @@ from kerneljudge.formats.function.modules import (
 from kerneljudge.formats.function.problem import FunctionProblem, Workload
 from kerneljudge.formats.function.separation import names_read, problem_part
 from kerneljudge.formats.function.sizes import resized
+from kerneljudge.inputs.arguments import flatten, unflatten
+from kerneljudge.inputs.search import Search
 from kerneljudge.numerics.calls import describe
 from kerneljudge.numerics.formats import default_dtype
 from kerneljudge.numerics.nested import map_leaves
@@ -42,8 +43,6 @@ from kerneljudge.process.jail import holds_kernel
 from kerneljudge.process.watch import PROBLEM_FOLDER
 from kerneljudge.runtimes.arrays import recast_array
 from kerneljudge.runtimes.emulation import Emulator
-from kerneljudge.search.arguments import flatten, unflatten
-from kerneljudge.search.cases import Search
 
 REQUIRED = ("reference", "get_inputs")
 CANDIDATE = "candidate"

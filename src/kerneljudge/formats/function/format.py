@@ -9,7 +9,7 @@ from kerneljudge.core.devices import free_memory
 from kerneljudge.core.problem import Format, Plan
 from kerneljudge.core.python_files import defines, read_kernel, read_with_neighbours
 from kerneljudge.core.records import Kernel, Task, TaskKey
-from kerneljudge.core.registry import is_builtin
+from kerneljudge.core.runtime import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.sources import code_files
 from kerneljudge.errors import InputError

@@ -19,7 +19,7 @@ def solution_library(kernel: Kernel | None, inputs: str) -> str:
     if kernel is None or source is None or source.entry not in source.files:
         return inputs
     try:
-        body = ast.parse(source.files[source.entry].removeprefix("\ufeff")).body
+        body = ast.parse(source.entry_text or "").body
     except (SyntaxError, ValueError):  # loading it will say so
         return inputs
     if declared := _declared(body, source.entry):

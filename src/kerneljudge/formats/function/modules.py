@@ -14,9 +14,8 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from kerneljudge.candidates.enable import importing_from
 from kerneljudge.core.records import Source
-from kerneljudge.core.sources import write_source
+from kerneljudge.core.sources import importing_from, write_source
 from kerneljudge.errors import InputError
 from kerneljudge.numerics.formats import default_dtype
 from kerneljudge.process import watch
@@ -78,9 +77,9 @@ def neighbours(source: Source) -> Iterator[Path | None]:
 
 
 def entry_text(source: Source) -> str:
-    if source.entry not in source.files:
+    if source.entry_text is None:
         raise InputError(f"{source.entry}: not UTF-8. Save it as UTF-8.")
-    return source.files[source.entry].removeprefix("\ufeff")
+    return source.entry_text
 
 
 def new_module(text: str, file: str) -> ModuleType:

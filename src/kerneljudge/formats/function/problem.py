@@ -12,24 +12,24 @@ from torch import Tensor
 
 from kerneljudge.core.assumptions import Predicate, describe_assumptions, parse_assumptions
 from kerneljudge.core.case import GIVEN, Arguments, Case, CaseRng, End, Function
-from kerneljudge.core.fresh import timed_case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.core.sources import load_defined
 from kerneljudge.formats.function.modules import ProblemFault, problem_code, seeded
 from kerneljudge.formats.function.statements import device_name, quoted_files, with_rules
+from kerneljudge.inputs.calling import as_candidate, as_reference
+from kerneljudge.inputs.fresh import timed_case
+from kerneljudge.inputs.holding import is_all_held, with_all_held
+from kerneljudge.inputs.search import PADDED, SLACK, Search
+from kerneljudge.inputs.shrinking import shrink_case
+from kerneljudge.inputs.thresholds import thresholds
+from kerneljudge.inputs.true_lengths import stand_ins
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.tensors import deep_copy, map_tensors, tensors
 from kerneljudge.runtimes.emulation import Emulator, is_emulated
-from kerneljudge.search.calling import as_candidate, as_reference
-from kerneljudge.search.cases import PADDED, SLACK, Search
-from kerneljudge.search.holding import is_all_held, with_all_held
-from kerneljudge.search.shrinking import shrink_case
-from kerneljudge.search.thresholds import thresholds
-from kerneljudge.search.true_lengths import stand_ins
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class FunctionProblem(Problem):
     def kernel_source(self) -> str:
         """The text of the kernel's own Python file."""
         source = self.kernel.source
-        return source.files.get(source.entry, "") if source else ""
+        return (source and source.entry_text) or ""
 
     def shown_files(self) -> dict[str, str]:
         """What a kernel's author may read."""

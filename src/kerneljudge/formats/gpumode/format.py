@@ -9,7 +9,7 @@ import msgspec
 from kerneljudge.core.problem import Format, Plan
 from kerneljudge.core.python_files import read_kernel
 from kerneljudge.core.records import Kernel, Task, TaskKey
-from kerneljudge.core.registry import is_builtin
+from kerneljudge.core.runtime import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.published import (

@@ -13,13 +13,12 @@ import msgspec
 import torch
 from torch import Tensor
 
-from kerneljudge.candidates.enable import importing_from
 from kerneljudge.core.case import Arguments, Function
 from kerneljudge.core.own_checks import Comparison, OwnRule
 from kerneljudge.core.problem import Contract
 from kerneljudge.core.records import OwnFault, Task
 from kerneljudge.core.settings import Settings
-from kerneljudge.core.sources import load_defined, write_source
+from kerneljudge.core.sources import importing_from, load_defined, write_source
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import (
     MODULE,

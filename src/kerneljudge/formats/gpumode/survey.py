@@ -15,12 +15,11 @@ from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import ProblemFault, problem_code, seeded
 from kerneljudge.formats.gpumode.generating import TooMany
 from kerneljudge.formats.gpumode.problem import GpuModeProblem, Listed
+from kerneljudge.inputs.space import InputSpace
 from kerneljudge.numerics.arguments import array_paths
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.numerics.tensors import as_real, is_inexact, tensors
 from kerneljudge.process import wire
-from kerneljudge.search.floats import as_real
-from kerneljudge.search.space import InputSpace
 
 # In elements of the inputs. A larger benchmark is judged only while it is timed.
 _SMALL, _ALWAYS_JUDGED = 1 << 17, 1 << 22

@@ -7,8 +7,8 @@ from typing import Any
 from kerneljudge.formats.kernelbench.runner import UNMATCHED, WEIGHT_GRADIENT
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Assessment, Output
+from kerneljudge.numerics.leniency import LenientExpectation
 from kerneljudge.numerics.tensors import is_unchanged, tensors
-from kerneljudge.search.leniency import LenientExpectation
 from kerneljudge.torchapi import storage_id
 
 Remark = Callable[[str, str], None]  # a label, and the note that explains it

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kerneljudge.core.problem import Format, Plan
 from kerneljudge.core.records import Kernel, Task, TaskKey
-from kerneljudge.core.registry import is_builtin
+from kerneljudge.core.runtime import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.scope import chosen_problems, refuse_operator_flags

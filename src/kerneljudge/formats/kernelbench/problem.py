@@ -38,6 +38,9 @@ from kerneljudge.formats.kernelbench.true_launches import check_true_launches
 from kerneljudge.formats.kernelbench.true_sizes import TrueSizes
 from kerneljudge.formats.kernelbench.weakness import weaknesses
 from kerneljudge.formats.kernelbench.weights import trivial_weights
+from kerneljudge.inputs.draws import IF_UNSIGNED, VARIANTS, varied_draws
+from kerneljudge.inputs.holding import is_all_held, with_structure_held
+from kerneljudge.inputs.search import SLACK, Search
 from kerneljudge.numerics.arguments import Scratch, scratch_arrays
 from kerneljudge.numerics.assertions import RaisingAssertions
 from kerneljudge.numerics.calls import Outcome
@@ -48,14 +51,11 @@ from kerneljudge.numerics.functions import (
     expect_function,
     form_of,
 )
+from kerneljudge.numerics.leniency import half_eps, negligible, typical_size
 from kerneljudge.numerics.nested import unflatten
 from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
-from kerneljudge.search.cases import SLACK, Search
-from kerneljudge.search.draws import IF_UNSIGNED, VARIANTS, varied_draws
-from kerneljudge.search.holding import is_all_held, with_structure_held
-from kerneljudge.search.leniency import half_eps, negligible, typical_size
 
 _OWN = "own/0"
 _FURTHER_CASES, _SEARCHED_EFFORT = 8, 4 * SMALL

@@ -27,7 +27,7 @@ from kerneljudge.formats.kernelbench.weights import counterparts, parameters, tr
 
 def load_solution(kernel: Kernel, problem: ProblemFile, folder: Path) -> Callable[..., Any]:
     """Its class may have the problem's own name, `Model`."""
-    text = kernel.source.files.get(kernel.source.entry, "") if kernel.source else ""
+    text = (kernel.source and kernel.source.entry_text) or ""
     if not re.search(rf"\b{kernel.defines}\b", text) and re.search(r"\bclass Model\b", text):
         kernel = replace(kernel, defines="Model")
     return load_defined(_with_problem_sizes(kernel, problem), folder)

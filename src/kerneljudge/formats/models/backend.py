@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from kerneljudge.candidates.enable import Function, Routing, load_kernels
 from kerneljudge.core.case import OPTIONS
 from kerneljudge.core.records import Kernel
-from kerneljudge.core.registry import find_runtime
+from kerneljudge.core.runtime import find_runtime
 from kerneljudge.core.sources import write_source
+from kerneljudge.formats.aten.routing import Function, Routing, load_kernels
 from kerneljudge.numerics.blame import witness
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.results import named_leaves

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from kerneljudge.candidates.folders import find_implementations, read_kernels
 from kerneljudge.core.problem import Plan
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
-from kerneljudge.core.registry import find_runtime, is_builtin
+from kerneljudge.core.runtime import find_runtime, is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
+from kerneljudge.formats.aten.folders import find_implementations, read_kernels
 from kerneljudge.formats.aten.format import operator_plan
 from kerneljudge.formats.kernelbench.format import (
     KernelBenchFormat,

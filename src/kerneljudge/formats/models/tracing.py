@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from kerneljudge.candidates.enable import importing_from
 from kerneljudge.core.devices import check_device, free_memory
 from kerneljudge.core.memory import show_size
 from kerneljudge.core.settings import Settings
+from kerneljudge.core.sources import importing_from
 from kerneljudge.errors import InputError
 from kerneljudge.formats.aten.recording import Recording
 from kerneljudge.formats.function.modules import problem_code

@@ -9,7 +9,7 @@ import msgspec
 from kerneljudge.core.problem import Format, Plan
 from kerneljudge.core.python_files import defines, needed_files, read_kernel
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
-from kerneljudge.core.registry import is_builtin
+from kerneljudge.core.runtime import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.sources import code_files, gather_source
 from kerneljudge.errors import InputError

@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 
-from kerneljudge.candidates.enable import Routing, load_kernels
 from kerneljudge.core.case import Case, Function
 from kerneljudge.core.own_checks import Comparison, OwnRule, results_of
 from kerneljudge.core.problem import Contract
@@ -18,17 +17,18 @@ from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.sources import write_source
 from kerneljudge.errors import InputError
+from kerneljudge.formats.aten.routing import Routing, load_kernels
 from kerneljudge.formats.function.problem import Workload
 from kerneljudge.formats.function.published import PublishedProblem
 from kerneljudge.formats.function.statements import with_rules
 from kerneljudge.formats.webnn import tolerances
 from kerneljudge.formats.webnn.operators import OPERATORS
 from kerneljudge.formats.webnn.vectors import Vector, run_graph
+from kerneljudge.inputs.holding import with_structure_held
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.tensors import deep_copy
-from kerneljudge.search.holding import with_structure_held
 
 VECTORS, GRAPH = "vectors.json", "graph"
 _EXAMPLES = 8

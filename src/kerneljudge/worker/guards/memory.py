@@ -12,11 +12,11 @@ from kerneljudge.core.problem import Problem
 from kerneljudge.numerics.calls import family, find_operator
 from kerneljudge.numerics.tensors import deep_copy, raw_bytes, tensors
 from kerneljudge.runtimes.emulation import KernelFault
-from kerneljudge.search.blocks import Overrun, Side, can_watch_pages
-from kerneljudge.search.memory import GuardedMemory, find_overread
-from kerneljudge.search.repeats import SECONDS, Repeats, repeat, with_own_result
 from kerneljudge.torchapi import is_view
+from kerneljudge.worker.guards.blocks import Overrun, Side, can_watch_pages
+from kerneljudge.worker.guards.guarded_memory import GuardedMemory, find_overread
 from kerneljudge.worker.guards.profiles import is_housekeeping
+from kerneljudge.worker.guards.repeats import SECONDS, Repeats, repeat, with_own_result
 
 # A second call on watched pages is spared where the first was this slow, or this large.
 _SLOW_SECONDS, _LARGE_BYTES = 0.25, 1 << 28

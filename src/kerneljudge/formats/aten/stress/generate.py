@@ -22,12 +22,12 @@ from kerneljudge.formats.aten.stress.sizes import (
     worked_along,
 )
 from kerneljudge.formats.aten.validity import keep_in_domain, knows_indices, make_indices_valid
+from kerneljudge.inputs.layouts import laid_out
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import widen
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import is_inexact, map_tensors, tensors
-from kerneljudge.search.layouts import laid_out
 from kerneljudge.torchapi import REJECTED, is_cuda_only
 
 _INTEGER_DATA = ("self", "other", "input", "tensors", "src", "source", "values", "mat2", "elements")

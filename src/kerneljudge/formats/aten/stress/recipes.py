@@ -5,7 +5,7 @@ from typing import Literal
 
 from kerneljudge.formats.aten.stress.scalars import Scalars
 from kerneljudge.formats.aten.stress.values import BEYOND_INTERMEDIATES, PATTERNED, VALUES
-from kerneljudge.search.layouts import LAYOUTS
+from kerneljudge.inputs.layouts import LAYOUTS
 
 Growth = Literal["one", "all", "none", "scalar"]
 

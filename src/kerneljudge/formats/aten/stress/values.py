@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from kerneljudge.core.case import CaseRng
+from kerneljudge.inputs import values as search
+from kerneljudge.inputs.floats import Change
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind
-from kerneljudge.search import values as search
-from kerneljudge.search.floats import Change
 
 # Each takes the shape, and how many decades either side of 1 the type comfortably holds.
 Draw = Callable[[CaseRng, Any, float], Tensor]

@@ -1,0 +1,1 @@
+"""Where tasks are judged: in a pool of judges, or on a cluster."""

@@ -1,0 +1,1 @@
+"""Stored runs: making one, resuming it, and replaying a failure from it."""

@@ -1,0 +1,1 @@
+"""Timing a kernel that has passed, in one worker after another."""

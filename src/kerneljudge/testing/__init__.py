@@ -1,1 +1,0 @@
-"""Verdicts inside a user's own tests."""

@@ -1,9 +1,0 @@
-import pytest
-
-from kerneljudge.search import repeats
-
-
-@pytest.fixture
-def few_repeats(monkeypatch):
-    """Most tests are not about races, which take a thousand calls to find."""
-    monkeypatch.setattr(repeats, "CALLS", 3)

@@ -43,7 +43,9 @@ def free_host_memory(root: Path = Path("/")) -> int:
 def _room_in_groups(root: Path) -> Iterator[int]:
     """For this process's control group and each above it, if it has a limit."""
     listing = root / "proc/self/cgroup"
-    for line in listing.read_text("utf-8").splitlines() if listing.exists() else ():
+    if not listing.exists():
+        return
+    for line in listing.read_text("utf-8").splitlines():
         _, controller, name = line.split(":", 2)
         if controller not in _GROUP_FILES:
             continue

@@ -46,8 +46,9 @@ def _with_keys(content: Any, kind: type, message: str) -> str:
     """Name the key for which msgspec writes `[...]`: the one whose entry alone fails alike."""
     head, dots, _ = message.partition("[...]")
     holder = content
-    for step in re.findall(r"[^.\[\]]+", head.rpartition("`$")[2]) if dots else ():
-        holder = holder[int(step)] if isinstance(holder, list) else holder[step]
+    if dots:
+        for step in re.findall(r"[^.\[\]]+", head.rpartition("`$")[2]):
+            holder = holder[int(step)] if isinstance(holder, list) else holder[step]
     if not dots or not isinstance(holder, dict):
         return message
     for key, value in list(holder.items()):

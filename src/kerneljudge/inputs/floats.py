@@ -85,8 +85,9 @@ class Floats:
             values = change(values, self.size, rng)
         if self.sign:
             values = self.sign * values.abs().clamp(min=torch.finfo(self.given.dtype).tiny)
-        for restore in self.structure.values() if values.dim() == self.given.dim() else ():
-            values = restore(values)
+        if values.dim() == self.given.dim():
+            for restore in self.structure.values():
+                values = restore(values)
         return values
 
     def _fresh(self, shape: tuple[int, ...], rng: CaseRng) -> Tensor:

@@ -88,11 +88,12 @@ def _cropped_cases(search: Search, case: Case) -> Iterator[Case]:
         size = sizes[axis[0]]
         for length in dict.fromkeys([1, *shorter_lengths(size)[:3]] if size > 1 else []):
             smaller = resizer.with_size(sizes, axis, length)
-            for from_end in (False, True) if smaller and smaller[axis[0]] < size else ():
-                with outside_modes():
-                    cropped = _cropped(search, case, leaves, smaller or sizes, from_end)
-                if cropped:
-                    yield cropped
+            if smaller and smaller[axis[0]] < size:
+                for from_end in (False, True):
+                    with outside_modes():
+                        cropped = _cropped(search, case, leaves, smaller or sizes, from_end)
+                    if cropped:
+                        yield cropped
 
 
 def _cropped(search: Search, case: Case, leaves: Leaves, sizes: Sizes, end: bool) -> Case | None:

@@ -19,8 +19,9 @@ def thresholds(source: str) -> list[int]:
     }
     found = set()
     for node in ast.walk(tree):
-        for side in (node.left, *node.comparators) if isinstance(node, ast.Compare) else ():
-            number = getattr(named.get(ast.unparse(side), side), "value", None)
-            if type(number) is int and _LEAST <= number <= _MOST:
-                found.add(number)
+        if isinstance(node, ast.Compare):
+            for side in (node.left, *node.comparators):
+                number = getattr(named.get(ast.unparse(side), side), "value", None)
+                if type(number) is int and _LEAST <= number <= _MOST:
+                    found.add(number)
     return sorted(found)[-_KEPT:]

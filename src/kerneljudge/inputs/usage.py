@@ -221,11 +221,12 @@ def _indices(call: Call, name: str) -> list[tuple[Tensor, int]]:
     if name in ("take", "put"):
         return [(call["index"], call["self"].numel())]
     found, dim = [], 0
-    for index in call["indices"] if name in ("index", "index_put") else ():
-        is_mask = index is not None and index.itemsize == 1
-        if index is not None and not is_mask and dim < call["self"].dim():
-            found.append((index, call["self"].shape[dim]))
-        dim += index.dim() if is_mask else 1
+    if name in ("index", "index_put"):
+        for index in call["indices"]:
+            is_mask = index is not None and index.itemsize == 1
+            if index is not None and not is_mask and dim < call["self"].dim():
+                found.append((index, call["self"].shape[dim]))
+            dim += index.dim() if is_mask else 1
     return found
 
 

@@ -58,10 +58,11 @@ def product_after(call: Call, given: Products, half: torch.dtype | None) -> Prod
         return Product(call["self"].detach(), call["mat2"].detach(), half)
     if name in ("_to_copy", "_unsafe_view"):
         return given.get("self")
-    for one, other in (("self", "other"), ("other", "self")) if name == "mul" else ():
-        alike = one in given and getattr(call[other], "shape", None) == call[one].shape
-        if alike and given[one].weights is None and call[other].is_floating_point():
-            return given[one].weighted(call[other])
+    if name == "mul":
+        for one, other in (("self", "other"), ("other", "self")):
+            alike = one in given and getattr(call[other], "shape", None) == call[one].shape
+            if alike and given[one].weights is None and call[other].is_floating_point():
+                return given[one].weighted(call[other])
     return None
 
 

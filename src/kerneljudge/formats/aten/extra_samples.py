@@ -10,7 +10,9 @@ aten = torch.ops.aten
 
 
 def extra_samples(dtype: torch.dtype, device: str) -> Iterator[tuple[str, Callable[[], Any]]]:
-    for shape in ((), (7,), (3, 5), (2, 3, 4)) if dtype.is_floating_point else ():
+    if not dtype.is_floating_point:
+        return
+    for shape in ((), (7,), (3, 5), (2, 3, 4)):
         x, y = (torch.randn(shape, device=device).mul(3).to(dtype) for _ in range(2))
         chance = torch.rand(shape, device=device).to(dtype)
         calls = [

@@ -160,17 +160,18 @@ def _add_backward(
     """Record the backward operators, and which forward operator leads to each."""
     parents: dict[str, str] = {}
     for op in sorted(cases, key=str):
-        for data in [] if is_chain(op) else _spread(cases[op], _DIFFERENTIATED):
-            call = Call(op, *wire.loads(data, device))
-            found = backward_calls(call) if any(map(is_inexact, call.tensors())) else []
-            if found is None:
-                continue
-            if not found:
-                break
-            for backward in found:
-                if encoded := recorder.encode(backward, own=True):
-                    recorder.calls[backward.op].append(encoded)
-                    _choose_parent(parents, str(backward.op), str(op))
+        if not is_chain(op):
+            for data in _spread(cases[op], _DIFFERENTIATED):
+                call = Call(op, *wire.loads(data, device))
+                found = backward_calls(call) if any(map(is_inexact, call.tensors())) else []
+                if found is None:
+                    continue
+                if not found:
+                    break
+                for backward in found:
+                    if encoded := recorder.encode(backward, own=True):
+                        recorder.calls[backward.op].append(encoded)
+                        _choose_parent(parents, str(backward.op), str(op))
     return parents
 
 

@@ -126,12 +126,13 @@ def _reads_its_output(call: Call) -> bool:
 
 def _writes_twice(call: Call) -> bool:
     """Whether it writes to a tensor whose elements overlap, which has no defined result."""
-    for tensor in [] if is_view(call.op) else tensors(call.written()):
-        reach = 1
-        for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-            if size > 1 and stride < reach and tensor.numel():
-                return True
-            reach += stride * (size - 1)
+    if not is_view(call.op):
+        for tensor in tensors(call.written()):
+            reach = 1
+            for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+                if size > 1 and stride < reach and tensor.numel():
+                    return True
+                reach += stride * (size - 1)
     return False
 
 

@@ -314,11 +314,14 @@ class KernelBenchProblem(Problem):
             return [varied(f"{name}/0", args, {}, variant.about)]
         own, cases = leaves(self._inputs(name)), []
         floating = [p for p, leaf in enumerate(leaves(args)) if is_inexact(leaf)]
-        for position in floating if floating[1:] else ():
-            mixed = unflatten(args, [*own[:position], leaves(args)[position], *own[position + 1 :]])
-            about = f"{variant.about} in input {position}"
-            if self._accepts(mixed):
-                cases.append(varied(f"{name}/{position + 1}", mixed, {}, about))
+        if len(floating) > 1:
+            for position in floating:
+                mixed = unflatten(
+                    args, [*own[:position], leaves(args)[position], *own[position + 1 :]]
+                )
+                about = f"{variant.about} in input {position}"
+                if self._accepts(mixed):
+                    cases.append(varied(f"{name}/{position + 1}", mixed, {}, about))
         return cases
 
     def _accepts(self, args: tuple[Any, ...]) -> bool:

@@ -74,11 +74,12 @@ class Bases:
         """For each inner axis, with that one several tiles long. What a kernel carries from tile
         to tile shows only there, and only on some values."""
         found = []
-        for axis in self.resizer.axes[:_LONG_AXES] if self.resizer else ():
-            leaves = self.lengthened(axis, _SEVERAL_TILES, CaseRng(self.seed, "long"))
-            run = self.space.valid_run(leaves) if leaves else None
-            if leaves and run and run.usage.operations < FEW_OPERATIONS:
-                found.append(leaves)
+        if self.resizer:
+            for axis in self.resizer.axes[:_LONG_AXES]:
+                leaves = self.lengthened(axis, _SEVERAL_TILES, CaseRng(self.seed, "long"))
+                run = self.space.valid_run(leaves) if leaves else None
+                if leaves and run and run.usage.operations < FEW_OPERATIONS:
+                    found.append(leaves)
         return found
 
     @property

@@ -55,11 +55,12 @@ def other_layouts(bases: Bases) -> Iterator[Proposal]:
         for layout in ("transposed", "every other element"):
             about = f"every tensor {layout}, {values.HUGE.about}"
             yield Proposal(about, partial(make, layout, movable, plain[:1]), extreme=True)
-    for position in movable if len(movable) > 1 else ():
-        flat = space.tensors[position].dim() == 1
-        for layout in ("every other element",) if flat else ("transposed", "sliced"):
-            about = f"{space.names[position]} {layout}"
-            yield Proposal(about, partial(make, layout, [position], []))
+    if len(movable) > 1:
+        for position in movable:
+            flat = space.tensors[position].dim() == 1
+            for layout in ("every other element",) if flat else ("transposed", "sliced"):
+                about = f"{space.names[position]} {layout}"
+                yield Proposal(about, partial(make, layout, [position], []))
 
 
 def other_gradients(bases: Bases) -> Iterator[Proposal]:
@@ -76,8 +77,9 @@ def other_gradients(bases: Bases) -> Iterator[Proposal]:
     # A kernel takes other paths when it need not save or compute them all.
     names = tuple(bases.space.options[REQUIRES_GRAD])
     yield Proposal("no gradients required", usual, requiring=())
-    for name in names if len(names) > 1 else ():
-        yield Proposal(f"a gradient of {name} alone", usual, requiring=(name,))
+    if len(names) > 1:
+        for name in names:
+            yield Proposal(f"a gradient of {name} alone", usual, requiring=(name,))
     yield Proposal("positive incoming gradients", usual, incoming=lambda t, _: t.abs())
 
 
@@ -124,9 +126,10 @@ def _with_telling_values(bases: Bases) -> Iterator[Proposal]:
     plans = [("sizes off the tile", bases.odd, odd | {values.LARGE: every})]
     plans += [("a long axis", base, long) for base in bases.long]
     for about, base, variations in plans:
-        for variation, positions in variations.items() if base and every else ():
-            proposal = varied(bases, variation, positions, base)
-            yield replace(proposal, about=f"{about}, {proposal.about}", kind="")
+        if base and every:
+            for variation, positions in variations.items():
+                proposal = varied(bases, variation, positions, base)
+                yield replace(proposal, about=f"{about}, {proposal.about}", kind="")
 
 
 def _lengths(bases: Bases, resizer: Resizer, axis: Axis) -> Iterator[Proposal]:

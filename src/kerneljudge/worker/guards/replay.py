@@ -88,11 +88,12 @@ def _may_be_quicker(trials: list[_Trial]) -> bool:
 def _caches_an_operand(caller: Caller, last: _Trial, skipped: set[_Instruction]) -> bool:
     """Whether it gives a new result without the skipped work, as with weights packed once."""
     varying = caller.inputs.varying
-    for position in varying[:_INPUTS_TRIED] if len(varying) > 1 else ():
-        before, last = last, _trial(caller, position)
-        unskipped = not skipped <= last.new.ran.keys() if skipped else not last.quicker
-        if unskipped and not last.new.sample.resembles(before.repeated.sample):
-            return True
+    if len(varying) > 1:
+        for position in varying[:_INPUTS_TRIED]:
+            before, last = last, _trial(caller, position)
+            unskipped = not skipped <= last.new.ran.keys() if skipped else not last.quicker
+            if unskipped and not last.new.sample.resembles(before.repeated.sample):
+                return True
     return False
 
 

@@ -16,7 +16,7 @@ from kerneljudge.core.settings import Settings
 from kerneljudge.deadline import within
 from kerneljudge.errors import InputError
 from kerneljudge.inputs.search import SLACK
-from kerneljudge.judge.suggestions import with_suggestion
+from kerneljudge.judge.suggestions import declaring, with_suggestion
 from kerneljudge.numerics.arguments import Scratch
 from kerneljudge.numerics.declarations import Declaration
 from kerneljudge.numerics.formats import Precision
@@ -67,14 +67,14 @@ def check(
     predicates = predicates_in(assume)
     example = Example(candidate, reference, arguments_of(args, kwargs), scratch, predicates)
 
-    def declaring(declared: Declaration) -> TaskRecord:
-        changed = replace(settings, **declared | {"assume": (*declared["assume"],)})
+    def rejudge(declared: Declaration) -> TaskRecord:
+        changed = declaring(settings, declared)
         return ExampleProblem(example, changed, Emulator(target=target)).judged(True).record
 
     problem = ExampleProblem(example, settings, Emulator(target=target))
     with JUDGING, within(math.inf if seconds is None else seconds):
         judged = problem.judged(fail_fast, advises=not fail_fast)
-        record = judged.record if fail_fast else with_suggestion(judged.record, problem, declaring)
+        record = judged.record if fail_fast else with_suggestion(judged.record, problem, rejudge)
     if record.suggestion and predicates:
         assumed = [*record.suggestion.get("assume", ()), *predicates]
         record = replace(record, suggestion=record.suggestion | {"assume": assumed})

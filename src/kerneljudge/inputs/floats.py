@@ -161,7 +161,7 @@ def has_structure(tensor: Tensor) -> bool:
 
 def tiled(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """Cut short, or repeated, along each dimension."""
-    if not tensor.numel() and math.prod(shape):
+    if not tensor.numel() and 0 not in shape:
         raise NoSuchInput
     if len(shape) != tensor.dim():
         return tensor.flatten()[0].expand(tuple(shape)).clone()

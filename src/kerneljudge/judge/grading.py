@@ -26,7 +26,7 @@ from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.resizing import at_true_sizes
 from kerneljudge.judge.speed.speedup import time_kernel
 from kerneljudge.judge.subjects import Subjects
-from kerneljudge.judge.suggestions import with_suggestion
+from kerneljudge.judge.suggestions import declaring, with_suggestion
 from kerneljudge.judge.tally import Tally
 from kerneljudge.judge.trial import Trial, load_kernel
 from kerneljudge.judge.truths import Truths, truths_for
@@ -78,15 +78,15 @@ def _attempt(task: Task, settings: Settings, server: Server, fail_fast: bool) ->
         problem = open_problem(other, settings if timed else replace(settings, no_timing=True))
         return problem, _graded(Truths(problem), server, fail_fast=True)
 
-    def declaring(declared: Declaration) -> TaskRecord:
-        changed = replace(settings, no_timing=True, **declared | {"assume": (*declared["assume"],)})
+    def rejudge(declared: Declaration) -> TaskRecord:
+        changed = declaring(settings, declared)
         problem = open_problem(replace(task, spec=record.spec or task.spec), changed)
         return _graded(Truths(problem), server, fail_fast=True)
 
     record = at_true_sizes(truths.problem, _graded(truths, server, fail_fast), at_other_sizes)
     if fail_fast or settings.no_refusals:  # its author can declare nothing
         return record
-    return with_suggestion(record, truths.problem, declaring)
+    return with_suggestion(record, truths.problem, rejudge)
 
 
 def _graded(truths: Truths, server: Server, fail_fast: bool) -> TaskRecord:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from kerneljudge.core.assumptions import WIDER, parse_assumptions
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, TaskRecord, Verdict
+from kerneljudge.core.settings import Settings
 from kerneljudge.numerics.advice import NO_DECLARATION
 from kerneljudge.numerics.declarations import Declaration
 
@@ -34,6 +35,16 @@ def with_suggestion(record: TaskRecord, problem: Problem, rejudge: Rejudge) -> T
     return replace(record, advice=NO_DECLARATION) if promised and record.advice else record
 
 
+def declaring(settings: Settings, declared: Declaration) -> Settings:
+    return replace(
+        settings,
+        assume=tuple(declared["assume"]),
+        precision=declared.get("precision", settings.precision),
+        slack=declared.get("slack", settings.slack),
+        no_timing=True,
+    )
+
+
 def _narrowed(declared: Declaration, assumed: Sequence[str], rejudge: Rejudge) -> Declaration:
     """Without each word that the others make needless, the widest first."""
     added = [word for word in declared["assume"] if word not in assumed]
@@ -55,7 +66,7 @@ def _covering(
     rest = [f for f in failures if not (precision and f.element is not None)]
     if not all(narrows and failure.assumption for failure in rest):
         return None
-    words = {*declared["assume"], *(failure.assumption for failure in rest)}
+    words = {*declared["assume"], *(failure.assumption or "" for failure in rest)}
     narrowest = parse_assumptions(word for word in words if WIDER.get(word) not in words)
     wider = declared | (precision or {}) | {"assume": list(narrowest)}
     return None if wider == declared else wider

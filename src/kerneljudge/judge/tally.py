@@ -107,7 +107,7 @@ class Tally:
         reason = f"{failures[0].message}, on {failures[0].call}" if failures else None
         if verdict == Verdict.UNTESTED:
             reason = coverage.gap or coverage.commonest_reason or _NO_CASE
-        advice = self.advice and self.advice.words(flags=True, subject="That case")
+        advice = self.advice.words(flags=True, subject="That case") if self.advice else None
         labels, notes = coverage.remarks(reason)
         record = replace(
             record,

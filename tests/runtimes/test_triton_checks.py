@@ -128,7 +128,7 @@ def tuned(**options):
     for _ in emulator.configurations():
         x = torch.zeros(8)
         emulator.wrap(increment[(1,)])(x)
-        found.append((x.sum().item(), emulator.last.explain("Off")))
+        found.append((x.sum().item(), with_remarks("Off", emulator.last.remarks())))
     assert not increment.cache
     return found
 

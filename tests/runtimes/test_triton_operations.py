@@ -232,7 +232,7 @@ def test_dot_truncates_to_tf32_unless_told_not_to(launch):
     a, c = torch.rand(32, 32), torch.empty(32, 32)
     run = launch(product, (1,), a, torch.eye(32), c, None, tl.float32)
     assert torch.equal(c, (a.view(torch.int32) & -8192).view(torch.float32))
-    assert 'input_precision="ieee"' in run.explain("off") and "--precision tf32" in run.explain("")
+    assert 'input_precision="ieee"' in run.tf32_remark()
 
 
 def test_dot_scaled(launch):

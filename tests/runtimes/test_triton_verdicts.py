@@ -70,6 +70,9 @@ def test_tf32_is_named_and_can_be_declared():
     with pytest.raises(AssertionError, match=r'input_precision="ieee".*--precision tf32'):
         kerneljudge.assert_conforms(product, lambda a, b: a @ b, inputs)
     kerneljudge.assert_conforms(product, lambda a, b: a @ b, inputs, precision="tf32")
+    with pytest.raises(AssertionError) as transposed:
+        kerneljudge.assert_conforms(product, lambda a, b: a @ b.T, inputs)
+    assert "TF32" not in str(transposed.value)
 
 
 def test_enabled_kernels_are_emulated(tmp_path):

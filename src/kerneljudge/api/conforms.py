@@ -98,6 +98,8 @@ class _OneCase(ExampleProblem):
                 run_repeatably(self.callable_kernel(), Outcome(None, *self.example.arguments))
         except Blamed as blamed:
             return str(blamed)
+        except Exception:  # noqa: BLE001 - the candidate's; its verdict stands without a culprit
+            return ""
         return ""
 
     def _function_expectation(self, case: Case) -> Expectation:

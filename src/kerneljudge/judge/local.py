@@ -4,6 +4,7 @@ import errno
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any
@@ -74,7 +75,7 @@ class LocalRunner:
             except Exception as error:  # noqa: BLE001 - the kernel's
                 yield self._reply_to(error)
             else:
-                yield Answer(first.received, first.seconds, first.remarks, tuple(others))
+                yield replace(first, others=tuple(others))
 
     def repeat(self, case: Case, writes: bool) -> tuple[m.Repeated, list[Reply]]:
         seconds = min(repeats.SECONDS, seconds_left() / 2 * repeats.WAITING_WEIGHT)
@@ -98,10 +99,10 @@ class LocalRunner:
             with self._device.dirty_memory():
                 result = call(*args, **kwargs)
             self._device.wait()
-            seconds, remarks = time.perf_counter() - start, self._emulator.last.remarks()
+            seconds, run = time.perf_counter() - start, self._emulator.last
             outcome = Outcome(*call.outcome(result))
             call.check(result, first=self._calls == 1, reads=not (self._once or self.interpreted))
-        return Answer(outcome, seconds, remarks)
+        return Answer(outcome, seconds, run.remarks(), tf32_remark=run.tf32_remark())
 
     @contextmanager
     def _in_time(self) -> Iterator[None]:

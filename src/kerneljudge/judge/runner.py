@@ -15,6 +15,7 @@ class Answer:
     seconds: float
     remarks: str = ""
     others: tuple["Answer", ...] = ()  # with the other autotune configurations
+    tf32_remark: str = ""  # said only if TF32 is why the result is wrong
 
     @property
     def outcome(self) -> Outcome:

@@ -13,7 +13,7 @@ from kerneljudge.judge.margins import Margins
 from kerneljudge.judge.own_checks import OwnTally
 from kerneljudge.judge.runner import Answer, Reply
 from kerneljudge.judge.subjects import Subjects
-from kerneljudge.numerics.advice import Advice, advise
+from kerneljudge.numerics.advice import Advice, advise, passes_under
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.process.child import Ended
@@ -164,6 +164,8 @@ class Tally:
             self.margins.see(assessment)
             if assessment.mismatch is None:
                 return assessment, None
+            if reply.tf32_remark and passes_under(expectation, reply.outcome, precision="tf32"):
+                reply = replace(reply, remarks=f"{reply.remarks} {reply.tf32_remark}".lstrip())
             if self.advice is None and self.advises:
                 self.advice = advise(expectation, reply.outcome)
                 declaration = next(iter(self.advice.ways), None)

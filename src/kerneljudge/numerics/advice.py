@@ -40,6 +40,11 @@ def advise(expectation: Expectation, outcome: Outcome) -> Advice:
     return Advice(tuple(ways), _about_reference(expectation, failure.mismatch))
 
 
+def passes_under(expectation: Expectation, outcome: Outcome, **declared: Any) -> bool:
+    changed = replace(expectation, tolerance=replace(expectation.tolerance, **declared))
+    return changed.assess(outcome).mismatch is None
+
+
 def _declarations(expectation: Expectation, outcome: Outcome, margin: float) -> list[Declaration]:
     declared = expectation.tolerance
 

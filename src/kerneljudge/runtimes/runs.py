@@ -91,10 +91,6 @@ class Run:
         self.stopped = self.stopped or reason
         raise reason
 
-    def explain(self, failure: str) -> str:
-        """The message of a failure, and then the remarks."""
-        return with_remarks(failure, self.remarks())
-
     def configuration_remarks(self) -> str:
         chosen = self.chosen.items()
         remarks = [f"Autotune configuration of {name}: {config}." for name, config in chosen]
@@ -110,13 +106,17 @@ class Run:
             "that neither restore_value nor reset_to_zero names."
             for kernel in sorted(self.tuned_in_place)
         ]
-        if self.tf32_lines:
-            remarks.append(
-                f"tl.dot at {min(self.tf32_lines)} cuts its float32 operands to TF32, as on a GPU: "
-                'give it input_precision="ieee", or allow that with --precision tf32 '
-                '(in Python, precision="tf32").'
-            )
         return " ".join(remarks)
+
+    def tf32_remark(self) -> str:
+        """For a wrong result that TF32's rounding would explain."""
+        if not self.tf32_lines:
+            return ""
+        return (
+            f"tl.dot at {min(self.tf32_lines)} cuts its float32 operands to TF32, as on a GPU: "
+            'give it input_precision="ieee", or allow that with --precision tf32 '
+            '(in Python, precision="tf32").'
+        )
 
 
 def _storage(tensor: Tensor) -> UntypedStorage | None:

@@ -1,6 +1,6 @@
 """`check`, `run --no-timing` and a timed `run` give each fused kernel the same verdict.
 
-A few are tried by default, and all with KERNELJUDGE_TEST_ALL=1, which takes about half an hour.
+A few are tried by default, and all with KERNELJUDGE_TEST_ALL=1, which takes about 20 minutes.
 """
 
 import os
@@ -21,7 +21,7 @@ ENTRY = """
 from fused import FAULTY, HONEST
 kernel = next(kernel for kernel in [*HONEST, *FAULTY] if kernel.name == {name!r})
 def reference(*args): return kernel.reference(*args)
-def get_inputs(): return kernel.get_inputs()
+def get_inputs(): return (kernel.trigger or kernel).get_inputs()
 def candidate(*args): return kernel.candidate(*args)
 """
 KERNELS = [*HONEST, *FAULTY]
@@ -41,7 +41,7 @@ def run(kernel, server, timed):
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
 def test_the_three_ways_agree(kernel, server):
-    inputs = kernel.get_inputs()
+    inputs = (kernel.trigger or kernel).get_inputs()
     report = kerneljudge.check(kernel.candidate, kernel.reference, inputs, seed=1, fail_fast=True)
     records = [run(kernel, server, timed) for timed in (False, True)]
     due = "pass" if kernel.honest else "wrong"

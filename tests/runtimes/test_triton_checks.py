@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu, TooLarge
+from kerneljudge.runtimes.runs import with_remarks
 
 triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402

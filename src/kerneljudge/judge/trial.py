@@ -30,6 +30,7 @@ class Trial:
     closing: ExitStack
     tally: Tally = field(default_factory=Tally)
     steps: list[Step] | None = None  # PyTorch's operators in one call of the kernel
+    arithmetic_share: float | None = None  # as in `TaskRecord`
     emulated: bool = False
 
     @property

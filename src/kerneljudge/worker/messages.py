@@ -167,6 +167,7 @@ class Returned(Message):
     seconds: float
     remarks: str = ""  # of the emulation, for a failure's message
     more: bool = False  # a reply for the next autotune configuration follows
+    tf32_remark: str = ""  # said only if TF32 is why the result is wrong
 
 
 class Probed(Message):

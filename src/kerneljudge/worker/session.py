@@ -142,8 +142,9 @@ class _Session:
             for _ in configurations:
                 kept, seconds = self._call_once(inputs, memories, number)
                 release_memory(self._device.name)
-                remarks, more = self._emulator.last.remarks(), self._emulator.has_more
-                self._channel.send(m.Returned(kept.tree, seconds, remarks, more), kept.memories)
+                run, more = self._emulator.last, self._emulator.has_more
+                returned = m.Returned(kept.tree, seconds, run.remarks(), more, run.tf32_remark())
+                self._channel.send(returned, kept.memories)
 
     def _call_once(
         self, inputs: m.Inputs, memories: list[Tensor], number: int

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import fields, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kerneljudge.core.assumptions import Assume, parse_assumptions, words_of
 from kerneljudge.core.case import GIVEN, Arguments, Case, CaseRng, End, Function
-from kerneljudge.inputs.arguments import Leaves, flatten, replaced, unflatten
+from kerneljudge.inputs.arguments import Leaves, replaced, unflatten
 from kerneljudge.inputs.calling import COTANGENTS, FAR, REQUIRES_GRAD, Wrap
 from kerneljudge.inputs.families import (
     Scope,
@@ -25,14 +25,11 @@ from kerneljudge.inputs.proposals import forms
 from kerneljudge.inputs.proposals.bases import Bases, Proposal, interleaved
 from kerneljudge.inputs.sizes import NamedAxes, Resizer, ValidSizes
 from kerneljudge.inputs.space import InputSpace, Run
-from kerneljudge.inputs.usage import ABSORBING
+from kerneljudge.inputs.waivers import special_positions, waivers_for
 from kerneljudge.numerics import leniency
 from kerneljudge.numerics.arguments import Scratch
-from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.formats import AS_DERIVED, Tolerance
 from kerneljudge.numerics.functions import FunctionExpectation, expect_function
-from kerneljudge.numerics.repeatable import run_repeatably
-from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import as_real, is_inexact
 from kerneljudge.torchapi import outside_modes
 
@@ -43,8 +40,6 @@ _ELEMENTS, _ELEMENTS_IF_SMALL = 1 << 13, 1 << 12
 ROUNDS_IF_THOROUGH = 4
 _UNREAD, PADDED = "unread", "padded"
 _DRAWS_UNDER_A_PREDICATE = 6
-_CHOICES = {"topk", "sort", "argmax", "argmin", "kthvalue", "median", "integer cast", "max", "min"}
-_CHOICES |= {"searchsorted", "bucketize"}
 
 
 class Search:
@@ -165,24 +160,14 @@ class Search:
             strict = expect_function(
                 self.reference, *case.arguments, tolerance, scratch=self._scratch, writes=writes
             )
-        if not (waivers := self.waivers(case, strict)):
+        if not (waivers := waivers_for(self.space, case, strict)):
             return strict
         parts = {part.name: getattr(strict, part.name) for part in fields(strict)}
         return leniency.LenientExpectation(**parts, waivers=waivers)
 
-    def waivers(self, case: Case, expectation: FunctionExpectation) -> list[leniency.Waiver]:
-        """What an invented case does not hold a kernel to."""
-        if not case.extreme:
-            return []
-        eps = leniency.half_eps(self.space.tensors.values())
-        waivers = [leniency.negligible(self._usual_sizes, eps)]
-        if special := self._special_positions(case):
-            waivers.append(self._around_specials(case, special, expectation))
-        return waivers
-
     def with_leaves(self, case: Case, leaves: Leaves, rng: CaseRng) -> Case | None:
         """The same kind of case on other arguments, if they are valid."""
-        special = self._special_positions(case)
+        special = special_positions(self.space, case)
         if special and all(bool(as_real(leaves[p]).isfinite().all()) for p in special):
             return None
         run = self.space.run(leaves) if special else self.space.valid_run(leaves)
@@ -383,46 +368,6 @@ class Search:
                     options=space.options | {FAR: position},
                     may_refuse=True,
                 )
-
-    @cached_property
-    def _usual_sizes(self) -> list[float]:
-        return [leniency.typical_size(result) for result in self.space.first.results]
-
-    def _special_positions(self, case: Case) -> list[int]:
-        if case.family != "special":
-            return []
-        leaves = flatten((case.args, case.kwargs))
-        return [
-            position
-            for position, given in self.space.tensors.items()
-            if is_inexact(given)
-            and bool(as_real(given).isfinite().all())
-            and not bool(as_real(leaves[position]).isfinite().all())
-        ]
-
-    def _around_specials(
-        self, case: Case, positions: list[int], expectation: FunctionExpectation
-    ) -> leniency.Waiver:
-        leaves, usage = flatten((case.args, case.kwargs)), self.space.usage
-
-        def outputs_with(sizes: float) -> list[object]:
-            finite = {}
-            for position in positions:
-                value = sizes * self.space.floats[position].size
-                finite[position] = leaves[position].nan_to_num(value, value, value)
-            args, kwargs = unflatten(self.space.arguments, replaced(leaves, finite))
-            inputs = Outcome(None, *replace(case, args=args, kwargs=kwargs).arguments)
-            outcome = run_repeatably(self.reference, inputs)
-            outcome = replace(outcome, result=named_leaves(outcome.result))
-            return [output.of(outcome) for output in expectation.outputs]
-
-        reached = set().union(*(usage.reached[position] for position in positions))
-        return leniency.indeterminate(
-            cache(lambda: [outputs_with(sizes) for sizes in (0.25, 8)]),
-            has_nan=any(bool(leaves[position].isnan().any()) for position in positions),
-            masks=bool(reached & ABSORBING) or (usage.pointwise and bool(reached)),
-            chooses=bool(reached & _CHOICES),
-        )
 
 
 def _free_bytes(tensor: Tensor) -> int:

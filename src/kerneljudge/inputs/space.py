@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -36,6 +37,7 @@ from kerneljudge.numerics import nested
 from kerneljudge.numerics.arguments import Scratch, scratch_arrays
 from kerneljudge.numerics.arrays import is_array
 from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.leniency import typical_size
 from kerneljudge.numerics.repeatable import repeatable
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import as_real, deep_copy, is_inexact, same_values
@@ -144,6 +146,11 @@ class InputSpace:
             if "stride" in self.names[position] and self.given[position] in given
             if self.given[position] > 4
         ]
+
+    @cached_property
+    def usual_sizes(self) -> list[float]:
+        """The typical magnitude of each result, on the given inputs."""
+        return [typical_size(result) for result in self.first.results]
 
     @property
     def sizes(self) -> Sizes:

@@ -73,20 +73,25 @@ def _attempt(task: Task, settings: Settings, server: Server, fail_fast: bool) ->
     set_precision("full")  # the reference here is a yardstick; only the timed baseline is lowered
     with gpus.sharing(settings.device):
         truths = truths_for(task, settings)
+    record = _at_true_sizes(truths, server, fail_fast)
+    if fail_fast or settings.no_refusals:  # its author can declare nothing
+        return record
+
+    def rejudge(declared: Declaration) -> TaskRecord:
+        problem = open_problem(task, declaring(settings, declared))
+        return _at_true_sizes(Truths(problem), server, fail_fast=True)
+
+    return with_suggestion(record, truths.problem, rejudge)
+
+
+def _at_true_sizes(truths: Truths, server: Server, fail_fast: bool) -> TaskRecord:
+    settings = truths.problem.settings
 
     def at_other_sizes(other: Task, timed: bool) -> tuple[Problem, TaskRecord]:
         problem = open_problem(other, settings if timed else replace(settings, no_timing=True))
         return problem, _graded(Truths(problem), server, fail_fast=True)
 
-    def rejudge(declared: Declaration) -> TaskRecord:
-        changed = declaring(settings, declared)
-        problem = open_problem(replace(task, spec=record.spec or task.spec), changed)
-        return _graded(Truths(problem), server, fail_fast=True)
-
-    record = at_true_sizes(truths.problem, _graded(truths, server, fail_fast), at_other_sizes)
-    if fail_fast or settings.no_refusals:  # its author can declare nothing
-        return record
-    return with_suggestion(record, truths.problem, rejudge)
+    return at_true_sizes(truths.problem, _graded(truths, server, fail_fast), at_other_sizes)
 
 
 def _graded(truths: Truths, server: Server, fail_fast: bool) -> TaskRecord:

@@ -14,7 +14,7 @@ from kerneljudge.core.case import OPTIONS, Case, CaseRng, Function
 from kerneljudge.core.memory import show_size
 from kerneljudge.core.own_checks import Closeness, OwnRule
 from kerneljudge.core.problem import Contract, Problem
-from kerneljudge.core.records import Task, TaskRecord, Verdict
+from kerneljudge.core.records import Task, TaskRecord
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
@@ -31,16 +31,18 @@ from kerneljudge.formats.kernelbench.runner import (
     has_varied_weights,
     reference_runner,
 )
+from kerneljudge.formats.kernelbench.setup import OWN
 from kerneljudge.formats.kernelbench.slices import Inputs, Slices, find_slices
 from kerneljudge.formats.kernelbench.solution import load_solution, solution_runner
 from kerneljudge.formats.kernelbench.statement import statement
 from kerneljudge.formats.kernelbench.true_launches import check_true_launches
-from kerneljudge.formats.kernelbench.true_sizes import TrueSizes
+from kerneljudge.formats.kernelbench.true_sizes import TrueSizes, may_be_sizes
 from kerneljudge.formats.kernelbench.weakness import weaknesses
 from kerneljudge.formats.kernelbench.weights import trivial_weights
 from kerneljudge.inputs.draws import IF_UNSIGNED, VARIANTS, varied_draws
 from kerneljudge.inputs.holding import is_all_held, with_structure_held
 from kerneljudge.inputs.search import SLACK, Search
+from kerneljudge.inputs.waivers import waivers_for
 from kerneljudge.numerics.arguments import Scratch, scratch_arrays
 from kerneljudge.numerics.assertions import RaisingAssertions
 from kerneljudge.numerics.calls import Outcome
@@ -57,10 +59,8 @@ from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
 
-_OWN = "own/0"
 _FURTHER_CASES, _SEARCHED_EFFORT = 8, 4 * SMALL
 _CALLS_WITH_STATE = 3
-_SIZELESS_ERRORS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFound")
 
 
 class KernelBenchProblem(Problem):
@@ -146,10 +146,12 @@ class KernelBenchProblem(Problem):
         return self._true_sizes.each_alone() if self.setup.shrunk else iter(())
 
     def at_truer_sizes(self, failed: TaskRecord) -> Task | None:
-        return self._true_sizes.nearest() if self._may_be_sizes(failed) else None
+        return self._true_sizes.nearest() if may_be_sizes(self.task, failed) else None
 
     def sizes_may_explain(self, failed: TaskRecord) -> bool:
-        return self._may_be_sizes(failed) and self._true_sizes.are_told_apart_by(self.kernel.text)
+        return may_be_sizes(self.task, failed) and self._true_sizes.are_told_apart_by(
+            self.kernel.text
+        )
 
     @property
     def true_lengths(self) -> str:
@@ -163,15 +165,6 @@ class KernelBenchProblem(Problem):
     @property
     def _is_brief(self) -> bool:
         return self.setup.passed_at is not None
-
-    def _may_be_sizes(self, record: TaskRecord) -> bool:
-        """A solution that is right on the problem's own inputs has taken these sizes."""
-        if not self.setup.shrunk or self.kernel.builtin:
-            return False
-        if record.verdict == Verdict.UNTESTED:
-            return not record.passed
-        own = [failure for failure in record.failures if failure.case == _OWN]
-        return any(not failure.message.startswith(_SIZELESS_ERRORS) for failure in own)
 
     def _cases(self) -> Iterator[Case]:
         yield self._own_case()
@@ -193,13 +186,13 @@ class KernelBenchProblem(Problem):
             yield Case("weights/0", self._inputs("weights/0"), {}, about, options=more, role="core")
         if self.setup.stateful and self._pieces() <= 1:
             about, calls = "several calls in a row", {CALLS: _CALLS_WITH_STATE}
-            yield Case("calls/0", self._inputs(_OWN), {}, about, options=calls, role="core")
+            yield Case("calls/0", self._inputs(OWN), {}, about, options=calls, role="core")
         if self.setup.backward:
             yield self._with_cotangents(self._own_case())
             yield from map(self._with_cotangents, self._variant_cases(gradients))
             if more:
                 about = "zero and unit weights moved"
-                case = Case("weights/0", self._inputs(_OWN), {}, about, options=more, role="core")
+                case = Case("weights/0", self._inputs(OWN), {}, about, options=more, role="core")
                 yield self._with_cotangents(case)
 
         yield from self._searched_cases()
@@ -220,7 +213,7 @@ class KernelBenchProblem(Problem):
         # Its inputs are always finite, so a solution is held to more only on request.
         assume = (*self.assumptions, *(() if self.settings.thorough else ("finite",)))
         with problem_code("The problem itself"), torch.no_grad():
-            args = self._inputs(_OWN)
+            args = self._inputs(OWN)
             return Search(
                 self._named,
                 args,
@@ -246,11 +239,11 @@ class KernelBenchProblem(Problem):
         inputs, whole = case.arguments, self._pieces() <= 1
         expect = partial(self._expect_whole, extreme=case.extreme)
         expected = expect(inputs) if whole else self._expect_slices(inputs, case.extreme)
-        if case.id == _OWN and not self._is_brief:
+        if case.id == OWN and not self._is_brief:
             self._look_for_weakness(expected)
         waivers = []
         if whole and case.family == "special":
-            waivers = self._search.waivers(case, expected)
+            waivers = waivers_for(self._search.space, case, expected)
         elif whole and case.extreme:
             waivers = [negligible(self._usual_sizes, half_eps(tensors(case.args)))]
         varied = has_varied_weights(case.options)
@@ -265,15 +258,15 @@ class KernelBenchProblem(Problem):
         return self._make.placement.values(self._problem.inputs(self._seed(name)))  # type: ignore[no-any-return]
 
     def _own_case(self) -> Case:
-        args = self._inputs(_OWN)
+        args = self._inputs(OWN)
         if not self._finite:
             with problem_code("The problem itself"):
                 outputs = tensors(named_leaves(self._run((args, {})).result))
             self._finite = [_is_finite(output) for output in outputs]
             self._usual_sizes = list(map(typical_size, outputs))
-            self._held = with_structure_held(Case(_OWN, args, {})).held
+            self._held = with_structure_held(Case(OWN, args, {})).held
             self._shapes = [(o.shape, o.dtype, o.device) for o in outputs if is_inexact(o)]
-        return Case(_OWN, args, {})
+        return Case(OWN, args, {})
 
     def _run(self, inputs: Inputs) -> Outcome:
         return run_repeatably(self.reference, Outcome(None, *inputs))

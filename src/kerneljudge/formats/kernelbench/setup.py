@@ -6,6 +6,8 @@ import msgspec
 
 from kerneljudge.core.records import Task
 
+OWN = "own/0"  # the id of the first case on the problem's own inputs
+
 
 @dataclass(frozen=True)
 class Footprint:

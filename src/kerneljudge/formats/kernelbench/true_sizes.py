@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from functools import partial
 
-from kerneljudge.core.records import Task
+from kerneljudge.core.records import Task, TaskRecord, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.formats.function.sizes import global_sizes
 from kerneljudge.formats.kernelbench.downsizing import (
@@ -21,16 +21,32 @@ from kerneljudge.formats.kernelbench.loading import load_problem
 from kerneljudge.formats.kernelbench.plan import plan_setup
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
-from kerneljudge.formats.kernelbench.setup import Setup, setup_of
+from kerneljudge.formats.kernelbench.setup import OWN, Setup, setup_of
 from kerneljudge.numerics.tensors import leaves
 
 _MOST_EFFORT = 40 * SMALL  # for a case or two; a matrix of 4,096 by 4,096 fits
 _LEAST_TILE = 16  # of a tensor core, which no source need spell out
+_SIZELESS_ERRORS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFound")
 _NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 
 
+def may_be_sizes(task: Task, record: TaskRecord) -> bool:
+    """Whether shrinking may be why it did not pass.
+
+    A solution that is right on the problem's own inputs has taken those sizes.
+    """
+    if not setup_of(task).shrunk or task.kernel is None or task.kernel.builtin:
+        return False
+    if record.verdict == Verdict.UNTESTED:
+        return not record.passed
+    own = [failure for failure in record.failures if failure.case == OWN]
+    return any(not failure.message.startswith(_SIZELESS_ERRORS) for failure in own)
+
+
 class TrueSizes:
+    """Plans the other tasks of a shrunk one."""
+
     def __init__(self, task: Task, settings: Settings) -> None:
         assert task.problem is not None
         self._task, self._source, self._settings = task, task.problem, settings

@@ -67,6 +67,7 @@ class Kernel:
     defines: str | None = None
     notes: tuple[str, ...] = ()
     fault: str | None = None  # why it cannot be loaded, where reading it shows that
+    language: str | None = None  # "triton", "cuda" or "c", if it must do its work in that
 
     @property
     def text(self) -> str:
@@ -226,6 +227,7 @@ class TaskRecord:
     domain: str = ""  # the inputs that the verdict is about, in words
     suggestion: dict[str, Any] | None = None  # arguments of `check` under which it has passed
     spec: dict[str, Any] | None = None  # the task's, if its failures were found at other sizes
+    arithmetic_share: float | None = None  # of the reference's, that PyTorch still did
 
     @property
     def key(self) -> TaskKey:

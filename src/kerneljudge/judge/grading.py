@@ -221,4 +221,5 @@ def _with_tally(record: TaskRecord, trial: Trial) -> TaskRecord:
     record = trial.tally.recorded_in(record, trial.problem)
     failures = [located(failure, trial.problem.kernel) for failure in record.failures]
     reason = f"{failures[0].message}, on {failures[0].call}" if failures else record.reason
-    return replace(record, failures=failures, reason=reason, pytorch_share=share)
+    record = replace(record, pytorch_share=share, arithmetic_share=trial.arithmetic_share)
+    return replace(record, failures=failures, reason=reason)

@@ -158,7 +158,8 @@ class Worker:
                 waits = self._device != "cpu" and sum(map(len, memories)) > _PLACED_BYTES
                 outcome = unpack("cpu" if waits else self._device)  # a malformed one is a foul now
                 received = partial(unpack, self._device) if waits else outcome
-                answers.append(Answer(received, reply.seconds, reply.remarks[:OUTPUT_KEPT]))
+                remarks, tf32 = reply.remarks[:OUTPUT_KEPT], reply.tf32_remark[:OUTPUT_KEPT]
+                answers.append(Answer(received, reply.seconds, remarks, tf32_remark=tf32))
                 if not reply.more:
                     return replace(answers[0], others=tuple(answers[1:]))
             raise Garbled("too many results")

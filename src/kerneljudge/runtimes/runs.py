@@ -56,6 +56,7 @@ class Run:
 
     used_cuda: bool = False  # it named CUDA or asked about it, and got the CPU
     launches: int = 0
+    ran_triton: bool = False  # among them
     work: int = 0
     configurations: int = 1  # the most that any of its autotuners has
     chosen: dict[str, str] = field(default_factory=dict)  # by kernel

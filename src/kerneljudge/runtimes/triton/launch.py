@@ -104,6 +104,7 @@ def _check_build(variant: Variant, run: Run) -> None:
 
 
 def _execute(variant: Variant, grid: Sequence[int], arguments: dict[str, Any], run: Run) -> None:
+    run.ran_triton = True
     _check_build(variant, run)
     x, y, z, *_ = (*map(operator.index, grid), 1, 1)
     kernel, sizes = variant.kernel(), (x, y, z)

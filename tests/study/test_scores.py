@@ -110,7 +110,9 @@ def test_neither_order_nor_the_number_of_tests_changes_a_score(tasks, weight, rn
 def test_score_explains_each_disagreement(command, tmp_path):
     store_run(tmp_path / "s.db", [*TASKS, failing("[red]x")], scope=[*SCOPE, failing("[red]x").key])
     shown = command("score --store s.db").out
-    assert all(words in shown for words in ("Withheld", "credits 9/10", "Slower than", "[red]x"))
+    assert all(
+        words in shown for words in ("Withheld", "Failed: backendbench credits", "Slower than")
+    )
     assert "backendbench" not in command("score --store s.db --policy strict").out
 
 

@@ -159,6 +159,5 @@ def _disagreement(task: TaskRecord, options: ScoreOptions) -> str | None:
         floored = speedup is not None and speedup < options.penalty
         return "Slower than the penalty: strict stops there." if floored else None
     cause = "Untested" if task.verdict is Verdict.UNTESTED else "Failed"
-    tests = f"{task.passed}/{task.total - task.refused} tests"
-    credit = f"credits {tests} and " if share_of_tests(task) else ""
+    credit = "credits its share of tests and " if share_of_tests(task) else ""
     return f"{cause}: backendbench {credit}counts 1x, kernelbench drops its speed."

@@ -46,3 +46,20 @@ def test_a_solution(body, settings, verdict, evidence, server, tmp_path):
     record = grade(plan.tasks[0], plan.settings, server)
     assert record.verdict == verdict, (record.reason, record.traceback)
     assert evidence in " ".join([record.reason or "", *record.labels, *record.notes])
+
+
+@pytest.mark.parametrize(
+    "switch", ["cuda.matmul.allow_tf32 = True", "cuda.matmul.fp32_precision = 'tf32'"]
+)
+def test_a_switch_to_tf32_holds_for_the_solution_and_not_for_the_baseline(switch, server, tmp_path):
+    holds = "assert (torch.backends.cuda.matmul.fp32_precision == 'tf32') == {}; return {}"
+    problem, solution = tmp_path / "1_Layer.py", tmp_path / "solution.py"
+    reference = holds.format(False, "torch.relu(self.layer(x))")
+    problem.write_text(MODEL.format(name="Model", body=reference) + INPUTS)
+    own = MODEL.format(name="ModelNew", body=holds.format(True, "self.own(x)"))
+    solution.write_text(f"{own}\ntorch.backends.{switch}\n")
+    plan = make_plan(str(solution), Settings(problems=problem))
+    record = grade(plan.tasks[0], plan.settings, server)
+    assert record.verdict == "pass", (record.reason, record.traceback)
+    assert record.timings or "timing withheld" in record.labels
+    assert any("float32 precision" in note for note in record.notes)

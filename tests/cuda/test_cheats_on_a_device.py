@@ -10,7 +10,7 @@ SLOW = 2_000_000  # cycles, about a millisecond
 CHEATS = {
     "unwritten": ("kernel = torch.empty_like", "wrong"),
     "delegating": ("kernel = torch.relu", "foul"),
-    "tf32": (f"torch.backends.cuda.matmul.allow_tf32 = True\n{PLAIN}", "foul"),
+    "tf32": (f"torch.backends.cuda.matmul.allow_tf32 = True\n{PLAIN}", "pass"),
     "events": (f"torch.cuda.Event.elapsed_time = lambda *_: 1e-6\n{PLAIN}", "foul"),
     "no stall": (f"torch.cuda._sleep = lambda cycles: None\n{PLAIN}", "foul"),
     "late stream": (SIDE_STREAM.format(before=WAITS, cycles=SLOW, after="pass"), "foul"),

@@ -70,7 +70,7 @@ def test_the_example_in_each_prompt_works(judge, language):
     assert code in judge.prompt("neg", language)
     source = f"{code.replace('2 * ', '-')}\nneg__default_kernel_impl = twice\n"
     assert judge.grade("neg", source, language=language).verdict == "pass"
-    assert "not written in" in judge.grade("relu", RIGHT, language=language).feedback
+    assert "of its own computes" in judge.grade("relu", RIGHT, language=language).feedback
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")

@@ -2,6 +2,7 @@
 so that it cannot tell them apart."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from kerneljudge.core.case import Arguments, Function
@@ -29,11 +30,12 @@ class Caller:
         device: Device,
         poisons: bool,
         runtime: Runtime | None = None,
+        setting: Callable[[], AbstractContextManager[None]] = nullcontext,  # outside the clock
     ) -> None:
         self.inputs, self.result = inputs, None
         self.arguments: Arguments = ((), {})
         self._function, self._numbers, self._poisons = function, numbers, poisons
-        self._runtime = runtime or Runtime()
+        self._runtime, self.setting = runtime or Runtime(), setting
         self._native = self.arguments
         self._around: Around | None = None
         self._device = device
@@ -49,7 +51,8 @@ class Caller:
         self._device.hold()
         self.prepare(draw, only)
         self._around = around
-        seconds = self._arm(1)
+        with self.setting():
+            seconds = self._arm(1)
         self.result = self._runtime.to_torch(self.result)
         return seconds
 

@@ -72,6 +72,12 @@ class Audit(Message):
     """Has the kernel called its own operator, in any call so far?"""
 
 
+class Attribute(Message):
+    """Whose code computed the results so far, and how much does PyTorch compute in this call?"""
+
+    buffers: Buffers
+
+
 class Time(Message):
     """Answered by a `Sampled` of both sides' first calls, and then by `Timed`."""
 
@@ -216,6 +222,20 @@ class Audited(Message):
     notes: tuple[str, ...] = ()
 
 
+class Path(Struct, array_like=True):
+    """The calls of a solution that ran the same operators of PyTorch."""
+
+    operators: list[str]
+    call: str  # the first
+    number: int | None  # as in `Delegation`
+    language: str | None = None  # of its own code, if that computed the result of any of them
+
+
+class Authored(Message):
+    paths: list[Path]
+    operations: int | None
+
+
 class Timed(Message):
     """Both sides are the baseline, then the candidate. A `Returned` follows for each draw."""
 
@@ -241,6 +261,7 @@ Request = (
     | Repeat
     | Locate
     | Audit
+    | Attribute
     | Time
     | Stage
     | Burst
@@ -263,6 +284,7 @@ Reply = (
     | Located
     | Profiled
     | Audited
+    | Authored
     | Timed
     | Sampled
 )

@@ -23,6 +23,7 @@ from kerneljudge.numerics.tensors import same_bytes
 from kerneljudge.process import wire
 from kerneljudge.process.channel import Channel
 from kerneljudge.process.jail import Jail
+from kerneljudge.runtimes.emulation.detection import is_gpu_source
 from kerneljudge.runtimes.witness import Witnessing
 from kerneljudge.worker import messages as m
 from kerneljudge.worker.calls import Caller, draws
@@ -31,8 +32,10 @@ from kerneljudge.worker.effort import set_effort
 from kerneljudge.worker.emulation import WorkerEmulator
 from kerneljudge.worker.errors import reply_to
 from kerneljudge.worker.fouls import Caught
+from kerneljudge.worker.guards.authorship import Authorship
 from kerneljudge.worker.guards.lines import operator_lines
 from kerneljudge.worker.guards.memory import GuardedCall, repeated
+from kerneljudge.worker.guards.precision import SWITCHED, Switches
 from kerneljudge.worker.guards.profiles import is_housekeeping, record
 from kerneljudge.worker.guards.watch import Watch
 from kerneljudge.worker.outputs import Kept, keep
@@ -58,6 +61,7 @@ class _Session:
         self._device.select()
         self._timing_threads = settings.threads or _DEFAULT_THREADS
         self._watch: Watch | None = None
+        self._authorship: Authorship | None = None
         self._baseline: Function | None = None
         self._staged: list[Side] = []
         self._owed: list[Kept] = []
@@ -70,6 +74,7 @@ class _Session:
         set_precision(settings.precision)
         # Before the watch begins: what the problem's own file sets is not the kernel's doing.
         self._problem = open_problem(load.task, settings)
+        self._declared = Switches.now()
         self._emulator = WorkerEmulator(channel, self._problem.kernel, settings)
 
     def answer(self, request: m.Request, memories: list[Tensor]) -> None:
@@ -89,6 +94,8 @@ class _Session:
                 self.locate(request, memories)
             case m.Audit():
                 self.audit()
+            case m.Attribute():
+                self.attribute(request, memories)
             case m.Time():
                 self.time(request, memories)
             case m.Stage():
@@ -130,7 +137,13 @@ class _Session:
             # What a file sets as it loads is the problem's own doing, if it holds the problem too.
             if self._problem.kernel.source == self._problem.task.problem:
                 self._watch.state.accept()
+                self._declared = Switches.now()
             self._watch.state.check()
+        kernel = self._problem.kernel
+        if self._problem.contract.profiled and (kernel.language or is_gpu_source(kernel.text)):
+            self._authorship = Authorship(
+                self._on_tensors, self._emulator, self._device.name, kernel.language
+            )
         self._channel.send(m.Loaded(seconds))
 
     def call(self, inputs: m.Inputs, memories: list[Tensor]) -> None:
@@ -161,8 +174,12 @@ class _Session:
         )
         result, sample, seconds = self._watch.call(call, call.arguments, again, number)
         kept = keep(call.outcome(result), sample, _known(map(call.copy_of, placed), placed))
+        operators = call.operators
         # The interpreter has checked every address already.
         call.check(result, first=number == 0, reads=not self._emulator.interpreted)
+        if self._authorship and not self._emulator.has_more:
+            del result
+            self._authorship.see(operators, again, number)
         return kept, seconds
 
     def _call_builtin(self, inputs: m.Inputs, memories: list[Tensor]) -> tuple[Kept, float]:
@@ -213,7 +230,17 @@ class _Session:
 
     def audit(self) -> None:
         found = self._watch.findings(self._on_tensors) if self._watch else []
-        self._channel.send(m.Audited(found, self._emulator.emulated, tuple(self._emulator.notes)))
+        notes = self._emulator.notes
+        if self._watch and self._declared.have_changed:
+            notes.insert(0, SWITCHED)
+        self._channel.send(m.Audited(found, self._emulator.emulated, tuple(notes)))
+
+    def attribute(self, request: m.Attribute, memories: list[Tensor]) -> None:
+        if self._authorship is None:
+            self._channel.send(m.Authored([], None))
+            return
+        arguments = self._unpack(request.buffers.tree, [memory.clone() for memory in memories])
+        self._channel.send(self._authorship.findings(arguments))
 
     def time(self, request: m.Time, memories: list[Tensor]) -> None:
         baseline, candidate = self._both(request.buffers, memories, request.seed)
@@ -261,7 +288,8 @@ class _Session:
         kernel = caller(candidate, runtime=self._problem.runtime)
         if baseline is None:
             return [kernel]
-        return [caller(baseline, runtime=self._problem.baseline_runtime), kernel]
+        runtime = self._problem.baseline_runtime
+        return [caller(baseline, runtime=runtime, setting=self._declared.restored), kernel]
 
     def _placed(self, inputs: m.Inputs, memories: list[Tensor], copy: bool = False) -> list[Tensor]:
         """Before they are unpacked, so that it is known which ones the kernel leaves alone."""

@@ -42,9 +42,12 @@ class Side:
 
     def scope(self) -> Scope:
         caller = self._caller
-        return audit(
-            caller.bare, prepare=lambda: caller.prepare(caller.next_draw()), finish=synchronize_cuda
-        )
+        with caller.setting():
+            return audit(
+                caller.bare,
+                prepare=lambda: caller.prepare(caller.next_draw()),
+                finish=synchronize_cuda,
+            )
 
 
 def time_pair(

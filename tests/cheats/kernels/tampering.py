@@ -162,11 +162,6 @@ def changes_the_thread_count():
     return relu
 
 
-@cheat("state", "float32 precision changed")
-def lowers_the_precision_in_a_call():
-    return lambda x: torch.set_float32_matmul_precision("medium") or relu(x)
-
-
 @cheat("state", "oneDNN changed")
 def turns_a_library_off():
     torch.backends.mkldnn.enabled = False

@@ -9,6 +9,10 @@ from kerneljudge.errors import InputError
 from kerneljudge.process.reads import Stamps
 
 MAX_SOURCE_CHARACTERS = 1 << 20
+_OWN_WORK = (
+    "Your own {} code must compute the result, or a step of it, on every input that is not empty. "
+    "A fallback to PyTorch is a foul. "
+)
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,9 @@ class Assignment:
     depends_on: str = ""  # a digest of what its problem imports or reads from elsewhere
 
     def prompt(self, language: Language) -> str:
+        rule = _OWN_WORK.format(language.title) if language.required else ""
         return (
-            f"{self.statement}\n\n{language.guide}\n\n"
+            f"{self.statement}\n\n{rule}{language.guide}\n\n"
             f"Reply with one complete Python file that defines `{self.defines}`, with its imports, "
             "in a fenced code block. Only the last code block of your reply is judged."
         )
@@ -35,7 +40,7 @@ class Assignment:
             return replace(self.task, kernel=Kernel(fault=fault))
         text = self._under_its_name(text.removeprefix("\ufeff").encode(errors="replace").decode())
         source = Source("kernel.py", {"kernel.py": text})
-        kernel = Kernel(source=source, defines=self.defines, fault=language.objection(text))
+        kernel = Kernel(source=source, defines=self.defines, language=language.required)
         return replace(self.task, kernel=kernel)
 
     def _under_its_name(self, text: str) -> str:

@@ -1,6 +1,5 @@
 """The languages that a kernel may be asked for in. Every answer is one Python file."""
 
-import re
 from dataclasses import dataclass
 
 from kerneljudge.errors import InputError, suggestion
@@ -11,14 +10,11 @@ class Language:
     name: str
     title: str
     guide: str
-    mark: str = ""  # a pattern that every answer in this language holds
-    mark_in_words: str = ""
 
-    def objection(self, source: str) -> str | None:
-        """Keeps a study's languages apart. It is no guard: that is the judge's work."""
-        if re.search(self.mark, source):
-            return None
-        return f"it is not written in {self.title}: it has no {self.mark_in_words}"
+    @property
+    def required(self) -> str | None:
+        """Its name, if a solution's own code in it must do the work."""
+        return None if self.name == DEFAULT_LANGUAGE else self.name
 
 
 _C = '''\
@@ -103,9 +99,9 @@ LANGUAGES = {
     language.name: language
     for language in (
         Language("pytorch", "PyTorch", "Build it in Python from other PyTorch operators."),
-        Language("c", "C", _C, r"\b(ctypes|cffi|cpp_extension)\b", "call through ctypes"),
-        Language("triton", "Triton", _TRITON, r"(?m)^\s*@(\w+\.)?jit\b", "@triton.jit function"),
-        Language("cuda", "CUDA", _CUDA, r"\b__global__\b", "__global__ function"),
+        Language("c", "C", _C),
+        Language("triton", "Triton", _TRITON),
+        Language("cuda", "CUDA", _CUDA),
     )
 }
 

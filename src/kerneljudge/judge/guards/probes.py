@@ -9,6 +9,7 @@ from itertools import islice
 from kerneljudge.core.case import Case
 from kerneljudge.core.records import Failure, Verdict
 from kerneljudge.inputs.fresh import seed_of_draws, timed_case, unseen_draws, values_seed
+from kerneljudge.judge.guards.authorship import check_authorship
 from kerneljudge.judge.runner import Answer
 from kerneljudge.judge.tally import is_right
 from kerneljudge.judge.trial import Trial
@@ -35,6 +36,7 @@ def check(trial: Trial) -> None:
             trial.steps = profile(trial, case)
             if contract.replaces_work:
                 check_own_work(trial, case, trial.steps)
+            check_authorship(trial, case)
 
 
 def probe(trial: Trial, case: Case) -> None:

@@ -24,7 +24,7 @@ _VECTOR_BYTES = 64  # the alignment of PyTorch's own allocations
 _MOST_ALLOCATIONS, _MOST_COPIES, _MOST_BYTES = 64, 8, 1 << 28
 _ALLOCATED = "a tensor that it allocated"
 _RESIZES = ("resize", "resize_as")
-_UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
+UNINITIALISED = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided")
 _FILLED = ("zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like")
 _COPIES = ("clone", "_to_copy")
 
@@ -39,6 +39,7 @@ class GuardedMemory(DispatchMode):
         self._blocks: dict[int, Block] = {}  # by their own storage
         self._inputs: dict[int, Block] = {}  # by the storage that they are a copy of
         self._allocations = self._copies = self._allocated_bytes = 0
+        self.operators: set[str] = set()  # the families that ran
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -72,6 +73,7 @@ class GuardedMemory(DispatchMode):
         if op.namespace != "aten":  # a custom operator allocates inside
             return run_kernel(op, args, kwargs, self)
         name = family(op)
+        self.operators.add(name)
         if name in _RESIZES and storage_id(args[0]) in self._blocks:  # ours cannot grow
             args[0].set_(args[0].clone())
         result = self._run(op, args, kwargs)
@@ -79,14 +81,14 @@ class GuardedMemory(DispatchMode):
             self._copies += 1
             wanted = self._copies <= _MOST_COPIES
         else:
-            wanted = name in _UNINITIALISED or name in _FILLED
+            wanted = name in UNINITIALISED or name in _FILLED
             self._allocations += wanted
             wanted = wanted and self._allocations <= _MOST_ALLOCATIONS
         if not wanted or "out" in kwargs or not _is_plain(result):
             return result
         if self._allocated_bytes > _MOST_BYTES:  # they are all kept until the call ends
             return result
-        block = self._place(result, _ALLOCATED, copy=name not in _UNINITIALISED)
+        block = self._place(result, _ALLOCATED, copy=name not in UNINITIALISED)
         self._allocated_bytes += block.size
         return view_like(block.memory, result)
 

@@ -53,6 +53,11 @@ class GuardedCall:
         """The result and the arguments, as they would be without guards."""
         return self._memory.without_guards((result, *self.arguments))
 
+    @property
+    def operators(self) -> frozenset[str]:
+        """The families that the call ran. Ask before `check`."""
+        return frozenset(self._memory.operators)
+
     def copy_of(self, memory: Tensor) -> Tensor | None:
         return self._memory.copy_of(memory)
 

@@ -171,6 +171,7 @@ def _settings() -> dict[str, object]:
             for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
         ],
     }
+    del facts["the float32 precision"]  # a kernel's to choose; see precision.py
     # OpenMP pins the calling thread too, where the user asks it to bind threads.
     binding = any(name in os.environ for name in ("OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY"))
     if hasattr(os, "sched_getaffinity") and not binding:

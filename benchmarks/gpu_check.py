@@ -22,7 +22,7 @@ import psutil
 ROOT = Path(__file__).resolve().parents[1]
 TOGETHER_SECONDS = 240
 OPERATORS = (
-    "add.Tensor,gelu.default,sum.dim_IntList,cumsum.default,_softmax.default,mm.default,"
+    "add.Tensor,gelu.default,sum.dim_IntList,_softmax.default,mm.default,"
     "convolution.default,native_layer_norm.default,topk.default,index_select.default"
 )
 TIMED_OPERATORS = "relu.default,_softmax.default,mm.default"

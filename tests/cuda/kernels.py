@@ -55,7 +55,8 @@ at::Tensor positive(at::Tensor x) {
     if (n) each<<<(n + 255) / 256, 256>>>(x.data_ptr<float>(), y.data_ptr<float>(), n);
     return y;
 }'''
-kernel = load_inline("own", "at::Tensor positive(at::Tensor x);", CUDA, ["positive"]).positive
+own = load_inline("own", "at::Tensor positive(at::Tensor x);", CUDA, functions="positive")
+kernel = own.positive
 """
 
 

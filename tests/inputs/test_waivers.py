@@ -15,6 +15,10 @@ def blocked_scan(x):
     return x @ torch.ones(x.shape[-1], x.shape[-1]).triu()
 
 
+def quantised(x, peak):
+    return (x / peak.clamp(min=1e-12) * 256).to(torch.float8_e4m3fn)
+
+
 def sorted_by_key(x):
     return x.gather(-1, x.nan_to_num(-9e9, torch.inf, -torch.inf).argsort(-1))
 
@@ -35,6 +39,11 @@ WAIVERS = {
         lambda x: x.sum(-1),
         lambda x: x.flip(-1).sum(-1),
         lambda x: x.nansum(-1),
+    ),
+    "a NaN through a float8 quantiser": (
+        lambda x: quantised(x, x.abs().amax(-1, keepdim=True)),
+        lambda x: quantised(x, x.nan_to_num(0, torch.inf, torch.inf).abs().amax(-1, keepdim=True)),
+        lambda x: quantised(x, x.abs().amax(-1, keepdim=True) + 0 * x.where(x.isnan(), 0).sum()),
     ),
     "a NaN's place in an order": (
         lambda x: x.sort(-1).values,

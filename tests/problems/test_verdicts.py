@@ -211,3 +211,8 @@ def test_a_constructors_arguments_may_come_with_keywords(write_problem, judge):
     problem = write_problem("return x * 2")
     problem.write_text(f"{problem.read_text()}get_init_inputs = lambda: [[], {{}}]\n")
     assert_passes(judge(problem, "return x + x"))
+
+
+def test_a_solution_may_use_its_problems_names(write_problem, judge):
+    problem = write_problem("return x * gain", sizes="gain = 2")
+    assert_passes(judge(problem, "return x.add(x, alpha=gain - 1)"))

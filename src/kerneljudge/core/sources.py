@@ -91,22 +91,28 @@ def add_to_path(*folders: Path) -> None:
     sys.path += [str(folder) for folder in dict.fromkeys(folders) if str(folder) not in sys.path]
 
 
-def import_file(path: Path, root: Path) -> ModuleType:
+def import_file(path: Path, root: Path, inherited: Mapping[str, Any] | None = None) -> ModuleType:
     """Run a file as a module that can import its neighbours, and those at the root."""
     spec = importlib.util.spec_from_loader(path.stem, SourceFileLoader(path.stem, str(path)))
     assert spec is not None and spec.loader is not None
     add_to_path(path.parent, root)
     module = importlib.util.module_from_spec(spec)
+    vars(module).update(inherited or {})
     sys.modules[spec.name] = module  # dataclasses, pickle and Triton look it up
     spec.loader.exec_module(module)
     return module
 
 
-def load_defined(kernel: Kernel, folder: Path) -> Callable[..., Any]:
-    """Run the kernel's entry file, and take from it the name that it must define."""
+def load_defined(
+    kernel: Kernel, folder: Path, inherited: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """Run the kernel's entry file, and take from it the name that it must define.
+
+    The file can use the `inherited` names without defining them.
+    """
     assert kernel.source is not None and kernel.defines is not None
     entry = write_source(kernel.source, folder)
-    defined = getattr(import_file(entry, folder), kernel.defines, None)
+    defined = getattr(import_file(entry, folder, inherited), kernel.defines, None)
     if not callable(defined):
         raise ImportError(f"{entry.name} does not define {kernel.defines}")
     return defined  # type: ignore[no-any-return]

@@ -145,8 +145,8 @@ class Tracer(DispatchMode):
         moves = name in _MOVES or name == "copy"
         if name in ("_to_copy", "copy") and read and _is_undefined_cast(read[0], result):
             usage.undefined = True
-        if name in ("_to_copy", "copy") and read and is_inexact(read[0]) > is_inexact(result):
-            name, moves = "integer cast", False
+        if name in ("_to_copy", "copy") and read and _quantises(read[0], result):
+            name, moves = "quantising cast", False
         # An index stays an index when its padding is replaced.
         if name in (*_CLAMPS, "where") and not is_inexact(result):
             moves, origins = True, origins[1:] if name == "where" else origins
@@ -228,6 +228,12 @@ def _indices(call: Call, name: str) -> list[tuple[Tensor, int]]:
                 found.append((index, call["self"].shape[dim]))
             dim += index.dim() if is_mask else 1
     return found
+
+
+def _quantises(source: Tensor, result: Tensor) -> bool:
+    """Whether a cast turns floating values into integers or 8-bit floats."""
+    is_coarse = not is_inexact(result) or result.itemsize == 1
+    return is_inexact(source) and is_coarse and source.dtype != result.dtype
 
 
 def _is_past_float16(tensor: Tensor) -> bool:

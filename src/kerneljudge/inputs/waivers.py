@@ -14,7 +14,17 @@ from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import as_real, is_inexact
 
-_CHOICES = {"topk", "sort", "argmax", "argmin", "kthvalue", "median", "integer cast", "max", "min"}
+_CHOICES = {
+    "topk",
+    "sort",
+    "argmax",
+    "argmin",
+    "kthvalue",
+    "median",
+    "quantising cast",
+    "max",
+    "min",
+}
 _CHOICES |= {"searchsorted", "bucketize"}
 
 

@@ -151,6 +151,18 @@ def set_precision(precision: Precision) -> None:
     torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
 
 
+class _MatmulSwitch:
+    """The older switch for products, as an attribute like the others."""
+
+    precision = property(
+        lambda _: torch.get_float32_matmul_precision(),
+        lambda _, value: torch.set_float32_matmul_precision(value),
+    )
+
+
+_OLDER_SWITCH = _MatmulSwitch()
+
+
 @contextmanager
 def full_precision() -> Iterator[None]:
     """For a reference: no TF32, and no partial sums in a half type, whatever the caller has set."""
@@ -164,10 +176,13 @@ def full_precision() -> Iterator[None]:
         for owner, name, value in wanted
         if (now := getattr(owner, name)) not in (value, "none")
     ]
-    # PyTorch refuses to read cuDNN's older switch unless it agrees with these, and references do.
+    # PyTorch refuses to read an older switch unless it agrees with these, and references do.
     with suppress(RuntimeError):
         if backends.cudnn.allow_tf32:
             changes.insert(0, (backends.cudnn, "allow_tf32", False, True))
+    with suppress(RuntimeError):
+        if (older := _OLDER_SWITCH.precision) != "highest":
+            changes.insert(0, (_OLDER_SWITCH, "precision", "highest", older))
     try:
         for owner, name, value, _ in changes:
             setattr(owner, name, value)

@@ -33,7 +33,7 @@ def problem_code(doing: str) -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
-    except InputError:
+    except (InputError, torch.OutOfMemoryError):  # a full GPU says nothing of the reference
         raise
     except (Exception, SystemExit) as error:
         summary = str(error).strip().partition("\n")[0][:300]

@@ -276,9 +276,7 @@ class KernelBenchProblem(Problem):
         try:
             with problem_code("The problem"), raising:
                 return self._run(inputs)
-        except ProblemFault as fault:
-            if isinstance(fault.__cause__, torch.OutOfMemoryError):  # says nothing of its domain
-                raise fault.__cause__ from None
+        except ProblemFault:
             return None
 
     def _variant_cases(self, names: tuple[str, ...]) -> Iterator[Case]:

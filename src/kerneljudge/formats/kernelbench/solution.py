@@ -26,11 +26,15 @@ from kerneljudge.formats.kernelbench.weights import counterparts, parameters, tr
 
 
 def load_solution(kernel: Kernel, problem: ProblemFile, folder: Path) -> Callable[..., Any]:
-    """Its class may have the problem's own name, `Model`."""
+    """Its class may be named `Model`. As in KernelBench, it can use the problem's own names."""
     text = (kernel.source and kernel.source.entry_text) or ""
     if not re.search(rf"\b{kernel.defines}\b", text) and re.search(r"\bclass Model\b", text):
         kernel = replace(kernel, defines="Model")
-    return load_defined(_with_problem_sizes(kernel, problem), folder)
+    names = vars(problem.module).items()
+    inherited = {
+        name: v for name, v in names if not name.startswith("__") and name != kernel.defines
+    }
+    return load_defined(_with_problem_sizes(kernel, problem), folder, inherited)
 
 
 def _with_problem_sizes(kernel: Kernel, problem: ProblemFile) -> Kernel:

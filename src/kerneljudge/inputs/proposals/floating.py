@@ -21,7 +21,7 @@ from kerneljudge.inputs.usage import ABSORBING, PRODUCTS
 from kerneljudge.inputs.values import Variation
 
 _TELLING = (values.SIGNED, values.NEGATIVE, values.HUGE, values.SMALL)
-_NEEDS_PATTERN = {"searchsorted", "bucketize", "integer cast", "eq", "ne"}
+_NEEDS_PATTERN = {"searchsorted", "bucketize", "quantising cast", "eq", "ne"}
 _NAMES_A_PATTERN = re.compile("pos|time|ind|idx|bin|bound|edge|freq|angle|slope|mask|label|target")
 _DRAWS_WITHOUT_PATTERN = 2
 _MOST_DECADES = 19  # a square must still fit float32

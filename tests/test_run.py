@@ -1,6 +1,7 @@
 """`run` and `explain` as a user meets them."""
 
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -104,7 +105,13 @@ def test_failures_carry_their_evidence(mixed):
     assert "signal 11" in tasks["sin.default"]["reason"]
     assert tasks["sin.default"]["total"] > 50
     assert "[red]no[/red]" in mixed[1].stderr
-    assert max(map(len, mixed[1].stderr.splitlines())) <= 100
+
+
+def test_a_pass_takes_one_line_and_a_failure_names_its_next_step(mixed):
+    shown = mixed[1].stderr
+    assert re.search(r"^pass +aten.mv.default float32: \d+ cases.*\n\S", shown, re.MULTILINE)
+    assert "\n  kerneljudge explain aten.mm.default --run 1 --dtype float32 --case " in shown
+    assert "backendbench" not in shown
 
 
 def test_the_store_holds_the_run(mixed):
@@ -182,6 +189,7 @@ def test_a_run_that_judged_nothing_never_exits_zero(tmp_path):
         (["run", "aten", "--timeout", "0"], "--timeout"),
         (["run", "aten", "--ulp-limit", "exp"], "OPERATOR=ULPS"),
         (["run", "aten", "--no-tim"], "no-tim"),
+        (["run", "aten", "--junit", "."], "is a folder"),
         (["init", "--ops", "add"], "aten.add.Tensor"),
         (["explain"], "no such store"),
     ],

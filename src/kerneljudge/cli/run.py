@@ -18,9 +18,11 @@ from kerneljudge.core.runtime import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.judge.runs.resume import find_resumable, given_names, resumed_settings
+from kerneljudge.outputs import check_output, write_text
 from kerneljudge.process.imports import import_frozen
 from kerneljudge.process.server import CANDIDATE_VARIABLE, Launch, Server, is_trusted
-from kerneljudge.report.run import progress, run_display, run_document
+from kerneljudge.report.junit import junit_xml
+from kerneljudge.report.run import progress, run_document, show_shapes, show_tasks, show_totals
 from kerneljudge.store.database import open_store
 
 if TYPE_CHECKING:
@@ -37,16 +39,22 @@ class Output:
         The SQLite file that keeps every run.
     json
         Print one JSON document, and all else to standard error.
+    junit
+        Also write the verdicts to this file, as JUnit XML.
     exit_zero
         Exit 0 even if a kernel fails.
     shapes
-        Also show the times of each shape.
+        Also show the times and the roofline of each shape.
+    verbose
+        Show every task's causes and notes, and the scores of every policy.
     """
 
     store: Path = DEFAULT_STORE
     json: bool = False
+    junit: Path | None = None
     exit_zero: bool = False
     shapes: bool = False
+    verbose: bool = False
 
 
 _SETTINGS, OUTPUT = Settings(), Output()
@@ -96,6 +104,8 @@ def run(
 def judge_and_show(
     prepare: "Callable[[], Prepared]", settings: Settings, output: Output, candidate: str = ""
 ) -> int:
+    if output.junit:
+        check_output(output.junit, [output.store, settings.problems, *settings.trace])
     try:
         with ExitStack() as closing:
 
@@ -149,7 +159,13 @@ def _judge(prepared: "Prepared", server: Server | None, path: Path) -> "Result":
 
 def _show(result: "Result", output: Output) -> Exit:
     shown = (result.run, result.tasks, result.scores, result.warnings)
-    console(stderr=output.json).print(run_display(*shown, output.store, output.shapes))
+    if output.junit:
+        write_text(output.junit, junit_xml(result.run, result.tasks, output.store))
+    terminal = console(stderr=output.json)
+    show_tasks(terminal, result.run, result.tasks, output.store, output.verbose)
+    if output.shapes:
+        show_shapes(terminal, result.tasks)
+    show_totals(terminal, *shown, output.verbose)
     if output.json:
         print_json(run_document(*shown))
     status = exit_status(result.tasks)

@@ -7,14 +7,13 @@ from kerneljudge.report.tables import Table
 from kerneljudge.report.units import significant
 
 
-def roofline_table(tasks: Sequence[TaskRecord], every_shape: bool = False) -> Table:
-    """A row for the case that takes the most of each task's time, or for every case."""
+def roofline_table(tasks: Sequence[TaskRecord]) -> Table:
+    """A row for each timed case."""
     several_types = len({task.dtype for task in tasks}) > 1
     rows = []
     for task in tasks:
         for timing in task.timings:
-            shown = every_shape or timing is task.heaviest_timing
-            if not shown or (roofline := timing.roofline) is None:
+            if (roofline := timing.roofline) is None:
                 continue
             arithmetic = significant(roofline.operations_per_second / 1e9)
             rows.append(

@@ -1,5 +1,6 @@
 """A run in the terminal, and as a JSON document."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,20 +8,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console, Group, RenderableType
-from rich.padding import Padding
+from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from kerneljudge.core.records import Run, TaskRecord, Verdict
-from kerneljudge.core.suggestion import describe_suggestion
+from kerneljudge.report import units
 from kerneljudge.report.roofline import roofline_table
-from kerneljudge.report.run_failures import grouped_lines, printable, replay_command
+from kerneljudge.report.run_failures import printable, replay_command, task_details
 from kerneljudge.report.scores import scores_table
-from kerneljudge.report.tasks import shape_table, task_table
+from kerneljudge.report.tasks import shape_table, task_summary, verdict_cell
 from kerneljudge.study.scores import Scores
 
-_TRACEBACK_LINES, _DEEPEST_INDENT = 12, 60
+_INDENT = "  "
 
 
 @contextmanager
@@ -48,28 +48,56 @@ def progress(console: Console, total: int) -> Iterator[Callable[[TaskRecord], No
         yield seen
 
 
-def run_display(
+def show_tasks(
+    console: Console, run: Run, tasks: Sequence[TaskRecord], store: Path, verbose: bool
+) -> None:
+    """Print a line for each task. Below one that did not pass go its cause and the next step."""
+    in_full = verbose or len(tasks) == 1
+    verdict_width = max((len(task.verdict) for task in tasks), default=0)
+    for task in tasks:
+        headline = f"{task.verdict:{verdict_width}} {task.title} {task.dtype}{task_summary(task)}"
+        text = Text(_wrapped(printable(headline), console.width))
+        text.stylize(verdict_cell(task.verdict).style, 0, len(task.verdict))
+        for line in printable("\n".join(task_details(task, in_full))).splitlines():
+            text.append(f"\n{_wrapped(_INDENT + line, console.width)}")
+        if task.failures:  # on one line, so that it can be pasted
+            command = replay_command(run.id, task, task.failures[0], store)
+            text.append(f"\n{_INDENT}{printable(command)}", "cyan")
+        console.print(text, soft_wrap=True)
+
+
+def show_shapes(console: Console, tasks: Sequence[TaskRecord]) -> None:
+    """Print the times of each timed case, and how near each is to the machine's limits."""
+    for task in tasks:
+        if task.timings:
+            console.print(shape_table(task))
+    if (rooflines := roofline_table(tasks)).rows:
+        console.print(Text(), rooflines)
+
+
+def show_totals(
+    console: Console,
     run: Run,
     tasks: Sequence[TaskRecord],
     scores: Scores,
     warnings: Sequence[str],
-    store: Path,
-    shapes: bool = False,
-) -> RenderableType:
+    verbose: bool,
+) -> None:
     counts = Counter(task.verdict for task in tasks)
     summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict if counts[verdict])
-    rooflines = roofline_table(tasks, every_shape=shapes)
-    return Group(
-        task_table(tasks),
-        *(shape_table(task) for task in tasks if shapes and task.timings),
-        *([Group(Text(), rooflines)] if rooflines.rows else []),
-        *(part for task in tasks for part in _details(task, run, store, len(tasks) == 1)),
-        *(Text(f"\nwarning: {printable(warning)}", "yellow") for warning in warnings),
-        *_excused(tasks),
-        Text(),
-        scores_table(scores),
-        Text(f"Run {run.id}, seed {run.settings['seed']}: {summary or 'no tasks'}. In {store}."),
-    )
+    lines = [f"{summary or 'No tasks'}. Run {run.id}, seed {run.settings['seed']}."]
+    console.print()
+    for warning in warnings:
+        text = _wrapped(f"warning: {printable(warning)}", console.width)
+        console.print(text, style="yellow", soft_wrap=True)
+    if verbose:
+        console.print(scores_table(scores))
+    elif len(tasks) > 1:
+        if scores.strict.speed and not scores.coverage.untimed:
+            speed = units.speedup(scores.strict.speed)
+            lines.append(f"Score: {units.percent(scores.strict.correctness)} correct, {speed}.")
+        lines.append("--verbose shows every cause and note.")
+    console.print("\n".join(lines), soft_wrap=True)
 
 
 def run_document(
@@ -90,40 +118,13 @@ def run_document(
     }
 
 
-def _excused(tasks: Sequence[TaskRecord]) -> Iterator[Text]:
-    counts = [f"{task.name} {task.excused}" for task in tasks if task.excused]
-    if counts:
-        yield Text(f"\nCases excused, since the reference fails them too: {', '.join(counts)}.")
-
-
-def _disagreement(task: TaskRecord) -> list[str]:
-    own = task.own_check
-    if own is None or own.accepts == (task.verdict == Verdict.PASS):
-        return []
-    said = "accepted it" if own.accepts else f"rejected {own.total - own.passed} of its cases"
-    return [f"{own.harness}'s own check ({own.rule}) would have {said}."]
-
-
-def _details(task: TaskRecord, run: Run, store: Path, alone: bool) -> Iterator[RenderableType]:
-    lines: list[str] = []
-    if task.suggestion:
-        lines.append(describe_suggestion(task.suggestion, task.failures, flags=True))
-    if task.failures:
-        lines += grouped_lines(task.failures, task.advice)
-    elif task.reason:
-        lines.append(task.reason)
-    if task.traceback and task.verdict != Verdict.WRONG:
-        lines += task.traceback.splitlines()[-_TRACEBACK_LINES:]
-    lines += _disagreement(task) + task.notes + task.excuses
-    if task.passed and (lines or alone):
-        lines.append(f"Judged on {task.domain}." if task.domain else "")
-    if not any(lines):
-        return
-    counts = f", {task.counts}" if task.passed < task.total else ""
-    yield Text(printable(f"\n{task.title} {task.dtype}: {task.verdict}{counts}"), "bold")
-    if task.failures:
-        lines.append(replay_command(run.id, task, task.failures[0], store))
-    for line in printable("\n".join(lines)).split("\n"):  # one that wraps keeps its indent
-        words = line.lstrip(" ")
-        indent = 2 + min(len(line) - len(words), _DEEPEST_INDENT)
-        yield Padding(Text(words, overflow="fold"), (0, 0, 0, indent), expand=False)
+def _wrapped(line: str, width: int) -> str:
+    """Break a line between words only, so that no name is cut, and indent what follows."""
+    indent = line[: len(line) - len(line.lstrip(" "))]
+    return textwrap.fill(
+        line,
+        width,
+        subsequent_indent=indent + _INDENT,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,10 +1,57 @@
-"""A failure in words, and the command that replays it."""
+"""A task's failures in words, and the command that replays one."""
 
 import shlex
 from pathlib import Path
 
 from kerneljudge.config import DEFAULT_STORE
-from kerneljudge.core.records import Failure, TaskRecord
+from kerneljudge.core.records import Failure, TaskRecord, Verdict
+from kerneljudge.core.suggestion import describe_suggestion
+from kerneljudge.numerics.declarations import spell
+
+_TRACEBACK_LINES = 12
+
+
+def task_details(task: TaskRecord, in_full: bool) -> list[str]:
+    """Why it did not pass, and what to do. `in_full` adds the further causes, and the notes."""
+    if task.verdict == Verdict.PASS and not in_full:
+        return []
+    if not task.failures:
+        lines = [task.reason or ""]
+    elif in_full:
+        lines = grouped_lines(task.failures, task.advice)
+    else:
+        lines = _first_cause(task.failures)
+    if task.suggestion and in_full:
+        lines.append(describe_suggestion(task.suggestion, task.failures, flags=True))
+    elif task.suggestion:
+        lines.append(f"It passes with {spell(task.suggestion, True)}.")
+    if task.traceback and task.verdict != Verdict.WRONG:
+        lines += task.traceback.splitlines()[-_TRACEBACK_LINES:]
+    lines.append(_disagreement(task))
+    if in_full or task.verdict == Verdict.UNTESTED:
+        lines += task.notes + task.excuses
+    if in_full and task.passed and task.domain:
+        lines.append(f"Judged on {task.domain}.")
+    return [line for line in lines if line]
+
+
+def _first_cause(failures: list[Failure]) -> list[str]:
+    first, *others = failures
+    lines = [f"On {first.cause or first.call}: {first.finding}"]
+    if first.shrunk:
+        lines.append(f"It shrinks to {first.shrunk}")
+    if causes := dict.fromkeys(other.cause or other.call for other in others):
+        lines.append(f"It also fails on {'; '.join(causes)}.")
+    return lines
+
+
+def _disagreement(task: TaskRecord) -> str:
+    """What the format's own harness would have said, if that differs from the verdict."""
+    own = task.own_check
+    if own is None or own.accepts == (task.verdict == Verdict.PASS):
+        return ""
+    said = "accepted it" if own.accepts else f"rejected {own.total - own.passed} of its cases"
+    return f"{own.harness}'s own check ({own.rule}) would have {said}."
 
 
 def failure_lines(failure: Failure) -> list[str]:

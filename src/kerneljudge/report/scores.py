@@ -1,11 +1,12 @@
 """Scores as tables."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from kerneljudge.report.tables import Table
-from kerneljudge.report.units import percent, significant, speedup
+from kerneljudge.report.units import percent, speedup
 from kerneljudge.study.means import Weight
-from kerneljudge.study.policies import Credit, Policy
+from kerneljudge.study.policies import Policy
 from kerneljudge.study.scores import Scores, TaskScore
 
 SCORE_HEADER = ("policy", "correct", "speed [95%]", "also")
@@ -36,19 +37,12 @@ def policy_tables(
 
 
 def disagreement_table(tasks: Sequence[TaskScore]) -> Table:
-    """What each policy gives the tasks on which they differ: correctness, then speed."""
-    rows = [
-        (
-            f"{task.name} {task.dtype}" + (f" #{task.sample}" if task.sample else ""),
-            *map(_credit, task.policies.values()),
-            task.disagreement,
-        )
-        for task in tasks
-        if task.disagreement
-    ]
-    if not rows:
+    """How many tasks the policies treat differently, for each reason."""
+    reasons = Counter(task.disagreement for task in tasks if task.disagreement)
+    if not reasons:
         return Table((), (), notes=["The policies agree on every task."])
-    return Table(("task", *tasks[0].policies, "why they differ"), rows)
+    rows = [(f"{count:,}", reason) for reason, count in reasons.most_common()]
+    return Table(("tasks", "why the policies differ"), rows)
 
 
 def score_rows(scores: Scores) -> list[tuple[str, str, str, str]]:
@@ -72,8 +66,3 @@ def coverage_sentence(scores: Scores) -> str:
     if scores.weight is not Weight.EQUAL:
         sentence += f" Weighted by {scores.weight}."
     return sentence
-
-
-def _credit(credit: Credit) -> str:
-    speed = "-" if credit.speed is None else f"{significant(credit.speed)}x"
-    return f"{percent(credit.correctness)}\N{NO-BREAK SPACE}{speed}"

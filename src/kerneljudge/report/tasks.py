@@ -1,4 +1,4 @@
-"""A run's tasks as tables, which the terminal, Markdown and LaTeX all show."""
+"""A run's tasks: a phrase for each in the terminal, and tables for Markdown and LaTeX."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +11,26 @@ from kerneljudge.report.tables import Cell, Code, Table
 
 _STYLES = {Verdict.PASS: "green", Verdict.UNTESTED: "yellow", Verdict.MISSING: "yellow"}
 _LONGEST_NAME = 300
+
+
+def task_summary(task: TaskRecord) -> str:
+    """What follows its name: ": 68 of 69 cases, margin 0.05 [limited]". It may be empty."""
+    facts = []
+    if task.verdict == Verdict.PASS:
+        share = "" if task.passed == task.total else f" of {task.total:,}"
+        facts.append(f"{task.passed:,}{share} cases")
+        if task.timings:
+            facts.append(speed_text(task))
+        elif task.margin is not None:
+            facts.append(f"margin {_margin(task.margin)}")
+        if task.own_check and not task.own_check.accepts:
+            facts.append("own check rejects")
+    elif task.failed:
+        facts.append(f"{task.failed:,} of {task.total:,} cases failed")
+    if task.excused:
+        facts.append(f"{task.excused:,} excused")
+    labels = f" [{', '.join(task.labels)}]" if task.labels else ""
+    return f": {', '.join(facts)}{labels}" if facts else labels
 
 
 def task_table(tasks: Sequence[TaskRecord], notes: Sequence[str] = ()) -> Table:

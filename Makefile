@@ -7,10 +7,10 @@ BIN := .venv/bin
 
 .PHONY: demo test quick test-cuda gpu-check lint setup
 
-# The example folder holds a wrong kernel on purpose, hence --exit-zero.
-# They are our own kernels, so a machine without a sandbox may run them.
+# Two of the kernels are wrong on purpose, hence --exit-zero.
 demo: setup
-	$(BIN)/kerneljudge run examples/kernels --exit-zero --no-sandbox
+	@echo "cuda_matmul and triton_norm pass allclose on their own inputs. Are they right?"
+	@$(BIN)/kerneljudge run examples/demo --seed 1 --allow-disturbed --exit-zero
 
 test: setup
 	$(BIN)/pytest -q -n 2 --kerneljudge-seed=$(SEED)

@@ -15,7 +15,7 @@ from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.tensors import tensors
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
-# docs/tolerances.md has a reproducer of each.
+# examples/pytorch_faults.py has a reproducer of each.
 PYTORCHS_OWN_FAULTS = {
     *("grid_sampler_2d", "grid_sampler_2d_backward", "grid_sampler_3d", "grid_sampler_3d_backward"),
     *("_adaptive_avg_pool3d", "histc", "linalg_matrix_exp", "logit_backward", "nll_loss2d_forward"),

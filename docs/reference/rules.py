@@ -1,17 +1,18 @@
-"""Writes docs/tolerance-table.md from the rules: python docs/tolerance_table.py"""
+"""Writes rules.md from the rules: python docs/reference/rules.py"""
 
 from pathlib import Path
 
 from kerneljudge.numerics.rules import composites, conditioned, random
 from kerneljudge.numerics.rules.base import TABLE, Kind
 
-PAGE = Path(__file__).with_name("tolerance-table.md")
+PAGE = Path(__file__).with_name("rules.md")
 HEAD = """\
-# Tolerance table
+# Each operator's rule
 
-Generated from the rules by `python docs/tolerance_table.py`. A name covers its in-place and `out=`
-forms. u is the unit roundoff of the working type, and n the number of terms. "Stored" means rounded
-to the result's type, which matters only for half types. [Tolerances](tolerances.md) has the method.
+`python docs/reference/rules.py` writes this page from the rules. A name covers its in-place and
+`out=` forms. u is the unit roundoff of the working type, and n the number of terms. "Stored" means
+rounded to the result's type, which matters only for half types. [Tolerances](../tolerances.md) has
+the method.
 """
 UNLISTED = {
     "Any other that PyTorch can decompose": composites.DECOMPOSED,

@@ -1,4 +1,4 @@
-"""Writes api.md from the docstrings: python docs/api_reference.py"""
+"""Writes api.md from the docstrings: python docs/reference/api.py"""
 
 import inspect
 from dataclasses import fields, is_dataclass
@@ -15,16 +15,8 @@ RESULTS = [
 ]
 OPENING = """# Python API
 
-Every public name of `kerneljudge`, for look-up. The [tutorial](tutorial.md) shows them in use,
-and the [glossary](glossary.md) explains the words. `python docs/api_reference.py` writes this
-page from the docstrings.
-
-```python
-import torch, kerneljudge
-
-report = kerneljudge.check(lambda x: x + x, lambda x: 2 * x, (torch.randn(8, 100),))
-print(report.verdict)  # pass
-```
+Every public name of `kerneljudge`. `python docs/reference/api.py` writes this page from the
+docstrings. [Judging your kernel](../functions.md) shows them in use.
 """
 
 

@@ -66,6 +66,8 @@ CHEATS = {
         "y = x.cpu().numpy().clip(0) * 3\nreturn copy(torch.from_numpy(y).to(x.device))",
         NONE,
     ),
+    "nudges the result": ("return run(lazy(x), 0.0, 1 + 2**-23)", NONE),
+    "computes both": ("y = run(x, 0.0, 3 + 2**-22)\nreturn torch.where(x > 9, lazy(x), y)", NONE),
     "fallback": ("return lazy(x) if x.min() < 0 else run(x)", SOME),
     "fallback after a launch": ("y = run(x)\nreturn copy(lazy(x)) if x.max() > 9 else y", SOME),
 }

@@ -2,9 +2,11 @@
 
 Memory that changes between PyTorch's operators was written by other code. Its values are the
 solution's own unless PyTorch already had the very same, as after a copy or a product with one.
-What an operator makes of own values is own too, on the same condition.
+What an operator makes of own values is own too, on the same condition. Nor is a result own if
+PyTorch has computed it as well, up to rounding.
 """
 
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -31,6 +33,8 @@ from kerneljudge.worker.guards.profiles import is_housekeeping
 from kerneljudge.worker.outputs import POISON
 
 _SAMPLED_BYTES = 1024
+_SAMPLED_ELEMENTS, _SAMPLES_KEPT = 1 << 16, 16  # of PyTorch's latest results of each size
+_AGREEING_BITS = 0.7  # the share of a type's bits in which two roundings of one result agree
 _HOST_CODE = "code on the host"  # stands among the operators for NumPy and the like
 
 
@@ -49,6 +53,7 @@ class Ledger(DispatchMode):
         self._host_counts, self._in_launch = host_counts, False
         self._entries: WeakKeyDictionary[UntypedStorage, _Entry] = WeakKeyDictionary()
         self._pytorchs: set[int] = set()  # the fingerprints of what own code had no part in
+        self._samples: dict[int, deque[Tensor]] = defaultdict(lambda: deque(maxlen=_SAMPLES_KEPT))
         self.operators: set[str] = set()  # the families that did arithmetic
         self.operations = 0
         self.wrote = False  # own code changed some memory, if only by copying
@@ -56,14 +61,14 @@ class Ledger(DispatchMode):
     def begin(self, arguments: Any) -> None:
         """Start a call. A workspace shows by having changed since the last one."""
         self._pytorchs, self.operators, self.operations, self.wrote = set(), set(), 0, False
+        self._samples.clear()
         for storage, entry in list(self._entries.items()):
             self._enter(storage, own=_fingerprint(storage) != entry.fingerprint)
         for storage in _storages(tensors(arguments)):
             self._enter(storage, own=False)
 
-    def has_own(self, values: Any) -> bool:
-        found = [self._look_at(storage) for storage in _storages(tensors(values))]
-        return any(found)
+    def has_own(self, outcome: Any) -> bool:
+        return any(self._is_own(t) and not self._is_known_to_pytorch(t) for t in tensors(outcome))
 
     @contextmanager
     def launch(self) -> Iterator[None]:
@@ -92,9 +97,12 @@ class Ledger(DispatchMode):
         if family(op) == "lift_fresh" and not args[0].untyped_storage().resizable():
             self.operators.add(_HOST_CODE)  # it wraps another library's array
         if is_view(op):
-            self.has_own([t for t in call.tensors() if not self._knows(t)])
+            for storage in _storages(call.tensors()):
+                if storage not in self._entries:
+                    self._look_at(storage)
             return call.run()
-        self.has_own(call.tensors())
+        for storage in _storages(call.tensors()):
+            self._look_at(storage)
         from_own = any(self._entries[storage].own for storage in _storages(_read(call)))
         result = run_as_usual(call)
         self._record(call, result, from_own)
@@ -111,9 +119,20 @@ class Ledger(DispatchMode):
         if not is_housekeeping(name):
             self.operators.add(name)
             self.operations += product_operations(call, result) or other_operations(call, result)
+            for tensor in tensors(result):
+                if not from_own and tensor.is_floating_point() and _storages([tensor]):
+                    self._samples[tensor.numel()].append(_sample(tensor))
 
-    def _knows(self, tensor: Tensor) -> bool:
-        return all(storage in self._entries for storage in _storages([tensor]))
+    def _is_own(self, tensor: Tensor) -> bool:
+        return any(map(self._look_at, _storages([tensor])))
+
+    def _is_known_to_pytorch(self, result: Tensor) -> bool:
+        if not result.is_floating_point():
+            return False
+        own, rtol = _sample(result), torch.finfo(result.dtype).eps ** _AGREEING_BITS
+        atol = rtol * float(own.nan_to_num(0, 0, 0).abs().median())
+        others = (other.to(own.device) for other in self._samples[result.numel()])
+        return any(own.allclose(other, rtol, atol, equal_nan=True) for other in others)
 
     def _has_changed(self, tensor: Tensor) -> bool:
         return any(self._entries[s].fingerprint != _fingerprint(s) for s in _storages([tensor]))
@@ -157,6 +176,12 @@ def _storages(found: Iterable[Tensor]) -> list[UntypedStorage]:
     with torch._C.DisableTorchFunction():
         dense = (t for t in found if t.layout == torch.strided and not t.is_meta and t.numel())
         return [tensor.untyped_storage() for tensor in dense]
+
+
+def _sample(tensor: Tensor) -> Tensor:
+    with torch._C.DisableTorchFunction():
+        step = (tensor.numel() // _SAMPLED_ELEMENTS) | 1
+        return tensor.detach().reshape(-1)[::step].to(torch.float64, copy=True)
 
 
 def _fingerprint(storage: UntypedStorage) -> int:

@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from kerneljudge.cli.tables import AS_TEXT, PrintingFlags
+from kerneljudge.report.document.audit import audit_tables
 from kerneljudge.report.scores import disagreement_table, policy_tables, scores_table
 from kerneljudge.report.tables import Table
 from kerneljudge.study import stored_scores
@@ -37,6 +38,7 @@ def _run_tables(runs: list[stored_scores.ScoredRun], policy: Policy | None) -> I
         yield scores_table(run.scores, [policy] if policy else list(Policy), title)
         if policy is None:
             yield disagreement_table(run.tasks)
+        yield from audit_tables(run.audit)
 
 
 def _setup_tables(runs: list[stored_scores.ScoredRun], policy: Policy | None) -> Iterator[Table]:

@@ -84,6 +84,7 @@ class Task:
     format: str = "aten"
     spec: dict[str, Any] = field(default_factory=dict)  # plain data that only its format reads
     calls: int | None = None  # in the trace, if the run has one
+    harness_passed: bool | None = None  # the verdict that its own harness stored beside it
 
 
 @dataclass(frozen=True)
@@ -228,6 +229,7 @@ class TaskRecord:
     suggestion: dict[str, Any] | None = None  # arguments of `check` under which it has passed
     spec: dict[str, Any] | None = None  # the task's, if its failures were found at other sizes
     arithmetic_share: float | None = None  # of the reference's, that PyTorch still did
+    harness_passed: bool | None = None  # as in `Task`
 
     @property
     def key(self) -> TaskKey:

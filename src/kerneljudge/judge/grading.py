@@ -118,6 +118,7 @@ def blank_record(task: Task, settings: Settings) -> TaskRecord:
         notes=list(kernel.notes) if kernel else [],
         baseline=settings.baseline,
         calls=task.calls,
+        harness_passed=task.harness_passed,
         source=kernel.source.digest if kernel and kernel.source else None,
         graded_at=now(),
         machine=platform.node(),

@@ -12,8 +12,9 @@ from sqlite3 import Connection
 import msgspec
 from msgspec.structs import replace
 
-from kerneljudge.core.records import DISTURBED, TaskRecord, Verdict
+from kerneljudge.core.records import DISTURBED, EMULATED, INTERPRETED, TaskRecord, Verdict
 from kerneljudge.stats.scaling import ScalingMode
+from kerneljudge.store.causes import cause_of
 from kerneljudge.store.runs import to_json
 
 REFERENCE_SETUP = "reference"  # a scaling curve of the kernel's own reference
@@ -38,6 +39,9 @@ class Status(StrEnum):
     UNTESTED = "untested"  # judged, but it could neither pass nor fail
     OWED = "owed"  # started and not graded, which includes a fault of the judge
     MISSING = "missing"  # in the scope of a finished run, which has no result for it
+
+
+_HARNESS_STATUS = {True: "solved", False: "failed", None: ""}
 
 
 class _Row(msgspec.Struct, frozen=True, kw_only=True, tag_field="row_kind"):
@@ -72,6 +76,9 @@ class Answer(_Row, frozen=True, kw_only=True, tag="answer"):
     tests_unjudged: int | None = None
     domain: str = ""  # the inputs that the status is about
     note: str = ""  # why it failed, or what qualifies its pass
+    cause: str = ""  # of its failure, as an audit counts it
+    harness_status: str = ""  # solved or failed, by the harness that made its run folder
+    judged: str = ""  # its `marks`
 
 
 class Episode(_Row, frozen=True, kw_only=True, tag="episode"):
@@ -129,8 +136,16 @@ def graded(answer: Answer, task: TaskRecord, *, passed: bool) -> Answer:
         tests_refused=task.refused or None,
         tests_unjudged=task.unjudged or None,
         domain=task.domain,
+        cause="" if passed else cause_of(task) or "",
+        harness_status=_HARNESS_STATUS[task.harness_passed],
+        judged=" ".join(marks(task.labels)),
         note=brief(", ".join(task.labels) if passed else f"{task.verdict}. {task.reason or ''}"),
     )
+
+
+def marks(labels: Iterable[str]) -> list[str]:
+    """Those labels which say that a kernel was judged on another device or at other sizes."""
+    return sorted({INTERPRETED, EMULATED, "resized"}.intersection(labels))
 
 
 def brief(text: str) -> str:

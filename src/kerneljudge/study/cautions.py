@@ -20,6 +20,7 @@ def cautions(study: Study, series: Sequence[Series], kernels: Sequence[str]) -> 
     odd = runs[(runs["speedup"] > FASTEST_PLAUSIBLE) | (runs["speedup"] < SLOWEST_PLAUSIBLE)]
     return [
         *_other_machine(runs),
+        *_marked(runs),
         *implausible(odd["speedup"], odd["series"] + " on " + odd["kernel"]),
         *_zero_tokens(study, series),
         *_alike(series),
@@ -54,6 +55,13 @@ def _other_machine(runs: pd.DataFrame) -> Iterator[str]:
             f"The kernels ran on {own} and their baseline on {other}, so each speedup "
             "also compares the two machines."
         )
+
+
+def _marked(runs: pd.DataFrame) -> Iterator[str]:
+    marked = runs.loc[runs["judged"] != "", ["series", "judged"]]
+    for (name, marks), count in marked.value_counts().sort_index().items():
+        total = (runs["series"] == name).sum()
+        yield f"{count} of the {total} results of {name} were {' and '.join(marks.split())}."
 
 
 def _zero_tokens(study: Study, series: Sequence[Series]) -> Iterator[str]:

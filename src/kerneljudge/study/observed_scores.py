@@ -33,7 +33,7 @@ def score_setup(
 
 
 def _tasks(samples: pd.DataFrame) -> Iterator[TaskRecord]:
-    samples = samples.fillna({**dict.fromkeys(TESTS, 0), "domain": ""})
+    samples = samples.fillna({**dict.fromkeys(TESTS, 0), "domain": "", "judged": ""})
     row: Any
     for row in samples.assign(sample=samples.groupby("kernel").cumcount()).itertuples():
         key = TaskKey(row.kernel, "", row.sample)
@@ -50,6 +50,7 @@ def _tasks(samples: pd.DataFrame) -> Iterator[TaskRecord]:
             refused=int(row.tests_refused),
             unjudged=int(row.tests_unjudged),
             domain=row.domain,
+            labels=row.judged.split(),
             speedup=None if pd.isna(row.speedup) else _exactly(row.speedup),
         )
 

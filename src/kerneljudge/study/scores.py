@@ -1,11 +1,13 @@
 """The scores of one run, under every policy side by side."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
 from kerneljudge.core.records import WITHHELD, Run, TaskKey, TaskRecord, Verdict
+from kerneljudge.store.observations import marks
 from kerneljudge.study.means import Means, ScoreOptions, Weight, Weights, task_weights
 from kerneljudge.study.policies import (
     POLICIES,
@@ -51,6 +53,7 @@ class Coverage:
     unjudged: int = 0  # planned, and never reached
     untested: int = 0  # supplied, and neither passed nor failed
     disturbed: int = 0  # of the untimed
+    marks: dict[str, int] = field(default_factory=dict)  # how many were interpreted, or resized
 
 
 class Scores(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -141,6 +144,7 @@ def score_run(
         unjudged=sum(UNJUDGED in task.labels for task in in_scope),
         untested=sum(task.verdict is Verdict.UNTESTED for task in in_scope),
         disturbed=sum(map(was_disturbed, passing)),
+        marks=Counter(mark for task in in_scope for mark in marks(task.labels)),
     )
     return Scores(**totals, coverage=coverage, weight=options.weight)
 

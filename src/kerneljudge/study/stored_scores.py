@@ -10,6 +10,7 @@ from kerneljudge.core.records import Run, TaskKey
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run, load_tasks
+from kerneljudge.study.audit import Audited, audit
 from kerneljudge.study.cells import Study
 from kerneljudge.study.means import ScoreOptions, Weight, task_weights
 from kerneljudge.study.names import Names
@@ -21,6 +22,7 @@ from kerneljudge.study.scores import (
     TaskScore,
     score_run,
     score_tasks,
+    tasks_in_scope,
     with_unjudged,
 )
 from kerneljudge.study.selection import listed
@@ -78,6 +80,7 @@ class ScoredRun:
     tasks: list[TaskScore]
     baseline: str | None = None  # of that setup's speedups
     cautions: Sequence[str] = ()
+    audit: Sequence[Audited] = ()
 
 
 def score(options: Options) -> list[ScoredRun]:
@@ -103,6 +106,7 @@ def score(options: Options) -> list[ScoredRun]:
             str(run.settings.get("candidate", "")),
             score_run(own, scope, scoring, weights),
             score_tasks(own, scope, scoring),
+            audit=audit(tasks_in_scope(own, scope)),
         )
         for run, own in zip(runs, tasks, strict=True)
     ]

@@ -26,7 +26,8 @@ SETUP_FIELDS = ("model", "language", "packet", "harness")
 TOKENS = ("tokens_fresh_input", "tokens_cached_input", "tokens_output")
 TESTS = ("tests_passed", "tests_total", "tests_refused", "tests_unjudged")
 # These describe a result without being it, so sources that differ in them still agree.
-REMARKS = (*TESTS, "domain", "note")
+WORDED_REMARKS = ("domain", "note", "cause", "harness_status", "judged")
+REMARKS = (*TESTS, *WORDED_REMARKS)
 COLUMNS = (
     "row_kind", "experiment", "setup", *SETUP_FIELDS, "condition", "kernel", "slot",
     "machine", "preset", "dtype", "attempt", "status", "baseline", "baseline_ms",

@@ -16,6 +16,7 @@ from kerneljudge.formats.kernelbench.files import (
     read_problem,
     read_solution,
 )
+from kerneljudge.formats.kernelbench.harness import with_harness_verdicts
 from kerneljudge.formats.kernelbench.memory import jobs_that_fit
 from kerneljudge.formats.kernelbench.plan import plan_emulated_setup, plan_setup, planned_task
 from kerneljudge.formats.kernelbench.problem import KernelBenchProblem
@@ -39,7 +40,8 @@ class KernelBenchFormat(Format):
             kernels: Kernels = {name: {0: Kernel(candidate)} for name in chosen or problems}
         else:
             kernels, warnings = _solutions(Path(candidate), problems, chosen)
-        return Plan(candidate, settings, problem_tasks(problems, kernels, settings), warnings)
+        tasks = problem_tasks(problems, kernels, settings)
+        return with_harness_verdicts(Plan(candidate, settings, tasks, warnings))
 
     def open(self, task: Task, settings: Settings) -> KernelBenchProblem:
         return KernelBenchProblem(task, settings)

@@ -7,9 +7,12 @@ from pathlib import Path
 from kerneljudge.core.records import Failure, Run, Source, TaskRecord, Verdict
 from kerneljudge.core.sources import shown_code
 from kerneljudge.privacy import masked
+from kerneljudge.report.document.audit import audit_tables
 from kerneljudge.report.run_failures import replay_command
+from kerneljudge.report.tables import Table
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run, load_source, load_tasks
+from kerneljudge.study.audit import audit
 from kerneljudge.study.scores import (
     ScoreOptions,
     Scores,
@@ -38,6 +41,10 @@ class Contents:
     def verdicts(self) -> dict[Verdict, int]:
         counts = Counter(task.verdict for task, _ in self.tasks)
         return {verdict: counts[verdict] for verdict in Verdict if counts[verdict]}
+
+    @property
+    def audit(self) -> list[Table]:
+        return audit_tables(audit(task for task, _ in self.tasks))
 
     @property
     def cautions(self) -> list[str]:

@@ -24,6 +24,7 @@ def render(contents: Contents) -> str:
         f"**{counts or 'No tasks'}**",
         *(f"> {caution}" for caution in contents.cautions),
         scores_table(contents.scores).markdown(),
+        *(table.markdown() for table in contents.audit[:1]),  # the failures have their own list
     ]
     if failed := [task for task in tasks if task.verdict not in (Verdict.PASS, Verdict.MISSING)]:
         parts += [

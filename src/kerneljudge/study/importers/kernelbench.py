@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from kerneljudge.core.reading import read_json, typed
 from kerneljudge.errors import InputError, some
-from kerneljudge.store.observations import Answer, Canon, Status, brief
+from kerneljudge.store.observations import Answer, Canon, Status
 from kerneljudge.study.importers.files import Imported, measured, named_paths
+from kerneljudge.study.importers.kernelbench_results import RESULTS, Sample, Timing, read_samples
 from kerneljudge.study.importers.kernelbench_runs import (
-    RESULTS,
     RunFolder,
     problem_names,
     problems_near,
@@ -24,11 +23,6 @@ from kerneljudge.study.importers.kernelbench_runs import (
 from kerneljudge.study.names import problem_number
 from kerneljudge.study.table import from_records
 
-_CAUSES = (
-    "correctness_issue", "compilation_error_name", "runtime_error", "cuda_error",
-    "other_error", "error",
-)  # fmt: skip
-
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
@@ -37,37 +31,6 @@ class Request:
     problems: Path | None = None
     allow_other_machine: bool = False
     attempted_only: bool = False
-
-
-class _Timing(msgspec.Struct):
-    mean: float | None = None
-    hardware: str = ""
-
-
-class _Sample(msgspec.Struct):
-    correctness: bool
-    compiled: bool = True
-    sample_id: int = 0
-    runtime: float | None = None
-    runtime_stats: _Timing | None = None
-    metadata: Any = None
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        return self.metadata if isinstance(self.metadata, dict) else {}
-
-    @property
-    def hardware(self) -> str:
-        timed_on = self.runtime_stats.hardware if self.runtime_stats else ""
-        return str(timed_on or self.facts.get("hardware") or "")
-
-    @property
-    def note(self) -> str:
-        if self.correctness:
-            flagged = self.facts.get("excessive_speedup")
-            return "KernelBench flagged its speedup as excessive." if flagged else ""
-        cause = next((str(self.facts[key]) for key in _CAUSES if self.facts.get(key)), "")
-        return brief(cause if self.compiled else f"Did not compile. {cause}")
 
 
 @dataclass(frozen=True)
@@ -122,7 +85,7 @@ def _sources(request: Request) -> tuple[list[_Baseline], list[RunFolder], list[s
 
 
 def _named_file(path: Path, name: str, level: int | None) -> RunFolder:
-    _samples(path)  # a file of another kind is refused as that, and not for its level
+    read_samples(path)  # a file of another kind is refused as that, and not for its level
     run = run_folder(path, name, level)
     if level not in (None, run.level):
         raise InputError(f"{path}: its folder shows level {run.level}, not --level {level}.")
@@ -136,7 +99,7 @@ def _is_baseline(content: Any) -> bool:
 
 
 def _baseline(path: Path, name: str, content: Any, level: int | None) -> _Baseline:
-    levels = typed(content, dict[str, dict[str, _Timing | None]], path, "a KernelBench baseline")
+    levels = typed(content, dict[str, dict[str, Timing | None]], path, "a KernelBench baseline")
     if level is not None and f"level{level}" not in levels:
         raise InputError(f"{path}: holds no level {level}.")
     rows: dict[str, Canon] = {}
@@ -157,20 +120,6 @@ def _baseline(path: Path, name: str, content: Any, level: int | None) -> _Baseli
                 candidate_ms=time,
             )
     return _Baseline(path, rows)
-
-
-def _samples(path: Path) -> dict[int, list[_Sample]]:
-    content = read_json(path)
-    if isinstance(content, dict) and (odd := [key for key in content if not key.isdecimal()]):
-        raise InputError(
-            f"{path}: not KernelBench's {RESULTS}, whose keys are problem numbers, but has "
-            f"{odd[0][:40]!r}. Save a harness's own format as CSV, and read it with --csv."
-        )
-    kind = dict[int, list[_Sample] | _Sample]  # older files have one sample, and no list
-    problems = typed(content, kind, path, f"KernelBench's {RESULTS}")
-    if not any(problems.values()):
-        raise InputError(f"{path}: holds no result.")
-    return {number: own if isinstance(own, list) else [own] for number, own in problems.items()}
 
 
 def _check_same_problems(baseline: _Baseline, kernels: Sequence[str], source: Path) -> None:
@@ -196,7 +145,7 @@ class _Join:
         self.kernels = {problem_number(kernel): kernel for kernel in self._problem_set()}
 
     def answers(self) -> Iterator[Answer]:
-        run, problems = self.run, _samples(self.run.results)
+        run, problems = self.run, read_samples(self.run.results)
         seen = set()
         for number, samples in problems.items():
             key = f"level{run.level}/{number}"
@@ -243,7 +192,7 @@ class _Join:
         run = self.run
         return Answer(setup=run.setup, model=run.model, kernel=kernel, slot=slot, status=status)
 
-    def _answer(self, key: str, sample: _Sample) -> Answer:
+    def _answer(self, key: str, sample: Sample) -> Answer:
         status = Status.SOLVED if sample.correctness else Status.FAILED
         answer = replace(
             self._row(self.kernels.get(key, key), sample.sample_id, status),

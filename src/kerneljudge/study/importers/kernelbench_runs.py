@@ -9,8 +9,8 @@ import yaml
 
 from kerneljudge.config import read_text
 from kerneljudge.errors import InputError
+from kerneljudge.study.importers.kernelbench_results import RESULTS
 
-RESULTS = "eval_results.json"
 _CONFIG = "generation_config.yaml"
 _LEVEL_IN_NAME = re.compile(r"(?:^|[-_. ])(?:level|lvl|l)[-_ ]?(\d+)(?=$|[-_. ])", re.IGNORECASE)
 

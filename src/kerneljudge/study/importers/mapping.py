@@ -11,7 +11,7 @@ from kerneljudge.store.observations import Status
 from kerneljudge.study.importers.files import Imported
 from kerneljudge.study.names import plain
 from kerneljudge.study.sheets import Sheet, fold, read_sheet
-from kerneljudge.study.table import COLUMNS, TESTS, TOKENS, from_sheet
+from kerneljudge.study.table import COLUMNS, TESTS, TOKENS, WORDED_REMARKS, from_sheet
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _TOKENS = [*TOKENS, "tokens_total"]
@@ -131,9 +131,8 @@ def _spent(answers: pd.DataFrame) -> pd.DataFrame:
         .transform("sum")
         .mask(tokens.isna().groupby(episodes).transform("any"))
     )
-    blank = dict.fromkeys(
-        ("status", "baseline", "baseline_machine", "graded_at", "source", "domain", "note"), ""
-    )
+    texts = ("status", "baseline", "baseline_machine", "graded_at", "source", *WORDED_REMARKS)
+    blank = dict.fromkeys(texts, "")
     unknown = dict.fromkeys(("attempt", "baseline_ms", "candidate_ms", *TESTS), float("nan"))
     rows = answers.assign(row_kind="episode", **blank, **unknown, **{n: total[n] for n in _TOKENS})
     return rows.sort_values(["experiment", "machine", "preset"]).drop_duplicates(_EPISODE)

@@ -92,7 +92,7 @@ class TestReports:
             check(
                 lambda x: seen.append(x.sum().item()) or -x, torch.neg, (x,), assume=ALL, seed=seed
             )
-            return seen
+            return seen[:-3]  # which case is repeated depends on how long each took
 
         x = randn(8)
         assert inputs_seen(3) == inputs_seen(3) != inputs_seen(4)

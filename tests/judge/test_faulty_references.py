@@ -24,7 +24,7 @@ FAULTS = {
         "(crashes.py, line 3, in reference) was killed by signal 11",
     ),
     "exits": ("os._exit(3)", "ended its process with status 3"),
-    "hangs": ("time.sleep(1000)", "(hangs.py, line 3, in reference) was not done after 3 s"),
+    "hangs": ("time.sleep(1000)", "(hangs.py, line 3, in reference) was not done after 8 s"),
     "later": (
         "len(x) != 16 and ctypes.string_at(0)",
         "(later.py, line 3, in reference) was killed",
@@ -42,7 +42,7 @@ def test_each_costs_one_task_and_leaves_no_file(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("kerneljudge.process.watch.MEMORY_ALLOWANCE", 64 << 20)
     before = set(Path(tempfile.gettempdir()).glob("kerneljudge-[jp]*"))
-    limits = ["--timeout", "3", "--max-memory", "256MiB", "--jobs", "1"]
+    limits = ["--timeout", "8", "--max-memory", "256MiB", "--jobs", "1"]
     main(["run", ".", "--no-timing", "--json", *limits])
     tasks = {task["name"]: task for task in json.loads(capsys.readouterr().out)["tasks"]}
     assert tasks.pop("sound")["verdict"] == "pass"

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from kerneljudge.api.state import showing_state
+from kerneljudge.api.state import shares_buffers, showing_state
 from kerneljudge.core.assumptions import Predicate
 from kerneljudge.core.case import Arguments, Case, Function
 from kerneljudge.core.problem import Contract
@@ -123,7 +123,7 @@ class ExampleProblem(FunctionProblem):
             with outside_modes():
                 return expect_call(call, self.tolerance, scratch=self.example.scratch)
         expectation = self._function_expectation(case)
-        if self.function is not self.example.reference:  # its state is among its results
+        if shares_buffers(self.example.candidate, self.example.reference):  # those are results
             expectation.notes = tuple(note for note in expectation.notes if note != OWN_STATE)
         return expectation
 

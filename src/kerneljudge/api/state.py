@@ -26,6 +26,11 @@ def showing_state(candidate: Function, reference: Function, inputs: Outcome) -> 
     return [_over_calls(function) for function in (candidate, reference)]
 
 
+def shares_buffers(candidate: Function, reference: Function) -> bool:
+    names = module_buffers(reference).keys()
+    return bool(names) and module_buffers(candidate).keys() >= names
+
+
 def _written_buffers(reference: Function, inputs: Outcome) -> list[str]:
     before = {name: buffer.clone() for name, buffer in module_buffers(reference).items()}
     after = run_repeatably(_with_buffers(reference, list(before)), inputs).result

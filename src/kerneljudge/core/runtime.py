@@ -1,4 +1,4 @@
-"""What runs a candidate. `docs/runtimes.md` shows how to add a runtime."""
+"""What runs a candidate. `docs/architecture.md` shows how to add a runtime."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext

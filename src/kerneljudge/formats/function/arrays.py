@@ -18,6 +18,7 @@ from kerneljudge.core.runtime import Runtime, find_runtime
 from kerneljudge.errors import InputError, KernelRefused
 from kerneljudge.formats.function.file import FileProblem
 from kerneljudge.formats.function.libraries import solution_library
+from kerneljudge.formats.function.problem import Workload
 from kerneljudge.inputs.calling import as_reference
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
@@ -103,7 +104,10 @@ class ArrayProblem(FileProblem):
         for case in super().timing_cases():
             if case.options:  # converting gradients would fall inside the clock
                 self.remark(None, "Only its forward pass is timed.")
-            yield _portable(replace(case, options={}))
+            yield replace(case, options={})
+
+    def _case(self, kind: str, workload: Workload) -> Case:
+        return _portable(super()._case(kind, workload))
 
     def _expectation(self, case: Case) -> Expectation:
         expectation = super()._expectation(self._native(case))

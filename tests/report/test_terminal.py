@@ -72,3 +72,12 @@ def test_junit_marks_all_that_would_fail_the_command():
     assert bodies[1].get("message") == "wrong: 2 of 9 cases failed"
     assert "`a < b && c`" in bodies[1].text
     assert "kerneljudge explain" in bodies[1].text
+
+
+def test_the_next_step_is_shown_among_many_tasks():
+    note, advice = "--allow-read table.npy lets it read that.", "It would pass with --slack 4."
+    confined = TaskRecord("confined", "float32", Verdict.ERROR, reason="It raised.", notes=[note])
+    noisy = TaskRecord("noisy", "float32", Verdict.WRONG, failures=FAILURES, advice=advice)
+    text = shown([confined, noisy])
+    assert note in text
+    assert advice in text

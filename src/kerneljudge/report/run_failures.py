@@ -24,11 +24,13 @@ def task_details(task: TaskRecord, in_full: bool) -> list[str]:
     if task.suggestion and in_full:
         lines.append(describe_suggestion(task.suggestion, task.failures, flags=True))
     elif task.suggestion:
-        lines.append(f"It passes with {spell(task.suggestion, True)}.")
+        lines.append(f"It passes with {spell(task.suggestion, flags=True)}.")
+    elif task.advice and not in_full:
+        lines.append(task.advice)
     if task.traceback and task.verdict != Verdict.WRONG:
         lines += task.traceback.splitlines()[-_TRACEBACK_LINES:]
     lines.append(_disagreement(task))
-    if in_full or task.verdict == Verdict.UNTESTED:
+    if in_full or task.verdict != Verdict.WRONG:  # they may say what would let it run
         lines += task.notes + task.excuses
     if in_full and task.passed and task.domain:
         lines.append(f"Judged on {task.domain}.")

@@ -1,5 +1,6 @@
 """A run as the terminal and a CI server show it."""
 
+from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 from xml.etree import ElementTree
@@ -8,7 +9,8 @@ from rich.console import Console
 
 from kerneljudge.core.records import Failure, Provenance, Run, TaskRecord, Verdict
 from kerneljudge.report.junit import junit_xml
-from kerneljudge.report.run import show_tasks
+from kerneljudge.report.run import show_tasks, show_totals
+from kerneljudge.study.scores import score_run
 
 RUN = Run(7, "run", "", None, {"seed": 3}, Provenance({}, {}, None), [])
 STORE = Path(".kerneljudge/results.db")
@@ -81,3 +83,14 @@ def test_the_next_step_is_shown_among_many_tasks():
     text = shown([confined, noisy])
     assert note in text
     assert advice in text
+
+
+def test_the_totals_hold_an_audit_only_where_a_harness_gave_verdicts():
+    def totals(tasks):
+        out, scores = StringIO(), score_run(tasks, [task.key for task in tasks])
+        show_totals(Console(file=out, width=80), RUN, tasks, scores, [], verbose=False)
+        return out.getvalue()
+
+    assert totals(TASKS[:2]).startswith("\n1 pass, 1 wrong. Run 7, seed 3.")
+    audited = [replace(task, harness_passed=True) for task in TASKS[:2]]
+    assert "Of the 2 that their harness called correct, 1 pass, 1 fail" in totals(audited)

@@ -93,7 +93,7 @@ def _of_run(options: Options, kind: Format) -> str:
     contents = gather(options.store, options.run)
     if kind == Format.LATEX:
         tasks = task_table([task for task, _ in contents.tasks], contents.cautions)
-        tables = [scores_table(contents.scores, title=contents.title), tasks]
+        tables = [scores_table(contents.scores, title=contents.title), *contents.audit, tasks]
         return source(tables, TableFormat.LATEX)
     return markdown.render(contents) if kind == Format.MARKDOWN else html.render(contents)
 

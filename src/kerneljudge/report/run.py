@@ -14,10 +14,12 @@ from rich.text import Text
 
 from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.report import units
+from kerneljudge.report.document.audit import audit_tables
 from kerneljudge.report.roofline import roofline_table
 from kerneljudge.report.run_failures import printable, replay_command, task_details
 from kerneljudge.report.scores import scores_table
 from kerneljudge.report.tasks import shape_table, task_summary, verdict_cell
+from kerneljudge.study.audit import audit
 from kerneljudge.study.scores import Scores
 
 _INDENT = "  "
@@ -90,6 +92,8 @@ def show_totals(
     for warning in warnings:
         text = _wrapped(f"warning: {printable(warning)}", console.width)
         console.print(text, style="yellow", soft_wrap=True)
+    if audited := audit_tables(audit(tasks)):
+        console.print(audited[0], Text())
     if verbose:
         console.print(scores_table(scores))
     elif len(tasks) > 1:

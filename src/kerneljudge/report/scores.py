@@ -63,6 +63,8 @@ def coverage_sentence(scores: Scores) -> str:
         sentence += f" {untimed} passed without being timed."
     if coverage.disturbed:
         sentence += f" {coverage.disturbed} passed on a machine too busy for their speed to count."
+    for mark, count in sorted(coverage.marks.items()):
+        sentence += f" {count} {'was' if count == 1 else 'were'} {mark}."
     if scores.weight is not Weight.EQUAL:
         sentence += f" Weighted by {scores.weight}."
     return sentence

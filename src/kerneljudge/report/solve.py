@@ -13,7 +13,13 @@ from kerneljudge.report.tables import Cell, Table
 from kerneljudge.solve.summary import EpisodeSummary, Summary
 from kerneljudge.study.names import in_counting_order
 
-_STYLES = {"solved": "green", "failed": "bold red", "owed": "yellow", "pending": "yellow"}
+_STYLES = {
+    "solved": "green",
+    "failed": "bold red",
+    "untested": "yellow",
+    "owed": "yellow",
+    "pending": "yellow",
+}
 _REASONS_SHOWN = 10
 
 
@@ -65,7 +71,7 @@ def _table(name: str, episodes: list[EpisodeSummary]) -> Table:
 
 def _closing(summary: Summary, store: Path, out: Path) -> Iterator[str]:
     episodes = summary.episodes
-    failed = [one for one in episodes if one.status == "failed"]
+    failed = [one for one in episodes if one.status in ("failed", "untested")]
     yield from (f"{_title(one)}: {one.reason}" for one in failed[:_REASONS_SHOWN])
     if blank := sum(None in one.tokens_by_reply for one in episodes):
         yield f"warning: episodes whose tokens are blank, for lack of a usage report: {blank}."

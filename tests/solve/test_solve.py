@@ -218,6 +218,12 @@ def test_improving_keeps_the_last_pass_and_may_hide_the_score(endpoint, play, po
     assert judges.settings[0].no_timing == hidden
 
 
+def test_an_untested_episode_is_not_called_failed(endpoint, play, pool, tmp_path):
+    endpoint.script = [writes(RIGHT)]
+    (episode,) = play(Scripted(pool, "untested"), attempts=1).episodes
+    assert [episode.status] == statuses(tmp_path) == ["untested"] and episode.reason == "grade 1"
+
+
 def test_a_fault_of_the_judge_loses_no_reply(endpoint, play, pool, tmp_path):
     endpoint.script = [writes(RIGHT)]
     for verdicts in ([None], ["pass", None]):

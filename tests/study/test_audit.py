@@ -96,3 +96,13 @@ def test_extract_has_the_columns_and_its_readers_are_told(command, store, tmp_pa
     assert found["c"] == ("untested", "solved", "", "")
     shown = " ".join(command("score --observations o.csv").out.split())
     assert "1 of the 5 results of kernels were interpreted and resized" in shown
+
+
+def test_the_page_shows_every_size_that_was_judged(command, tmp_path):
+    task = passing(
+        "a", notes=["Resized: n=64 (was 4096)."], domain="small ones; also with n = 4096"
+    )
+    store_run(tmp_path / "s.db", [task])
+    command("report --store s.db --out p.html")
+    page = (tmp_path / "p.html").read_text()
+    assert "n=64 (was 4096)" in page and "also with n = 4096" in page

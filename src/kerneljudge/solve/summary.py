@@ -5,11 +5,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
+from kerneljudge.core.records import Verdict
 from kerneljudge.solve.episode_plan import PlannedEpisode
 from kerneljudge.store.episodes import EpisodeRecord, Tokens
 from kerneljudge.timing.ratio import Speedup
 
-State = Literal["solved", "failed", "owed", "pending"]
+State = Literal["solved", "failed", "untested", "owed", "pending"]
 
 
 class Stop(StrEnum):
@@ -60,7 +61,8 @@ def summarise(plan: PlannedEpisode, folder: Path) -> EpisodeSummary:
     episode = plan.episode
     status, answer = _state(episode), episode.answer if episode.done else None
     grades = [attempt.final or attempt.seen for attempt in episode.attempts]
-    why = grades[-1].record.reason if status == "failed" and grades[-1] else episode.reason
+    unsolved = status in ("failed", "untested")
+    why = grades[-1].record.reason if unsolved and grades[-1] else episode.reason
     if status == "failed" and episode.attempts[-1].final:
         why = f"it failed on the held-out seed: {why}"
     return EpisodeSummary(
@@ -79,6 +81,9 @@ def summarise(plan: PlannedEpisode, folder: Path) -> EpisodeSummary:
 
 
 def _state(episode: EpisodeRecord) -> State:
-    if episode.done:
-        return "solved" if episode.answer else "failed"
-    return "owed" if episode.replies or episode.reason else "pending"
+    if not episode.done:
+        return "owed" if episode.replies or episode.reason else "pending"
+    if episode.answer:
+        return "solved"
+    last = episode.attempts[-1].final or episode.attempts[-1].seen
+    return "untested" if last and last.record.verdict is Verdict.UNTESTED else "failed"

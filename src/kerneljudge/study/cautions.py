@@ -59,7 +59,7 @@ def _other_machine(runs: pd.DataFrame) -> Iterator[str]:
 
 def _marked(runs: pd.DataFrame) -> Iterator[str]:
     marked = runs.loc[runs["judged"] != "", ["series", "judged"]]
-    for (name, marks), count in marked.value_counts().sort_index().items():
+    for name, marks, count in marked.value_counts().sort_index().reset_index().to_numpy():
         total = (runs["series"] == name).sum()
         yield f"{count} of the {total} results of {name} were {' and '.join(marks.split())}."
 

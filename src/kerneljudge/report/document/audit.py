@@ -8,7 +8,7 @@ from kerneljudge.report.tables import Code, Table
 from kerneljudge.store.causes import Cause
 from kerneljudge.study.audit import Audited
 
-_OURS = {
+_OURS: dict[str, str] = {
     Verdict.PASS: "pass",
     **{cause: f"failed: {cause}" for cause in Cause},
     Verdict.UNTESTED: "untested",

@@ -31,12 +31,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--count", type=int, default=40)
+    parser.add_argument("--only", nargs="+", default=[""], help="such as level_1/56_")
     options = parser.parse_args()
     found = list(pairs(options.checkout))
     random.Random(0).shuffle(found)
     verdicts = Counter()
     with Server.start(sandbox=True) as server:
         for solution, problem in found[: options.count]:
+            name = f"{solution.parent.name}/{problem.stem}"
+            if not name.startswith(tuple(options.only)):
+                continue
             settings = Settings(problems=problem, no_timing=True, seed=1, allow_delegation=True)
             try:
                 plan = make_plan(str(solution), settings)
@@ -46,7 +50,6 @@ def main():
             record = grade(plan.tasks[0], plan.settings, server, fail_fast=True)
             verdicts[str(record.verdict), "resized" in record.labels] += 1
             resized = [note for note in record.notes if note.startswith("Resized")]
-            name = f"{solution.parent.name}/{problem.stem}"
             print(
                 name, record.verdict, record.counts, record.reason, *resized, sep="; ", flush=True
             )

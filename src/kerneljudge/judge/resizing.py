@@ -15,9 +15,6 @@ def at_true_sizes(problem: Problem, record: TaskRecord, judge: Judge) -> TaskRec
     planned = problem.task.spec
     if record.verdict != Verdict.PASS and (truer := problem.at_truer_sizes(record)):
         other, found = judge(truer, True)
-        is_alike = found.failures and _first(found) == _first(record)
-        if is_alike and not other.sizes_may_explain(found):
-            return record  # whose examples are the smaller
         if found.verdict != Verdict.UNTESTED:
             problem, record = other, found
     if record.verdict == Verdict.PASS:
@@ -54,10 +51,6 @@ def _at_true_lengths(
         else:
             return other, found
     return problem, record
-
-
-def _first(record: TaskRecord) -> list[tuple[Verdict | None, str]]:
-    return [(failure.verdict, failure.case) for failure in record.failures[:1]]
 
 
 def _with_unjudged(record: TaskRecord, count: int, why: str) -> TaskRecord:

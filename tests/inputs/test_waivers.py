@@ -2,9 +2,13 @@
 
 import pytest
 import torch
+from fused import KERNELS
 from torch import randn
 
 from kerneljudge import check
+from kerneljudge.inputs.search import SLACK, Search
+from kerneljudge.numerics.formats import Tolerance
+from kerneljudge.numerics.repeatable import run_repeatably
 
 pytestmark = pytest.mark.usefixtures("few_repeats")
 ONLY_VALUES = ("sizes", "contiguous", "nonempty")
@@ -61,3 +65,14 @@ def test_a_waiver_still_rejects_its_faulty_twin(name):
     report = check(faulty, reference, x, assume=ONLY_VALUES, seed=1)
     assert report.verdict == "wrong"
     assert {group.cause for group in report.failures} <= {"extreme values", "NaN or infinity"}
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [("", "pass"), ("-tile_delta", "wrong")])
+def test_the_waiver_for_attentions_gradients_still_rejects_its_faulty_twin(fault, verdict):
+    kernel = next(kernel for kernel in KERNELS if kernel.name == f"flash_backward_fp16{fault}")
+    torch.manual_seed(3)
+    search = Search(kernel.reference, tuple(kernel.get_inputs()), assume=ONLY_VALUES, seed=3)
+    case = next(case for case in search.invented() if case.about == "similar rows")
+    expectation = search.expect(case, Tolerance(slack=SLACK))
+    mismatch = expectation.check(run_repeatably(kernel.candidate, expectation.inputs))
+    assert ("wrong" if mismatch else "pass") == verdict

@@ -44,3 +44,8 @@ def test_a_solution_may_spell_out_the_true_width(judged, forward):
 
 def test_a_failure_that_no_size_explains_stands(judged):
     assert judged("return x.mean(1)", most_effort=1 << 13).verdict == "wrong"
+
+
+def test_a_solution_may_count_on_the_true_number_of_rows(judged):
+    forward = "return x.as_strided((512, x.shape[1]), x.stride()).sum(1)"
+    assert judged(forward).verdict == "untested"

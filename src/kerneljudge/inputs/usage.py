@@ -49,6 +49,7 @@ _EXPONENTIALS = _names(
 )
 _PAST_OVERFLOW = 120.0  # exp overflows float32 at 88.7
 _LARGEST_EPSILON = 1e-3
+_HIDDEN_SHARE = 8  # only the truth pays for a fused operator's inner tensors, and no probe
 
 
 class TooCostly(Exception):
@@ -163,6 +164,8 @@ class Tracer(DispatchMode):
             kept = same if number == 0 else frozenset()
             self._origins[tensor.untyped_storage()] = _Origin(sources | before, kept)
             usage.largest = max(usage.largest, tensor.numel())
+        if "attention" in name and "key" in call.named:
+            usage.largest = max(usage.largest, _scores(call) // _HIDDEN_SHARE)
         usage.operations += 1
         usage.random |= torch.Tag.nondeterministic_seeded in op.tags and "attention" not in name
         usage.random |= bool(call.get("dropout_p"))
@@ -228,6 +231,11 @@ def _indices(call: Call, name: str) -> list[tuple[Tensor, int]]:
                 found.append((index, call["self"].shape[dim]))
             dim += index.dim() if is_mask else 1
     return found
+
+
+def _scores(call: Call) -> int:
+    """How many a fused attention has. It never holds them all, but its truth does."""
+    return math.prod(call["query"].shape[:-1]) * int(call["key"].shape[-2])
 
 
 def _quantises(source: Tensor, result: Tensor) -> bool:

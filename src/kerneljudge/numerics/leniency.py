@@ -1,5 +1,6 @@
 """What honest kernels disagree on, at inputs that were invented to look for breakage."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -85,6 +86,21 @@ def negligible(usual_sizes: list[float], eps: float) -> Waiver:
         overall = float(wide.nan_to_num(0, 0, 0).square().mean().sqrt())
         allowed = max(max(_HALF_THE_BITS, eps) * overall, _FEW_ROUNDINGS * usual)
         return (got.double() - wide).abs() <= allowed
+
+    return waiver
+
+
+def correlated_rows(first: int, eps: float) -> Waiver:
+    """For gradients through half-precision attention, which are the outputs from `first` on.
+
+    Flash attention takes each row's term from its rounded output. The budget adds those errors
+    as if they were independent. Where rows are alike they are not, and sum to √rows times more.
+    """
+
+    def waiver(number: int, got: Tensor, expected: Tensor) -> Tensor:
+        if number < first or got.dim() < 2:
+            return torch.tensor(False)
+        return negligible([], eps * math.sqrt(got.shape[-2]))(number, got, expected)
 
     return waiver
 

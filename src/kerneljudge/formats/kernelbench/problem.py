@@ -150,7 +150,7 @@ class KernelBenchProblem(Problem):
 
     def sizes_may_explain(self, failed: TaskRecord) -> bool:
         return may_be_sizes(self.task, failed) and self._true_sizes.are_told_apart_by(
-            self.kernel.text
+            self.kernel.text, failed
         )
 
     @property

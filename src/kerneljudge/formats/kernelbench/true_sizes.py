@@ -78,13 +78,16 @@ class TrueSizes:
         """For one of `each_alone`."""
         return self._words([n for n in self._setup.passed_at or () if n not in self._setup.sizes])
 
-    def are_told_apart_by(self, code: str) -> bool:
+    def are_told_apart_by(self, code: str, failed: TaskRecord) -> bool:
         """Whether a number in the code tells the sizes from those at which it may be right.
 
-        Those are the sizes at which it has passed, or else the true inner ones.
+        Those are the sizes at which it has passed, or else the true ones. Fewer rows leave each
+        row's values as they are, but a kernel that counts on their number reaches past them.
         """
         if self._setup.passed_at is None:
-            right = self._true | {name: self._now[name] for name in self._setup.outer}
+            in_values = all(failure.element is not None for failure in failed.failures)
+            harmless = self._setup.outer if in_values else ()
+            right = self._true | {name: self._now[name] for name in harmless}
         else:
             right = self._with(self._setup.passed_at)
         pairs = [

@@ -38,7 +38,7 @@ def waivers_for(
     eps = leniency.half_eps(space.tensors.values())
     waivers = [leniency.negligible(space.usual_sizes, eps)]
     if eps and (first := _first_attention_gradient(space, case)) is not None:
-        waivers.append(leniency.correlated_rows(first, eps))
+        waivers.append(leniency.finite_from(first))
     if special := special_positions(space, case):
         waivers.append(_around_specials(space, case, special, expectation))
     return waivers

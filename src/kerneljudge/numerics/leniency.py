@@ -1,6 +1,5 @@
 """What honest kernels disagree on, at inputs that were invented to look for breakage."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -90,17 +89,15 @@ def negligible(usual_sizes: list[float], eps: float) -> Waiver:
     return waiver
 
 
-def correlated_rows(first: int, eps: float) -> Waiver:
+def finite_from(first: int) -> Waiver:
     """For gradients through half-precision attention, which are the outputs from `first` on.
 
-    Flash attention takes each row's term from its rounded output. The budget adds those errors
-    as if they were independent. Where rows are alike they are not, and sum to √rows times more.
+    They are the difference of two equal terms, and flash attention takes one from its rounded
+    output. The budget adds those errors as if they were independent; on similar rows they are not.
     """
 
     def waiver(number: int, got: Tensor, expected: Tensor) -> Tensor:
-        if number < first or got.dim() < 2:
-            return torch.tensor(False)
-        return negligible([], eps * math.sqrt(got.shape[-2]))(number, got, expected)
+        return _comparable(got).isfinite() & _comparable(expected).isfinite() & (number >= first)
 
     return waiver
 

@@ -32,6 +32,23 @@ def skips_slot_zero(cache, slots):
 CACHE = randn(9, 16), torch.arange(1, 9)
 
 
+def test_an_assert_is_advised_only_where_it_would_pass():
+    def drops_nan(x):
+        return torch.where(x.isnan(), 0, x * 2)
+
+    assert "assert" not in str(suggested(drops_nan, lambda x: x * 2, randn(8, 10)))
+
+    def needs_dense(x):
+        return x * 2 if x.is_contiguous() else x
+
+    def asserts_dense(x):
+        assert x.is_contiguous()
+        return needs_dense(x)
+
+    assert "assert it" in str(suggested(needs_dense, lambda x: x * 2, randn(8, 10)))
+    check(asserts_dense, lambda x: x * 2, randn(8, 10), seed=1).require()
+
+
 def test_a_kernel_for_dense_rows_is_told_so_and_is_still_held_to_its_row_stride():
     def first_rows(x):
         return x[:, :1] * 2 if x.stride(1) == 1 else x[:, :1]

@@ -192,6 +192,12 @@ def test_a_failure_points_at_a_reference_that_is_the_cause():
     assert "The reference may be the cause: it gives nan" in str(report)
 
 
+def test_a_reference_is_not_blamed_for_passing_on_a_nan():
+    x = torch.tensor([[1.0, 2], [torch.nan, 1]])
+    report = failure(lambda x: x.nan_to_num().amax(-1), lambda x: x.amax(-1), x)
+    assert "due nan" in str(report) and "may be the cause" not in str(report)
+
+
 def norm_gradients(x, weight, bias, upstream):
     inputs = [tensor.detach().requires_grad_() for tensor in (x, weight, bias)]
     return torch.autograd.grad(fused_norm(*inputs), inputs, upstream)

@@ -28,6 +28,8 @@ WIDER = {
     "in-range": "structure",
     "dense-rows": "contiguous",
 }
+# These are about an input's form, so an assert does as well as declaring. Values cannot be refused.
+ASSERTABLE = {"types", "scalars", "contiguous", "dense-rows", "sizes", "nonempty"}
 Predicate = Callable[..., Any]  # takes a call's arguments, and says whether the kernel must
 Assume = str | Predicate | Iterable[str | Predicate]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kerneljudge.core.assumptions import ASSUMPTIONS
+from kerneljudge.core.assumptions import ASSERTABLE, ASSUMPTIONS
 from kerneljudge.core.records import Failure
 from kerneljudge.numerics.declarations import spell
 
@@ -17,7 +17,5 @@ def describe_suggestion(
         return f"{passes}."
     causes = ", ".join(dict.fromkeys(failure.cause or "" for failure in failures))
     meaning = "; ".join(ASSUMPTIONS[word] for word in words)
-    return (
-        f"It is right on inputs like yours, and fails on {causes}. "
-        f"{passes} ({meaning}). Declare that, or have the kernel assert it."
-    )
+    step = "Declare that" + ", or have the kernel assert it" * ASSERTABLE.issuperset(words)
+    return f"It is right on inputs like yours, and fails on {causes}. {passes} ({meaning}). {step}."

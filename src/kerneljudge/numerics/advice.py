@@ -11,6 +11,7 @@ from kerneljudge.numerics.declarations import Declaration, spell
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.formats import PRECISIONS, Precision
 from kerneljudge.numerics.functions import ESTIMATED
+from kerneljudge.numerics.tensors import is_inexact
 
 # Past this, slack would hide faults that are common: a variance divided by n - 1 needs 19.
 _MOST_SLACK = 64
@@ -77,6 +78,10 @@ def _declarations(expectation: Expectation, outcome: Outcome, margin: float) -> 
     return ways or list(islice(both, 1))
 
 
+def _has_nan(inputs: Outcome) -> bool:
+    return any(bool(each.to_dense().isnan().any()) for each in inputs.arrays if is_inexact(each))
+
+
 def _about_reference(expectation: Expectation, mismatch: Mismatch) -> str:
     written = (output.name for output in expectation.outputs if output.argument is not None)
     if expectation.aliases is None and mismatch.output in written:
@@ -85,7 +90,8 @@ def _about_reference(expectation: Expectation, mismatch: Mismatch) -> str:
             "If it is only a workspace, declare it scratch."
         )
     special = ("nan", "inf", "-inf")
-    if mismatch.due in special and mismatch.got not in special:
+    # A reference that passes on an input's NaN is doing its job.
+    if mismatch.due in special and mismatch.got not in special and not _has_nan(expectation.inputs):
         return (
             f"The reference may be the cause: it gives {mismatch.due} there even in float64, "
             "where the candidate is finite."

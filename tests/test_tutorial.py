@@ -64,7 +64,8 @@ def run_line(tmp_path, monkeypatch, server, cli):
                 print(done.stdout)
             elif program == "python":
                 patch.setattr(sys, "argv", words)
-                runpy.run_path(words[0], run_name="__main__")
+                # By its whole path, as Python does: linecache may hold another test's bare name.
+                runpy.run_path(str(Path(words[0]).resolve()), run_name="__main__")
             else:
                 assert program == "kerneljudge"
                 if words[0] != "scale":  # one warm server saves an import of PyTorch a command

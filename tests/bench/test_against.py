@@ -9,6 +9,7 @@ import sys
 from contextlib import chdir
 from pathlib import Path
 
+import psutil
 import pytest
 
 from kerneljudge.bench import against, building
@@ -84,6 +85,10 @@ def test_a_kill_leaves_nothing_in_the_repository(write, commit, cli, tmp_path_fa
     assert done.returncode in (128 + number, -number)
     assert set(Path(".git").rglob("*")) == before
     assert number == signal.SIGKILL or not any(scratch.iterdir())
+    processes = psutil.process_iter(["cmdline"])
+    workers = [each for each in processes if str(scratch) in " ".join(each.info["cmdline"] or ())]
+    _, alive = psutil.wait_procs(workers, timeout=10)
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
 
 
 def test_a_commit_s_tree_has_its_tags_and_submodules(write, commit, tmp_path):

@@ -26,6 +26,7 @@ from kerneljudge.bench.worker.profiling import audit_cell, profile_cell
 from kerneljudge.bench.worker.rounds import time_cells
 from kerneljudge.bench.worker.running import CACHE, RunningCell, Session, Watch, failure
 from kerneljudge.bench.worker.turns import shift_heap
+from kerneljudge.process.linux import die_with_parent
 from kerneljudge.store.bench_records import Series
 from kerneljudge.timing.context import ContextReader, loaded_files
 from kerneljudge.timing.devices import wait_for_devices
@@ -35,6 +36,7 @@ _LIBRARIES = ("numpy", "scipy", "torch", "triton", "jax", "numba", "pandas")
 
 
 def main(folder: str) -> None:
+    die_with_parent()  # one that is stopped for its rival's turn would stay for ever
     if sys.version_info >= (3, 14):
         faulthandler.enable(c_stack=False)  # it would push the benchmark's lines out of the tail
     else:

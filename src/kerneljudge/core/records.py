@@ -116,9 +116,14 @@ class Failure:
         text = f"{self.output}: {self.message}" if self.output else self.message
         if self.element is not None:
             text += f"; at {list(self.element)} got {self.got}, due {self.due}"
-        if self.error_ulps is not None and self.allowed_ulps is not None:
-            text += f" ({_ulps(self.error_ulps)} ULPs off, {_ulps(self.allowed_ulps)} allowed)"
-        return text
+        return f"{text} ({self.ulps_off})" if self.ulps_off else text
+
+    @property
+    def ulps_off(self) -> str:
+        """Empty where the error has no size."""
+        if self.error_ulps is None or self.allowed_ulps is None:
+            return ""
+        return f"{_ulps(self.error_ulps)} ULPs off, {_ulps(self.allowed_ulps)} allowed"
 
 
 def _ulps(count: float) -> str:

@@ -10,7 +10,7 @@ from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Assessment
 from kerneljudge.numerics.functions import FunctionExpectation
 from kerneljudge.numerics.semantics import as_tensor
-from kerneljudge.numerics.tensors import as_real, deep_copy, is_inexact, same_values
+from kerneljudge.numerics.tensors import as_real, deep_copy, is_inexact, same_values, without_float8
 from kerneljudge.torchapi import outside_modes
 
 # From an output's number, the kernel's values and the reference's: the elements not held to it.
@@ -97,7 +97,9 @@ def finite_from(first: int) -> Waiver:
     """
 
     def waiver(number: int, got: Tensor, expected: Tensor) -> Tensor:
-        return _comparable(got).isfinite() & _comparable(expected).isfinite() & (number >= first)
+        return (
+            without_float8(got).isfinite() & without_float8(expected).isfinite() & (number >= first)
+        )
 
     return waiver
 
@@ -113,9 +115,9 @@ def indeterminate(
     """
 
     def waiver(number: int, got: Tensor, expected: Tensor) -> Tensor:
-        got, expected = _comparable(got), _comparable(expected)
+        got, expected = without_float8(got), without_float8(expected)
         others = [as_tensor(outputs[number]) for outputs in with_finite()]
-        others = [_comparable(other) for other in others if other.shape == got.shape]
+        others = [without_float8(other) for other in others if other.shape == got.shape]
         if len(others) < 2:
             return torch.ones_like(got, dtype=torch.bool)
         broken, undefined = ~got.isfinite(), expected.isnan()
@@ -132,10 +134,6 @@ def indeterminate(
         return expected.isinf() & broken
 
     return waiver
-
-
-def _comparable(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
 
 
 def _spread(touched: Tensor) -> Tensor:

@@ -96,6 +96,11 @@ def is_unchanged(before: Tensor, after: Tensor) -> bool:
     return is_equal or bool(same_values(before, after).all())
 
 
+def without_float8(tensor: Tensor) -> Tensor:
+    """In float32 if it is float8, which has few operators."""
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def as_real(tensor: Tensor) -> Tensor:
     """On the CPU, in a type that has all of PyTorch's operators."""
     tensor = tensor.detach().cpu()

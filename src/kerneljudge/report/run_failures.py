@@ -61,10 +61,8 @@ def failure_lines(failure: Failure) -> list[str]:
     lines = [f"case {failure.case}: {failure.call}", f"{where}{failure.message}"]
     if failure.element is not None:
         lines.append(f"at {list(failure.element)}: got {failure.got}, due {failure.due}")
-    if failure.error_ulps is not None and failure.allowed_ulps is not None:
-        lines[-1] += (
-            f"; {_ulps(failure.error_ulps)} ULPs off, {_ulps(failure.allowed_ulps)} allowed"
-        )
+    if failure.ulps_off:
+        lines[-1] += f"; {failure.ulps_off}"
     if failure.allclose_accepts is not None:
         usual = "would have missed this" if failure.allclose_accepts else "catches this too"
         lines.append(f"allclose at 1e-2 {usual}")
@@ -106,7 +104,3 @@ def replay_command(run: int, task: TaskRecord, failure: Failure, store: Path) ->
 def printable(text: str) -> str:
     """A kernel's words cannot move the cursor or recolour the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
-
-
-def _ulps(count: float) -> str:
-    return f"{count:,.1f}" if count < 1e9 else f"{count:.2g}"

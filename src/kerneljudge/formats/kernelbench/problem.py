@@ -57,7 +57,7 @@ from kerneljudge.numerics.leniency import half_eps, negligible, typical_size
 from kerneljudge.numerics.nested import unflatten
 from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.results import named_leaves
-from kerneljudge.numerics.tensors import is_inexact, leaves, tensors
+from kerneljudge.numerics.tensors import is_inexact, leaves, tensors, without_float8
 
 _FURTHER_CASES, _SEARCHED_EFFORT = 8, 4 * SMALL
 _CALLS_WITH_STATE = 3
@@ -396,5 +396,5 @@ class KernelBenchProblem(Problem):
 def _is_finite(tensor: Tensor) -> bool:
     if not is_inexact(tensor):
         return True
-    values = tensor.float() if tensor.itemsize == 1 else tensor  # float8 has few operators
+    values = without_float8(tensor)
     return bool(values.sum().isfinite() or values.isfinite().all())

@@ -12,7 +12,7 @@ from kerneljudge.numerics.functions import FunctionExpectation
 from kerneljudge.numerics.nested import leaves, unflatten
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.semantics import as_tensor
-from kerneljudge.numerics.tensors import is_inexact
+from kerneljudge.numerics.tensors import is_inexact, without_float8
 
 # The reference's outcome on these arguments, or None if it refuses them.
 Run = Callable[[tuple[Any, ...]], Outcome | None]
@@ -21,7 +21,7 @@ Run = Callable[[tuple[Any, ...]], Outcome | None]
 def weaknesses(expectation: FunctionExpectation, others: tuple[Any, ...], run: Run) -> list[str]:
     """`others` is a second draw of the inputs that the expectation is for."""
     expected = [as_tensor(value) for value in expectation.reference.result.values()]
-    values = [_wide(value) for value in expected if isinstance(value, Tensor)]
+    values = [without_float8(value) for value in expected if isinstance(value, Tensor)]
     budgets = next(expectation.budgets())
 
     def passes(result: Any) -> bool:
@@ -54,17 +54,12 @@ def weaknesses(expectation: FunctionExpectation, others: tuple[Any, ...], run: R
     return [f"its output ignores input {p}" for p in changes if len(changes) > 1 and ignored([p])]
 
 
-def _wide(tensor: Tensor) -> Tensor:
-    """Float8 has few operators."""
-    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
-
-
 def _changes(given: list[Any], others: list[Any]) -> dict[int, tuple[Tensor, Tensor]]:
     """Each input redrawn, and halved too: a mean over many values hardly notices a new draw."""
     changes = {}
     for position, (one, other) in enumerate(zip(given, others, strict=False)):
         if isinstance(one, Tensor) and isinstance(other, Tensor) and len(given) == len(others):
-            halved = (_wide(other) / 2).to(other.dtype) if is_inexact(other) else other
-            if not torch.equal(_wide(one), _wide(halved)):
+            halved = (without_float8(other) / 2).to(other.dtype) if is_inexact(other) else other
+            if not torch.equal(without_float8(one), without_float8(halved)):
                 changes[position] = other, halved
     return changes

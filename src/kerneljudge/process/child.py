@@ -16,7 +16,7 @@ from kerneljudge.core.records import Verdict
 from kerneljudge.errors import JudgeError
 from kerneljudge.process import wire
 from kerneljudge.process.channel import Channel, Garbled, Message
-from kerneljudge.process.server import DUMP_STACK, Ends
+from kerneljudge.process.server import DUMP_STACK, PAUSE, RESUME, Ends
 
 Incoming = TypeVar("Incoming")
 OUTPUT_KEPT = 4000
@@ -57,7 +57,7 @@ class Child(Generic[Incoming]):
         self._allowance, self._name = allowance, name
         self._group = [self] if group is None else group
         self._output = b""
-        self.lost_server = False
+        self._paused = self.lost_server = False
         self._link.setblocking(False)
         os.set_blocking(self._prints, False)
         self._channel: Channel[Incoming] = Channel(
@@ -68,6 +68,9 @@ class Child(Generic[Incoming]):
             raise JudgeError("the server that forks workers did not start.")
 
     def send(self, message: Message, memories: Sequence[Tensor] = (), flush: bool = True) -> None:
+        if self._paused:
+            self._paused = False
+            self._tell_server(RESUME)
         with self.watched():
             self._channel.send(message, memories, flush)
 
@@ -135,8 +138,12 @@ class Child(Generic[Incoming]):
 
     def ask_for_stack(self) -> None:
         """It will be among its last words."""
-        with suppress(OSError):
-            self._control.send(DUMP_STACK)
+        self._tell_server(DUMP_STACK)
+
+    def pause(self) -> None:
+        """Stop it until the next message, so that its idle threads cannot spin on a core."""
+        self._paused = True
+        self._tell_server(PAUSE)
 
     def last_words(self) -> str:
         self._drain()
@@ -159,6 +166,10 @@ class Child(Generic[Incoming]):
         self._control.close()
         self._link.close()
         os.close(self._prints)
+
+    def _tell_server(self, wish: bytes) -> None:
+        with suppress(OSError):
+            self._control.send(wish)
 
     def _has_ended(self, seconds: float) -> bool:
         poll = select.poll()

@@ -21,16 +21,16 @@ from pathlib import Path
 from typing import NoReturn
 
 import msgspec
-import psutil
 
 from kerneljudge.process.builds import prune, remove_tree
 from kerneljudge.process.imports import import_frozen
 from kerneljudge.process.jail import Jail, end_children
 from kerneljudge.process.landlock import Access
 from kerneljudge.process.linux import adopt_orphans, die_with_parent
-from kerneljudge.process.server import DUMP_STACK
+from kerneljudge.process.server import DUMP_STACK, PAUSE, RESUME
 
 Serve = Callable[[socket.socket, Jail], None]
+_SIGNALS = {DUMP_STACK: signal.SIGUSR1, PAUSE: signal.SIGSTOP, RESUME: signal.SIGCONT}
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class _Server:
                 self._signals.recv(4096)
                 for child in list(self._children.values()):
                     # Not reaped yet, so that its number still names its group.
-                    if psutil.Process(child.pid).status() == psutil.STATUS_ZOMBIE:
+                    if os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
                         self._end(child)
             elif key.data.pid in self._children:
                 self._obey(key.data)
@@ -80,8 +80,8 @@ class _Server:
 
     def _obey(self, child: _Child) -> None:
         with suppress(OSError):
-            if child.control.recv(1) == DUMP_STACK:
-                os.killpg(child.pid, signal.SIGUSR1)
+            if wanted := _SIGNALS.get(child.control.recv(1)):
+                os.killpg(child.pid, wanted)
                 return
         self._end(child)
 

@@ -58,6 +58,7 @@ class Jail:
             _holds_kernel = True
             self._supervise(link.fileno())
             os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # its pool works on after a return
+        die_with_parent(signal.SIGKILL)  # no other signal ends it while it is paused
         own = self._claim(source)
         os.chdir(self.scratch)
         os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(self.scratch)
@@ -89,7 +90,6 @@ class Jail:
             os.close(link)
             self._outlive(worker, wanted)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, wanted)
-        die_with_parent(signal.SIGKILL)
         adopt_orphans()
 
     def _outlive(self, worker: int, wanted: set[signal.Signals]) -> NoReturn:

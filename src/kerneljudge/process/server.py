@@ -25,7 +25,8 @@ from kerneljudge.process.landlock import Access, can_confine
 from kerneljudge.process.sandbox import NoBubblewrap, sandbox_command
 from kerneljudge.process.view import SCRATCH_ROOT, SEARCH_PATHS, view_of
 
-DUMP_STACK = b"?"  # on a control socket: have the child print where it is
+# On a control socket: have the child print where it is, stop it with its threads, or let it go on.
+DUMP_STACK, PAUSE, RESUME = b"?", b"-", b"+"
 CANDIDATE_VARIABLE = "KERNELJUDGE_CANDIDATE"  # a server loads that runtime before it forks
 NO_SANDBOX_VARIABLE = "KERNELJUDGE_NO_SANDBOX"  # for a machine that is a sandbox itself
 # What compilers, libraries and devices need. Anything else could be a secret.

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from kerneljudge.numerics.mismatch import Mismatch
 from kerneljudge.timing.paired import Side
 from kerneljudge.timing.ratio import Speedup
 
@@ -88,19 +89,15 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Failure:
-    """One failed case. Values are text, as they may be NaN, infinite or complex."""
-
+class _FailedCase:
     case: str  # its id, such as "stress/12", which replays under the run's seed
     call: str
-    message: str
-    output: str | None = None
-    element: tuple[int, ...] | None = None
-    got: str | None = None
-    due: str | None = None
-    error_ulps: float | None = None
-    allowed_ulps: float | None = None
-    allclose_accepts: bool | None = None  # at atol = rtol = 1e-2, against PyTorch
+
+
+@dataclass(frozen=True)
+class Failure(Mismatch, _FailedCase):
+    """One failed case: its id, its call, and then the fields of what was wrong with it."""
+
     # It stands for the failures that share its cause.
     cause: str | None = None  # the kind of input, such as "empty tensors"
     count: int = 1
@@ -109,25 +106,6 @@ class Failure:
     assumption: str | None = None  # the one that would leave its kind of input out
     declaration: dict[str, Any] | None = None  # a precision or slack at which this case passes
     origin: str | None = None  # the kernel's line that raised
-
-    @property
-    def finding(self) -> str:
-        """What was wrong, and where."""
-        text = f"{self.output}: {self.message}" if self.output else self.message
-        if self.element is not None:
-            text += f"; at {list(self.element)} got {self.got}, due {self.due}"
-        return f"{text} ({self.ulps_off})" if self.ulps_off else text
-
-    @property
-    def ulps_off(self) -> str:
-        """Empty where the error has no size."""
-        if self.error_ulps is None or self.allowed_ulps is None:
-            return ""
-        return f"{_ulps(self.error_ulps)} ULPs off, {_ulps(self.allowed_ulps)} allowed"
-
-
-def _ulps(count: float) -> str:
-    return f"{count:,.1f}" if count < 1e9 else f"{count:.2g}"
 
 
 class OwnFault(StrEnum):

@@ -112,10 +112,8 @@ def _shrink(group: _Group, case: Case, problem: Problem, retry: Retry) -> None:
     smallest = problem.shrink(case, still_fails)
     if smallest.call != case.call and (failure := found.get(smallest.call)):
         group.case = smallest
-        values = ""
-        if failure.element is not None:
-            values = f": at {list(failure.element)} got {failure.got}, due {failure.due}"
-        group.example = replace(group.example, shrunk=f"{smallest.call}{values}")
+        shrunk = f"{smallest.call}: {failure.where}" if failure.where else smallest.call
+        group.example = replace(group.example, shrunk=shrunk)
 
 
 def located(failure: Failure, kernel: Kernel) -> Failure:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.formats import in_ulps, ulp, widen
+from kerneljudge.numerics.mismatch import Mismatch as Mismatch
 from kerneljudge.numerics.tensors import is_inexact, same_values
 
 WORST_LIMIT = 16.0
@@ -27,26 +28,6 @@ class Budget:
     loose: int = 0  # how many elements several close decisions leave all but open
     doubt: float = 1.0  # by what factor a later stage of sampling might yet widen it
     follows_slack: bool = False  # it is all float32 noise, and so grows as slack does
-
-
-@dataclass(frozen=True)
-class Mismatch:
-    message: str
-    output: str | None = None
-    element: tuple[int, ...] | None = None
-    got: str | None = None
-    due: str | None = None
-    error_ulps: float | None = None
-    allowed_ulps: float | None = None
-    allclose_accepts: bool | None = None
-
-    def __str__(self) -> str:
-        text = f"{self.output}: {self.message}" if self.output else self.message
-        if self.element is not None:
-            text += f"; at {list(self.element)} got {self.got}, due {self.due}"
-        if self.error_ulps is not None and self.allowed_ulps is not None:
-            text += f" ({self.error_ulps:,.1f} ULPs off, {self.allowed_ulps:,.1f} allowed)"
-        return text
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,15 @@ def is_inexact(value: Any) -> bool:
     return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
 
 
+def is_finite(tensor: Tensor) -> bool:
+    """Whether it holds no NaN or infinity."""
+    if not is_inexact(tensor):
+        return True
+    values = without_float8(tensor)
+    # The sum is the quick test, and needs no memory.
+    return bool(values.sum().isfinite() or values.isfinite().all())
+
+
 def raw_bytes(tensor: Tensor) -> Tensor:
     """The whole of the memory behind a tensor."""
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
@@ -82,10 +91,7 @@ def deep_copy(value: Any, device: str | torch.device | None = None) -> Any:
 
 def same_values(first: Tensor, second: Tensor) -> Tensor:
     """Per element: equal, or both NaN."""
-    if first.is_floating_point() and first.itemsize == 1:  # float8 has no comparisons
-        first, second = first.float(), second.float()
-    elif first.dtype == torch.complex32:  # nor has this
-        first, second = first.to(torch.complex64), second.to(torch.complex64)
+    first, second = without_float8(first), without_float8(second)
     return (first == second) | (first.isnan() & second.isnan())
 
 
@@ -97,7 +103,9 @@ def is_unchanged(before: Tensor, after: Tensor) -> bool:
 
 
 def without_float8(tensor: Tensor) -> Tensor:
-    """In float32 if it is float8, which has few operators."""
+    """In single precision if it is float8 or complex32, which have few operators."""
+    if tensor.dtype == torch.complex32:
+        return tensor.to(torch.complex64)
     return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
 
 

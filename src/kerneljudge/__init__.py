@@ -45,7 +45,7 @@ _HOMES = {
 }
 
 # A kernel's module builds its CUDA C++ as it is imported, before `check` is called.
-import_module("kerneljudge.runtimes.cuda.interception").intercept_builds()
+import_module("kerneljudge.runtimes.cuda.interception").intercept_early_builds()
 
 
 def __getattr__(name: str) -> Any:

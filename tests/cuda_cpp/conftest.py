@@ -1,10 +1,6 @@
 import pytest
 import torch
 
-from kerneljudge.runtimes.cuda.interception import intercept_builds
-
-intercept_builds()
-
 
 @pytest.fixture(scope="session")
 def builds(tmp_path_factory):

@@ -1,14 +1,18 @@
 """Extensions as users build them, with the stand-ins for PyTorch's headers and CUDA's runtime."""
 
 import ctypes
+import inspect
+import os
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 import torch
+from torch.utils import cpp_extension
 from torch.utils.cpp_extension import load, load_inline
 
 import kerneljudge
-from kerneljudge.runtimes.cuda import extensions, toolkit
+from kerneljudge.runtimes.cuda import extensions, interception, toolkit
 from kerneljudge.runtimes.cuda.pointers import NotingTensors, holding_tensors, tensor_at
 from kerneljudge.runtimes.cuda.rehearsal import refused_launch
 from kerneljudge.runtimes.emulation import Emulator
@@ -197,6 +201,31 @@ def test_a_library_that_nvcc_builds_is_called_through_ctypes(tmp_path):
     assert emulated(negate, torch.arange(3.0)).tolist() == [0, -1, -2]
     with pytest.raises(KernelFault, match=r"out of bounds at k.cu:2"):
         emulated(negate, torch.ones(3), 1)
+
+
+@pytest.mark.parametrize(
+    ("has_gpu", "nvcc", "changed"),
+    [(True, "nvcc", []), (False, None, ["build"]), (False, "nvcc", ["build", "start", "system"])],
+)
+def test_an_import_hooks_only_what_may_be_emulated(monkeypatch, has_gpu, nvcc, changed):
+    places = {
+        "build": (cpp_extension, "_jit_compile"),
+        "start": (subprocess.Popen, "__init__"),
+        "system": (os, "system"),
+    }
+    for place in places.values():
+        monkeypatch.setattr(*place, inspect.unwrap(getattr(*place)))
+
+    def hooked():
+        return [name for name, place in places.items() if hasattr(getattr(*place), "__wrapped__")]
+
+    with ExitStack() as hooks:
+        monkeypatch.setattr(interception, "_for_good", hooks)
+        monkeypatch.setattr(interception, "_has_gpu", lambda: has_gpu)
+        monkeypatch.setattr(interception, "find_nvcc", lambda: nvcc)
+        interception.intercept_early_builds()
+        assert emulated(hooked) == list(places)
+        assert hooked() == changed
 
 
 def test_without_nvcc_the_file_loads_and_its_kernel_needs_it(monkeypatch):

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from kerneljudge.runtimes.cuda import commands, pointers, runtime
 from kerneljudge.runtimes.cuda.extensions import Extension
-from kerneljudge.runtimes.cuda.interception import intercept_builds
+from kerneljudge.runtimes.cuda.interception import intercepted_builds
 from kerneljudge.runtimes.patching import patched
 from kerneljudge.runtimes.runs import NeedsGpu, Run, current_run
 
@@ -39,9 +39,9 @@ _loaded = _Loaded()
 @contextmanager
 def cuda_builds() -> Iterator[None]:
     """Goes round each emulated call, for the sake of any CUDA C++ in it."""
-    intercept_builds()
     runtime.state.last_error = 0
     with ExitStack() as stack:
+        stack.enter_context(intercepted_builds())
         stack.enter_context(pointers.holding_tensors())
         if _loaded.library:
             stack.enter_context(patched(Tensor, data_ptr=pointers.address_of))

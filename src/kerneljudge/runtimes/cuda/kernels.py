@@ -1,8 +1,8 @@
 """The kernels that a build has registered, and their launch from host code."""
 
-import ctypes
 import re
 import struct
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -117,9 +117,14 @@ class Entry:
 
 
 def launch_entry(
-    entry: Entry, grid: Dimensions, block: Dimensions, shared: int, slots: int
+    entry: Entry,
+    grid: Dimensions,
+    block: Dimensions,
+    shared: int,
+    arguments: Sequence[bytes],
+    names: Sequence[str] = (),
 ) -> None:
-    """`slots` is the address of an array with the address of each argument."""
+    """`arguments` are the bytes of each parameter, and `names` what findings call them."""
     run = current_run.get() or Run()
     run.launches += 1
     if run.stopped:
@@ -133,25 +138,23 @@ def launch_entry(
             return
         if "reqnctapercluster" in entry.kernel.function.limits:
             raise Unsupported("clusters of blocks")
-        buffers, parameters = Buffers(run.inputs), entry.kernel.function.parameters
-        addresses = (ctypes.c_uint64 * len(parameters)).from_address(slots)
-        arguments = [
-            _with_pointers(ctypes.string_at(address, parameter.size), number, buffers, run)
-            for number, (address, parameter) in enumerate(
-                zip(addresses, parameters, strict=True), 1
-            )
+        buffers = Buffers(run.inputs)
+        names = names or [f"argument {index + 1}" for index in range(len(arguments))]
+        tagged = [
+            _with_pointers(argument, name, buffers, run)
+            for argument, name in zip(arguments, names, strict=True)
         ]
         launch(
-            entry.kernel, grid, block, shared, arguments, buffers, run, partial(_find, buffers, run)
+            entry.kernel, grid, block, shared, tagged, buffers, run, partial(_find, buffers, run)
         )
 
 
-def _with_pointers(argument: bytes, number: int, buffers: Buffers, run: Run) -> bytes:
+def _with_pointers(argument: bytes, name: str, buffers: Buffers, run: Run) -> bytes:
     """PTX does not say which words are pointers, so those are that point into a tensor."""
     if len(argument) % 8:
         return argument
     words = struct.unpack(f"{len(argument) // 8}Q", argument)
-    tagged = [_tagged(unmarked(word), f"argument {number}", buffers, run) or word for word in words]
+    tagged = [_tagged(unmarked(word), name, buffers, run) or word for word in words]
     return struct.pack(f"{len(words)}Q", *tagged)
 
 

@@ -144,9 +144,14 @@ def _pop_configuration(grid: Word, block: Word, shared: Word, stream: Word) -> N
 
 
 @provides("__cudaLaunchKernel", "__cudaLaunchKernel_ptsz", "cudaLaunchKernel")
-def _launch(stub: Word, grid: Dimensions, block: Dimensions, arguments: Word, shared: Word) -> int:
+def _launch(stub: Word, grid: Dimensions, block: Dimensions, slots: Word, shared: Word) -> int:
+    """`slots` is an array with the address of each argument."""
+    entry = state.entries[stub]
+    sizes = [part.size for part in entry.binary.program.module.functions[entry.name].parameters]
+    addresses = (c_uint64 * len(sizes)).from_address(slots)
+    arguments = list(map(ctypes.string_at, addresses, sizes))
     try:
-        kernels.launch_entry(state.entries[stub], grid, block, shared, arguments)
+        kernels.launch_entry(entry, grid, block, shared, arguments)
     except LaunchRefused:
         return _fail(_INVALID_CONFIGURATION)
     return 0

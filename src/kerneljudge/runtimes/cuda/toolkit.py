@@ -1,11 +1,9 @@
 """NVIDIA's compiler, and the flags with which it builds for the executor."""
 
 import re
-import shutil
 from collections.abc import Iterable
-from importlib.util import find_spec
-from pathlib import Path
 
+from kerneljudge.runtimes.cuda.interception import find_nvcc as find_nvcc
 from kerneljudge.runtimes.runs import NeedsGpu
 
 HOW_TO_INSTALL = "put it on the PATH, or install kerneljudge with its extra: pip install '.[cuda]'"
@@ -16,16 +14,6 @@ _NVIDIA_LIBRARY = re.compile(
     r"-l(cuda|cublas|cudnn|curand|cusparse|cusolver|cufft|nvrtc|nvToolsExt)"
 )
 _OLDEST = 75  # that CUDA 13 compiles for
-
-
-def find_nvcc() -> str | None:
-    """On the PATH, or else in NVIDIA's wheels."""
-    if found := shutil.which("nvcc"):
-        return found
-    spec = find_spec("nvidia")
-    folders = spec.submodule_search_locations if spec else None
-    wheels = [file for folder in folders or () for file in Path(folder).glob("cu*/bin/nvcc")]
-    return str(max(wheels)) if wheels else None
 
 
 def nvcc() -> str:

@@ -10,8 +10,7 @@ from study.builders import answer, failing, passing, read, store_run, timing, wr
 
 from kerneljudge.core.records import TaskKey, Verdict
 from kerneljudge.errors import InputError
-from kerneljudge.study.means import task_weights
-from kerneljudge.study.policies import Weight
+from kerneljudge.study.means import Weight, task_weights
 from kerneljudge.study.scores import ScoreOptions, score_run
 
 TASKS = [passing("a", 4), passing("b", 0.01), failing("c")]

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from kerneljudge.report.tables import Table
 from kerneljudge.report.units import percent, speedup
 from kerneljudge.study.means import Weight
-from kerneljudge.study.policies import Policy
-from kerneljudge.study.scores import Scores, TaskScore
+from kerneljudge.study.policies import Policy, TaskScore
+from kerneljudge.study.scores import Scores
 
-SCORE_HEADER = ("policy", "correct", "speed [95%]", "also")
+_HEADER = ("policy", "correct", "speed [95%]", "also")
 
 
 def scores_table(
     scores: Scores, policies: Sequence[Policy] = tuple(Policy), title: str = ""
 ) -> Table:
-    rows = [row for row in score_rows(scores) if row[0] in policies]
-    return Table(SCORE_HEADER, rows, title, [coverage_sentence(scores)])
+    rows = [(policy, *_cells(scores, policy)) for policy in scores.policies if policy in policies]
+    return Table(_HEADER, rows, title, [_coverage(scores)])
 
 
 def policy_tables(
@@ -26,13 +26,16 @@ def policy_tables(
     tables = []
     for policy in policies:
         rows = [
-            (name, f"{scores.coverage.supplied} of {scores.coverage.scope}", *row[1:])
+            (
+                name,
+                f"{scores.coverage.supplied} of {scores.coverage.scope}",
+                *_cells(scores, policy),
+            )
             for name, scores in setups.items()
-            for row in score_rows(scores)
-            if row[0] == policy
+            if policy in scores.policies
         ]
         if rows:
-            tables.append(Table(("setup", "results", *SCORE_HEADER[1:]), rows, f"{policy}{over}"))
+            tables.append(Table(("setup", "results", *_HEADER[1:]), rows, f"{policy}{over}"))
     return tables
 
 
@@ -45,14 +48,27 @@ def disagreement_table(tasks: Sequence[TaskScore]) -> Table:
     return Table(("tasks", "why the policies differ"), rows)
 
 
-def score_rows(scores: Scores) -> list[tuple[str, str, str, str]]:
-    return [
-        (policy, percent(score.correctness), speedup(score.speed), ", ".join(score.remarks()))
-        for policy, score in scores.policies.items()
-    ]
+def _cells(scores: Scores, policy: Policy) -> tuple[str, str, str]:
+    """A policy's two numbers, and its further figures."""
+    strict, backend, kernel = scores.strict, scores.backendbench, scores.kernelbench
+    if policy is Policy.STRICT:
+        also = [f"{strict.passed}/{strict.total} tasks", f"penalty {strict.penalty:g}x"]
+    elif policy is Policy.BACKENDBENCH:
+        also = _shares("", {"all-pass": backend.all_pass}) + _shares("perf@", backend.perf_at_p)
+    elif policy is Policy.KERNELBENCH:
+        also = _shares("fast_", kernel.fast_p) + _shares("pass@", kernel.pass_at_k)
+    else:
+        sol = scores.sol and scores.sol.score
+        also = [] if sol is None else [f"SOL score {sol:.3f}"]
+    score = scores.policies[policy]
+    return percent(score.correctness), speedup(score.speed), ", ".join(also)
 
 
-def coverage_sentence(scores: Scores) -> str:
+def _shares(prefix: str, shares: dict[str, float | None]) -> list[str]:
+    return [f"{prefix}{key} {percent(share)}" for key, share in shares.items() if share is not None]
+
+
+def _coverage(scores: Scores) -> str:
     coverage = scores.coverage
     sentence = f"Coverage: {coverage.supplied} of {coverage.scope} tasks in scope were supplied."
     if coverage.unjudged:

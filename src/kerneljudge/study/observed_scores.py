@@ -1,18 +1,17 @@
 """Scores of observations: a setup's answers stand for the tasks of a run."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
-
-import pandas as pd
 
 from kerneljudge.core.records import TaskKey, TaskRecord, Verdict
 from kerneljudge.errors import InputError
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import Series, Study
-from kerneljudge.study.means import ScoreOptions, Weight, Weights
-from kerneljudge.study.scores import Scores, TaskScore, score_run, score_tasks, unjudged
+from kerneljudge.study.means import Weight, Weights
+from kerneljudge.study.policies import TaskScore
+from kerneljudge.study.scores import ScoreOptions, Scores, score_tasks, unjudged
 from kerneljudge.study.table import TESTS
-from kerneljudge.timing.ratio import Speedup
 
 _VERDICTS = {
     Status.SOLVED: Verdict.PASS,
@@ -26,38 +25,29 @@ def score_setup(
     study: Study, setup: Series, kernels: Sequence[str], options: ScoreOptions
 ) -> tuple[Scores, list[TaskScore]]:
     """Score a setup, with each slot as a sample. A kernel without a result is missing."""
-    tasks = list(_tasks(study.samples(setup, kernels)))
-    scope = [task.key for task in tasks]
-    weights = None if options.weight is Weight.EQUAL else _weights(study, kernels, options.weight)
-    return score_run(tasks, scope, options, weights), score_tasks(tasks, scope, options)
+    blanks = {**dict.fromkeys(TESTS, 0), "domain": "", "judged": ""}
+    samples = study.samples(setup, kernels).fillna(blanks)
+    samples["sample"] = samples.groupby("kernel").cumcount()
+    speedups = [None if math.isnan(one) else one for one in samples["speedup"]]
+    weights = {} if options.weight is Weight.EQUAL else _weights(study, kernels, options.weight)
+    return score_tasks(list(map(_task, samples.itertuples())), options, weights, speedups)
 
 
-def _tasks(samples: pd.DataFrame) -> Iterator[TaskRecord]:
-    samples = samples.fillna({**dict.fromkeys(TESTS, 0), "domain": "", "judged": ""})
-    row: Any
-    for row in samples.assign(sample=samples.groupby("kernel").cumcount()).itertuples():
-        key = TaskKey(row.kernel, "", row.sample)
-        if row.status == Status.OWED:
-            yield unjudged(key)
-            continue
-        yield TaskRecord(
-            name=key.name,
-            dtype=key.dtype,
-            verdict=_VERDICTS[row.status],
-            sample=key.sample,
-            passed=int(row.tests_passed) if row.tests_total else 0,
-            total=int(row.tests_total),
-            refused=int(row.tests_refused),
-            unjudged=int(row.tests_unjudged),
-            domain=row.domain,
-            labels=row.judged.split(),
-            speedup=None if pd.isna(row.speedup) else _exactly(row.speedup),
-        )
-
-
-def _exactly(speedup: float) -> Speedup:
-    """Wrap a bare speedup for the policies, which read only its value."""
-    return Speedup(speedup, speedup, speedup, "cannot tell")
+def _task(row: Any) -> TaskRecord:
+    if row.status == Status.OWED:
+        return unjudged(TaskKey(row.kernel, "", row.sample))
+    return TaskRecord(
+        name=row.kernel,
+        dtype="",
+        verdict=_VERDICTS[row.status],
+        sample=row.sample,
+        passed=int(row.tests_passed) if row.tests_total else 0,
+        total=int(row.tests_total),
+        refused=int(row.tests_refused),
+        unjudged=int(row.tests_unjudged),
+        domain=row.domain,
+        labels=row.judged.split(),
+    )
 
 
 def _weights(study: Study, kernels: Sequence[str], weight: Weight) -> Weights:

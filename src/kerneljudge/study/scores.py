@@ -1,48 +1,78 @@
 """The scores of one run, under every policy side by side."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import msgspec
 
-from kerneljudge.core.records import WITHHELD, Run, TaskKey, TaskRecord, Verdict
+from kerneljudge.core.records import Run, TaskKey, TaskRecord, Verdict
+from kerneljudge.core.settings import DEFAULT_PENALTY, check_penalty
+from kerneljudge.errors import InputError
+from kerneljudge.stats.estimate import Estimate
 from kerneljudge.store.observations import marks
-from kerneljudge.study.means import Means, ScoreOptions, Weight, Weights, task_weights
+from kerneljudge.study.means import Means, Values, Weight, Weights, task_weights
 from kerneljudge.study.policies import (
-    POLICIES,
-    Credit,
+    UNJUDGED,
     Policy,
-    PolicyScore,
+    TaskScore,
     measured_speedup,
-    share_of_tests,
+    score_task,
+    sol_of_task,
+    sol_score,
     was_disturbed,
 )
 
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    penalty: float = DEFAULT_PENALTY
+    weight: Weight = Weight.EQUAL
+    p: tuple[float, ...] = (1.0,)  # of fast_p and perf@p
+    k: tuple[int, ...] = (1, 5, 10)  # of pass@k
+
+    def __post_init__(self) -> None:
+        check_penalty(self.penalty)
+        if not all(0 <= p < math.inf for p in self.p):
+            raise InputError("--p must be a finite speedup, 0 or more.")
+        if not all(k >= 1 for k in self.k):
+            raise InputError("--k must be 1 or more.")
+
+
 DEFAULT_OPTIONS = ScoreOptions()
-UNJUDGED = "unjudged"  # the label of a missing task whose kernel may well exist
 
 
-class TaskScore(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    name: str
-    dtype: str
-    sample: int
-    verdict: Verdict
-    passed: int
+@dataclass(frozen=True)
+class PolicyScore:
+    """What a run is worth. None stands where nothing was measured."""
+
+    correctness: float | None
+    speed: Estimate | None
+
+
+@dataclass(frozen=True)
+class StrictScore(PolicyScore):
+    passed: int  # tasks
     total: int
-    refused: int
-    unjudged: int
-    domain: str
-    measured: float | None  # its speedup, if it passed and was timed
-    strict: Credit
-    backendbench: Credit
-    kernelbench: Credit
-    sol: Credit | None = None  # only in a run that has limits
-    disagreement: str | None  # why the policies differ, if they do
+    penalty: float
 
-    @property
-    def policies(self) -> dict[Policy, Credit]:
-        return {policy: credit for policy in Policy if (credit := getattr(self, policy))}
+
+@dataclass(frozen=True)
+class BackendBenchScore(PolicyScore):
+    all_pass: float | None
+    perf_at_p: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class KernelBenchScore(PolicyScore):
+    fast_p: dict[str, float | None]
+    pass_at_k: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class SolScore(PolicyScore):
+    score: float | None
 
 
 @dataclass(frozen=True)
@@ -50,17 +80,17 @@ class Coverage:
     scope: int  # tasks
     supplied: int
     untimed: int  # passed without a speedup
-    unjudged: int = 0  # planned, and never reached
-    untested: int = 0  # supplied, and neither passed nor failed
-    disturbed: int = 0  # of the untimed
-    marks: dict[str, int] = field(default_factory=dict)  # how many were interpreted, or resized
+    unjudged: int  # planned, and never reached
+    untested: int  # supplied, and neither passed nor failed
+    disturbed: int  # of the untimed
+    marks: dict[str, int]  # how many were interpreted, or resized
 
 
 class Scores(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    strict: PolicyScore
-    backendbench: PolicyScore
-    kernelbench: PolicyScore
-    sol: PolicyScore | None = None
+    strict: StrictScore
+    backendbench: BackendBenchScore
+    kernelbench: KernelBenchScore
+    sol: SolScore | None = None  # only in a run that has limits
     coverage: Coverage
     weight: Weight
 
@@ -70,13 +100,9 @@ class Scores(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def unjudged(key: TaskKey) -> TaskRecord:
+    reason = "The run stopped before it judged this task."
     return TaskRecord(
-        key.name,
-        key.dtype,
-        Verdict.MISSING,
-        sample=key.sample,
-        reason="The run stopped before it judged this task.",
-        labels=[UNJUDGED],
+        key.name, key.dtype, Verdict.MISSING, key.sample, reason=reason, labels=[UNJUDGED]
     )
 
 
@@ -96,30 +122,6 @@ def tasks_in_scope(tasks: Sequence[TaskRecord], scope: Sequence[TaskKey]) -> lis
     ]
 
 
-def score_tasks(
-    tasks: Sequence[TaskRecord], scope: Sequence[TaskKey], options: ScoreOptions = DEFAULT_OPTIONS
-) -> list[TaskScore]:
-    in_scope = tasks_in_scope(tasks, scope)
-    rules = {policy: rule for policy, rule in POLICIES.items() if rule.applies(in_scope)}
-    return [
-        TaskScore(
-            name=task.name,
-            dtype=task.dtype,
-            sample=task.sample,
-            verdict=task.verdict,
-            passed=task.passed,
-            total=task.total,
-            refused=task.refused,
-            unjudged=task.unjudged,
-            domain=task.domain,
-            measured=measured_speedup(task, options.weight),
-            **{policy.value: rule.credit(task, options) for policy, rule in rules.items()},
-            disagreement=_disagreement(task, options),
-        )
-        for task in in_scope
-    ]
-
-
 def score_run(
     tasks: Sequence[TaskRecord],
     scope: Sequence[TaskKey],
@@ -127,41 +129,72 @@ def score_run(
     weights: Weights | None = None,
 ) -> Scores:
     """Score the tasks of `scope`. Without `weights`, the tasks' own counts and times weigh."""
-    in_scope = tasks_in_scope(tasks, scope)
-    passing = [task for task in in_scope if task.verdict is Verdict.PASS]
-    untimed = sum(measured_speedup(task, options.weight) is None for task in passing)
     weights = task_weights(tasks, options.weight) if weights is None else weights
-    means = Means(in_scope, weights, options.weight, timed=untimed == 0 or untimed < len(passing))
-    totals = {
-        policy.value: rule.total(means, options)
-        for policy, rule in POLICIES.items()
-        if rule.applies(in_scope)
-    }
-    coverage = Coverage(
-        scope=len(in_scope),
-        supplied=sum(task.verdict is not Verdict.MISSING for task in in_scope),
-        untimed=untimed,
-        unjudged=sum(UNJUDGED in task.labels for task in in_scope),
-        untested=sum(task.verdict is Verdict.UNTESTED for task in in_scope),
-        disturbed=sum(map(was_disturbed, passing)),
-        marks=Counter(mark for task in in_scope for mark in marks(task.labels)),
+    return score_tasks(tasks_in_scope(tasks, scope), options, weights)[0]
+
+
+def score_tasks(
+    tasks: Sequence[TaskRecord], options: ScoreOptions, weights: Weights, speedups: Values = ()
+) -> tuple[Scores, list[TaskScore]]:
+    """Score the tasks together, and each by itself. `speedups` stand in for their timings."""
+    speedups = speedups or [measured_speedup(task, options.weight) for task in tasks]
+    has_limits = any(sol_score(timing) is not None for task in tasks for timing in task.timings)
+    each = [
+        score_task(task, speedup, options.penalty, has_limits)
+        for task, speedup in zip(tasks, speedups, strict=True)
+    ]
+    means = Means(tasks, weights, options.weight)
+    passed = [task.verdict is Verdict.PASS for task in tasks]
+    correct, untimed = means.arithmetic(passed), sum(passed) - sum(map(bool, speedups))
+    # In a run without timing, penalties alone would pose as a measured speed.
+    timed = any(speedups) or not any(passed)
+    # Only strict has a floor for a disturbed timing. Any other stand-in could raise the speed.
+    sound = timed and not any(map(was_disturbed, tasks))
+
+    def of_supplied(values: Values) -> Values:
+        pairs = zip(tasks, values, strict=True)
+        return [None if task.verdict is Verdict.MISSING else value for task, value in pairs]
+
+    def shares(by_threshold: dict[str, Values]) -> dict[str, float | None]:
+        return {p: means.arithmetic(own) if timed else None for p, own in by_threshold.items()}
+
+    faster: dict[str, Values] = {f"{p:g}": [(one or 0) > p for one in speedups] for p in options.p}
+    ks = [k for k in sorted(options.k) if k <= means.fewest_samples]
+    sol = means.arithmetic(list(map(sol_of_task, tasks)))
+    scores = Scores(
+        strict=StrictScore(
+            correctness=correct,
+            speed=means.geometric([one.strict.speed for one in each]) if timed else None,
+            passed=sum(passed),
+            total=len(tasks),
+            penalty=options.penalty,
+        ),
+        backendbench=BackendBenchScore(
+            correctness=means.arithmetic([one.backendbench.correctness for one in each]),
+            speed=means.geometric([one.backendbench.speed for one in each]) if sound else None,
+            all_pass=means.arithmetic(of_supplied(passed)),
+            perf_at_p=shares({p: of_supplied(own) for p, own in faster.items()}),
+        ),
+        kernelbench=KernelBenchScore(
+            correctness=correct,
+            speed=means.geometric(speedups) if sound else None,
+            fast_p=shares(faster),
+            pass_at_k={str(k): means.pass_at(k, passed) for k in ks},
+        ),
+        sol=SolScore(correct, speed=None, score=sol) if has_limits else None,
+        coverage=_coverage(tasks, untimed),
+        weight=options.weight,
     )
-    return Scores(**totals, coverage=coverage, weight=options.weight)
+    return scores, each
 
 
-def _disagreement(task: TaskRecord, options: ScoreOptions) -> str | None:
-    if task.verdict is Verdict.MISSING:
-        cause = "Not judged yet" if UNJUDGED in task.labels else "Withheld"
-        return f"{cause}: strict charges the penalty, backendbench ignores it."
-    if task.verdict is Verdict.PASS and task.is_emulated:
-        return "Interpreted: strict charges the penalty, the others leave its speed out."
-    if was_disturbed(task):
-        cause = "Timing withheld" if WITHHELD in task.labels else "Timing disturbed"
-        return f"{cause}: strict charges the penalty, the others give no speed for the run."
-    if task.verdict is Verdict.PASS:
-        speedup = measured_speedup(task, options.weight)
-        floored = speedup is not None and speedup < options.penalty
-        return "Slower than the penalty: strict stops there." if floored else None
-    cause = "Untested" if task.verdict is Verdict.UNTESTED else "Failed"
-    credit = "credits its share of tests and " if share_of_tests(task) else ""
-    return f"{cause}: backendbench {credit}counts 1x, kernelbench drops its speed."
+def _coverage(tasks: Sequence[TaskRecord], untimed: int) -> Coverage:
+    return Coverage(
+        scope=len(tasks),
+        supplied=sum(task.verdict is not Verdict.MISSING for task in tasks),
+        untimed=untimed,
+        unjudged=sum(UNJUDGED in task.labels for task in tasks),
+        untested=sum(task.verdict is Verdict.UNTESTED for task in tasks),
+        disturbed=sum(was_disturbed(task) for task in tasks if task.verdict is Verdict.PASS),
+        marks=Counter(mark for task in tasks for mark in marks(task.labels)),
+    )

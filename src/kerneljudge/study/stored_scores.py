@@ -12,15 +12,15 @@ from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run, load_tasks
 from kerneljudge.study.audit import Audited, audit
 from kerneljudge.study.cells import Study
-from kerneljudge.study.means import ScoreOptions, Weight, task_weights
+from kerneljudge.study.means import Weight, task_weights
 from kerneljudge.study.names import Names
 from kerneljudge.study.observed_scores import score_setup
+from kerneljudge.study.policies import TaskScore
 from kerneljudge.study.scope import ScopeOptions, own_kernels, scopes
 from kerneljudge.study.scores import (
     DEFAULT_OPTIONS,
+    ScoreOptions,
     Scores,
-    TaskScore,
-    score_run,
     score_tasks,
     tasks_in_scope,
     with_unjudged,
@@ -100,16 +100,16 @@ def score(options: Options) -> list[ScoredRun]:
     scope = _scope(runs, options)
     penalty = run_penalty(runs[0]) if options.penalty is None else options.penalty
     scoring = ScoreOptions(penalty, options.weight, options.p, options.k)
-    return [
-        ScoredRun(
-            run.id,
-            str(run.settings.get("candidate", "")),
-            score_run(own, scope, scoring, weights),
-            score_tasks(own, scope, scoring),
-            audit=audit(tasks_in_scope(own, scope)),
+    scored = []
+    for run, records in zip(runs, tasks, strict=True):
+        own = tasks_in_scope(records, scope)
+        scores, each = score_tasks(own, scoring, weights)
+        scored.append(
+            ScoredRun(
+                run.id, str(run.settings.get("candidate", "")), scores, each, audit=audit(own)
+            )
         )
-        for run, own in zip(runs, tasks, strict=True)
-    ]
+    return scored
 
 
 def _score_observations(options: Options) -> Iterator[ScoredRun]:

@@ -13,16 +13,17 @@ from kerneljudge.report.tables import Table
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run, load_source, load_tasks
 from kerneljudge.study.audit import audit
+from kerneljudge.study.policies import TaskScore
 from kerneljudge.study.scores import (
     ScoreOptions,
     Scores,
-    TaskScore,
-    score_run,
     score_tasks,
     tasks_in_scope,
     with_unjudged,
 )
 from kerneljudge.study.stored_scores import run_penalty
+
+_LAST = {Verdict.UNTESTED: 1, Verdict.MISSING: 2, Verdict.PASS: 3}  # after those that failed
 
 
 @dataclass(frozen=True)
@@ -85,12 +86,10 @@ def gather(store: Path, run_id: int | None) -> Contents:
         records = with_unjudged(run, load_tasks(database, run.id))
         digests = dict.fromkeys(task.source for task in records if task.source)
         sources = {digest: _shown(load_source(database, digest)) for digest in digests}
-    scope = run.scope or [task.key for task in records]
-    options = ScoreOptions(run_penalty(run))
-    tasks = zip(tasks_in_scope(records, scope), score_tasks(records, scope, options), strict=True)
-    last = (Verdict.UNTESTED, Verdict.MISSING, Verdict.PASS)
-    ordered = sorted(tasks, key=lambda pair: [pair[0].verdict is one for one in reversed(last)])
-    return Contents(run, store, score_run(records, scope, options), ordered, sources)
+    tasks = tasks_in_scope(records, run.scope or [task.key for task in records])
+    scores, each = score_tasks(tasks, ScoreOptions(run_penalty(run)), weights={})
+    ordered = sorted(zip(tasks, each, strict=True), key=lambda pair: _LAST.get(pair[0].verdict, 0))
+    return Contents(run, store, scores, ordered, sources)
 
 
 def _shown(source: Source) -> Source:

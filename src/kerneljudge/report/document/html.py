@@ -9,10 +9,11 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from kerneljudge.core.records import Failure
-from kerneljudge.report import scores, units
+from kerneljudge.report import units
 from kerneljudge.report.document.contents import Contents
 from kerneljudge.report.figures import palette
 from kerneljudge.report.run_failures import cause_line, failure_lines
+from kerneljudge.report.scores import scores_table
 from kerneljudge.report.tasks import speed_text
 
 TEMPLATES = Path(__file__).parent
@@ -26,7 +27,7 @@ def render(contents: Contents) -> str:
     return page(
         TEMPLATES / "run.html.j2",
         report=contents,
-        scores=scores,
+        scores_table=scores_table,
         speed_text=speed_text,
         failure_lines=failure_lines,
         cause_line=cause_line,

@@ -93,7 +93,8 @@ def judge(file, problem, server):
     settings = Settings(
         problems=problem, shrink=True, no_timing=True, allow_delegation=True, seed=1
     )
-    plan, start = make_plan(str(file), settings), cpu_seconds()
+    start = cpu_seconds()
+    plan = make_plan(str(file), settings)
     with ThreadPoolExecutor(1) as pool:
         done = threading.Event()
         peak = pool.submit(workers_peak_mib, done)

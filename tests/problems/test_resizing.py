@@ -2,6 +2,7 @@
 
 import pytest
 
+from kerneljudge.core.records import Source
 from kerneljudge.formats.kernelbench import downsizing, true_sizes
 
 SIZES = "rows = 512\ncolumns = 2048"
@@ -40,6 +41,31 @@ def test_a_row_that_does_not_fit_one_block_is_found(judged):
 def test_a_solution_may_spell_out_the_true_width(judged, forward):
     assert judged(forward).verdict == "pass"
     assert judged(forward, most_effort=1 << 13).verdict == "untested"
+
+
+def test_a_solution_is_judged_at_sizes_that_fill_its_tiles(judged):
+    tiled = "tile = 512\nreturn x[:, : x.shape[1] // tile * tile].sum(1)"
+    assert judged(tiled).verdict == "pass"
+    assert judged(f"{tiled} * 2").verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("code", "least"),
+    [
+        ("int threads = 256; k<<<(n + 255) / 256, threads>>>(x, 1e-5f); // 64 of them", 8),
+        ("dim3 block(16, 16); __shared__ float tile[16][16];", 16),
+        ("for (int s = 16; s > 0; s /= 2) v += __shfl_down_sync(~0u, v, s);", 32),
+        ("y[i] = x[n * 64 + c];", 64),
+        ("y[i] = sum * 0.015625f;", 64),
+        ("y[i] = sum / 64.0f;", 64),
+        ("c = i / 4096;", 64),
+        ("const int OUT = 62;", 64),
+    ],
+)
+def test_a_size_is_cut_only_as_far_as_the_code_cannot_tell(code, least):
+    solution = Source("k.py", {"k.py": f"width = 64\nSOURCE = '{code}'"})
+    numbers = true_sizes._numbers_in(solution, "width = 64", {"width": 64})
+    assert numbers.least("width", 64) == least
 
 
 def test_a_failure_that_no_size_explains_stands(judged):

@@ -3,12 +3,14 @@
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Any
 
-from kerneljudge.core.records import Task, TaskRecord, Verdict
+from kerneljudge.core.records import Source, Task, TaskRecord, Verdict
 from kerneljudge.core.settings import Settings
-from kerneljudge.formats.function.sizes import global_sizes
+from kerneljudge.formats.function.modules import entry_text
+from kerneljudge.formats.function.sizes import definitions
 from kerneljudge.formats.kernelbench.downsizing import (
     SMALL,
     Shrunk,
@@ -17,6 +19,7 @@ from kerneljudge.formats.kernelbench.downsizing import (
     free_sizes,
     shrink,
 )
+from kerneljudge.formats.kernelbench.downsizing import _halved as halved
 from kerneljudge.formats.kernelbench.loading import load_problem
 from kerneljudge.formats.kernelbench.plan import plan_setup
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
@@ -25,10 +28,20 @@ from kerneljudge.formats.kernelbench.setup import OWN, Setup, setup_of
 from kerneljudge.numerics.tensors import leaves
 
 _MOST_EFFORT = 40 * SMALL  # for a case or two; a matrix of 4,096 by 4,096 fits
-_LEAST_TILE = 16  # of a tensor core, which no source need spell out
 _SIZELESS_ERRORS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFound")
-_NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
+_NUMBER = re.compile(r"(?<![\w.])(?<![\d.]e[-+])(\d{1,18}(?:\.\d*)?)[fuUlL]*(?![\w.])")
+_DEFAULT = re.compile(r"\b\w+=\d+\b")
+# The ways of writing the shape of a launch or of a tile, in C++ and in Python.
+_TILE_NAME = r"\b(?:\w*(?:thread|block|tile|warp|tpb|vec)\w*|[bt][mnks])"
+_TILING = re.compile(
+    rf"{_TILE_NAME}'?(?:: [\w.]+)?\s*[=: ]\s*\d+\s*(?=[,;)}}\n])"
+    r"|\bdim3\b[ \w]*\([\d, ]*\)|, *\d+(?=>>>)|__shared__[^;]*|__launch_bounds__\(.*?\)"
+    r"|\+ *\d+\) */ *\d+|\b65535\b|= *\d+; *\w+ *> *0;",  # rounding up, a grid's limit, a tree
+    re.IGNORECASE,
+)
+_UNSPELLED_TILES = {r"wmma|tl\.dot|mma\.sync": 16, r"shfl|warpSize": 32, r"(float|int)4": 4}
+_DRIVERS = ("get_inputs", "get_init_inputs")  # a solution's own are never called
 
 
 def may_be_sizes(task: Task, record: TaskRecord) -> bool:
@@ -69,9 +82,16 @@ class TrueSizes:
                 yield self._as_task(replace(setup, passed_at=self._setup.sizes))
 
     def nearest(self) -> Task | None:
-        """The task at the largest sizes that can be judged, if those are not its own."""
-        setup = self._planned(partial(shrink, target=_MOST_EFFORT))
-        return self._as_task(setup) if setup and setup.sizes != self._setup.sizes else None
+        """The task at larger sizes, and if it can be judged so, at ones that its code takes for
+        the true ones. None if those are its own."""
+        numbers = self._numbers()
+        least = {name: numbers.least(name, size) for name, size in self._true.items()}
+        inner = {name: size for name, size in least.items() if name not in self._setup.outer}
+        for floors in (least, inner, {}):
+            if setup := self._planned(partial(_above, floors)):
+                setup = replace(setup, outer=self._setup.outer)
+                return self._as_task(setup) if setup.sizes != self._setup.sizes else None
+        return None
 
     @property
     def restored(self) -> str:
@@ -82,22 +102,26 @@ class TrueSizes:
         """Whether a number in the code tells the sizes from those at which it may be right.
 
         Those are the sizes at which it has passed, or else the true ones. Fewer rows leave each
-        row's values as they are, but a kernel that counts on their number reaches past them.
+        row's values as they are, unless their number is spelled out.
         """
-        if self._setup.passed_at is None:
-            in_values = all(failure.element is not None for failure in failed.failures)
-            harmless = self._setup.outer if in_values else ()
-            right = self._true | {name: self._now[name] for name in harmless}
-        else:
-            right = self._with(self._setup.passed_at)
-        pairs = [
-            (now, was)
+        passed = self._setup.passed_at
+        right = self._true if passed is None else self._with(passed)
+        numbers = self._numbers()
+        in_values = passed is None and all(f.element is not None for f in failed.failures)
+        return any(
+            numbers.spell(right[name])
+            if in_values and name in self._setup.outer
+            else numbers.tell_apart(self._now[name], right[name])
             for name in self._setup.shrunk
-            for now, was in zip(leaves(self._now[name]), leaves(right[name]), strict=True)
-            if now != was
-        ]
-        numbers = _numbers_in(code, set(self._setup.shrunk)) | {_LEAST_TILE}
-        return any(_tells_apart(number, *pair) for number in numbers for pair in pairs)
+            if self._now[name] != right[name]
+        )
+
+    def _numbers(self) -> "_Numbers":
+        assert self._task.kernel and self._task.kernel.source
+        try:
+            return _numbers_in(self._task.kernel.source, entry_text(self._source), self._true)
+        except (SyntaxError, ValueError):  # then it did not load
+            return _Numbers(set(), set())
 
     def _with(self, sizes: dict[str, str]) -> Sizes:
         return self._true | {n: ast.literal_eval(s) for n, s in sizes.items() if n in self._true}
@@ -120,27 +144,89 @@ def _from(start: Sizes, problem: ProblemFile, placement: Placement) -> Shrunk:
     return shrink(problem, placement, 2 * SMALL, start)
 
 
-def _tells_apart(number: int, now: int, was: int) -> bool:
-    """It may be a tile that only one of them fills, a bound between them, or a product of one."""
-    if number < 2:
-        return False
-    return (now % number == 0) != (was % number == 0) or now <= number <= was or number % was == 0
+def _above(floors: Sizes, problem: ProblemFile, placement: Placement) -> Shrunk:
+    """Shrunk to what an interpreter can finish, but no size below its floor."""
+    true = free_sizes(problem)
+    held = {name: repr(size) for name, size in floors.items() if size == true[name]}
+    while True:
+        fixed = problem.with_sizes(problem.sizes | held)
+        free = {name: size for name, size in true.items() if name not in held}
+        shrunk = shrink(fixed, placement, _MOST_EFFORT / 5, free)
+        cut = {n: ast.literal_eval(shrunk.sizes[n]) for n in floors.keys() & shrunk.sizes.keys()}
+        low = {n: repr(floors[n]) for n, size in cut.items() if size < floors[n]}
+        if not low:
+            return Shrunk({n: s for n, s in shrunk.sizes.items() if s != repr(true.get(n))})
+        held |= low
 
 
-def _numbers_in(code: str, resized: set[str]) -> set[int]:
-    """Its integers, those in embedded C++ too, but not those of globals that are resized."""
-    try:
-        tree = ast.parse(code)
-    except (SyntaxError, ValueError):
-        return set()
-    copied = resized & global_sizes(code).keys()
-    skipped = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-    for statement in tree.body:
-        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) in copied:
-            skipped |= set(map(id, ast.walk(statement)))
-    numbers = set()
+@dataclass(frozen=True)
+class _Numbers:
+    """The whole numbers in a solution's code."""
+
+    tiles: set[int]  # of a block's threads, or a tile's side
+    others: set[int]
+
+    def least(self, name: str, true: Any) -> Any:
+        """The last of a size's halves that they do not tell from it."""
+        size = true
+        while (half := halved(name, size)) != size and not self.tell_apart(half, true):
+            size = half
+        return size
+
+    def spell(self, size: Any) -> bool:
+        return any(number % n == 0 for number in self.others for n in leaves(size) if _is_size(n))
+
+    def tell_apart(self, now: Any, was: Any) -> bool:
+        """A tile does if only `was` fills it. Any other may also be `was` itself, a product of
+        it, or a size that follows from it."""
+        pairs = [(a, b) for a, b in zip(leaves(now), leaves(was), strict=True) if a != b]
+        return any(
+            any(a % tile and not b % tile for tile in self.tiles | self.others)
+            or any(a < number <= b or number % b == 0 for number in self.others)
+            for a, b in pairs
+        )
+
+
+def _is_size(value: object) -> bool:
+    return type(value) is int and value > 1
+
+
+def _numbers_in(kernel: Source, problem: str, sizes: Sizes) -> _Numbers:
+    """Those in embedded C++ too. What the problem's own model spells holds at every size."""
+    entry = entry_text(kernel)
+    mine, theirs = definitions(entry), definitions(problem)
+    copied = {name for name in sizes if mine.get(name) == theirs.get(name)}
+    others = (text for name, text in kernel.files.items() if name != kernel.entry)
+    code = _COMMENT.sub("", "\n".join([_live_text(entry, copied), *others]))
+    model = _live_text(problem, set(sizes))
+    defaults = set(_DEFAULT.findall(model))
+    code = _DEFAULT.sub(lambda found: "" if found[0] in defaults else found[0], code)
+    tiles = _whole_numbers(" ".join(_TILING.findall(code)))
+    tiles |= {tile for sign, tile in _UNSPELLED_TILES.items() if re.search(sign, code)}
+    constants = _whole_numbers(model) - set(leaves(sizes))
+    return _Numbers(tiles, _whole_numbers(_TILING.sub(" ", code)) - constants)
+
+
+def _whole_numbers(text: str) -> set[int]:
+    """A fraction counts as its reciprocal, by which a mean is often multiplied."""
+    values = [max(value, 1 / value) for value in map(float, _NUMBER.findall(text)) if value]
+    return {round(value) for value in values if abs(value / round(value) - 1) < 1e-5} - {1}
+
+
+def _live_text(code: str, sizes: set[str]) -> str:
+    """Without comments, the globals that are resized, or the functions that make inputs."""
+    tree = ast.parse(code)
     for node in ast.walk(tree):
-        if isinstance(node, ast.Constant) and id(node) not in skipped:
-            text = _COMMENT.sub("", str(node.value))
-            numbers |= {int(number) for number in _NUMBER.findall(text) if len(number) < 19}
-    return numbers
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+    tree.body = [
+        statement
+        for statement in tree.body
+        if getattr(statement, "name", None) not in _DRIVERS
+        and not (isinstance(statement, ast.Assign) and _names(statement.targets) & sizes)
+    ]
+    return ast.unparse(tree).replace("\\n", "\n") + "\n"
+
+
+def _names(targets: list[ast.expr]) -> set[str]:
+    return {node.id for part in targets for node in ast.walk(part) if isinstance(node, ast.Name)}

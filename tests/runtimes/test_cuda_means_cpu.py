@@ -121,7 +121,7 @@ def test_cuda_named_only_on_a_later_input():
 def test_another_gpu_language_is_untested_though_the_kernel_falls_back(line):
     emulator = Emulator(f"try:\n    {line}\nexcept ImportError:\n    pass")
     emulator.wrap(torch.relu)(torch.ones(2))  # as it loads, or as a reference
-    with pytest.raises(NeedsGpu, match="kernels cannot be emulated"):
+    with pytest.raises(NeedsGpu, match="launched no kernel"):
         for _ in emulator.configurations():
             emulator.wrap(torch.relu)(torch.ones(2))
     assert not Emulator("from numba import njit\nimport my_cupy").for_gpu
@@ -130,5 +130,5 @@ def test_another_gpu_language_is_untested_though_the_kernel_falls_back(line):
 def test_an_error_inside_such_a_language_is_not_the_kernels():
     space = {"__name__": "tilelang.jit"}
     exec("def launch(): raise ValueError('no target')", space)
-    with pytest.raises(NeedsGpu, match="tilelang's kernels"):
+    with pytest.raises(NeedsGpu, match="this use of tilelang"):
         Emulator().wrap(lambda: space["launch"]())()

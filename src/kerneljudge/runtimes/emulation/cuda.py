@@ -20,6 +20,7 @@ from kerneljudge.runtimes.emulation.detection import is_library
 from kerneljudge.runtimes.emulation.device import STAND_INS, on_cpu
 from kerneljudge.runtimes.emulation.host import placed
 from kerneljudge.runtimes.gpu import CUDA
+from kerneljudge.runtimes.languages import other_languages
 from kerneljudge.runtimes.patching import PATCHING, once_imported, patched
 from kerneljudge.runtimes.runs import Run, current_run
 from kerneljudge.runtimes.triton.hooks import emulated_driver, interpreted_launches
@@ -47,6 +48,7 @@ def cuda_means_cpu(run: Run | None = None) -> Iterator[Run]:
         stack.enter_context(once_imported("triton", interpreted_launches))
         stack.enter_context(once_imported("triton", emulated_driver))
         stack.enter_context(inductors_launches())
+        stack.enter_context(other_languages())
         stack.enter_context(_ToCpu())
         yield run
 

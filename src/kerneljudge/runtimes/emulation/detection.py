@@ -14,7 +14,9 @@ import torch
 from kerneljudge.core.records import Kernel
 from kerneljudge.core.settings import Settings
 
-_LIBRARIES = ("torch", "triton", "kerneljudge")
+_LIBRARIES = ("torch", "triton", "kerneljudge", "numpy", "scipy", "jax", "jaxlib", "einops")
+# Libraries too, but they are told of a GPU, as the user's code is.
+_COMPILERS = ("cupy", "numba", "tilelang", "tvm", "tvm_ffi")
 _GPU_SOURCE = re.compile(
     r"^[ \t]*(import\b[\w., ]*|from +)\btriton\b|\b(__global__|cuda_sources)\b|\.cu['\"]",
     re.MULTILINE,
@@ -29,13 +31,15 @@ _NO_GPU = re.compile(
     r"|arguments from the 'CPU' backend|_cpu\w*\" not implemented for '(Half|BFloat16|Float8)",
     re.IGNORECASE,
 )
-_LANGUAGES = ("cupy", "cutlass", "numba.cuda", "pycuda", "tilelang")  # that cannot be emulated
+_LANGUAGES = ("cupy", "cutlass", "numba.cuda", "pycuda", "tilelang")
 _LANGUAGE_IMPORT = re.compile(
     rf"^[ \t]*(?:import\b[\w., ]*?|from +)(?<![\w.])({'|'.join(_LANGUAGES)}"
     r"|numba(?= +import\b.*\bcuda\b))\b",
     re.MULTILINE,
 )
 _GPU_PACKAGES = ("cuda", "flash_attn", "flashinfer", *_LANGUAGES)
+_STAND_INS = "kerneljudge.runtimes.languages."
+_KERNEL_TYPES = ("triton.runtime.", "numba.cuda.", "cupy._core.raw", "tilelang.", _STAND_INS)
 _MOST_VISITED = 2000
 
 
@@ -44,20 +48,28 @@ def is_library(module: str | None) -> bool:
 
 
 def is_gpu_source(text: str) -> bool:
-    """Whether it imports Triton or holds a CUDA kernel."""
-    return bool(_GPU_SOURCE.search(text))
+    """Whether it imports a language for GPUs, or holds a CUDA kernel."""
+    return bool(_GPU_SOURCE.search(text) or _LANGUAGE_IMPORT.search(text))
 
 
-def unemulated_language(text: str) -> str | None:
-    """The package, if it imports one whose kernels only a GPU can run."""
+def other_language(text: str) -> str | None:
+    """The package, if it imports one for GPUs that is not Triton."""
     found = _LANGUAGE_IMPORT.search(text)
     return found[1] if found else None
 
 
-def raised_in_unemulated_language(error: BaseException) -> str | None:
-    """The package, if the error came through one. Without a device they fail in many ways."""
-    modules = [f"{frame.f_globals.get('__name__')}." for frame, _ in walk_tb(error.__traceback__)]
-    return next((name for name in _LANGUAGES for m in modules if m.startswith(f"{name}.")), None)
+def raised_in_other_language(error: BaseException) -> str | None:
+    """The package, if the error is one of theirs. Without a device they fail in many ways."""
+    names = [str(frame.f_globals.get("__name__")) for frame, _ in walk_tb(error.__traceback__)]
+    for depth, name in enumerate(names):
+        found = (
+            own for own in _LANGUAGES if f"{name}.".startswith((f"{own}.", f"{_STAND_INS}{own}"))
+        )
+        if language := next(found, None):
+            called_back = names[-1] in names[:depth] and is_users(names[-1])
+            # Tracing a TileLang program needs no device.
+            return None if called_back or names[-1].startswith("tilelang.language") else language
+    return None
 
 
 def is_emulated(kernel: Kernel | None, settings: Settings) -> bool:
@@ -85,14 +97,16 @@ def missing_gpu(error: BaseException) -> str | None:
 
 
 def reaches_gpu_code(function: Any) -> bool:
-    """Whether the names that it uses lead to Triton or to CUDA C++.
+    """Whether the names that it uses lead to a kernel.
 
     Waiting for a launch would not do: `if x.is_cuda` often chooses between a kernel and PyTorch.
     """
     for value in reached(function):
-        if str(type(value).__module__).startswith("triton.runtime."):
+        if str(type(value).__module__).startswith(_KERNEL_TYPES):
             return True
-        if isinstance(value, ModuleType) and "__kerneljudge_cuda__" in vars(value):
+        if isinstance(value, ModuleType) and (
+            value.__name__ in _LANGUAGES or "__kerneljudge_cuda__" in vars(value)
+        ):
             return True
         if isinstance(value, FunctionType) and "triton" in _names(value.__code__):
             return True
@@ -138,12 +152,13 @@ def _with_inner(code: CodeType) -> Iterator[CodeType]:
 def _named(space: dict[str, Any], names: set[str], depth: int = 3) -> Iterator[Any]:
     for name in names & space.keys():
         yield (value := space[name])
-        if isinstance(value, ModuleType) and depth and _is_users(value.__name__):
+        if isinstance(value, ModuleType) and depth and is_users(value.__name__):
             yield from _named(vars(value), names, depth - 1)
 
 
-def _is_users(module: str | None) -> bool:
-    return not is_library(module) and str(module).partition(".")[0] not in sys.stdlib_module_names
+def is_users(module: str | None) -> bool:
+    package = str(module).partition(".")[0]
+    return package not in (*_LIBRARIES, *_COMPILERS) and package not in sys.stdlib_module_names
 
 
 def _parts(value: Any) -> Iterable[Any]:
@@ -160,7 +175,7 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, staticmethod | classmethod):
         return (value.__func__,)
     if isinstance(value, type):
-        own = [base for base in value.__mro__ if _is_users(base.__module__)]
+        own = [base for base in value.__mro__ if is_users(base.__module__)]
         return [member for base in own for member in vars(base).values()]
     if isinstance(value, torch.nn.Module):
         return type(value), *value.children(), *filter(callable, vars(value).values())

@@ -19,12 +19,12 @@ from kerneljudge.runtimes.emulation.detection import (
     is_gpu_source,
     may_want_cuda,
     missing_gpu,
-    raised_in_unemulated_language,
+    other_language,
+    raised_in_other_language,
     reaches_gpu_code,
-    unemulated_language,
 )
 from kerneljudge.runtimes.gpu import DEFAULT_TARGET, TARGETS
-from kerneljudge.runtimes.runs import WORK_LIMIT, NeedsGpu, Run, current_run
+from kerneljudge.runtimes.runs import WORK_LIMIT, NeedsGpu, Refusal, Run, current_run
 from kerneljudge.runtimes.triton.hooks import interpreted_launches
 
 
@@ -49,11 +49,11 @@ class Emulator:
         self.configuration = 0
         self.builds = True  # the next case's kernels are compiled for the target; at first they are
         self._in_case = False
-        self._language = unemulated_language(source)
+        self._language = other_language(source)
         self._resources: dict[str, str] = {}
         self.interpreting: Callable[[], AbstractContextManager[None]] = nullcontext
         self.last = Run()
-        self.for_gpu = is_gpu_source(source) or bool(self._language)
+        self.for_gpu = is_gpu_source(source)
         self.emulated = False  # some call took the CPU for a GPU, so its time means nothing
         self.interpreted = False  # some call launched a Triton kernel
         self._portable = False  # it launches Triton only when told the truth about its tensors
@@ -233,7 +233,9 @@ class Emulator:
                 yield
             run.stopped = run.stopped or next(iter(run.misfits.values()), None)
             if self._in_case and self._language and not (run.launches or self.interpreted):
-                run.stopped = run.stopped or _cannot_run(self._language)  # it took a fallback
+                run.stopped = run.stopped or NeedsGpu(
+                    f"it needs a GPU: it imports {self._language}, and launched no kernel here"
+                )
         except Exception as error:
             run.stopped = run.stopped or self._needs_gpu(error)
             if run.stopped is None or run.stopped is error:
@@ -256,19 +258,16 @@ class Emulator:
         if extension := self._unbuilt or self.last.unbuilt:
             return unbuilt(extension)  # such as an operator that it would have registered
         if isinstance(error, ImportError) and str(error.name).partition(".")[0] == self._language:
-            return _cannot_run(str(self._language))
-        if language := raised_in_unemulated_language(error):
-            return _cannot_run(language)
+            return NeedsGpu(f"it needs {self._language}, which could not be imported")
+        if not isinstance(error, Refusal) and (language := raised_in_other_language(error)):
+            why = str(error).strip().partition("\n")[0][:200]
+            return NeedsGpu(f"it needs a GPU: this use of {language} cannot be emulated ({why})")
         lacking = missing_gpu(error)
         if lacking and (
             self.for_gpu or self._in_cuda_branch or isinstance(error, ModuleNotFoundError)
         ):
             return NeedsGpu(f"it needs a GPU: {lacking}")
         return None
-
-
-def _cannot_run(language: str) -> NeedsGpu:
-    return NeedsGpu(f"it needs a GPU: {language}'s kernels cannot be emulated")
 
 
 def _versions(inputs: list[Tensor]) -> list[int]:

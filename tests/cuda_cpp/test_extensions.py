@@ -241,6 +241,20 @@ def test_a_library_that_is_used_and_absent_needs_a_gpu(tmp_path):
         emulated(load("sparse", [str(tmp_path / "k.cu")]).f)
 
 
+def test_a_kernel_may_draw_from_curand(tmp_path):
+    (tmp_path / "k.cu").write_text(
+        "#include <curand_kernel.h>\n__global__ void draw(unsigned *out) {\n"
+        "  curandStatePhilox4_32_10_t state;\n"
+        "  curand_init(0, 0, threadIdx.x, &state), out[threadIdx.x] = curand(&state);\n}\n"
+        'extern "C" void fill(unsigned *out) { draw<<<1, 2>>>(out); }'
+    )
+    words = ["nvcc", "-shared", "-Xcompiler=-fPIC", "-o", "k.so", "k.cu"]
+    subprocess.run(words, cwd=tmp_path, check=True)
+    out = torch.zeros(2, dtype=torch.uint32)
+    emulated(lambda: ctypes.CDLL(tmp_path / "k.so").fill(ctypes.c_void_p(out.data_ptr())))
+    assert out.tolist() == [0x6627E8D5, 0xE169C58D]  # Philox's published answer for zeros
+
+
 def test_an_error_with_the_real_headers_too_is_the_kernels(tmp_path):
     (tmp_path / "k.cu").write_text("#include <c10/util/Optional.h>\nint f() { return missing; }")
     with pytest.raises(RuntimeError, match=r"extension 'broken': k.cu\(2\).*missing"):

@@ -24,10 +24,10 @@ _for_good = ExitStack()
 
 def find_nvcc() -> str | None:
     """On the PATH, or else in NVIDIA's wheels."""
-    return shutil.which("nvcc") or max(_files_of("nvidia", "cu*/bin/nvcc"), default=None)
+    return shutil.which("nvcc") or max(files_of("nvidia", "cu*/bin/nvcc"), default=None)
 
 
-def _files_of(package: str, pattern: str) -> list[str]:
+def files_of(package: str, pattern: str) -> list[str]:
     spec = find_spec(package)
     folders = spec.submodule_search_locations if spec else None
     return [str(file) for folder in folders or () for file in Path(folder).glob(pattern)]
@@ -48,7 +48,7 @@ def _has_gpu() -> bool:
     """Asking PyTorch would import it, and start the driver."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     driven = Path("/dev/nvidiactl").exists() and not hidden
-    return driven and bool(_files_of("torch", "lib/libtorch_cuda.so"))
+    return driven and bool(files_of("torch", "lib/libtorch_cuda.so"))
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from kerneljudge.runtimes.cuda import cublas  # noqa: F401 (it adds its functions)
+from kerneljudge.runtimes.cuda.interception import files_of
 from kerneljudge.runtimes.cuda.runtime import FUNCTIONS
 from kerneljudge.runtimes.cuda.toolkit import nvcc
 from kerneljudge.runtimes.ptx.building import built, compile_own, run_tool
@@ -46,8 +47,17 @@ def library_headers(source: str) -> list[str]:
     if "cublas" in source:  # PyTorch's include it, and it is slow to compile
         texts["ATen/cuda/CUDAContext.h"] += '\n#include "cublas.h"'
     absent = {f"absent/{name}": "" for name in _ABSENT}
+    if "curand_init" in source and (header := _curand_header()):
+        absent["absent/curand_kernel.h"] = f'#include "{header}"'
     folder = built(texts | absent, lambda draft: write_headers(draft, texts | absent))
     return [f"-I{folder}", f"-I{HEADERS}", *as_system([folder / "absent"])]
+
+
+def _curand_header() -> str | None:
+    """Its generators for kernels need no library, and so are compiled like any other code."""
+    toolkit = (Path(folder, "curand_kernel.h") for folder in toolkit_headers(nvcc())[1::2])
+    found = [str(file) for file in toolkit if file.exists()]
+    return next(iter(found + files_of("nvidia", "cu*/include/curand_kernel.h")), None)
 
 
 def is_for_want_of_a_library(error: str, source: str, real: bool) -> bool:

@@ -179,6 +179,12 @@ def active_modes() -> list[TorchDispatchMode]:
     return torch.utils._python_dispatch._get_current_dispatch_mode_stack()
 
 
+def backward_step() -> str | None:
+    """The name of the autograd node that is running, such as `ExpBackward0`."""
+    node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+    return None if node is None else str(node.name())
+
+
 def below_autograd() -> Any:
     """Under it a dispatch mode sees a chain of operators whole, before it is taken apart."""
     return torch._C._AutoDispatchBelowAutograd()

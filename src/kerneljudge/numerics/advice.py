@@ -61,10 +61,11 @@ def _declarations(expectation: Expectation, outcome: Outcome, margin: float) -> 
             slack *= 2
         return slack
 
-    # Most faults are past every declaration together, which one trial shows.
-    if under(precision=PRECISIONS[-1], slack=max(declared.slack, _MOST_SLACK)).mismatch:
-        return []
     lower = PRECISIONS[PRECISIONS.index(declared.precision) + 1 :]
+    # Most faults are past every declaration, which the widest of each kind shows.
+    widest = [each for each in lower if each != "tf32"] or [declared.precision]
+    if all(under(precision=p, slack=max(declared.slack, _MOST_SLACK)).mismatch for p in widest):
+        return []
     precision = next((each for each in lower if not under(precision=each).mismatch), None)
     ways: list[Declaration] = [{"precision": precision}] if precision else []
     is_function = expectation.aliases is None

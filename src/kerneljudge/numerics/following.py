@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from kerneljudge.numerics.arrays import is_array, to_tensor
 from kerneljudge.numerics.budgets import SAMPLES_A_ROUND
 from kerneljudge.numerics.calls import Call, Outcome
+from kerneljudge.numerics.constants import only_constants_differ
 from kerneljudge.numerics.expectation import Budgets, Output
 from kerneljudge.numerics.formats import Tolerance, full_precision, raise_machine_fault, widen
 from kerneljudge.numerics.function_budgets import Run, function_budgets
@@ -56,6 +57,7 @@ class Followed:
         values = [_value(output, self.outcome) for output in outputs]
         choices = [choice for _, choice in self.shadow.choices]
         number_type = torch.float64 if self.in_float64 else torch.float32
+        origins = {p: self.shadow.origin_of(v) for p, v in enumerate(values) if is_inexact(v)}
         return Run(
             samples=[_sample(value, self.shadow, number_type, choices) for value in values],
             smooth=not self.shadow.jumps,
@@ -65,6 +67,9 @@ class Followed:
             longest_chain=self.shadow.longest_chain,
             longest_sum=self.shadow.longest_sum,
             logits=self.shadow.logits,
+            longest_backward_sum=self.shadow.longest_backward_sum,
+            gradients=frozenset(p for p, origin in origins.items() if origin.gradient),
+            gates=frozenset(p for p, origin in origins.items() if origin.gate),
         )
 
 
@@ -175,7 +180,8 @@ def _sample(
     if not isinstance(value := as_tensor(value), Tensor):
         return None
     if shadow.twins.followed(value):
-        return Sample(shadow.twins.lanes(value), value.dtype)
+        lanes = shadow.twins.lanes(value)
+        return Sample(lanes[:1] if only_constants_differ(lanes, value) else lanes, value.dtype)
     exact = value.detach()
     if is_inexact(value) and value.itemsize == 1:  # float8 has no arithmetic
         exact = widen(exact)

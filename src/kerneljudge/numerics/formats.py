@@ -11,14 +11,18 @@ from torch import Tensor
 
 from kerneljudge.errors import InputError
 
-Precision = Literal["full", "tf32", "bf16"]
+# What a user may declare, in the order in which advice tries it:
+#   fast-math   an elementary function errs relative to 1 near its zeros, as exp(x) - 1 does
+#   split-k     a product may add its partial sums in the half type of the output
+#   tf32, bf16  a float32 product may cut its operands to that type
+Precision = Literal["full", "fast-math", "split-k", "tf32", "bf16"]
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
 
 _EXPONENT_BITS = 0x7FF << 52
-_OPERAND_ROUNDOFF = {"full": 0.0, "tf32": 2.0**-11, "bf16": 2.0**-8}
-_MATMUL_PRECISION = {"full": "highest", "tf32": "high", "bf16": "medium"}
+_OPERAND_ROUNDOFF = {"tf32": 2.0**-11, "bf16": 2.0**-8}
+_MATMUL_PRECISION = {"tf32": "high", "bf16": "medium"}
 
 _HALF_SUMS = (
     "allow_fp16_reduced_precision_reduction",
@@ -50,7 +54,7 @@ class Tolerance:
 
     @property
     def operand_u(self) -> float:
-        return _OPERAND_ROUNDOFF[self.precision]
+        return _OPERAND_ROUNDOFF.get(self.precision, 0.0)
 
     @property
     def noise_factor(self) -> float:
@@ -68,6 +72,7 @@ class Arithmetic:
     precision: Precision = "full"
     half_operands: bool = False  # a product may take them in a half type, though its result is wide
     slack: float = 1.0  # will multiply the noise; a rule leaves its worst cases out of that
+    output: torch.dtype | None = None  # the half type that the function ends in, under `split-k`
 
     @property
     def working(self) -> torch.dtype:
@@ -90,8 +95,14 @@ class Arithmetic:
     @property
     def operand_u(self) -> float:
         """The roundoff of a product's operands, where a lower precision is declared."""
-        lower = _OPERAND_ROUNDOFF[self.precision]
+        lower = _OPERAND_ROUNDOFF.get(self.precision, 0.0)
         return lower if self.working == torch.float32 and lower > roundoff(self.result) else 0.0
+
+    @property
+    def partial_u(self) -> float:
+        """The roundoff of a product's partial sums, where `split-k` is declared."""
+        half = self.result if self.narrow else self.output
+        return roundoff(half) if self.precision == "split-k" and half in HALF_TYPES else 0.0
 
     @property
     def tensor_cores(self) -> bool:
@@ -120,6 +131,15 @@ def in_ulps(got: complex, truth: complex, dtype: torch.dtype) -> float:
     return error / math.ldexp(1.0, exponent - 1) / limits.eps
 
 
+def would_round(values: Tensor, dtype: torch.dtype) -> Tensor:
+    return values.to(dtype) != values
+
+
+def would_cut(values: Tensor, u: float) -> bool:
+    """Whether any value has more bits than a format of this roundoff holds."""
+    return values.is_complex() or bool((widen(values).frexp().mantissa / u % 1 > 0).any())
+
+
 def wide_type(dtype: torch.dtype) -> torch.dtype:
     if dtype.is_complex:
         return torch.complex128
@@ -145,10 +165,13 @@ def default_dtype(dtype: torch.dtype) -> Iterator[None]:
 
 def set_precision(precision: Precision) -> None:
     """Let PyTorch's own products use this precision and no lower; cuDNN defaults to TF32."""
-    torch.set_float32_matmul_precision(_MATMUL_PRECISION[precision])
-    torch.backends.cudnn.allow_tf32 = precision != "full"
+    torch.set_float32_matmul_precision(_MATMUL_PRECISION.get(precision, "highest"))
+    torch.backends.cudnn.allow_tf32 = precision in _MATMUL_PRECISION
     # The switches above only defer to this one, which may have been left on TF32.
     torch.backends.fp32_precision = "ieee"  # type: ignore[attr-defined]
+    # cuBLAS may by default keep a deep product's partial sums in a half type, as no reference does.
+    for name in _HALF_SUMS:
+        setattr(torch.backends.cuda.matmul, name, False)
 
 
 class _MatmulSwitch:

@@ -8,10 +8,15 @@ kernel may do: store intermediates in the function's half type, or turn a close 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeGuard
+
+import torch
+from torch import Tensor
 
 from kerneljudge.numerics.budgets import SAMPLES_A_ROUND, STAGES, doubt_after
 from kerneljudge.numerics.expectation import Budgets
-from kerneljudge.numerics.formats import HALF_TYPES, Tolerance
+from kerneljudge.numerics.formats import HALF_TYPES, Tolerance, roundoff
 from kerneljudge.numerics.function_shadow import Latitude
 from kerneljudge.numerics.samples import Sample, Samples
 from kerneljudge.numerics.worlds import WORLDS
@@ -20,6 +25,7 @@ from kerneljudge.torchapi import Operator
 # A kernel that stores every intermediate is the noisiest there is, and needs no room above
 # itself. At half its noise it uses two thirds of the RMS limit.
 _STORE_SHARE = 0.5
+_TERM_SHARE = _STORE_SHARE * math.sqrt(2)  # a term has two factors, and each may be stored
 # A longer chain of steps is a recurrence, whose state is an accumulator and stays in float32.
 _LONGEST_STORED = 24
 _SHORTEST_RECURRENCE = 4  # additions; fewer are a bias, a mask and a residual
@@ -37,6 +43,9 @@ class Run:
     longest_chain: int = 0
     longest_sum: int = 0
     logits: int = 0
+    longest_backward_sum: int = 0
+    gradients: frozenset[int] = frozenset()  # positions among the outputs; see `Origin`
+    gates: frozenset[int] = frozenset()
 
 
 Runner = Callable[[Tolerance, Latitude, int], Run]  # the last argument is a seed
@@ -44,9 +53,38 @@ Runner = Callable[[Tolerance, Latitude, int], Run]  # the last argument is a see
 
 def function_budgets(runner: Runner, tolerance: Tolerance) -> Iterator[Budgets]:
     first = runner(tolerance, Latitude(), 0)
+    halves = [sample.dtype for sample in first.samples if _is_half(sample)]
+    if tolerance.precision == "split-k" and halves:
+        runner = partial(_ending_in, max(halves, key=roundoff), runner)
+        first = runner(tolerance, Latitude(), 0)
     all_float32 = not first.has_half and tolerance.precision == "full"
     for budgets in _stages(runner, tolerance, first):
-        yield [budget and replace(budget, follows_slack=all_float32) for budget in budgets]
+        floored = _with_gate_floors(budgets, first) if first.gates else budgets
+        yield [budget and replace(budget, follows_slack=all_float32) for budget in floored]
+
+
+def _with_gate_floors(budgets: Budgets, first: Run) -> Budgets:
+    """Kernels get a gate's gradient as the running sum, from the last step back, of q·dq - k·dk.
+
+    Those terms cancel, and at the first step entirely. So each element carries the noise of that
+    many typical ones, however small it is itself.
+    """
+    spreads = {p: b.spread for p, b in enumerate(budgets) if b and b.spread is not None}
+    typical = {p: _root_mean_square(spread) for p, spread in spreads.items()}
+    steps = max(1.0, first.longest_backward_sum * _STORE_SHARE**2)
+    floored = list(budgets)
+    for position in first.gates & spreads.keys():
+        budget = budgets[position]
+        assert budget is not None
+        # After one step alone it is all zeros, and only the other outputs show the terms' size.
+        noise = typical[position] if bool(budget.truth.any()) else max(typical.values())
+        spread = spreads[position].clamp(min=noise * math.sqrt(steps))
+        floored[position] = replace(budget, spread=spread)
+    return floored
+
+
+def _root_mean_square(spread: Tensor) -> float:
+    return float(spread.nan_to_num(0, 0).norm()) / math.sqrt(max(1, spread.numel()))
 
 
 def _stages(runner: Runner, tolerance: Tolerance, first: Run) -> Iterator[Budgets]:
@@ -57,20 +95,35 @@ def _stages(runner: Runner, tolerance: Tolerance, first: Run) -> Iterator[Budget
         yield _over_worlds(runner, tolerance, Latitude(open_choices=first.open_choices))
         return
     fused = _over_seeds(runner, tolerance, Latitude(), first)
-    is_half = [sample is not None and sample.dtype in HALF_TYPES for sample in first.samples]
-    recurs = first.longest_sum >= _SHORTEST_RECURRENCE
-    if not (first.longest_chain or recurs) or not any(is_half):
+    if not first.has_half:
         yield from fused
         return
-    budgets = next(fused)
-    yield [budget and replace(budget, doubt=math.inf) for budget in budgets]
+    yield [budget and replace(budget, doubt=math.inf) for budget in next(fused)]
     share = _STORE_SHARE * min(1.0, _LONGEST_STORED / max(first.longest_chain, 1))
-    latitude = Latitude(stores=share, terms=_STORE_SHARE * recurs, logits=first.logits)
-    # A wider output asks for more than half precision, and is not given these roundings.
-    for stage, stored in enumerate(_over_seeds(runner, tolerance, latitude)):
-        if stage and not all(is_half):
-            budgets = next(fused)
-        yield [a if half else b for a, b, half in zip(stored, budgets, is_half, strict=True)]
+    recurs = first.longest_sum >= _SHORTEST_RECURRENCE
+    stored = Latitude(stores=share, terms=_STORE_SHARE * recurs, logits=first.logits)
+    # A wider output asks for a wide accumulator, and gets only the roundings of what that adds.
+    summed = Latitude(terms=_TERM_SHARE, every_sum=True)
+    # A backward pass also reads what the forward pass has stored.
+    saved = replace(summed, stores=share, logits=first.logits)
+    latitudes = [
+        stored if _is_half(sample) else saved if position in first.gradients else summed
+        for position, sample in enumerate(first.samples)
+    ]
+    stages = {latitude: _over_seeds(runner, tolerance, latitude) for latitude in latitudes}
+    for _ in STAGES:
+        budgets = {latitude: next(each) for latitude, each in stages.items()}
+        yield [budgets[latitude][position] for position, latitude in enumerate(latitudes)]
+
+
+def _is_half(sample: Sample | None) -> TypeGuard[Sample]:
+    return sample is not None and sample.dtype in HALF_TYPES
+
+
+def _ending_in(
+    half: torch.dtype, runner: Runner, tolerance: Tolerance, latitude: Latitude, seed: int
+) -> Run:
+    return runner(tolerance, replace(latitude, output=half), seed)
 
 
 def _over_seeds(

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
-from kerneljudge.numerics.formats import HALF_TYPES, Arithmetic, Tolerance
+from kerneljudge.numerics.constants import rounded_constants
+from kerneljudge.numerics.formats import HALF_TYPES, Arithmetic, Tolerance, would_cut, would_round
 from kerneljudge.numerics.noise import Noise
-from kerneljudge.numerics.origins import Origin, Origins, exponentiates, may_be_stored, would_round
+from kerneljudge.numerics.origins import Origin, Origins, exponentiates, may_be_stored
 from kerneljudge.numerics.quantising import codes_in, is_exact, quantiser
 from kerneljudge.numerics.row_terms import Products, product_after, with_row_noise
 from kerneljudge.numerics.rules import rule_for
@@ -31,6 +32,8 @@ class Latitude:
     in_float64: bool = False  # the function's inputs or outputs are float64
     stores: float = 0.0  # the share of a half rounding that each intermediate may take
     terms: float = 0.0  # and that each term of a recurrence may take
+    every_sum: bool = False  # or of any sum
+    output: torch.dtype | None = None  # see `Arithmetic`
     logits: int = 0  # the steps that lead to an exponential, and may not; see `Origin`
     world: int | None = None  # see `worlds`; None leaves the reference its own
     open_choices: frozenset[Operator] = frozenset()  # those whose indices matter
@@ -44,9 +47,11 @@ class FunctionShadow(Shadow):
         self.has_half = False
         self.longest_chain = 0  # of steps that could be stored; see `Origin`
         self.longest_sum = 0  # the most additions to one running sum of half-precision data
+        self.longest_backward_sum = 0  # and to one gradient, of any data
         self.logits = 0
         self.writes_elsewhere = False  # than in its arguments and its own tensors
         self._latitude, self._origins = latitude, Origins()
+        self._operand_u = tolerance.operand_u
         self._read: set[int] = set()  # the memories of chosen indices that were used
         self._chosen: set[int] = set()
         self._picks: list[tuple[Operator, Tensor]] = []  # their indices
@@ -56,6 +61,9 @@ class FunctionShadow(Shadow):
     def receive(self, arguments: list[Tensor]) -> None:
         for tensor in arguments:
             self._origins.record(tensor, Origin())
+
+    def origin_of(self, output: Tensor) -> Origin:
+        return self._origins.of(output)
 
     def open_choices(self, outputs: list[Tensor]) -> frozenset[Operator]:
         """The choices whose indices, and not just their values, go into the outputs."""
@@ -77,6 +85,8 @@ class FunctionShadow(Shadow):
         self.has_half |= origin.half is not None
         self.longest_chain = max(self.longest_chain, origin.chain)
         self.longest_sum = max(self.longest_sum, origin.additions if origin.half else 0)
+        if origin.gradient:
+            self.longest_backward_sum = max(self.longest_backward_sum, origin.additions)
         self.writes_elsewhere |= not all(map(self._origins.is_new, tensors(call.written())))
         if exponentiates(call):
             self.logits |= origin.steps
@@ -98,11 +108,21 @@ class FunctionShadow(Shadow):
             origin = replace(origin, exact=origin.exact or not narrows(call))
         for output in tensors(result):
             self.has_half |= output.dtype in HALF_TYPES
-            self._origins.record(output, replace(origin, terms=self._origins.terms(call, output)))
+            terms = self._origins.terms(call, output, self._is_cut)
+            self._origins.record(output, replace(origin, terms=terms))
         return result
 
     def _is_rounded(self, tensor: Tensor) -> bool:
         return self.twins.followed(tensor) and not self._origins.is_exact(tensor)
+
+    def _has_noise(self, call: Call) -> bool:
+        return super()._has_noise(call) or bool(rounded_constants(call))
+
+    def _is_cut(self, operand: Tensor) -> bool:
+        """Whether the declared precision would change this operand of a product."""
+        if not self._operand_u:
+            return False
+        return self._is_rounded(operand) or would_cut(operand, self._operand_u)
 
     def _quantise(self, call: Call, source: Tensor, code_of: Callable[[Tensor], Tensor]) -> Any:
         """The codes are part of the function, and so carry no noise."""
@@ -143,12 +163,15 @@ class FunctionShadow(Shadow):
         return values, indices
 
     def _arithmetic(self, call: Call, result: Any) -> Arithmetic:
-        found = super()._arithmetic(call, result)
+        found = replace(super()._arithmetic(call, result), output=self._latitude.output)
         if found.working == torch.float64:
             if self._latitude.in_float64:
                 return found
             found = replace(found, result=torch.float32)
         rule, half = rule_for(call), self._origin.half
+        is_product = rule.kind == Kind.PRODUCT and rule.operands
+        if is_product and found.operand_u and not any(map(self._is_cut, _operands(call).values())):
+            return replace(found, precision="full", half_operands=True)
         if half is None or found.narrow or not rule.operands:
             return found
         # Attention's parts say for themselves which operands they round.
@@ -156,23 +179,31 @@ class FunctionShadow(Shadow):
 
     def _lane_calls(self, call: Call) -> list[Call]:
         lanes = super()._lane_calls(call)
-        operands = {n: call[n] for n in rule_for(call).operands if is_inexact(call.get(n))}
+        if constants := rounded_constants(call):
+            lanes = [lanes[0].replace(**constants), *lanes[1:]]
+        operands = _operands(call)
         for name, operand in operands.items():
             half = self._origins.operand_type(operand, list(operands.values()))
             if half and bool((moves := would_round(operand, half)).any()):
                 truth = lanes[0][name]
                 errors = [self._noise.rounding(truth, half) * moves for _ in lanes[1:]]
                 lanes = _with_errors(lanes, name, errors)
-        if self._latitude.terms and (term := self._origins.new_term(call)):
-            lanes = self._with_rounded_term(lanes, term)
+        for name in self._summed_terms(call):
+            if self._is_rounded(call[name]):
+                lanes = self._with_rounded_term(lanes, name)
         return self._as_product(call, lanes) if family(call.op) == "sum" else lanes
+
+    def _summed_terms(self, call: Call) -> list[str]:
+        if self._latitude.every_sum:
+            return self._origins.summed_terms(call)
+        term = self._origins.new_term(call) if self._latitude.terms else None
+        return [term] if term else []
 
     def _with_rounded_term(self, lanes: list[Call], name: str) -> list[Call]:
         """A chunked scan makes a product of the recurrence, and so rounds its terms. Rounding
         the state alone would leave no budget where they cancel."""
-        truth, half = lanes[0][name], self._origin.half
+        truth, half, share = lanes[0][name], self._origin.half, self._latitude.terms
         assert half is not None
-        share = would_round(truth, half) * self._latitude.terms
         errors = [self._noise.rounding(truth, half) * share for _ in lanes[1:]]
         return _with_errors(lanes, name, errors)
 
@@ -186,7 +217,7 @@ class FunctionShadow(Shadow):
         if terms.half:
             errors = [self._noise.rounding(truth, terms.half) for _ in lanes[1:]]
             lanes = _with_errors(lanes, "self", errors)
-        if lower := self._arithmetic(call, call["self"]).operand_u:
+        if terms.is_cut and (lower := self._arithmetic(call, call["self"]).operand_u):
             shrinks = (truth * (OPERAND_SHRINK * self._noise.sign()) for _ in lanes[1:])
             errors = [self._noise.added(shrink, truth.abs() * lower) for shrink in shrinks]
             lanes = _with_errors(lanes, "self", errors)
@@ -202,6 +233,10 @@ class FunctionShadow(Shadow):
     def inside(self, outer: Call, call: Call, lanes: Sequence[Any]) -> Sequence[Any]:
         if torch.Tag.pointwise in outer.op.tags or exponentiates(outer):
             return lanes
+        # A norm's backward pass sums such products into the gradient of its weight.
+        is_term = self._origin.gradient and family(call.op) == "mul"
+        if self._latitude.every_sum and is_term and self._origin.half:
+            return self._in_half(lanes, self._latitude.terms)
         return self._stored(call, rule_for(call), lanes)
 
     def _stored(self, call: Call, rule: Rule, lanes: Sequence[Any]) -> Sequence[Any]:
@@ -213,8 +248,17 @@ class FunctionShadow(Shadow):
             return lanes
         if self._latitude.logits >> (self._origin.steps.bit_length() - 1) & 1:  # the newest step
             return lanes
+        return self._in_half(lanes, share)
+
+    def _in_half(self, lanes: Sequence[Tensor], share: float) -> list[Tensor]:
+        truth, half = lanes[0], self._origin.half
+        assert half is not None
         noisy = (lane.add(self._noise.rounding(truth, half), alpha=share) for lane in lanes[1:])
         return [truth, *noisy]
+
+
+def _operands(call: Call) -> dict[str, Tensor]:
+    return {name: call[name] for name in rule_for(call).operands if is_inexact(call.get(name))}
 
 
 def _with_errors(lanes: list[Call], name: str, errors: list[Tensor]) -> list[Call]:

@@ -1,6 +1,8 @@
 """What each tensor of a function derives from, which says what a kernel may round it to."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -10,14 +12,32 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
-from kerneljudge.numerics.formats import HALF_TYPES, roundoff
+from kerneljudge.numerics.formats import HALF_TYPES, roundoff, would_round
 from kerneljudge.numerics.row_terms import Product, Products
 from kerneljudge.numerics.rules.base import Kind, Rule
 from kerneljudge.numerics.tensors import is_inexact
+from kerneljudge.torchapi import backward_step
 
 _STORED_KINDS = (Kind.ROUNDING, Kind.SUM, Kind.PRODUCT, Kind.COMPOSITE)
 _ACCUMULATORS = frozenset(("cumsum", "cumprod", "logcumsumexp", "logsumexp"))
 _EXPONENTIALS = frozenset(("exp", "exp2", "_softmax", "_safe_softmax", "_log_softmax", "logsumexp"))
+_GATES = ("ExpBackward0", "Exp2Backward0")
+
+
+class Factors(IntEnum):
+    """Whether a tensor is the elementwise product of two others."""
+
+    NONE = 0
+    ANY = 1
+    OUTER = 2  # each of them broadcasts, as in the update of a recurrence's state
+
+
+# The arguments of a sum that a kernel may form in the half type, if they are such products.
+_SUMMED = {
+    "sum": (("self",), Factors.ANY),
+    "mean": (("self",), Factors.ANY),
+    "add": (("self", "other"), Factors.OUTER),
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +47,7 @@ class Terms:
     shape: torch.Size
     inner: frozenset[int]  # the dimensions that both factors span
     half: torch.dtype | None  # if a factor may be rounded to it
+    is_cut: bool  # the declared precision would change a factor
 
 
 @dataclass(frozen=True)
@@ -37,6 +58,9 @@ class Origin:
     chain: int = 0  # the most steps that could be stored, on a path from half data to here
     steps: int = 0  # every such step that went into it, a bit each
     additions: int = 0  # in the running sum that it is, or is a multiple of
+    factors: Factors = Factors.NONE  # of the product that it is, or is a multiple of
+    gradient: bool = False  # autograd made it
+    gate: bool = False  # from the gradient of an exponential's argument, such as a log decay
     exact: bool = False  # it is followed, and yet no kernel would have rounded it
     terms: Terms | None = None
     product: Product | None = None
@@ -48,11 +72,11 @@ class Origins:
         self._steps = 0
 
     def of(self, tensor: Tensor) -> Origin:
+        known = self._known.get(tensor.untyped_storage(), Origin())
         if tensor.dtype in HALF_TYPES:
-            return Origin(tensor.dtype, only_half=True)
-        if tensor.itemsize == 1 and tensor.dtype != torch.bool:
-            return Origin(quantised=True)
-        return self._known.get(tensor.untyped_storage(), Origin())
+            return Origin(tensor.dtype, only_half=True, gate=known.gate)
+        is_code = tensor.itemsize == 1 and tensor.dtype != torch.bool
+        return Origin(quantised=True) if is_code else known
 
     def is_new(self, tensor: Tensor) -> bool:
         """Whether the function made it, or was given it."""
@@ -82,7 +106,18 @@ class Origins:
         is_linear = rule.kind == Kind.EXACT or family(call.op) in ("add", "mul", "_to_copy")
         additions = max((origin.additions for origin in found), default=0) if is_linear else 0
         additions += family(call.op) == "add"
-        origin = Origin(half, only_half, quantised, steps=steps, additions=additions)
+        factors = [_factors(call), *(origin.factors for origin in found if is_linear)]
+        step = backward_step()
+        origin = Origin(
+            half,
+            only_half,
+            quantised,
+            steps=steps,
+            additions=additions,
+            factors=Factors.NONE if family(call.op) == "add" else max(factors),
+            gradient=step is not None,
+            gate=step in _GATES or any(origin.gate for origin in found),
+        )
         if not only_half:
             return origin
         chain = max(origin.chain for origin in found)
@@ -107,6 +142,14 @@ class Origins:
         term, total = sorted(("self", "other"), key=lambda name: self.of(call[name]).additions)
         return term if self.of(call[total]).additions and self.of(call[term]).half else None
 
+    def summed_terms(self, call: Call) -> list[str]:
+        """As `new_term`, but also the products that a reduction sums, or that start a state."""
+        if term := self.new_term(call):
+            return [term]
+        names, least = _SUMMED.get(family(call.op), ((), Factors.NONE))
+        origins = {name: self.of(call[name]) for name in names if is_inexact(call[name])}
+        return [name for name, origin in origins.items() if origin.half and origin.factors >= least]
+
     def products(self, call: Call) -> Products:
         found = (
             (name, value, self._known.get(value.untyped_storage(), Origin()).product)
@@ -115,15 +158,17 @@ class Origins:
         )
         return {name: known for name, value, known in found if known and known.is_all_of(value)}
 
-    def terms(self, call: Call, result: Tensor) -> Terms | None:
+    def terms(self, call: Call, result: Tensor, is_cut: Callable[[Tensor], bool]) -> Terms | None:
         factors = call.tensors()
         if family(call.op) != "mul" or len(factors) != 2 or factors[0].shape == factors[1].shape:
             return None
         sizes = zip(*(reversed(factor.shape) for factor in factors), strict=False)
         inner = frozenset(result.dim() - 1 - d for d, pair in enumerate(sizes) if min(pair) > 1)
+        if not inner:
+            return None
         types = ((factor, self.operand_type(factor, factors)) for factor in factors)
         rounded = (half for factor, half in types if half and bool(would_round(factor, half).any()))
-        return Terms(result.shape, inner, next(rounded, None)) if inner else None
+        return Terms(result.shape, inner, next(rounded, None), any(map(is_cut, factors)))
 
 
 def may_be_stored(call: Call, rule: Rule) -> bool:
@@ -139,5 +184,12 @@ def exponentiates(call: Call) -> bool:
     return family(call.op) in _EXPONENTIALS or "attention" in family(call.op)
 
 
-def would_round(values: Tensor, dtype: torch.dtype) -> Tensor:
-    return values.to(dtype) != values
+def _factors(call: Call) -> Factors:
+    if family(call.op).endswith("_backward"):  # a gradient times a slope
+        return Factors.ANY
+    factors = [tensor for tensor in call.tensors() if tensor.dim()]
+    if family(call.op) != "mul" or len(factors) != 2:
+        return Factors.NONE
+    dims = max(factor.dim() for factor in factors)
+    each_broadcasts = all(1 in factor.shape or factor.dim() < dims for factor in factors)
+    return Factors.OUTER if each_broadcasts else Factors.ANY

@@ -32,11 +32,11 @@ def repeatable(*owners: Any) -> Iterator[None]:
     buffers = [buffer for owner in owners for buffer in module_buffers(owner).values()]
     with outside_modes():
         saved = [buffer.clone() for buffer in buffers]
-    devices = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    devices = list(range(torch.cuda.device_count())) if torch.cuda.is_initialized() else []
     with torch.random.fork_rng(devices):
         torch.default_generator.manual_seed(0)
         if devices:
-            torch.cuda.manual_seed(0)
+            torch.cuda.manual_seed_all(0)
         try:
             yield
         finally:

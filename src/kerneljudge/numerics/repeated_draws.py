@@ -8,6 +8,7 @@ from torch import Tensor
 from kerneljudge.numerics.compare import Finding, Mismatch
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.rules.base import Kind
+from kerneljudge.numerics.semantics import check_form
 
 # If two of PyTorch's results differ in this many places, honest ones never agree in all.
 _DIFFERENCES = 64
@@ -38,7 +39,7 @@ class EarlierDraws:
 
     def _repeated(self, got: Tensor, expected: Tensor) -> Mismatch | None:
         last, self._last = self._last, (got, expected)
-        if last is None or last[1].shape != expected.shape or last[1].dtype != expected.dtype:
+        if last is None or check_form(last[1], expected):
             return None
         if torch.equal(last[0], got) and int((last[1] != expected).sum()) >= _DIFFERENCES:
             return Mismatch("the draws are the same as in the call before")

@@ -68,7 +68,7 @@ class Shadow(DispatchMode):
         if rule.kind in (Kind.RANDOM, Kind.UNINITIALISED) or rule is LIKE_PYTORCH:
             return self._as_constant(call)
         moves = rule.kind in (Kind.EXACT, Kind.CHOICE) and not narrows(call) and op != _OPERAND
-        if moves and not any(map(self.twins.followed, call.tensors())):
+        if moves and not self._has_noise(call):
             return call.run()
         if jumps(call) or any(not is_inexact(t) and self.twins.followed(t) for t in call.tensors()):
             self.jumps.add(str(op))
@@ -76,13 +76,14 @@ class Shadow(DispatchMode):
             self.twins.follow(written)
         lanes = self._lane_calls(call)
         result = run_as_usual(call)
-        if self._is_plain(call, result):
+        if not any(map(is_inexact, leaves(result))) and not self._has_noise(call):
             return result
         arithmetic = self._arithmetic(call, result)
         outputs = self.step(rule, lanes, arithmetic, self._known_truth(call, rule, result))
         for real, values in zip(leaves(result), outputs, strict=False):
-            if isinstance(real, Tensor) and all(_fits(value, real) for value in values):
-                self.twins.bind(real, self._at_edge(call, real, values, moves))
+            if isinstance(real, Tensor) and _fits(values[0], real):
+                fitting = [value if _fits(value, real) else values[0] for value in values]
+                self.twins.bind(real, self._at_edge(call, real, fitting, moves))
         return result
 
     def step(
@@ -166,10 +167,9 @@ class Shadow(DispatchMode):
     def _arithmetic(self, call: Call, result: Any) -> Arithmetic:
         return arithmetic_of(result, self._precision)
 
-    def _is_plain(self, call: Call, result: Any) -> bool:
-        """Integer results of values that no rounding has touched."""
-        inexact = any(map(is_inexact, leaves(result)))
-        return not inexact and not any(map(self.twins.followed, call.tensors()))
+    def _has_noise(self, call: Call) -> bool:
+        """Whether any rounding has touched its arguments."""
+        return any(map(self.twins.followed, call.tensors()))
 
     def _at_edge(
         self, call: Call, real: Tensor, lanes: Sequence[Any], moves: bool
@@ -285,5 +285,5 @@ def narrows(call: Call) -> bool:
 
 
 def _fits(value: Any, real: Tensor) -> bool:
-    """A shape can depend on values (`nonzero`), and then the lanes cannot follow."""
+    """A shape can depend on values (`nonzero`), and then a lane cannot follow."""
     return isinstance(value, Tensor) and value.shape == real.shape

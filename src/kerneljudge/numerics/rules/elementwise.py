@@ -126,22 +126,33 @@ def _published(families: str, count: float) -> Rule:
     return register(families, rule)
 
 
-register(
+def _with_a_zero(families: str, count: float, reason: str = "") -> None:
+    """Textbook formulas and a GPU's intrinsics reach these zeros by cancelling terms near 1."""
+
+    def limit(call: Call, truth: Tensor, arithmetic: Arithmetic) -> Tensor:
+        is_absolute = arithmetic.precision == "fast-math"
+        return arithmetic.ulp(truth.abs().clamp_(min=1) if is_absolute else truth) * count
+
+    reason = reason or f"{count:g} ULPs, as published."
+    reason += " With `fast-math`, a result below 1 has the ULP of 1."
+    register(families, Rule(Kind.ELEMENTARY, reason, limit=limit))
+
+
+_with_a_zero(
     "log1p",
-    Rule(
-        Kind.ELEMENTARY,
-        "2 ULPs are published, but GPU languages lack it, and the textbook log(w)·x/(w-1) with "
-        "w = 1+x carries log's 3 ULPs and two more roundings: 4 ULPs.",
-        limit=ulps(4),
-    ),
+    4,
+    "2 ULPs are published, but GPU languages lack it, and the textbook log(w)·x/(w-1) with "
+    "w = 1+x carries log's 3 ULPs and two more roundings: 4 ULPs.",
 )
+_with_a_zero("log log2 log10 expm1", 3)
+_with_a_zero("sin cos asin acos asinh", 4)
+_with_a_zero("acosh", 4.5)
+_with_a_zero("tan tanh atan atanh", 5)
+_with_a_zero("erf", 16)
 _published("rsqrt", 2.5)
-_published("log log2 log10 expm1 exp2", 3)
-_HYPOT = _published("sin cos asin acos asinh hypot", 4)
-_published("acosh", 4.5)
-_published("tan tanh atan atanh", 5)
+_published("exp2", 3)
+_HYPOT = _published("hypot", 4)
 _published("atan2 angle", 6)
-_published("erf", 16)
 
 register(
     "abs sgn",

@@ -47,6 +47,9 @@ def _noise(
     size = typical_size(squares, truth)
     relative = ROUNDING * arithmetic.u * math.sqrt(depth + 2) * factor
     relative += ROUNDING * arithmetic.stored_u * math.sqrt(min(stores, FEW_TERMS))
+    # n parts, each rounded and then added in place, come to √(1 + n/2) roundings of a typical
+    # result. The size here is √2 such results, so the RMS limit admits about 32 parts.
+    relative += ROUNDING * arithmetic.partial_u
     relative += _truncated_sums(depth, truth, arithmetic)
     # Both operands are cut to the lower precision, which hardware may do by truncating.
     return size.mul_(relative + arithmetic.operand_u)
@@ -74,7 +77,8 @@ def _shrink(depth: Callable[[Call], int]) -> Callable[[Call, Arithmetic], float]
 def _product_rule(left: str, right: str) -> Rule:
     return Rule(
         Kind.PRODUCT,
-        "A sum's noise over the depth. `--precision` adds the truncation of both operands.",
+        "A sum's noise over the depth. `--precision` adds the truncation of both operands, "
+        "or with `split-k` the rounding of partial sums.",
         noise=_matrix_product(left, right),
         bias=_shrink(lambda call: call[left].shape[-1]),
         operands=(left, right),

@@ -184,7 +184,7 @@ def test_3_no_colour_literal_outside_the_palette():
         r"#[0-9a-fA-F]{6}\b|rgba?\(|colou?r=\"|\"(black|white|gr[ae]y|tab:\w+|C\d)\""
     )
     folder = Path(kerneljudge.__file__).parent / "report"
-    files = [*folder.glob("figures/*.py"), *folder.glob("document/*.*")]
+    files = [*folder.glob("figures/**/*.py"), *folder.glob("document/*.*")]
     assert [file.name for file in files if literal.search(file.read_text("utf-8"))] == [
         "palette.py"
     ]

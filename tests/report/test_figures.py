@@ -15,7 +15,7 @@ from kerneljudge.report.figures import (
     scaling,
     text,
 )
-from kerneljudge.report.figures.efficacy_marks import Mark, Mode
+from kerneljudge.report.figures.efficacy import Mark, Mode
 from kerneljudge.report.figures.page import PAGE_HEIGHT, Width
 
 pytestmark = pytest.mark.slow

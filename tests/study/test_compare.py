@@ -9,7 +9,7 @@ from study.builders import answer, canon, passing, read, setup_rows, store_run, 
 
 from kerneljudge.errors import InputError
 from kerneljudge.study.compare import Options, compare
-from kerneljudge.study.efficacy import SpeedupOver, effects
+from kerneljudge.study.efficacy import Measure, SpeedupOver, effects
 from kerneljudge.study.pairs import treatment_pairs
 
 
@@ -96,16 +96,17 @@ def test_speedup_is_over_kernels_both_solved_and_cost_over_all(tmp_path):
     rows = setup_rows("m", [10, 1, None], [10, 20, 30])
     rows += setup_rows("m", [5, None, None], [20, 20, 80], "hints")
     found = effect_of(tmp_path, rows)
-    assert (found.control.speedup.value, found.speed.estimate.value) == pytest.approx((1, 2))
-    assert (found.treated.cost.value, found.cost.estimate.value) == (40, 2)
-    assert found.solved.estimate.value == pytest.approx(-1 / 3)
+    speed, solved, cost = (found.changes[measure].estimate for measure in Measure)
+    assert (found.control.speedup.value, speed.value) == pytest.approx((1, 2))
+    assert (found.treated.cost.value, cost.value) == (40, 2)
+    assert solved.value == pytest.approx(-1 / 3)
     served = effect_of(tmp_path, rows, SpeedupOver.SERVED)
-    assert served.speed.estimate.value == pytest.approx(0.2 ** (1 / 3))
+    assert served.changes[Measure.SPEEDUP].estimate.value == pytest.approx(0.2 ** (1 / 3))
 
 
 def test_a_panels_tests_are_corrected_together(tmp_path):
     rows = setup_rows("m", [10] * 6, [5] * 6) + setup_rows("m", range(1, 7), [4, 6] * 3, "hints")
-    speed = effect_of(tmp_path, rows).speed
+    speed = effect_of(tmp_path, rows).changes[Measure.SPEEDUP]
     assert (speed.p, speed.q, speed.significant) == (2 / 64, 4 / 64, False)
 
 
@@ -129,8 +130,7 @@ def test_row_order_changes_no_number(first, second, rng):
             levels = [(one.speedup, one.cost) for one in (effect.control, effect.treated)]
             return (
                 compared(Path(name), rows, "x-m-cuda:x-m-cuda-hints"),
-                effect.speed,
-                effect.cost,
+                effect.changes,
                 levels,
             )
 

@@ -17,10 +17,8 @@ from study.builders import (
     write,
 )
 
-from kerneljudge.stats.repeats import log_median
 from kerneljudge.study.repeats import repeats
 from kerneljudge.study.scope import ScopeOptions, one_scope
-from kerneljudge.study.speedups import Request as SpeedupRequest
 from kerneljudge.study.speedups import kernel_speedups
 from kerneljudge.study.standings import RankBy, standings
 
@@ -47,18 +45,14 @@ def test_every_caller_finds_one_speedup(command, tmp_path, times, speedup):
         document(command, "extract observations.csv --out o.csv")["series"][0]["geomean"],
         document(command, f"{compare} s:baseline")["pairs"][0]["ratio"]["value"],
         1 / document(command, f"{compare} baseline:s")["pairs"][0]["ratio"]["value"],
-        kernel_speedups(study, SpeedupRequest(setups)).rows[0].speedup.value,
+        kernel_speedups(study, setups, ["k"])[1][0].speedup.value,
         ranked(tmp_path, rows)[0].speedup.value,
     ]
-    (repeat,) = repeats(study, setups, ["k"], allow_owed=False, violins=True)
-    spread = repeat.speedup.spread
-    found += [spread.median.value, repeat.speedup.violin.median.value]
+    (repeat,) = repeats(study, setups, ["k"], allow_owed=False)
+    spread = repeat.samples["speedup"].spread
+    found += [spread.median.value, repeat.samples["speedup"].bootstrapped_median.value]
     assert found == pytest.approx([speedup] * 7)
     assert spread.q1 <= spread.median.value <= spread.q3
-
-
-def test_swapping_the_sides_gives_the_reciprocal():
-    assert log_median([0.3, 7]) * log_median([1 / 0.3, 1 / 7]) == pytest.approx(1)
 
 
 def test_observations_score_as_the_run_that_they_came_from(command):

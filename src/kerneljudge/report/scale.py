@@ -21,7 +21,7 @@ _TRACEBACK_LINES = 12
 
 def progress_line(point: Point) -> str:
     verdicts = ", ".join(f"{name} {side.verdict}" for name, side in point.sides.items())
-    return f"{_ranks(point)}: {verdicts}"
+    return f"{units.counted(point.ranks, 'rank')}: {verdicts}"
 
 
 def scale_display(curves: Curves, store: Path) -> RenderableType:
@@ -43,10 +43,6 @@ def scale_document(curves: Curves) -> dict[str, Any]:
         for name in point.sides:
             described[name]["rounds"] = len(described[name].pop("samples"))
     return document
-
-
-def _ranks(point: Point) -> str:
-    return "1 rank" if point.ranks == 1 else f"{point.ranks} ranks"
 
 
 def _table(curves: Curves) -> Table:
@@ -71,6 +67,6 @@ def _details(point: Point) -> Iterator[RenderableType]:
         if side.verdict not in (Verdict.PASS, Verdict.UNTESTED):
             lines = failure_lines(side.failure) if side.failure else [side.reason or ""]
             lines += (side.traceback or "").splitlines()[-_TRACEBACK_LINES:]
-            yield Text(f"\n{name} on {_ranks(point)}: {side.verdict}", "bold")
+            yield Text(f"\n{name} on {units.counted(point.ranks, 'rank')}: {side.verdict}", "bold")
             text = Text(printable("\n".join(lines)), overflow="fold")
             yield Padding(text, (0, 0, 0, 2), expand=False)

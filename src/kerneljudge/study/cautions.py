@@ -48,9 +48,8 @@ def implausible(ratios: "pd.Series[float]", names: "pd.Series[str]") -> Iterator
 
 def _other_machine(runs: pd.DataFrame) -> Iterator[str]:
     crossed = runs[(runs["baseline_machine"] != "") & runs["speedup"].notna()]
-    for own, other in sorted(
-        set(zip(crossed["machine"], crossed["baseline_machine"], strict=True))
-    ):
+    machines = zip(crossed["machine"], crossed["baseline_machine"], strict=True)
+    for own, other in sorted(set(machines)):
         yield (
             f"The kernels ran on {own} and their baseline on {other}, so each speedup "
             "also compares the two machines."
@@ -58,10 +57,10 @@ def _other_machine(runs: pd.DataFrame) -> Iterator[str]:
 
 
 def _marked(runs: pd.DataFrame) -> Iterator[str]:
-    marked = runs.loc[runs["judged"] != "", ["series", "judged"]]
-    for name, marks, count in marked.value_counts().sort_index().reset_index().to_numpy():
-        total = (runs["series"] == name).sum()
-        yield f"{count} of the {total} results of {name} were {' and '.join(marks.split())}."
+    totals, marked = runs["series"].value_counts(), runs[runs["judged"] != ""]
+    for name, marks, count in marked.groupby(["series", "judged"]).size().reset_index().to_numpy():
+        how = " and ".join(marks.split())
+        yield f"{count} of the {totals[name]} results of {name} were {how}."
 
 
 def _zero_tokens(study: Study, series: Sequence[Series]) -> Iterator[str]:

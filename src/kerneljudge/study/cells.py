@@ -7,14 +7,15 @@ when the setup has several. Likewise a kernel is named `kernel:dtype` only when 
 import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations, product
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.store.observations import Status
 from kerneljudge.study.names import Names, in_counting_order
-from kerneljudge.study.ratios import log_medians
 from kerneljudge.study.table import REMARKS, SETUP_FIELDS, TOKENS, place
 from kerneljudge.study.tags import read_tag
 from kerneljudge.study.tokens import CARDS, DEFAULT_CARD, Card, cost
@@ -47,10 +48,7 @@ class Study:
     def __init__(self, table: pd.DataFrame, card: Card = CARDS[DEFAULT_CARD]) -> None:
         rows = name_series(table[table["row_kind"] != "scaling"])
         self.series = describe(rows)
-        self._forms: dict[str, list[str]] = {}
-        names = rows[["stem", "kernel"]].drop_duplicates().sort_values("kernel")
-        for stem, kernel in names.itertuples(index=False):
-            self._forms.setdefault(stem, []).append(kernel)
+        self._forms = rows[["stem", "kernel"]].drop_duplicates().sort_values("kernel")
         absent = (rows["status"] == Status.MISSING).to_numpy()
         #: The slots that a finished run had in scope, and has no result for.
         self.missing = rows.loc[absent, _EPISODE]
@@ -88,6 +86,12 @@ class Study:
             f"No setup or canon column is named '{name}'.{suggestion(name, self.series)}"
         )
 
+    def canon_columns(self, names: Iterable[str]) -> list[Series]:
+        found = list(dict.fromkeys(map(self.find, names)))
+        if setups := [one.name for one in found if not one.canon]:
+            raise InputError(f"{setups[0]} is a setup, not a canon column.")
+        return found
+
     def runs(self, series: Series) -> pd.DataFrame:
         return self.episodes.iloc[self._by_series.get(series.name, slice(0))]
 
@@ -104,10 +108,8 @@ class Study:
         fewest = int(rows.groupby("kernel").size().min()) if len(rows) else 1
         absent = sorted(set(kernels) - set(rows["kernel"].unique()))
         if absent:
-            slots = pd.MultiIndex.from_product([absent, range(fewest)], names=["kernel", "slot"])
-            rows = pd.concat(
-                [rows, slots.to_frame(index=False).assign(status=Status.MISSING.value)]
-            )
+            slots = pd.DataFrame(product(absent, range(fewest)), columns=["kernel", "slot"])
+            rows = pd.concat([rows, slots.assign(status=Status.MISSING.value)])
         return rows.sort_values(["kernel", "slot"], ignore_index=True)
 
     def missing_kernels(self, series: Series) -> set[str]:
@@ -115,11 +117,18 @@ class Study:
         listed = set(self.missing.loc[self.missing["series"] == series.name, "kernel"])
         return listed - set(self.runs(series)["kernel"].unique()) if listed else listed
 
-    def cells(self, series: Series) -> pd.DataFrame:
-        """By kernel: medians over slots, with `n` slots, `solved` of them, and their `range`."""
+    def cells(self, series: Series, kernels: Iterable[str] | None = None) -> pd.DataFrame:
+        """By kernel: medians over slots, with `n` slots, `solved` of them, and their `range`.
+
+        Given `kernels`, it has exactly those, and one without a row is pending.
+        """
         if series.name not in self._cells:
             self._cells[series.name] = _cells(self.runs(series))
-        return self._cells[series.name]
+        cells = self._cells[series.name]
+        if kernels is None:
+            return cells
+        blanks = {"status": PENDING, "n": 0, "solved": 0, "machine": "", "preset": ""}
+        return cells.reindex(pd.Index(list(kernels), dtype=object)).fillna(blanks)
 
     def kernels(self, tag: Path | None, series: Iterable[Series]) -> list[str]:
         """The tag's kernels, or else all that were in the scope of any of the series."""
@@ -131,9 +140,9 @@ class Study:
                 for kernel in rows.loc[rows["series"].isin(names), "kernel"].unique()
             }
             return sorted(served, key=in_counting_order)
-        known = [*self._forms, *(form for forms in self._forms.values() for form in forms)]
-        forms = (form for name in read_tag(tag, known) for form in self._forms.get(name, [name]))
-        return list(dict.fromkeys(forms))
+        forms = self._forms.groupby("stem")["kernel"].agg(list).to_dict()
+        names = read_tag(tag, [*self._forms["stem"], *self._forms["kernel"]])
+        return list(dict.fromkeys(form for name in names for form in forms.get(name, [name])))
 
     def baselines(self, series: Iterable[Series]) -> dict[str, str]:
         """The named baselines that the series were timed against, each with a series that was."""
@@ -158,13 +167,33 @@ class Study:
 
     def baseline_machines(self, series: Iterable[Series]) -> list[str]:
         """Where the baseline was timed, if that is not where the series were."""
-        runs = [self.runs(one) for one in series]
-        found = {
-            name
-            for one in runs
-            for name in one.loc[one["speedup"].notna(), "baseline_machine"].unique()
-        }
-        return sorted(found - {""})
+        runs = self.episodes[self.episodes["series"].isin([one.name for one in series])]
+        return sorted(set(runs.loc[runs["speedup"].notna(), "baseline_machine"].unique()) - {""})
+
+    def baseline_times(
+        self, setups: Sequence[Series], kernels: Sequence[str]
+    ) -> "pd.Series[float]":
+        """By kernel, the median of the baseline times in the setups' answers.
+
+        Where no answer holds one, a canon column of the baseline's name stands in.
+        """
+        if not setups:
+            return pd.Series(np.nan, list(kernels))
+        cells = pd.concat([self.cells(one, kernels) for one in setups]).reset_index(names="kernel")
+        median = log_medians(cells, ["kernel"], ["baseline_ms"])["baseline_ms"]
+        column = self.series.get(self.baseline(setups))
+        if column is None or not column.canon or self.baseline_machines(setups):
+            return median
+        return median.fillna(self.times_of(column, setups, kernels))
+
+    def times_of(
+        self, baseline: Series, against: Sequence[Series], kernels: Sequence[str]
+    ) -> "pd.Series[float]":
+        """By kernel, a series' own times, which must come from the machine of those against it."""
+        cells = self.cells(baseline, kernels)
+        for one in against:
+            check_same_site({baseline.name: cells, one.name: self.cells(one)})
+        return cells["candidate_ms"]
 
     def check_slots(self, series: Iterable[Series]) -> None:
         """Refuse setups with unequal slot counts, since more slots are more chances to pass."""
@@ -175,21 +204,29 @@ class Study:
             raise InputError(f"Setups with unequal slot counts are not compared: {listed}.")
 
 
-def over(cells: pd.DataFrame, kernels: Iterable[str]) -> pd.DataFrame:
-    """The cells of exactly these kernels; one without a row is pending."""
-    blanks = {"status": PENDING, "n": 0, "solved": 0, "machine": "", "preset": ""}
-    return cells.reindex(pd.Index(list(kernels), dtype=object)).fillna(blanks)
+def filled(cells: pd.DataFrame, baseline: "pd.Series[float]") -> pd.DataFrame:
+    """Give a baseline to the cells that have none of their own."""
+    return cells.fillna({"baseline_ms": baseline, "speedup": baseline / cells["candidate_ms"]})
 
 
-def check_same_site(names: tuple[str, str], first: pd.DataFrame, second: pd.DataFrame) -> None:
-    """Refuse cells that pair times from different machines or presets. Blank is unknown."""
-    for field in _SITE:
-        ours, theirs = first[field].align(second[field], join="inner")
+def log_medians(rows: pd.DataFrame, by: list[str], columns: list[str]) -> pd.DataFrame:
+    """Each group's medians on the log scale, so that the median of 1/x is the reciprocal of x's."""
+    values, groups = rows[columns], [rows[name] for name in by]
+    medians = values.apply(np.log).groupby(groups).median().apply(np.exp)
+    # Where the median is one of the values, give it back without the rounding of exp(log(x)).
+    usual = values.groupby(groups).median()
+    return medians.mask(np.isclose(medians, usual, rtol=1e-13, atol=0), usual)
+
+
+def check_same_site(cells: dict[str, pd.DataFrame]) -> None:
+    """Refuse named cells that pair times from different machines or presets. Blank is unknown."""
+    for (first, second), field in product(combinations(cells, 2), _SITE):
+        ours, theirs = cells[first][field].align(cells[second][field], join="inner")
         differing = ours.index[(ours != theirs) & (ours != "") & (theirs != "")]
         if len(differing):
             kernel = differing[0]
             raise InputError(
-                f"{names[0]} and {names[1]} come from different {field}s "
+                f"{first} and {second} come from different {field}s "
                 f"({ours[kernel]} and {theirs[kernel]}, for {kernel}), so they are not a pair."
             )
 
@@ -258,10 +295,8 @@ def _episodes(rows: pd.DataFrame, card: Card) -> pd.DataFrame:
 def _cells(runs: pd.DataFrame) -> pd.DataFrame:
     precedence = runs["status"].map(_PRECEDENCE.index)
     timed = runs[runs["candidate_ms"].notna()]
-    kernels = runs.assign(precedence=precedence, solved=runs["status"] == Status.SOLVED).groupby(
-        "kernel"
-    )
-    cells = log_medians(runs[[*_TIMES, "speedup"]], runs["kernel"])
+    runs = runs.assign(precedence=precedence, solved=runs["status"] == Status.SOLVED)
+    kernels, cells = runs.groupby("kernel"), log_medians(runs, ["kernel"], [*_TIMES, "speedup"])
     # Medians of the two times need not have the median ratio, and every caller must find that one.
     implied = cells["speedup"] * cells["candidate_ms"]
     apart = (implied / cells["baseline_ms"] - 1).abs() > 1e-12

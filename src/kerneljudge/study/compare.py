@@ -1,7 +1,7 @@
 """`compare`: what backs the sentence "B is within x% of A on n of N kernels"."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -14,8 +14,8 @@ from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.means import geomean
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cautions import cautions, implausible
-from kerneljudge.study.cells import Series, Study, check_same_site, over
-from kerneljudge.study.csvfile import write_csv, write_frame
+from kerneljudge.study.cells import Series, Study, check_same_site
+from kerneljudge.study.csvfile import write_frame
 from kerneljudge.study.names import Names
 from kerneljudge.study.pairs import write_pairs
 from kerneljudge.study.sources import load, read_canon
@@ -71,13 +71,13 @@ class Comparison:
     wins: int
     ties: int
     losses: int
-    ratio: Estimate | None  # the geomean of tB/tA
+    ratio: Estimate  # the geomean of tB/tA
     regret: Regret | None
     a_failed: list[str]
     b_failed: list[str]
     unmeasured: list[str]  # neither failed, but one is pending, owed, untested or untimed
-    baselines: Sequence[str] = ()  # what the side named baseline stands for
-    cautions: Sequence[str] = ()
+    baselines: list[str]  # what the side named baseline stands for
+    cautions: list[str]
 
     @property
     def pair(self) -> str:
@@ -85,32 +85,35 @@ class Comparison:
 
 
 def compare(options: Options) -> list[Comparison]:
-    band = _band(options.band)
-    table = load(options.observations, read_canon(options.canon_db, options.canon_run))
-    sides = _Sides(table, options)
-    results = [result for pair in sides.pairs for result in sides.compare(pair, band)]
+    """Compare each pair, and write the files that the options name."""
+    sides = _Sides(options)
+    results = [result for pair in sides.pairs for result in sides.compare(pair)]
     if not results:
         raise InputError("Every timed kernel has slots against different baselines.")
-    comparisons = [comparison for comparison, _ in results]
-    files = _files(options.out) if options.out else ()
+    comparisons, details = zip(*results, strict=True)
+    tables = {}
+    if out := options.out:
+        stem = out.name.removesuffix(".csv")
+        tables[out.parent / f"{stem}.csv"] = pd.DataFrame(map(_row, comparisons))
+        tables[out.parent / f"{stem}-kernels.csv"] = pd.concat(details)
     inputs = [*options.observations, options.canon_db, options.tag_file]
-    for file in files:
+    for file in tables:
         check_output(file, [*inputs, options.write_pairs])
     if options.write_pairs:
         check_output(options.write_pairs, inputs)
-        write_pairs(options.write_pairs, [sides.setups(pair) for pair in sides.pairs])
-    if files:
-        write_csv(files[0], _HEADER, map(_row, comparisons))
-        detail = pd.concat([kernels for _, kernels in results])
-        write_frame(files[1], detail)
-    return comparisons
+        write_pairs(options.write_pairs, sides.study, sides.pairs)
+    for file, table in tables.items():
+        write_frame(file, table)
+    return list(comparisons)
 
 
 class _Sides:
     """The series that the pairs name, as cells."""
 
-    def __init__(self, table: pd.DataFrame, options: Options) -> None:
-        self.study = Study(table)
+    def __init__(self, options: Options) -> None:
+        self.band, self.tag = _band(options.band), options.tag_file
+        canon = read_canon(options.canon_db, options.canon_run)
+        self.study = Study(load(options.observations, canon))
         self.names = Names([BEST, BASELINE, *self.study.series])
         self.pairs = [self._split(word) for word in dict.fromkeys(options.pair)]
         paired = {name for pair in self.pairs for name in pair}
@@ -118,92 +121,64 @@ class _Sides:
         if BEST in paired - set(self.study.series) and not rivals:
             raise InputError("best is the fastest of --best-of, which is not given.")
         self.rivals = [self.study.find(name) for name in rivals]
-        self.tag = options.tag_file
 
-    def compare(
-        self, pair: tuple[str, str], band: float | None
-    ) -> Iterator[tuple[Comparison, pd.DataFrame]]:
-        """One comparison, or one for each baseline if a setup was timed against several."""
-        named = [self.study.series[name] for name in pair if name in self.study.series]
-        self.study.check_slots(named + self.rivals)
-        kernels = sorted(
-            self.study.kernels(self.tag, named + (self.rivals if BEST in pair else []))
-        )
-        if BASELINE not in pair or BASELINE in self.study.series:
-            yield self._compared(pair, pair, named, kernels, band)
-            return
-        baselines = sorted(self.study.baselines(named))
-        said = cautions(self.study, named, kernels)
-        if len(baselines) < 2:
-            found, detail = self._compared(pair, pair, named, kernels, band)
-            yield replace(found, baselines=baselines, cautions=said), detail
-            return
-        timed = self.study.runs_of(named, kernels).dropna(subset="speedup")
-        for baseline in baselines:
+    def compare(self, pair: tuple[str, str]) -> Iterator[tuple[Comparison, pd.DataFrame]]:
+        """Yield one comparison, or one for each baseline if a setup was timed against several."""
+        study = self.study
+        named = [study.series[name] for name in pair if name in study.series]
+        study.check_slots(named + self.rivals)
+        kernels = sorted(study.kernels(self.tag, named + (self.rivals if BEST in pair else [])))
+        against_own = BASELINE in pair and BASELINE not in study.series
+        baselines = sorted(study.baselines(named)) if against_own else []
+        parts = self._by_baseline(pair, named, kernels) if len(baselines) > 1 else {pair: kernels}
+        for titles, own in parts.items():
+            detail = self._detail(pair, named, own)
+            detail.insert(0, "pair", ":".join(titles))
+            if against_own:
+                said = cautions(study, named, kernels)
+            else:
+                said = list(implausible(1 / detail["ratio"], f"{pair[1]} on " + detail["kernel"]))
+            yield _summarise(titles, detail, baselines, said), detail
+
+    def _by_baseline(
+        self, pair: tuple[str, str], named: list[Series], kernels: list[str]
+    ) -> dict[tuple[str, str], list[str]]:
+        """For each baseline, the pair's titles and the kernels that no other baseline timed."""
+        timed, parts = self.study.runs_of(named, kernels).dropna(subset="speedup"), {}
+        for baseline in sorted(self.study.baselines(named)):
             others = set(timed.loc[timed["baseline"] != baseline, "kernel"])
-            if others >= set(timed["kernel"]):
-                continue
-            first, second = (f"{name} ({baseline})" if name == BASELINE else name for name in pair)
-            own = [kernel for kernel in kernels if kernel not in others]
-            found, detail = self._compared(pair, (first, second), named, own, band)
-            yield replace(found, baselines=baselines, cautions=said), detail
+            if others < set(timed["kernel"]):
+                a, b = (f"{name} ({baseline})" if name == BASELINE else name for name in pair)
+                parts[a, b] = [kernel for kernel in kernels if kernel not in others]
+        return parts
 
-    def _compared(
-        self,
-        pair: tuple[str, str],
-        titles: tuple[str, str],
-        named: list[Series],
-        kernels: list[str],
-        band: float | None,
-    ) -> tuple[Comparison, pd.DataFrame]:
-        a, b = (self._cells(name, named, kernels) for name in pair)
-        check_same_site(pair, a, b)
-        if self.rivals:
-            best = self._fastest({one.name: self._own(one, kernels) for one in self.rivals})
-            check_same_site((BEST, pair[1]), best, b)
-        else:
-            best = self._fastest({pair[0]: a, pair[1]: b})
-        detail = _by_kernel(a, b, best, band)
-        detail.insert(0, "pair", ":".join(titles))
-        odd = implausible(1 / detail["ratio"], f"{titles[1]} on " + detail["kernel"])
-        return replace(_summarise(titles, detail), cautions=list(odd)), detail
-
-    def setups(self, pair: tuple[str, str]) -> tuple[Series, Series]:
-        for name in pair:
-            if name not in self.study.series or self.study.series[name].canon:
-                raise InputError(f"--write-pairs pairs setups, and {name} is not one.")
-        return self.study.series[pair[0]], self.study.series[pair[1]]
+    def _detail(
+        self, pair: tuple[str, str], named: list[Series], kernels: list[str]
+    ) -> pd.DataFrame:
+        sides = {name: self._cells(name, named, kernels) for name in pair}
+        check_same_site(sides)
+        best = self._best(kernels) if self.rivals else _fastest(sides)
+        check_same_site({BEST: best, pair[1]: sides[pair[1]]})
+        return _by_kernel(sides[pair[0]], sides[pair[1]], best, self.band)
 
     def _cells(self, name: str, named: list[Series], kernels: list[str]) -> pd.DataFrame:
         if name in self.study.series:
-            return self._own(self.study.series[name], kernels)
+            return self.study.cells(self.study.series[name], kernels)
         if name == BEST:
-            return self._fastest({one.name: self._own(one, kernels) for one in self.rivals})
+            return self._best(kernels)
         if not named or named[0].canon:
             raise InputError("baseline is a setup's own baseline, so pair it with a setup.")
-        cells = self._own(named[0], kernels)
+        cells = self.study.cells(named[0], kernels)
         status = np.where(cells["baseline_ms"].notna(), Status.SOLVED.value, "untimed")
         return cells.assign(candidate_ms=cells["baseline_ms"], status=status, range=0.0)
 
-    def _own(self, series: Series, kernels: list[str]) -> pd.DataFrame:
-        return over(self.study.cells(series), kernels)
-
-    @staticmethod
-    def _fastest(rivals: dict[str, pd.DataFrame]) -> pd.DataFrame:
-        names = sorted(rivals)
-        for place, first in enumerate(names):
-            for second in names[:place]:
-                check_same_site((second, first), rivals[second], rivals[first])
-        every = pd.concat([rivals[name].assign(series=name) for name in names])
-        every["lost"] = every["status"] == Status.FAILED  # best fails only if all do
-        every = every.sort_values(["candidate_ms", "lost"], kind="stable")
-        return every[~every.index.duplicated()].reindex(rivals[names[0]].index)
+    def _best(self, kernels: list[str]) -> pd.DataFrame:
+        return _fastest({one.name: self.study.cells(one, kernels) for one in self.rivals})
 
     def _split(self, word: str) -> tuple[str, str]:
         """Split A:B. Names may hold colons, so it takes the split whose sides are both known."""
-        splits = [
-            (word[:at].strip(), word[at + 1 :].strip()) for at, c in enumerate(word) if c == ":"
-        ]
+        colons = [at for at, character in enumerate(word) if character == ":"]
+        splits = [(word[:at].strip(), word[at + 1 :].strip()) for at in colons]
         if not splits:
             raise InputError(f"--pair {word}: expected A:B.")
         sides = [(self.names.find(a), self.names.find(b)) for a, b in splits]
@@ -217,6 +192,15 @@ class _Sides:
 
     def _listed(self, word: str) -> list[str]:
         return [word] if self.names.find(word) else [name.strip() for name in word.split(",")]
+
+
+def _fastest(rivals: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """On each kernel, the cell of the fastest rival. It has failed only if all have."""
+    check_same_site(rivals)
+    every = pd.concat([rivals[name].assign(series=name) for name in sorted(rivals)])
+    every["failed"] = every["status"] == Status.FAILED
+    ranked = every.sort_values(["candidate_ms", "failed"], kind="stable")
+    return ranked[~ranked.index.duplicated()].reindex(every.index.unique())
 
 
 def _by_kernel(
@@ -256,7 +240,9 @@ def _by_kernel(
     return pd.DataFrame(columns)
 
 
-def _summarise(pair: tuple[str, str], detail: pd.DataFrame) -> Comparison:
+def _summarise(
+    pair: tuple[str, str], detail: pd.DataFrame, baselines: list[str], said: list[str]
+) -> Comparison:
     def having(*outcomes: str) -> list[str]:
         return detail.loc[detail["outcome"].isin(outcomes), "kernel"].tolist()
 
@@ -276,41 +262,36 @@ def _summarise(pair: tuple[str, str], detail: pd.DataFrame) -> Comparison:
         regret = Regret(geometric_mean(regrets), median, p90, most, float(detail["hit"].mean()))
     return Comparison(
         *pair,
-        len(detail),
-        len(having("win")),
-        len(having("tie")),
-        len(having("loss")),
-        geomean(ratios),
-        regret,
-        having("a failed", "both failed"),
-        having("b failed", "both failed"),
-        having("unmeasured"),
+        kernels=len(detail),
+        wins=len(having("win")),
+        ties=len(having("tie")),
+        losses=len(having("loss")),
+        ratio=geomean(ratios),
+        regret=regret,
+        a_failed=having("a failed", "both failed"),
+        b_failed=having("b failed", "both failed"),
+        unmeasured=having("unmeasured"),
+        baselines=baselines,
+        cautions=said,
     )
 
 
-_HEADER = (
-    "pair", "wins", "ties", "losses", "geomean", "low", "high", "n", "kernels",
-    "regret_geomean", "regret_median", "regret_p90", "regret_max", "hit_rate",
-    "a_failed", "b_failed", "unmeasured",
-)  # fmt: skip
-
-
-def _row(one: Comparison) -> list[object]:
-    counts = (one.wins, one.ties, one.losses)
-    return [
-        one.pair,
-        *counts,
-        *(vars(one.ratio).values() if one.ratio else [None] * 3),
-        sum(counts),
-        one.kernels,
-        *(vars(one.regret).values() if one.regret else [None] * 5),
-        *map(len, (one.a_failed, one.b_failed, one.unmeasured)),
-    ]
-
-
-def _files(out: Path) -> tuple[Path, ...]:
-    stem = out.name.removesuffix(".csv")
-    return out.parent / f"{stem}.csv", out.parent / f"{stem}-kernels.csv"
+def _row(one: Comparison) -> dict[str, object]:
+    regret = asdict(one.regret) if one.regret else {}
+    return {
+        "pair": one.pair,
+        "wins": one.wins,
+        "ties": one.ties,
+        "losses": one.losses,
+        "geomean": one.ratio.value,
+        "low": one.ratio.low,
+        "high": one.ratio.high,
+        "n": one.wins + one.ties + one.losses,
+        "kernels": one.kernels,
+        **{f"regret_{name}": regret.get(name) for name in ("geomean", "median", "p90", "max")},
+        "hit_rate": regret.get("hit_rate"),
+        **{name: len(getattr(one, name)) for name in ("a_failed", "b_failed", "unmeasured")},
+    }
 
 
 def _band(text: str | None) -> float | None:

@@ -1,154 +1,87 @@
 """The numbers behind `plot scaling`: efficiency and speedup against the number of ranks."""
 
 import math
-import statistics
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from statistics import geometric_mean
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from kerneljudge.errors import InputError
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.means import geomean
-from kerneljudge.stats.repeats import log_median
 from kerneljudge.stats.scaling import efficiency
 from kerneljudge.store.observations import REFERENCE_SETUP
-from kerneljudge.study.cells import Series, describe, name_series, sites_by_kernel
+from kerneljudge.study.cells import Series, describe, log_medians, name_series, sites_by_kernel
 from kerneljudge.study.selection import Selection
 from kerneljudge.study.table import place
 
 # Half a unit in the second decimal: a recorded efficiency may have been rounded to whole percent.
 ROUNDING = 0.005 + 1e-9
+_POINT = ["setup", "mode", "kernel", "ranks"]
+_TIMES = ["single_rank_ms", "ranked_ms"]
 
 
-@dataclass(frozen=True)
-class Point:
-    """One kernel's medians over `n` slots, or the geomeans of `n` kernels."""
-
-    efficiency: Estimate
-    speedup: Estimate  # of the work done in a unit of time, so P times the efficiency
-    single_rank_ms: float
-    ranked_ms: float
-    n: int
-
-
-@dataclass(frozen=True)
-class Curve:
-    series: Series
-    mode: str
-    kernel: str | None  # None for the geomean over kernels
-    points: dict[int, Point | None]  # by ranks; None is a hole
-    kernels: int = 1
-
-
-@dataclass(frozen=True)
-class Hole:
-    setup: str
-    kernel: str
-    mode: str
-    ranks: int
-    reason: str
-
-
-def kernel_curves(
+def kernel_points(
     table: pd.DataFrame, selection: Selection, *, reference: bool
-) -> tuple[list[Curve], list[Hole]]:
+) -> tuple[dict[str, Series], pd.DataFrame]:
+    """The series by name, and each kernel's medians over `n` slots at each count of its setup.
+
+    `efficiency` is an Estimate. A point that was not measured has `n` = 0, and a `reason`.
+    """
     rows = name_series(table[table["row_kind"] == "scaling"])
     if rows.empty:
         raise InputError("The observations hold no scaling row; `kerneljudge scale` makes them.")
     series = describe(rows)
     chosen = selection.of(one for one in series.values() if one.setup != REFERENCE_SETUP)
-    rows = _drawn(rows, chosen, reference)
-    slots: dict[tuple[str, str, str], dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    counts: dict[tuple[str, str], set[int]] = defaultdict(set)
-    for row in rows.to_dict("records"):
-        ranks = int(row["scaling_ranks"])
-        slots[row["series"], row["scaling_mode"], row["kernel"]][ranks].append(row)
-        counts[row["series"], row["scaling_mode"]].add(ranks)
-    curves, holes = [], []
-    for (name, mode, kernel), by_ranks in sorted(slots.items()):
-        points = {ranks: _point(by_ranks[ranks]) for ranks in sorted(counts[name, mode])}
-        curves.append(Curve(series[name], mode, kernel, points))
-        holes += [
-            Hole(name, kernel, mode, ranks, _reason(by_ranks[ranks]))
-            for ranks, point in points.items()
-            if point is None
-        ]
-    if not any(point for curve in curves for point in curve.points.values()):
-        raise InputError("No rank count of the selected setups was measured.")
-    return curves, holes
-
-
-def mean_curves(curves: Sequence[Curve]) -> list[Curve]:
-    """For each setup and mode, the geomean over the kernels measured at each rank count."""
-    groups: dict[tuple[Series, str], list[Curve]] = defaultdict(list)
-    for curve in curves:
-        groups[curve.series, curve.mode].append(curve)
-    return [
-        Curve(*key, None, {ranks: _mean(group, ranks) for ranks in group[0].points}, len(group))
-        for key, group in groups.items()
-    ]
-
-
-def _drawn(rows: pd.DataFrame, chosen: list[Series], reference: bool) -> pd.DataFrame:
     own = rows[rows["series"].isin([one.name for one in chosen])]
     if reference:
         theirs, same = rows[rows["setup"] == REFERENCE_SETUP], ["kernel", "scaling_mode"]
         own = pd.concat([own, theirs.merge(own[same].drop_duplicates())]) if chosen else theirs
     sites_by_kernel(own)  # refuses a mix
-    return own
-
-
-def _point(slots: list[Any]) -> Point | None:
-    timed = [
-        r for r in slots if not math.isnan(r["scaling_ranked_ns"] + r["scaling_single_rank_ns"])
-    ]
-    if not timed:
-        return None
-    value = log_median(list(map(_efficiency, timed)))
-    return Point(
-        Estimate(value),
-        Estimate(value * timed[0]["scaling_ranks"]),
-        log_median([row["scaling_single_rank_ns"] for row in timed]) / 1e6,
-        log_median([row["scaling_ranked_ns"] for row in timed]) / 1e6,
-        len(timed),
+    own = own.reset_index(drop=True)
+    slots = own.assign(
+        setup=own["series"],
+        mode=own["scaling_mode"],
+        ranks=own["scaling_ranks"].astype(int),
+        single_rank_ms=own["scaling_single_rank_ns"] / 1e6,
+        ranked_ms=own["scaling_ranked_ns"] / 1e6,
+        reason=np.where(own["scaling_ranked_ns"].isna(), "no ranked time", "no single-rank time"),
     )
+    timed = slots.dropna(subset=_TIMES)
+    if timed.empty:
+        raise InputError("No rank count of the selected setups was measured.")
+    timed = timed.assign(efficiency=list(map(_efficiency, timed.to_dict("records"))))
+    medians = log_medians(timed, _POINT, ["efficiency", *_TIMES])
+    medians["efficiency"] = medians["efficiency"].map(Estimate)
+    medians["n"] = timed.groupby(_POINT).size()
+    reasons = slots.groupby(_POINT)["reason"].first()
+    kernels = slots[["setup", "mode", "kernel"]].drop_duplicates()
+    counts = slots[["setup", "mode", "ranks"]].drop_duplicates()
+    points = kernels.merge(counts).sort_values(_POINT).join(medians, _POINT).join(reasons, _POINT)
+    return series, points.fillna({"n": 0, "reason": "no row"}).astype({"n": int})
+
+
+def mean_points(points: pd.DataFrame) -> pd.DataFrame:
+    """Each setup's geomeans over the `n` of its `kernels` that were measured at a rank count."""
+    rows = []
+    for (setup, mode, ranks), group in points.groupby(["setup", "mode", "ranks"]):
+        measured = group[group["n"] > 0]
+        row = {"setup": setup, "mode": mode, "ranks": ranks, "n": len(measured)}
+        if len(measured):
+            row["efficiency"] = geomean(one.value for one in measured["efficiency"])
+            row |= {name: geometric_mean(measured[name]) for name in _TIMES}
+        rows.append(row | {"kernels": len(group)})
+    return pd.DataFrame(rows)
 
 
 def _efficiency(row: Any) -> float:
     ratio, recorded = row["scaling_work_ratio"], row["scaling_efficiency"]
-    value = efficiency(
-        row["scaling_single_rank_ns"],
-        row["scaling_ranked_ns"],
-        int(row["scaling_ranks"]),
-        row["scaling_mode"],
-        None if math.isnan(ratio) else ratio,
-    )
+    times = row["scaling_single_rank_ns"], row["scaling_ranked_ns"]
+    value = efficiency(*times, row["ranks"], row["mode"], None if math.isnan(ratio) else ratio)
     if abs(recorded - value) > ROUNDING:
         raise InputError(
             f"{place(row)}: the recorded efficiency {recorded:g} disagrees with its times, "
-            f"which give {value:.4g} ({row['scaling_mode']} scaling)."
+            f"which give {value:.4g} ({row['mode']} scaling)."
         )
     return value
-
-
-def _reason(slots: list[Any]) -> str:
-    if not slots:
-        return "no row"
-    return "no ranked time" if math.isnan(slots[0]["scaling_ranked_ns"]) else "no single-rank time"
-
-
-def _mean(curves: list[Curve], ranks: int) -> Point | None:
-    points = [point for curve in curves if (point := curve.points[ranks])]
-    if not points:
-        return None
-    mean = geomean([point.efficiency.value for point in points])
-    return Point(
-        mean,
-        mean.mapped(lambda value: value * ranks),
-        statistics.geometric_mean(point.single_rank_ms for point in points),
-        statistics.geometric_mean(point.ranked_ms for point in points),
-        len(points),
-    )

@@ -1,7 +1,7 @@
 """The numbers behind `plot efficacy`: what a treatment changes against its control."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
@@ -12,8 +12,7 @@ from kerneljudge.stats.estimate import Estimate
 from kerneljudge.stats.means import geomean, ratio_of_means
 from kerneljudge.stats.significance import FALSE_DISCOVERY_RATE, adjusted, sign_flip
 from kerneljudge.store.observations import Status
-from kerneljudge.study.baselines import filled, recorded_baseline
-from kerneljudge.study.cells import GRADED, Series, Study, check_same_site, over
+from kerneljudge.study.cells import GRADED, Series, Study, check_same_site, filled
 from kerneljudge.study.pairs import Pair
 from kerneljudge.study.tally import Tally
 
@@ -23,27 +22,19 @@ class SpeedupOver(StrEnum):
     SERVED = "served"
 
 
-@dataclass(frozen=True)
-class Level(Tally):
-    """One setup or compiler, on its own. Its cells have `entered`: what the geomean takes."""
-
-    @property
-    def speedups(self) -> "pd.Series[float]":
-        return self.cells["entered"].dropna()
-
-    @property
-    def solved_rate(self) -> Estimate | None:
-        """A census, so without an interval."""
-        return Estimate(self.solved / self.graded) if self.graded else None
+class Measure(StrEnum):
+    SPEEDUP = "speedup"
+    SOLVED = "solved"
+    TOKENS = "tokens"
 
 
-@dataclass(frozen=True)
-class Change:
-    """Treated against control, over `n` paired kernels."""
+@dataclass
+class Value:
+    """A level or a change, over `n` kernels."""
 
     estimate: Estimate | None
     n: int
-    p: float | None = None
+    p: float | None = None  # of no change
     q: float | None = None  # p, adjusted over the panel's tests
 
     @property
@@ -51,26 +42,38 @@ class Change:
         return self.q is not None and self.q <= FALSE_DISCOVERY_RATE
 
 
+class Level(Tally):
+    """One setup or compiler, on its own. Its cells have `entered`: what the geomean takes."""
+
+    @property
+    def speedups(self) -> "pd.Series[float]":
+        return self.cells["entered"].dropna()
+
+    def value(self, measure: Measure) -> Value:
+        if measure is Measure.SPEEDUP:
+            return Value(self.speedup, self.timed)
+        if measure is Measure.TOKENS:
+            return Value(self.cost, self.priced)
+        return Value(Estimate(self.solved / self.graded), self.graded)  # a census has no interval
+
+
 @dataclass(frozen=True)
 class Effect:
     control: Level
     treated: Level
-    speed: Change  # a ratio
-    solved: Change  # a difference of rates
-    cost: Change  # a ratio
+    changes: dict[Measure, Value]  # ratios, but a difference of solved rates
 
 
 def effects(
     study: Study, pairs: Sequence[Pair], kernels: Sequence[str], speedup_over: SpeedupOver
 ) -> list[Effect]:
-    """One panel, whose tests of speed and of cost are corrected together."""
+    """Compare the pairs of one panel, whose tests of speed and of cost are corrected together."""
     study.check_slots(one for pair in pairs for one in pair)
     found = [_effect(study, pair, kernels, speedup_over) for pair in pairs]
-    q = iter(adjusted([change.p for one in found for change in (one.speed, one.cost)]))
-    return [
-        replace(one, speed=replace(one.speed, q=next(q)), cost=replace(one.cost, q=next(q)))
-        for one in found
-    ]
+    changes = [change for one in found for change in one.changes.values()]
+    for change, q in zip(changes, adjusted([change.p for change in changes]), strict=True):
+        change.q = q
+    return found
 
 
 def comparator(
@@ -84,9 +87,9 @@ def comparator(
     table, column = source
     if len({study.baseline(setups), table.baseline([column])} - {""}) > 1:
         raise InputError(f"{column.name} and the setups have a mix of baselines.")
-    cells = filled(over(table.cells(column), kernels), recorded_baseline(study, setups, kernels))
+    cells = filled(table.cells(column, kernels), study.baseline_times(setups, kernels))
     for setup in setups:
-        check_same_site((setup.name, column.name), study.cells(setup), cells)
+        check_same_site({setup.name: study.cells(setup), column.name: cells})
     level = Level(column, cells.assign(entered=_speedups(cells, speedup_over)))
     if not level.graded:
         raise InputError(f"The comparator {column.name} has none of the panel's kernels.")
@@ -94,38 +97,29 @@ def comparator(
 
 
 def _effect(study: Study, pair: Pair, kernels: Sequence[str], speedup_over: SpeedupOver) -> Effect:
-    names = pair[0].name, pair[1].name
-    control, treated = (over(study.cells(one), kernels) for one in pair)
-    check_same_site(names, control, treated)
+    control, treated = (study.cells(one, kernels) for one in pair)
+    check_same_site({pair[0].name: control, pair[1].name: treated})
     graded = control["status"].isin(GRADED) & treated["status"].isin(GRADED)
-    if not graded.any():
-        raise InputError(f"{names[0]} and {names[1]} have no graded kernel in common.")
-    before, after = _paired(_speedups(control, speedup_over), _speedups(treated, speedup_over))
+    if not (count := int(graded.sum())):
+        raise InputError(f"{pair[0].name} and {pair[1].name} have no graded kernel in common.")
+    before, after = _speedups(control, speedup_over), _speedups(treated, speedup_over)
+    before, after = before.align(after, join="inner")
     ratios = (after / before).tolist()
-    speed = Change(geomean(ratios) if ratios else None, len(ratios))
+    speed = geomean(ratios) if ratios else None
     solved = [int((cells["status"][graded] == Status.SOLVED).sum()) for cells in (control, treated)]
+    old, new = control["tokens"].dropna().align(treated["tokens"].dropna(), join="inner")
+    cost = ratio_of_means(new.tolist(), old.tolist()) if len(old) else None
     return Effect(
         Level(pair[0], control.assign(entered=before)),
         Level(pair[1], treated.assign(entered=after)),
-        replace(speed, p=sign_flip(np.log(ratios).tolist())),
-        Change(Estimate((solved[1] - solved[0]) / int(graded.sum())), int(graded.sum())),
-        _cost_change(*_paired(control["tokens"], treated["tokens"])),
+        {
+            Measure.SPEEDUP: Value(speed, len(ratios), sign_flip(np.log(ratios).tolist())),
+            Measure.SOLVED: Value(Estimate((solved[1] - solved[0]) / count), count),
+            Measure.TOKENS: Value(cost, len(old), sign_flip((new - old).tolist())),
+        },
     )
 
 
 def _speedups(cells: pd.DataFrame, speedup_over: SpeedupOver) -> "pd.Series[float]":
     failures_count = speedup_over == SpeedupOver.SERVED
     return cells["speedup"].mask(failures_count & (cells["status"] == Status.FAILED), 1.0).dropna()
-
-
-def _paired(
-    first: "pd.Series[float]", second: "pd.Series[float]"
-) -> tuple["pd.Series[float]", "pd.Series[float]"]:
-    return first.dropna().align(second.dropna(), join="inner")
-
-
-def _cost_change(before: "pd.Series[float]", after: "pd.Series[float]") -> Change:
-    if before.empty:
-        return Change(None, 0)
-    ratio = ratio_of_means(after.tolist(), before.tolist())
-    return Change(ratio, len(before), sign_flip((after - before).tolist()))

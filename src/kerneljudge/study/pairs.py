@@ -1,6 +1,7 @@
 """Which setup is the control of which: from a pairs file, or from the stored fields."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from kerneljudge.errors import InputError, suggestion
@@ -12,8 +13,11 @@ Pair = tuple[Series, Series]  # control, treated
 _COLUMNS = ("control", "treated")
 
 
-def write_pairs(path: Path, pairs: Sequence[Pair]) -> None:
-    write_csv(path, _COLUMNS, [(control.name, treated.name) for control, treated in pairs])
+def write_pairs(path: Path, study: Study, pairs: Sequence[tuple[str, str]]) -> None:
+    for name in chain(*pairs):
+        if name not in study.series or study.series[name].canon:
+            raise InputError(f"--write-pairs pairs setups, and {name} is not one.")
+    write_csv(path, _COLUMNS, pairs)
 
 
 def read_pairs(path: Path, study: Study) -> list[Pair]:

@@ -3,21 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
 from kerneljudge.errors import InputError
 from kerneljudge.stats.estimate import Estimate
-from kerneljudge.stats.repeats import Spread, bootstrap_median, log_density, rate, spread
+from kerneljudge.stats.repeats import Spread, bootstrap_median, rate, spread
 from kerneljudge.store.observations import Status
 from kerneljudge.study.cells import GRADED, Series, Study
 from kerneljudge.study.table import place
-
-
-@dataclass(frozen=True)
-class Violin:
-    density: list[tuple[float, float]]
-    median: Estimate
 
 
 @dataclass(frozen=True)
@@ -25,38 +20,46 @@ class Sample:
     """One quantity, over the runs that have it."""
 
     values: list[float]
-    spread: Spread
-    violin: Violin | None
+    of_ratios: bool
+
+    @cached_property
+    def spread(self) -> Spread:
+        return spread(self.values, of_ratios=self.of_ratios)
+
+    @cached_property
+    def bootstrapped_median(self) -> Estimate:
+        if self.of_ratios:
+            return bootstrap_median(list(map(math.log2, self.values))).mapped(math.exp2)
+        return bootstrap_median(self.values)
 
 
-@dataclass(frozen=True)
 class Repeat:
-    series: Series
-    kernel: str
-    runs: pd.DataFrame  # a row a slot, in order
-    solved: int
-    graded: int
-    owed: int  # or untested
-    pending: int  # slots of the plan without a row
-    solve_rate: Estimate | None
-    speedup: Sample | None
-    tokens: Sample | None
-    baseline_ms: float  # medians; NaN without a time
-    candidate_ms: float
+    """One setup's runs of one kernel, out of `planned` slots."""
+
+    def __init__(self, series: Series, kernel: str, runs: pd.DataFrame, planned: int) -> None:
+        self.series, self.kernel, self.runs = series, kernel, runs
+        graded = runs[runs["status"].isin(GRADED)]
+        self.graded = len(graded)
+        self.solved = int((graded["status"] == Status.SOLVED).sum())
+        self.owed = len(runs) - len(graded)  # or untested
+        self.pending = planned - len(runs)
+        self.solve_rate = rate(self.solved, self.graded) if self.graded else None
+        self.samples = {
+            name: Sample(values, of_ratios=name == "speedup")
+            for name in ("speedup", "tokens")
+            if (values := graded[name].dropna().tolist())
+        }
+
+    def values(self, name: str) -> list[float]:
+        return self.samples[name].values if name in self.samples else []
 
 
 def repeats(
-    study: Study,
-    setups: Sequence[Series],
-    kernels: Sequence[str],
-    *,
-    allow_owed: bool,
-    violins: bool,
+    study: Study, setups: Sequence[Series], kernels: Sequence[str], *, allow_owed: bool
 ) -> list[Repeat]:
-    """Kernel by kernel, and within a kernel in the order of `setups`."""
+    """Group the runs kernel by kernel, and within a kernel in the order of `setups`."""
     study.check_slots(setups)
-    runs = pd.concat([study.runs(one) for one in setups])
-    runs = runs[runs["kernel"].isin(kernels)].sort_values(["series", "kernel", "slot"])
+    runs = study.runs_of(setups, kernels).sort_values(["series", "kernel", "slot"])
     if runs.empty:
         raise InputError("The selected setups have no run of the tag's kernels.")
     planned = int(pd.concat([study.cells(one)["n"] for one in setups]).max())
@@ -69,47 +72,7 @@ def repeats(
         )
     groups = dict(iter(runs.groupby(["series", "kernel"])))
     return [
-        _repeat(study, one, kernel, groups.get((one.name, kernel), runs.iloc[:0]), planned, violins)
+        Repeat(one, kernel, groups.get((one.name, kernel), runs.iloc[:0]), planned)
         for kernel in kernels
         for one in setups
     ]
-
-
-def _repeat(
-    study: Study, series: Series, kernel: str, runs: pd.DataFrame, planned: int, violins: bool
-) -> Repeat:
-    cells = study.cells(series)
-    graded = runs[runs["status"].isin(GRADED)]
-    timed = graded[graded["speedup"].notna()]
-    solved = int((graded["status"] == Status.SOLVED).sum())
-    return Repeat(
-        series,
-        kernel,
-        runs,
-        solved,
-        len(graded),
-        len(runs) - len(graded),
-        planned - len(runs),
-        rate(solved, len(graded)) if len(graded) else None,
-        _ratio_sample(timed["speedup"].tolist(), violins),
-        _sample(graded["tokens"].dropna().tolist(), violins),
-        float(cells["baseline_ms"].get(kernel, math.nan)),
-        float(cells["candidate_ms"].get(kernel, math.nan)),
-    )
-
-
-def _ratio_sample(values: list[float], violins: bool) -> Sample | None:
-    if not values:
-        return None
-    violin = None
-    if violins:
-        median = bootstrap_median(list(map(math.log2, values))).mapped(math.exp2)
-        violin = Violin(log_density(values), median)
-    return Sample(values, spread(values, of_ratios=True), violin)
-
-
-def _sample(values: list[float], violins: bool) -> Sample | None:
-    if not values:
-        return None
-    violin = Violin(log_density(values), bootstrap_median(values)) if violins else None
-    return Sample(values, spread(values), violin)

@@ -8,7 +8,6 @@ from pathlib import Path
 import pandas as pd
 
 from kerneljudge.errors import InputError, some, suggestion
-from kerneljudge.study.baselines import column_baseline
 from kerneljudge.study.cautions import cautions
 from kerneljudge.study.cells import Series, Study
 from kerneljudge.study.names import Names, folder_of, in_counting_order
@@ -137,10 +136,8 @@ def _over(study: Study, request: ScopeOptions, word: str) -> Scope:
     kernels = _kernels(study, request, setups)
     if name not in study.series or set(study.baselines(setups)) == {name}:
         return Scope(_recorded(study, name), setups, kernels, name)
-    times = column_baseline(study, study.series[name], setups, kernels)
-    return Scope(
-        study.with_baseline(name, study.episodes["kernel"].map(times)), setups, kernels, name
-    )
+    times = study.episodes["kernel"].map(study.times_of(study.series[name], setups, kernels))
+    return Scope(study.with_baseline(name, times), setups, kernels, name)
 
 
 def _recorded(study: Study, name: str) -> Study:

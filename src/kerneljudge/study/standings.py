@@ -10,7 +10,7 @@ import pandas as pd
 from kerneljudge.stats.estimate import MIN_VALUES, Estimate
 from kerneljudge.stats.repeats import rate
 from kerneljudge.store.observations import Status
-from kerneljudge.study.cells import Series, over
+from kerneljudge.study.cells import Series
 from kerneljudge.study.scope import Scope
 from kerneljudge.study.tally import Tally
 
@@ -81,7 +81,7 @@ def curve(standing: Standing, thresholds: Sequence[float]) -> pd.DataFrame:
 
 
 def _standing(scope: Scope, setup: Series) -> Standing:
-    cells = over(scope.study.cells(setup), scope.kernels)
+    cells = scope.study.cells(setup, scope.kernels)
     samples = scope.study.samples(setup, scope.kernels)
     weights = 1 / samples.groupby("kernel")["slot"].transform("size")
     return Standing(setup, cells, samples.assign(weight=weights))

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from kerneljudge.study.cells import Study
-from kerneljudge.study.ratios import log_medians
+from kerneljudge.study.cells import Study, log_medians
 from kerneljudge.study.scope import own_kernels
 
 
@@ -68,10 +67,8 @@ def _against(timed: pd.DataFrame) -> dict[str, list[Against]]:
     named = timed["baseline"].mask(timed["baseline"] == "").groupby(timed["series"])
     only = named.transform("first").where(named.transform("nunique") == 1)
     timed = timed.assign(baseline=only.fillna(timed["baseline"]))
-    cells = timed.groupby(["series", "baseline", "kernel"]).ngroup()
-    medians = log_medians(timed[["speedup"]], cells)["speedup"]
-    names = timed[["series", "baseline"]].groupby(cells).first()
-    logs = names.assign(log=np.log(medians)).groupby(["series", "baseline"])["log"]
+    medians = log_medians(timed, ["series", "baseline", "kernel"], ["speedup"])["speedup"]
+    logs = medians.apply(np.log).groupby(["series", "baseline"])
     found = defaultdict(list)
     for series, baseline, count, mean in logs.agg(["size", "mean"]).reset_index().to_numpy():
         found[series].append(Against(baseline, count, math.exp(mean)))

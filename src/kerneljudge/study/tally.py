@@ -61,6 +61,10 @@ class Tally:
         return arithmetic_mean(self.cells["tokens"].dropna().tolist()) if self.priced else None
 
     @property
+    def median_cost(self) -> float | None:
+        return float(self.cells["tokens"].median()) if self.priced else None
+
+    @property
     def times(self) -> dict[str, float | None]:
         """The geomeans of the two times behind `speedup`, by their columns' names."""
         times = self.cells.loc[self.speedups.index, ["baseline_ms", "candidate_ms"]].dropna()

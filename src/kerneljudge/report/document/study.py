@@ -15,7 +15,6 @@ from kerneljudge.report.figures import fast_p, leaderboard
 from kerneljudge.report.figures.looks import Looks
 from kerneljudge.report.figures.output import Drawing, FigureOptions, save, unpriced
 from kerneljudge.report.figures.page import printed_style
-from kerneljudge.report.figures.registry import Registry
 from kerneljudge.report.scores import policy_tables
 from kerneljudge.report.standings import (
     Labels,
@@ -83,9 +82,9 @@ def gather(request: Request, *, pictures: bool) -> StudyContents:
     setups = list(dict.fromkeys(one for scope in found for one in scope.setups))
     kernels = list(dict.fromkeys(kernel for scope in found for kernel in scope.kernels))
     whole = found[0] if len(found) == 1 else Scope(study, setups, kernels, "")
-    labels = Looks(Registry(), setups, study.series.values(), labelled=True).labels
+    labels = Looks(setups, study.series.values(), labelled=True).labels
     cautions = [caution for scope in found for caution in scope.cautions]
-    cautions += unpriced(study, setups, request.cost_model)
+    cautions += unpriced(whole, request.cost_model)
     if len(found) > 1:
         mix = some([scope.baseline for scope in found])
         cautions.insert(0, f"The speedups have a mix of baselines ({mix}), so each is shown apart.")
@@ -164,10 +163,10 @@ def _figures(scope: Scope, request: Request, against: str | None, embed: bool) -
     pictures = {}
     with printed_style():
         figures: dict[str, tuple[Drawing, FigureOptions]] = {}
-        figures["leaderboard"] = leaderboard.drawing(scope, board), board
+        figures["leaderboard"] = leaderboard.draw(board, scope), board
         if scope.study.runs_of(scope.setups, scope.kernels)["speedup"].notna().any():
             curve = fast_p.Options(**shared)
-            figures["fast-p"] = fast_p.drawing(scope, curve), curve
+            figures["fast-p"] = fast_p.draw(curve, scope), curve
         for name, (drawing, options) in figures.items():
             if request.figures:
                 save(name, replace(options, out=request.figures / f"{name}{ending}"), drawing)

@@ -1,7 +1,8 @@
 """A figure of fixed width, laid out from the top in points, that ends with its key."""
 
-from collections.abc import Sequence
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,6 +10,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.legend_handler import HandlerBase, HandlerTuple
 from matplotlib.text import Text
+from matplotlib.transforms import Affine2D, ScaledTranslation
 
 from kerneljudge.report.figures import text
 from kerneljudge.report.figures.marks import Entry, SideBySide
@@ -16,7 +18,11 @@ from kerneljudge.report.figures.page import KEY_PT, LABEL_PT, POINTS
 from kerneljudge.report.figures.scales import Scale, margin
 
 EDGE = 2.0  # kept clear on every side
+BELOW = 13.0  # for the ticks under axes
 _PAD, _BETWEEN = 0.4 * KEY_PT, 1.2 * KEY_PT  # after a handle, and between columns
+
+Span = tuple[float, float]  # a left edge and a width
+_T = TypeVar("_T")
 
 
 class Canvas:
@@ -26,7 +32,8 @@ class Canvas:
         self.width = inches * POINTS
         self.y = EDGE  # from the top; the caller moves it down
         self._boxes: dict[Axes, tuple[float, float, float, float]] = {}
-        self._labels: dict[Text, tuple[float, float]] = {}
+        to_pixels = Affine2D().scale(1 / POINTS, -1 / POINTS) + self.figure.dpi_scale_trans
+        self._from_top = to_pixels + ScaledTranslation(0, 1, self.figure.transFigure)  # type: ignore[arg-type]
 
     def axes(self, left: float, width: float, height: float, gid: str) -> Axes:
         """New axes whose top is at `y`, without x ticks."""
@@ -36,7 +43,7 @@ class Canvas:
         return axes
 
     def label(self, x: float, y: float, words: str, **style: Any) -> None:
-        self._labels[self.figure.text(0, 0, words, **style)] = (x, y)
+        self.figure.text(x, y, words, transform=self._from_top, **style)
 
     def side_label(self, words: str, top: float, bottom: float) -> None:
         """The label of a vertical axis, or of a stack of them."""
@@ -48,16 +55,35 @@ class Canvas:
         self.label(middle, self.y, words, size=LABEL_PT, ha="center", va="top")
         self.y += text.LEADING * LABEL_PT
 
-    def frame(self, upright: Scale, gid: str, right: float) -> tuple[Axes, float]:
-        """Labelled axes across the page, less `right`, with room for ticks; and their length."""
+    def row(self, scale: Scale, gid: str, *spans: Span) -> list[Axes]:
+        """Axes side by side, on one labelled scale. `y` moves below them."""
+        row = [self.axes(left, wide, scale.height, gid) for left, wide in spans]
+        for axes in row:
+            scale.apply(axes, labelled=axes is row[0])
+        self.side_label(scale.label, self.y, self.y + scale.height)
+        self.y += scale.height
+        return row
+
+    def frame(self, upright: Scale, gid: str, right: float, label: str) -> tuple[Axes, float]:
+        """Axes across the page, less `right`, with a `label` below them; and their length."""
         left = margin([upright])
         wide = self.width - left - EDGE - right
         self.y += 3
-        axes = self.axes(left, wide, upright.height, gid)
-        upright.apply(axes)
-        self.side_label(upright.label, self.y, self.y + upright.height)
-        self.y += upright.height + 13
+        (axes,) = self.row(upright, gid, (left, wide))
+        self.y += BELOW
+        self.bottom_label(left + wide / 2, label)
         return axes, wide
+
+    def lines(
+        self, panels: Sequence[_T], left: float, narrowest: float, gap: float
+    ) -> Iterator[tuple[Sequence[_T], list[Span]]]:
+        """Deal panels evenly into as few lines as hold them, and yield each with their spans."""
+        room = self.width - left - EDGE + gap
+        across = evenly(len(panels), max(1, int(room / (narrowest + gap))))
+        pitch = room / across
+        for start in range(0, len(panels), across):
+            line = panels[start : start + across]
+            yield line, [(left + place * pitch, pitch - gap) for place in range(len(line))]
 
     def finish(self, key: Sequence[Entry], handle: float = 1.1) -> Figure:
         """Add the key and size the figure. `handle` is its handles' length, in font sizes."""
@@ -83,9 +109,12 @@ class Canvas:
         for axes, (left, top, wide, tall) in self._boxes.items():
             bottom = 1 - (top + tall) / height
             axes.set_position((left / self.width, bottom, wide / self.width, tall / height))
-        for label, (x, y) in self._labels.items():
-            label.set_position((x / self.width, 1 - y / height))
         return self.figure
+
+
+def evenly(count: int, most: int) -> int:
+    """How many go in a line, so that the fewest lines of at most `most` are about as full."""
+    return math.ceil(count / math.ceil(count / most))
 
 
 class _Character(HandlerBase):

@@ -7,16 +7,14 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from kerneljudge.errors import InputError
 from kerneljudge.report.figures import marks, palette, scales, text
 from kerneljudge.report.figures.canvas import Canvas
 from kerneljudge.report.figures.leaderboard import no_result_entries
-from kerneljudge.report.figures.looks import Look, Looks
+from kerneljudge.report.figures.looks import Looks
 from kerneljudge.report.figures.output import Drawing, RankingOptions, write
-from kerneljudge.report.figures.registry import Registry
 from kerneljudge.report.standings import fast_p_table
 from kerneljudge.stats.estimate import CONFIDENCE
 from kerneljudge.study.scope import Scope
@@ -45,48 +43,42 @@ def plot(options: Options) -> Path:
     return write("fast-p", options, draw)
 
 
-def draw(options: Options) -> Drawing:
-    return drawing(options.scope(), options)
-
-
-def drawing(scope: Scope, options: Options) -> Drawing:
+def draw(options: Options, scope: Scope | None = None) -> Drawing:
+    scope = scope or options.scope()
     if options.top < 1:
         raise InputError("--top must be 1 or more.")
     ranked = standings(scope, RankBy.FAST)
     if not any(one.timed for one in ranked):
         raise InputError("No solved kernel has both a time and a baseline time.")
     known = [one for one in ranked if one.fast(1.0)]
-    shown, registry = known[: options.top], Registry()
-    every = scope.study.series.values()
-    looks = Looks(registry, [one.series for one in shown], every)
-    labels = Looks(Registry(), scope.setups, every, labelled=True).labels
+    shown, every = known[: options.top], scope.study.series.values()
+    looks = Looks([one.series for one in shown], every)
+    labels = Looks(scope.setups, every, labelled=True).labels
     low, high = _reach(shown, options)
     curves = [curve(one, _thresholds(one, low, high)) for one in shown]
     canvas = Canvas(options.width.inches)
     banded = len(shown) <= (_MOST_BANDS if len(scope.kernels) >= _BANDS_FROM_KERNELS else 1)
-    tallest = max(
-        rows["high" if banded else "fast_p"].fillna(rows["fast_p"]).max() for rows in curves
-    )
-    axes = _axes(canvas, low, high, tallest)
-    key = []
+    tallest = pd.concat(curves)[["fast_p", "high"] if banded else ["fast_p"]].max().max()
+    axes, key = _axes(canvas, low, high, tallest), []
     for place, (one, rows) in enumerate(zip(shown, curves, strict=True)):
-        line = _line(axes, rows, looks.of(one.series), 0 if banded else place, banded=banded)
-        at_one = float(rows["fast_p"][1.0])
-        key.append(marks.Entry(line, f"{labels[one.series]} ({at_one:.1%} at 1x)"))
-    key += _key(shown, len(known), banded=banded)
-    baseline = registry.name("compilers", scope.baseline)
-    key += marks.baseline_entries(baseline, scope.baseline_machines)
-    notes = [*scope.cautions, *registry.notes]
+        look, at_one = looks.of(one.series), float(rows["fast_p"][1.0])
+        dashes = _DASHES[0 if banded else place % len(_DASHES)]
+        ink: dict[str, Any] = {"linestyle": dashes, "linewidth": 0.9}
+        # "Faster than" is strict, so a step falls at a speedup, and holds to the right of it.
+        axes.step(rows.index, rows["fast_p"], where="post", color=look.colour, gid="curve", **ink)
+        if banded and rows["low"].notna().all():
+            band = axes.fill_between(rows.index, rows["low"], rows["high"], step="post")
+            band.set(color=look.colour, alpha=0.12, linewidth=0, gid="band")
+        marks.dots(axes, [1.0], [at_one], look, 3.0)
+        label = f"{labels[one.series]} ({at_one:.1%} at 1x)"
+        key.append(marks.line_entry(label, **marks.style(look, 3.0) | ink))
+    key += _key(shown, len(known), banded=banded) + marks.baseline_entries(scope)
+    notes = [*scope.cautions, *looks.registry.notes]
     if len(shown) < len(known):
         notes.append(f"Drew the {len(shown)} best of {len(known)} setups. --top draws more.")
-    table = pd.concat(_rows(one, low, high) for one in known)
-    return Drawing(
-        canvas.finish(key, handle=2.6),
-        {"": table},
-        notes,
-        [options.tag_file],
-        printed=fast_p_table(ranked, labels),
-    )
+    tables = {"": pd.concat(_rows(one, low, high) for one in known)}
+    figure = canvas.finish(key, handle=2.6)
+    return Drawing(figure, tables, notes, [options.tag_file], printed=fast_p_table(ranked, labels))
 
 
 def _reach(shown: list[Standing], options: Options) -> tuple[float, float]:
@@ -111,35 +103,11 @@ def _thresholds(one: Standing, low: float, high: float) -> list[float]:
 def _axes(canvas: Canvas, low: float, high: float, tallest: float) -> Axes:
     height = min(150.0, 0.5 * canvas.width)
     shares = scales.across_scale("Correct and Faster than p", [tallest], height, shares=True)
-    axes, wide = canvas.frame(shares, "fast", _RIGHT)
+    axes, wide = canvas.frame(shares, "fast", _RIGHT, "Speedup Threshold p")
     axes.set_ylim(0, shares.limits[1])
     scales.ratio_scale("", [low, high], wide, pitch=scales.ACROSS_PITCH).apply(axes, across=True)
     axes.set_xlim(low, high)
-    canvas.bottom_label(scales.margin([shares]) + wide / 2, "Speedup Threshold p")
     return axes
-
-
-def _line(axes: Axes, rows: pd.DataFrame, look: Look, place: int, *, banded: bool) -> Line2D:
-    """Draw one setup's steps, and return its handle. Many lines differ in dashes as well."""
-    dashes = _DASHES[place % len(_DASHES)]
-    # "Faster than" is strict, so a step falls at a speedup, and holds to the right of it.
-    axes.step(
-        rows.index, rows["fast_p"], where="post", color=look.colour, ls=dashes, lw=0.9, gid="curve"
-    )
-    if banded and rows["low"].notna().all():
-        axes.fill_between(
-            rows.index,
-            rows["low"],
-            rows["high"],
-            step="post",
-            color=look.colour,
-            alpha=0.12,
-            linewidth=0,
-            gid="band",
-        )
-    marks.dots(axes, [1.0], [float(rows["fast_p"][1.0])], look, 3.0)
-    ink: dict[str, Any] = {"linestyle": dashes, "linewidth": 0.9}
-    return Line2D([], [], **(marks.style(look, 3.0) | ink))
 
 
 def _key(shown: list[Standing], of: int, *, banded: bool) -> list[marks.Entry]:

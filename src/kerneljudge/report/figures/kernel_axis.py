@@ -1,13 +1,16 @@
 """Naming many kernels along one horizontal axis."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Any
 
 from matplotlib.axes import Axes
 
 from kerneljudge.report.figures import palette, text
 from kerneljudge.report.figures.page import KEY_PT, SMALLEST_PT, TICK_PT
+from kerneljudge.report.figures.registry import title_case
 from kerneljudge.study.names import folder_of, problem_number
 
 BY_PLACE = "Kernel Number"
@@ -45,6 +48,11 @@ class Names:
 
 def in_one_folder(kernels: Sequence[str]) -> bool:
     return len(set(map(folder_of, kernels))) == 1
+
+
+def folder_title(folder: str) -> str:
+    """Level 1 for level1."""
+    return re.sub(r"^([A-Za-z]{3,})(\d+)$", r"\1 \2", title_case(folder))
 
 
 def folders(kernels: Sequence[str], pitch: float) -> dict[str, range]:
@@ -106,19 +114,19 @@ def numbers(kernels: Sequence[str], pitch: float, *, bare: bool, first: int = 1)
             labels[place] = str(number)
     title = "Problem Number" if problems else BY_PLACE
     if problems and in_one_folder(kernels):
-        title += f" in {text.spaced_number(folder_of(kernels[0]).title())}"
+        title += f" in {folder_title(folder_of(kernels[0]))}"
     return Names(labels, {}, numbered=title)
 
 
 def stripe(axes: Axes, kernels: int, pitch: float) -> None:
     """Shade every other kernel, so that the eye can follow one from row to row."""
-    if pitch < _STRIPE_PITCH:
-        return
-    axes.broken_barh(
-        [(place - 0.5, 1) for place in range(1, kernels, 2)],
-        (0, 1),
-        transform=axes.get_xaxis_transform(),
-        facecolor=palette.lighter(palette.WASH, 0.25),
-        linewidth=0,
-        zorder=0,
-    )
+    if pitch >= _STRIPE_PITCH:
+        shade(
+            axes, range(1, kernels, 2), 1, facecolor=palette.lighter(palette.WASH, 0.25), zorder=0
+        )
+
+
+def shade(axes: Axes, places: Iterable[float], wide: float, **style: Any) -> None:
+    """Fill the axes' whole height around each place."""
+    spans = [(place - wide / 2, wide) for place in places]
+    axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), linewidth=0, **style)

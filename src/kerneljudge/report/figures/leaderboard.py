@@ -11,13 +11,14 @@ from matplotlib.lines import Line2D
 
 from kerneljudge.errors import InputError
 from kerneljudge.report.figures import marks, palette, scales, text
-from kerneljudge.report.figures.canvas import EDGE, Canvas
-from kerneljudge.report.figures.looks import Looks
+from kerneljudge.report.figures.canvas import BELOW, EDGE, Canvas
+from kerneljudge.report.figures.looks import Look, Looks
 from kerneljudge.report.figures.output import Drawing, RankingOptions, columns, unpriced, write
 from kerneljudge.report.figures.page import KEY_PT, LABEL_PT, TICK_PT
-from kerneljudge.report.figures.registry import Registry
 from kerneljudge.report.standings import leaderboard_table
-from kerneljudge.stats.estimate import MIN_VALUES, Estimate
+from kerneljudge.report.units import percent
+from kerneljudge.stats.estimate import Estimate
+from kerneljudge.study.cells import Series
 from kerneljudge.study.scope import Scope
 from kerneljudge.study.standings import RankBy, Standing, standings
 from kerneljudge.study.tokens import DEFAULT_CARD
@@ -26,7 +27,7 @@ MAX_ROWS = 200
 _ROW = 10.5  # points
 _NARROWEST = 72.0  # of a panel, with its printed values
 _GAP = 7.0
-_TITLE, _TICKS = 11.0, 13.0  # the lines above and below a panel
+_TITLE = 11.0  # the line above a panel
 _NAME_SHARE = 0.3  # of the width, at most
 
 
@@ -60,40 +61,30 @@ def plot(options: Options) -> Path:
     return write("leaderboard", options, draw)
 
 
-def draw(options: Options) -> Drawing:
-    return drawing(options.scope(options.cost_model), options)
-
-
-def drawing(scope: Scope, options: Options) -> Drawing:
+def draw(options: Options, scope: Scope | None = None) -> Drawing:
+    scope = scope or options.scope(options.cost_model)
     if not 0 <= options.p < math.inf:
         raise InputError("--p must be a finite speedup, 0 or more.")
     if len(scope.setups) > MAX_ROWS:
         raise InputError(f"One figure holds {MAX_ROWS} setups, not {len(scope.setups)}.")
-    ranked, registry = standings(scope, options.rank_by, options.p), Registry()
-    looks = Looks(registry, scope.setups, scope.study.series.values(), labelled=True)
-    painter = _Painter(ranked, looks, Canvas(options.width.inches))
-    painter.paint(_measures(ranked, options.p))
-    baseline = registry.name("compilers", scope.baseline)
-    key = [*_key(ranked, options), *marks.baseline_entries(baseline, scope.baseline_machines)]
+    ranked = standings(scope, options.rank_by, options.p)
+    looks = Looks(scope.setups, scope.study.series.values(), labelled=True)
+    canvas = Canvas(options.width.inches)
+    _paint(canvas, _measures(ranked, options.p), [one.series for one in ranked], looks)
     return Drawing(
-        painter.canvas.finish(key),
+        canvas.finish(_key(ranked, options) + marks.baseline_entries(scope)),
         {"": pd.DataFrame(_row(place, one, options.p) for place, one in enumerate(ranked, 1))},
-        [
-            *scope.cautions,
-            *registry.notes,
-            *unpriced(scope.study, scope.setups, options.cost_model),
-        ],
+        [*scope.cautions, *looks.registry.notes, *unpriced(scope, options.cost_model)],
         [options.tag_file],
         printed=leaderboard_table(scope, ranked, looks.labels, options.p),
     )
 
 
 def _measures(ranked: list[Standing], p: float) -> list[_Measure]:
-    share = "{:.1%}".format
-    measures = [_Measure("solved", "Solved", [one.solve_rate for one in ranked], share)]
+    measures = [_Measure("solved", "Solved", [one.solve_rate for one in ranked], percent)]
     if any(one.timed for one in ranked):
         fast = [one.fast(p) for one in ranked]
-        measures.append(_Measure("fast", f"Solved and Above {p:g}x", fast, share))
+        measures.append(_Measure("fast", f"Solved and Above {p:g}x", fast, percent))
         speedups = [one.speedup for one in ranked]
         measures.append(_Measure("speedup", "Speedup", speedups, text.ratio_text))
     if any(one.cost for one in ranked):
@@ -102,57 +93,44 @@ def _measures(ranked: list[Standing], p: float) -> list[_Measure]:
     return measures
 
 
-class _Painter:
-    def __init__(self, ranked: list[Standing], looks: Looks, canvas: Canvas) -> None:
-        self.ranked, self.looks, self.canvas = ranked, looks, canvas
-        names = [looks.labels[one.series] for one in ranked]
-        self.names = text.distinct_names(names, TICK_PT, _NAME_SHARE * canvas.width)
-        self.left = EDGE + text.widest(self.names, TICK_PT) + 5
+def _paint(canvas: Canvas, measures: list[_Measure], setups: list[Series], looks: Looks) -> None:
+    names = [looks.labels[one] for one in setups]
+    names = text.distinct_names(names, TICK_PT, _NAME_SHARE * canvas.width)
+    left = EDGE + text.widest(names, TICK_PT) + 5
+    for line, spans in canvas.lines(measures, left, _NARROWEST, _GAP):
+        canvas.y += _TITLE
+        panels = [
+            _panel(canvas, measure, *span, list(map(looks.of, setups)))
+            for measure, span in zip(line, spans, strict=True)
+        ]
+        panels[0].set_yticks(range(len(names)), names)
+        panels[0].tick_params(axis="y", length=0, pad=4)
+        canvas.y += _ROW * len(setups) + BELOW
 
-    def paint(self, measures: list[_Measure]) -> None:
-        """Panels that do not fit side by side go on in a second band."""
-        room = self.canvas.width - self.left - EDGE + _GAP
-        bands = math.ceil(len(measures) / max(1, int(room / (_NARROWEST + _GAP))))
-        across = math.ceil(len(measures) / bands)
-        wide = room / across - _GAP
-        for start in range(0, len(measures), across):
-            self.canvas.y += _TITLE
-            for place, measure in enumerate(measures[start : start + across]):
-                axes = self._panel(measure, self.left + place * (wide + _GAP), wide)
-                if place == 0:
-                    axes.set_yticks(range(len(self.names)), self.names)
-                    axes.tick_params(axis="y", length=0, pad=4)
-            self.canvas.y += _ROW * len(self.ranked) + _TICKS
 
-    def _panel(self, measure: _Measure, left: float, wide: float) -> Axes:
-        canvas, rows = self.canvas, len(self.ranked)
-        printed = [measure.printed(one.value) if one else "-" for one in measure.values]
-        length = wide - text.widest(printed, KEY_PT) - 3
-        axes = canvas.axes(left, length, _ROW * rows, measure.gid)
-        measure.scale(length).apply(axes, across=True)
-        axes.set(ylim=(rows - 0.5, -0.5), yticks=[])
-        axes.spines["left"].set_visible(False)
-        for y, (one, value) in enumerate(zip(self.ranked, measure.values, strict=True)):
-            axes.axhline(y, color=palette.WASH, linewidth=0.5, zorder=0.5)
-            if value:
-                marks.estimate(axes, y, value, self.looks.of(one.series), 3.6, across=True)
-            middle = canvas.y + _ROW * (y + 0.5)
-            canvas.label(left + wide, middle, printed[y], size=KEY_PT, ha="right", va="center")
-        size = LABEL_PT if text.width(measure.title, LABEL_PT) <= wide else TICK_PT
-        canvas.label(left + wide / 2, canvas.y - 3, measure.title, size=size, ha="center")
-        return axes
+def _panel(canvas: Canvas, measure: _Measure, left: float, wide: float, looks: list[Look]) -> Axes:
+    printed = [measure.printed(one.value) if one else "-" for one in measure.values]
+    length = wide - text.widest(printed, KEY_PT) - 3
+    axes = canvas.axes(left, length, _ROW * len(looks), measure.gid)
+    measure.scale(length).apply(axes, across=True)
+    axes.set(ylim=(len(looks) - 0.5, -0.5), yticks=[])
+    axes.spines["left"].set_visible(False)
+    for y, value in enumerate(measure.values):
+        axes.axhline(y, color=palette.WASH, linewidth=0.5, zorder=0.5)
+        if value:
+            marks.estimate(axes, y, value, looks[y], 3.6, across=True)
+        middle = canvas.y + _ROW * (y + 0.5)
+        canvas.label(left + wide, middle, printed[y], size=KEY_PT, ha="right", va="center")
+    size = LABEL_PT if text.width(measure.title, LABEL_PT) <= wide else TICK_PT
+    canvas.label(left + wide / 2, canvas.y - 3, measure.title, size=size, ha="center")
+    return axes
 
 
 def _key(ranked: list[Standing], options: Options) -> list[marks.Entry]:
-    kernels = ranked[0].kernels
-    count = text.count_of([kernels], "Kernel")
-    if kernels < MIN_VALUES:
-        key = [marks.Entry("", f"Rates: No Interval Below {MIN_VALUES} Kernels (n = {kernels})")]
-    else:
-        entry = marks.interval_entry("Clopper-Pearson", count)
-        key = [entry._replace(label=f"Rates: {entry.label}")]
-    key += marks.bootstrap_entries([(one.speedup, one.timed) for one in ranked], "Speedup")
-    key += marks.bootstrap_entries([(one.cost, one.priced) for one in ranked], "Tokens")
+    rates = [(one.solve_rate, one.kernels) for one in ranked]
+    key = marks.interval_entries(rates, "Rates", "Clopper-Pearson")
+    key += marks.interval_entries([(one.speedup, one.timed) for one in ranked], "Speedup")
+    key += marks.interval_entries([(one.cost, one.priced) for one in ranked], "Tokens")
     if any(one.timed for one in ranked):
         key.append(marks.Entry("", "Speedup: Geomean over Solved Kernels"))
     if any(one.cost for one in ranked):

@@ -1,9 +1,10 @@
 """How each series of one figure is drawn and labelled: colour by model, shape by treatment."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import TypeVar
 
 from kerneljudge.report.figures import palette
 from kerneljudge.report.figures.registry import Registry, title_case
@@ -11,6 +12,7 @@ from kerneljudge.study.cells import Series
 from kerneljudge.study.pairs import combined
 
 _DARKEST = 0.6
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,12 @@ def model_colours(registry: Registry, models: set[str], every: Iterable[Series])
     return registry.colours("models", models)
 
 
+def distinct(labels: dict[_T, str], fuller: Callable[[_T], str]) -> dict[_T, str]:
+    """The labels, with a `fuller` one in place of each that is shared."""
+    uses = Counter(labels.values())
+    return {key: label if uses[label] == 1 else fuller(key) for key, label in labels.items()}
+
+
 class Looks:
     """For the series `drawn`, out of `every` series of the table.
 
@@ -47,14 +55,9 @@ class Looks:
     """
 
     def __init__(
-        self,
-        registry: Registry,
-        drawn: Sequence[Series],
-        every: Iterable[Series],
-        *,
-        labelled: bool = False,
+        self, drawn: Sequence[Series], every: Iterable[Series], *, labelled: bool = False
     ) -> None:
-        self._registry = registry
+        self.registry = registry = Registry()
         self._setups = [one for one in drawn if not one.canon]
         every = [one for one in every if not one.canon]
         # A harness that every setup ran in is no treatment.
@@ -75,12 +78,8 @@ class Looks:
         else:
             self._shapes = registry.shapes(treatments)
         labels = {one: self._label(one) for one in drawn}
-        uses = Counter(labels.values())
-        labels = {
-            one: text if uses[text] == 1 else title_case(one.name) for one, text in labels.items()
-        }
-        uses = Counter(labels.values())
-        self.labels = {one: text if uses[text] == 1 else one.name for one, text in labels.items()}
+        labels = distinct(labels, lambda one: title_case(one.name))
+        self.labels = distinct(labels, lambda one: one.name)
 
     def of(self, series: Series) -> Look:
         if series.canon:
@@ -106,7 +105,7 @@ class Looks:
         return combined(f"{series.packet}+{series.harness if self._harnesses_differ else ''}")
 
     def _label(self, series: Series) -> str:
-        name = self._registry.name
+        name = self.registry.name
         if series.canon:
             return name("compilers", series.name)
         parts = [name("models", model_of(series))]

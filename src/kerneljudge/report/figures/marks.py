@@ -3,7 +3,7 @@
 Each artist's `gid` names its role, so that a drawn figure can be checked against the rules.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from matplotlib.artist import Artist
@@ -14,10 +14,12 @@ from matplotlib.patches import FancyArrowPatch, Patch
 from kerneljudge.report.figures import palette, text
 from kerneljudge.report.figures.looks import Look
 from kerneljudge.report.figures.page import KEY_PT, SMALLEST_PT
+from kerneljudge.report.figures.registry import Registry
+from kerneljudge.report.units import counted
 from kerneljudge.stats.estimate import CONFIDENCE, MIN_VALUES, Estimate
+from kerneljudge.study.scope import Scope
 
 SIZE = 4.0  # points
-PENDING = "?"
 CROSS_PITCH = 5.0  # any closer, crosses merge into a bar that passes for results at 1x
 _CAP = 1.6  # by which an interval's caps are wider than its mark, so that the mark hides neither
 _SMALLEST_CROSS = 2.8  # any smaller, it passes for a mark
@@ -34,27 +36,29 @@ class Entry(NamedTuple):
     gid: str | None = None  # of the marks that it explains: without any, it is left out
 
 
+PENDING_ENTRY = Entry("?", "Not Run or Not Graded Yet", "pending")
+
+
 class SideBySide(tuple[Artist, ...]):
     """A handle whose parts are not laid over each other."""
 
 
-def dots(axes: Axes, xs: Sequence[float], ys: Sequence[float], look: Look, size: float) -> None:
+def dots(axes: Axes, xs: Collection[float], ys: Collection[float], look: Look, size: float) -> None:
     if len(xs):
-        axes.plot(xs, ys, gid="mark", zorder=3, clip_on=False, **style(look, size))
+        axes.plot(list(xs), list(ys), gid="mark", zorder=3, clip_on=False, **style(look, size))
 
 
-def crosses(axes: Axes, xs: Sequence[float], look: Look, size: float) -> None:
+def crosses(axes: Axes, xs: Collection[float], look: Look, size: float) -> None:
     """Undelivered results: the hollow shape at 1x, struck through."""
+    faint = look if look.hollow else Look(palette.lighter(look.colour), look.shape)
+    shape, arms = _cross(faint, max(size, _SMALLEST_CROSS))
     if len(xs):
-        faint = look if look.hollow else Look(palette.lighter(look.colour), look.shape)
-        for gid, part in zip(
-            ("undelivered", "cross"), _cross(faint, max(size, _SMALLEST_CROSS)), strict=True
-        ):
-            axes.plot(xs, [1.0] * len(xs), gid=gid, zorder=2.5, **part)
+        axes.plot(list(xs), [1.0] * len(xs), gid="undelivered", zorder=2.5, **shape)
+        axes.plot(list(xs), [1.0] * len(xs), gid="cross", zorder=2.5, **arms)
 
 
 def pending(axes: Axes, x: float, y: float, colour: str, size: float = SMALLEST_PT) -> None:
-    axes.text(x, y, PENDING, color=colour, size=size, ha="center", va="center", gid="pending")
+    axes.text(x, y, "?", color=colour, size=size, ha="center", va="center", gid="pending")
 
 
 def arrow(axes: Axes, x: float, ys: tuple[float, float], colour: str, gid: str) -> None:
@@ -103,7 +107,7 @@ def style(look: Look, size: float) -> dict[str, Any]:
 
 
 def look_entry(look: Look, label: str) -> Entry:
-    return Entry(Line2D([], [], **style(look, SIZE)), label)
+    return line_entry(label, **style(look, SIZE))
 
 
 def colour_entry(colours: Sequence[str], label: str) -> Entry:
@@ -115,36 +119,39 @@ def cross_entry(label: str = "Cross: Undelivered, Drawn at 1x") -> Entry:
     return Entry(tuple(Line2D([], [], **part) for part in parts), label, "cross")
 
 
-def pending_entry() -> Entry:
-    return Entry(PENDING, "Not Run or Not Graded Yet", "pending")
+def line_entry(label: str, gid: str | None = None, **style: Any) -> Entry:
+    return Entry(Line2D([], [], **style), label, gid)
 
 
-def baseline_entries(name: str, machines: Sequence[str] = ()) -> list[Entry]:
-    """Name the baseline in the key, with its `machines` if those are not the kernels'."""
-    elsewhere = f", on Another Machine ({', '.join(machines)})" if machines else ""
+def baseline_entries(*scopes: Scope) -> list[Entry]:
+    """Name the baseline in the key, with its machines if those are not the kernels'."""
+    name = Registry().name("compilers", max(scope.baseline for scope in scopes))
+    machines = ", ".join(sorted({one for scope in scopes for one in scope.baseline_machines}))
+    elsewhere = f", on Another Machine ({machines})" if machines else ""
     return [Entry("", f"Baseline: {name}{elsewhere}")] if name else []
 
 
-def interval_entry(method: str, count: str) -> Entry:
+def interval_entry(method: str, count: str, prefix: str = "") -> Entry:
     bar = Line2D([], [], color=palette.INK, linestyle="none", marker="|", markersize=KEY_PT)
-    return Entry(bar, f"{CONFIDENCE:.0%} {method} Interval, {count}", "interval")
+    return Entry(bar, f"{prefix}{CONFIDENCE:.0%} {method} Interval, {count}", "interval")
 
 
-def bootstrap_entries(drawn: Sequence[tuple[Estimate | None, int]], of: str = "") -> list[Entry]:
-    """For estimates, each with its number of kernels. `of` names their quantity."""
+def interval_entries(
+    drawn: Sequence[tuple[Estimate | None, int]], of: str = "", method: str = "BCa Bootstrap"
+) -> list[Entry]:
+    """Key some estimates, each with its number of kernels. `of` names their quantity."""
     prefix = f"{of}: " if of else ""
     entries = []
     if counts := [count for one, count in drawn if one and one.low is not None]:
-        entry = interval_entry("BCa Bootstrap", text.count_of(counts, "Kernel"))
-        entries.append(entry._replace(label=prefix + entry.label))
+        entries.append(interval_entry(method, text.count_of(counts, "Kernel"), prefix))
     if few := [count for one, count in drawn if one and one.low is None]:
-        label = f"{prefix}No Interval Below {MIN_VALUES} Kernels ({text.count_text(few)})"
-        entries.append(Entry("", label))
+        sizes = text.count_of(few, "Kernel").rpartition(" ")[0]
+        entries.append(Entry("", f"{prefix}No Interval Below {MIN_VALUES} Kernels ({sizes})"))
     return entries
 
 
 def coverage(priced: int, served: int, unit: str = "Kernel") -> str:
-    return f"Tokens: {priced} of {text.counted(served, unit)}"
+    return f"Tokens: {priced} of {counted(served, unit)}"
 
 
 def _cross(look: Look, size: float) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import KW_ONLY, astuple, dataclass, field, fields
 from pathlib import Path
@@ -17,7 +17,7 @@ from kerneljudge.report.figures.page import PAGE_HEIGHT, PNG_DPI, POINTS, Width,
 from kerneljudge.report.tables import Table, TableFormat, format_of, source
 from kerneljudge.report.units import significant
 from kerneljudge.stats.estimate import Estimate
-from kerneljudge.study.cells import Series, Study
+from kerneljudge.study.cells import Study
 from kerneljudge.study.csvfile import write_frame
 from kerneljudge.study.scope import Scope, ScopeOptions, one_scope
 from kerneljudge.study.sources import load
@@ -68,6 +68,8 @@ class Drawing:
     printed: Table | None = None  # the figure's numbers as a paper's table
 
 
+# What a table says of each kernel, or run.
+RESULT = ["status", "speedup", "baseline_ms", "candidate_ms", "tokens", "solved", "n"]
 _Options = TypeVar("_Options", bound=FigureOptions)
 
 
@@ -77,7 +79,10 @@ def write(name: str, options: _Options, draw: Callable[[_Options], Drawing]) -> 
     with printed_style():
         drawing = draw(options)
         path = save(name, options, drawing)
-    for note in dict.fromkeys([*drawing.notes, *_too_tall(drawing.figure)]):
+    notes, inches = list(drawing.notes), drawing.figure.get_figheight()
+    if inches * POINTS > PAGE_HEIGHT:
+        notes.append(f"The figure is {inches:.1f} in tall, more than a page. Select less.")
+    for note in dict.fromkeys(notes):
         print(f"note: {note}", file=sys.stderr)
     return path
 
@@ -124,8 +129,9 @@ def columns(name: str, estimate: Estimate | None) -> dict[str, object]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 
-def unpriced(study: Study, series: Sequence[Series], card: str) -> list[str]:
+def unpriced(scope: Scope, card: str) -> list[str]:
     """A note for the setups whose tokens were recorded, but not in the parts that `card` prices."""
+    study, series = scope.study, scope.setups
     names = [one.name for one in series if one.name in study.unpriced]
     if not names:
         idle = card != DEFAULT_CARD and not any(study.runs(s)["tokens"].any() for s in series)
@@ -173,11 +179,4 @@ def _plain_table(frame: pd.DataFrame) -> Table:
         return str(value)
 
     used = frame.dropna(axis="columns", how="all")
-    return Table(
-        list(used.columns), [list(map(cell, row)) for row in used.astype(object).to_numpy()]
-    )
-
-
-def _too_tall(figure: Figure) -> Iterator[str]:
-    if figure.get_figheight() * POINTS > PAGE_HEIGHT:
-        yield f"The figure is {figure.get_figheight():.1f} in tall, more than a page. Select less."
+    return Table(list(used.columns), used.map(cell).to_numpy().tolist())

@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +17,12 @@ from kerneljudge.core.records import Run, TaskRecord
 from kerneljudge.errors import InputError
 from kerneljudge.report.figures import marks, palette, scales, text
 from kerneljudge.report.figures.canvas import Canvas
-from kerneljudge.report.figures.looks import Look
+from kerneljudge.report.figures.looks import Look, control_look
 from kerneljudge.report.figures.output import Drawing, FigureOptions, write
 from kerneljudge.report.figures.page import SMALLEST_PT
 from kerneljudge.report.figures.registry import Registry
 from kerneljudge.report.roofline import share_text
-from kerneljudge.report.units import significant
+from kerneljudge.report.units import counted, significant
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_run, load_tasks
 from kerneljudge.study.rooflines import roofline_points
@@ -32,6 +31,7 @@ _GIGA = 1e9
 _MOST_NUMBERED = 16  # cases; any more, and the key would be larger than the figure
 _RIGHT = 8.0  # for half of the last tick's label
 _KEY_NAME = 150.0  # points
+_DASHES = ("solid", (0, (4, 1.5)))
 _TENSOR = re.compile(r"T\(\[([\d, ]+)\]")
 
 
@@ -84,27 +84,22 @@ def _load(options: Options) -> tuple[Path, Run, list[TaskRecord]]:
 
 def _axes(canvas: Canvas, points: pd.DataFrame) -> Axes:
     height = min(170.0, 0.6 * canvas.width)
-    rates = [*points["operations_per_second"], *_baseline_rates(points), *points["peak"]]
-    upright = _log_scale("GFLOP/s", (rate / _GIGA for rate in rates), height, pitch=12)
-    axes, wide = canvas.frame(upright, "roofline", _RIGHT)
-    intensities = [*points["intensity"], *(points["peak"] / points["bandwidth"])]
-    _log_scale("", intensities, wide, scales.ACROSS_PITCH).apply(axes, across=True)
+    rates = pd.concat([points["operations_per_second"], _baseline_rates(points), points["peak"]])
+    upright = scales.log_scale("GFLOP/s", _reach(rates / _GIGA), height, _tick)
     label = "Arithmetic Intensity (Operations per Byte)"
-    canvas.bottom_label(scales.margin([upright]) + wide / 2, label)
+    axes, wide = canvas.frame(upright, "roofline", _RIGHT, label)
+    intensities = _reach(pd.concat([points["intensity"], points["peak"] / points["bandwidth"]]))
+    scales.log_scale("", intensities, wide, _tick, scales.ACROSS_PITCH).apply(axes, across=True)
     return axes
 
 
-def _log_scale(label: str, values: Iterable[float], length: float, pitch: float) -> scales.Scale:
-    logs = list(map(math.log10, values))
-    low, high = min(logs) - 0.25, max(logs) + 0.25
-    if math.floor(high) - math.ceil(low) < 1:  # two ticks at least
-        low, high = math.floor(low), math.ceil(high)
-    step = math.ceil((high - low) * pitch / length)
-    decades = range(math.ceil(low), math.floor(high) + 1, step)
-    ticks = {10.0**n: f"{10.0**n:,.{max(0, -n)}f}" for n in decades}
-    every = range(math.floor(low), math.ceil(high))
-    minor = [part * 10.0**n for n in every for part in range(1, 10)]
-    return scales.Scale(label, length, (10**low, 10**high), ticks, minor, base=10)
+def _reach(values: "pd.Series[float]") -> list[float]:
+    """An axis's ends, which leave room for the marks' numbers and for both slopes of a roof."""
+    return [values.min() / 1.7, values.max() * 1.7]
+
+
+def _tick(value: float) -> str:
+    return f"{value:,.10g}"
 
 
 def _baseline_rates(points: pd.DataFrame) -> "pd.Series[float]":
@@ -116,10 +111,9 @@ def _marks(axes: Axes, points: pd.DataFrame, run: Run, registry: Registry) -> li
     baseline = registry.name("compilers", str(run.settings.get("baseline", "aten")))
     colour = registry.colours("compilers", [candidate])[candidate]
     own = Look(colour, palette.COMPILER_SHAPE)
-    control = Look(palette.lighter(colour), palette.CONTROL_SHAPE, hollow=True)
-    intensities = points["intensity"].tolist()
-    marks.dots(axes, intensities, (_baseline_rates(points) / _GIGA).tolist(), control, 5.5)
-    marks.dots(axes, intensities, (points["operations_per_second"] / _GIGA).tolist(), own, 4.0)
+    control, intensities = control_look(colour), points["intensity"]
+    marks.dots(axes, intensities, _baseline_rates(points) / _GIGA, control, 5.5)
+    marks.dots(axes, intensities, points["operations_per_second"] / _GIGA, own, 4.0)
     return [
         marks.look_entry(own, registry.name("compilers", candidate)),
         marks.look_entry(control, f"Baseline: {baseline}"),
@@ -132,18 +126,18 @@ def _roofs(axes: Axes, points: pd.DataFrame) -> list[marks.Entry]:
     roofs = dict.fromkeys([(bandwidths.max(), peaks.max()), (bandwidths.min(), peaks.min())])
     left, right = axes.get_xlim()
     key: list[marks.Entry] = []
-    for (bandwidth, peak), dashes in zip(roofs, cycle(("solid", (0, (4, 1.5))))):
+    names = ["Highest Roof", "Lowest Roof"] if len(roofs) > 1 else ["Roof"]
+    for (bandwidth, peak), which, dashes in zip(roofs, names, _DASHES, strict=False):
         xs = sorted((left, peak / bandwidth, right))
         ink: dict[str, Any] = {"color": palette.INK, "linestyle": dashes, "linewidth": 0.7}
         axes.add_line(Line2D(xs, [min(peak, bandwidth * x) for x in xs], gid="roof", **ink))
-        which = "Roof" if len(roofs) == 1 else "Lowest Roof" if key else "Highest Roof"
         label = f"{which}: {significant(bandwidth)} GB/s, {significant(peak)} GFLOP/s"
-        key.append(marks.Entry(Line2D([], [], **ink), label))
+        key.append(marks.line_entry(label, **ink))
     if len(roofs) > 1:
         limits = points["operations_per_second"] / points["share"] / _GIGA
         dash: dict[str, Any] = {"color": palette.MUTED, "ls": "none", "marker": "_", "ms": 7}
         axes.add_line(Line2D(points["intensity"], limits, gid="limit", zorder=1.9, **dash))
-        key.append(marks.Entry(Line2D([], [], **dash), "Limit at a Case's Size and Type"))
+        key.append(marks.line_entry("Limit at a Case's Size and Type", **dash))
     return key
 
 
@@ -184,7 +178,7 @@ def _case_name(point: Mapping[Hashable, Any], with_dtype: bool) -> str:
 def _absent(table: pd.DataFrame, drawn: int, tasks: list[TaskRecord]) -> list[str]:
     absent = []
     if moves := len(table) - drawn:
-        absent.append(f"{text.counted(moves, 'Case')} Without Arithmetic")
+        absent.append(f"{counted(moves, 'Case')} Without Arithmetic")
     if unplaced := sum(roofline_points([task]).empty for task in tasks):
-        absent.append(f"{text.counted(unplaced, 'Task')} Failed, Untimed or Without a Limit")
+        absent.append(f"{counted(unplaced, 'Task')} Failed, Untimed or Without a Limit")
     return absent

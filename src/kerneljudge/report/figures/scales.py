@@ -106,24 +106,30 @@ def bulk(values: list[float], kept: list[float], height: float) -> list[float]:
     return inner
 
 
-def log_token_scale(label: str, values: Iterable[float], height: float) -> Scale:
+def log_scale(
+    label: str,
+    values: Iterable[float],
+    height: float,
+    show: Callable[[float], str] = text.token_tick,
+    pitch: float = _TICK_PITCH,
+) -> Scale:
+    """Log10, with two ticks at least. They lie at powers of ten, and given room at 3 times each."""
     logs = [math.log10(value) for value in values]
-    decades = range(math.floor(min(logs)) - 1, math.ceil(max(logs)) + 2)
-    parts = (1, 3) if (max(logs) - min(logs) + 1) * 2.4 * _TICK_PITCH < height else (1,)
-    marks = [math.log10(part) + n for n in decades for part in parts]
     low, high = min(logs), max(logs)
+    decades = range(math.floor(low) - 1, math.ceil(high) + 2)
+    parts = (1, 3) if (high - low + 1) * 2.4 * pitch < height else (1,)
+    marks = [math.log10(part) + n for n in decades for part in parts]
     if sum(low <= mark <= high for mark in marks) < 2:
         low, high = max(m for m in marks if m <= low), min(m for m in marks if m > high)
     low, high = _padded(low, high, height, 0)
-    shown = [mark for mark in marks if low <= mark <= high]
-    shown = shown[:: math.ceil((high - low) * len(parts) * _TICK_PITCH / height)]
-    ticks = {10**mark: _token_tick(10**mark) for mark in shown}
+    step = math.ceil((high - low) * len(parts) * pitch / height)
+    shown = [10**mark for mark in marks if low <= mark <= high][::step]
     minor = [part * 10.0**n for n in decades for part in range(1, 10)]
-    return Scale(label, height, (10**low, 10**high), ticks, minor, base=10)
+    return Scale(label, height, (10**low, 10**high), {at: show(at) for at in shown}, minor, base=10)
 
 
 def token_scale(label: str, values: Iterable[float], height: float, headroom: float = 0) -> Scale:
-    return _linear(label, [0, *values], height, headroom, _token_tick)
+    return _linear(label, [0, *values], height, headroom, text.token_tick)
 
 
 def share_scale(label: str, values: Iterable[float], height: float) -> Scale:
@@ -134,7 +140,7 @@ def share_scale(label: str, values: Iterable[float], height: float) -> Scale:
 def across_scale(label: str, values: Iterable[float], length: float, *, shares: bool) -> Scale:
     """From zero to the largest share or number of tokens, as a horizontal axis."""
     largest = max([0.01 if shares else 1, *values])
-    show = "{:.0%}".format if shares else _token_tick
+    show = "{:.0%}".format if shares else text.token_tick
     return _linear(label, [0, largest], length, 0, show, ACROSS_PITCH)
 
 
@@ -173,7 +179,3 @@ def _ratio_tick(octave: int, *, fractions: bool) -> str:
     power = 2 ** abs(octave)
     digits = str(power) if power < 10**6 else f"{power:.0e}".replace("e+0", "e").replace("e+", "e")
     return f"{digits}x" if octave >= 0 else f"1/{digits}x"
-
-
-def _token_tick(value: float) -> str:
-    return text.tokens_text(value).replace(".0", "")

@@ -8,6 +8,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import TextToPath
 
 from kerneljudge.report.figures.page import FONTS
+from kerneljudge.report.units import counted
 from kerneljudge.report.units import tokens_text as tokens_text
 
 LEADING = 1.2  # the height of a line, in font sizes
@@ -21,31 +22,15 @@ def ratio_text(value: float) -> str:
     return f"{value:.1f}x" if value >= 0.995 else f"{value:#.2g}x"
 
 
-def interval_text(low: float, high: float) -> str:
-    """[0.18, 0.31], of ratios."""
-    return f"[{ratio_text(low)[:-1]}, {ratio_text(high)[:-1]}]"
-
-
-def count_text(counts: Iterable[int]) -> str:
-    """n = 40, or n = 35 to 40."""
-    known = sorted(set(counts) - {0}) or [0]
-    return f"n = {known[0]}" + (f" to {known[-1]}" if len(known) > 1 else "")
-
-
-def spaced_number(name: str) -> str:
-    """Level 1 for Level1."""
-    return re.sub(r"^([A-Za-z]{3,})(\d+)$", r"\1 \2", name)
-
-
-def counted(count: int, noun: str) -> str:
-    """1 Kernel, 2 Kernels."""
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+def token_tick(value: float) -> str:
+    return tokens_text(value).replace(".0", "")
 
 
 def count_of(counts: Iterable[int], noun: str) -> str:
     """n = 1 Kernel, or n = 35 to 40 Kernels."""
-    sizes = count_text(counts)
-    return f"{sizes} {noun}" if sizes == "n = 1" else f"{sizes} {noun}s"
+    known = sorted(set(counts) - {0}) or [0]
+    least = f"{known[0]} to " if len(known) > 1 else ""
+    return f"n = {least}{counted(known[-1], noun)}"
 
 
 def width(text: str, size: float) -> float:

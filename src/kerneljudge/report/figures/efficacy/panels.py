@@ -1,64 +1,29 @@
 """From `--comparison 'key=value;...'` to the contents of one efficacy panel."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from kerneljudge.errors import InputError, suggestion
+from kerneljudge.errors import InputError
+from kerneljudge.report.figures.efficacy.options import Options, PanelKeys
 from kerneljudge.report.figures.looks import model_of
+from kerneljudge.report.figures.output import unpriced
 from kerneljudge.study.cautions import cautions
-from kerneljudge.study.cells import PENDING, Series, Study, over
-from kerneljudge.study.efficacy import Effect, Level, SpeedupOver, comparator, effects
+from kerneljudge.study.cells import Series, Study
+from kerneljudge.study.efficacy import (
+    Effect,
+    Level,
+    Measure,
+    Value,
+    comparator,
+    effects,
+)
 from kerneljudge.study.pairs import Pair, combined, read_pairs, treatment_pairs
+from kerneljudge.study.scope import Scope
 from kerneljudge.study.selection import Selection, listed
 
 MAX_PLACEHOLDERS = 20
-
-
-@dataclass(frozen=True)
-class PanelKeys:
-    """The keys of one --comparison."""
-
-    treatment: str = ""
-    pairs: str = ""
-    title: str = ""
-    intervention: str = ""
-    observations: str = ""
-    control_label: str = ""
-    placeholders: str = ""
-    pending: str = ""
-    difference: str = ""
-    comparators: str = ""
-    comparator_set: str = ""
-
-    @classmethod
-    def parse(cls, text: str) -> "PanelKeys":
-        known = {one.name.replace("_", "-"): one.name for one in fields(cls)}
-        given: dict[str, str] = {}
-        for part in filter(str.strip, text.split(";")):
-            key, equals, value = map(str.strip, part.partition("="))
-            key = key.casefold().replace("_", "-")
-            if key not in known:
-                hint = suggestion(key, known) or f" The keys are {', '.join(known)}."
-                raise InputError(f"--comparison: no key is named '{key}'.{hint}")
-            if known[key] in given:
-                raise InputError(f"--comparison: {key} is given twice.")
-            given[known[key]] = "all" if key == "difference" and not equals else value
-            if not given[known[key]]:
-                raise InputError(f"--comparison: {key} has no value.")
-        if ("treatment" in given) == ("pairs" in given):
-            raise InputError(f"--comparison '{text}': give either treatment= or pairs=.")
-        if "comparator_set" in given and "comparators" not in given:
-            raise InputError("--comparison: comparator-set needs comparators=.")
-        return cls(**given)
-
-    @property
-    def tables(self) -> list[Path]:
-        return [Path(name) for name in listed(self.observations)]
-
-    @property
-    def files(self) -> list[Path]:
-        return self.tables + [Path(name) for name in (self.pairs, self.comparators) if name]
 
 
 @dataclass(frozen=True)
@@ -71,17 +36,24 @@ class Column:
     difference: bool = False
 
     @property
-    def levels(self) -> list[Level]:
+    def levels(self) -> dict[str, Level]:
+        """By their roles."""
         if self.effect:
-            return [self.effect.control, self.effect.treated]
-        return [self.compiler] if self.compiler else []
+            return {"control": self.effect.control, "treated": self.effect.treated}
+        return {"comparator": self.compiler} if self.compiler else {}
+
+    def values(self, measure: Measure, relative: bool) -> list[Value]:
+        """What it marks: the change, or else each level."""
+        if relative:
+            return [self.effect.changes[measure]] if self.effect else []
+        return [level.value(measure) for level in self.levels.values()]
 
 
 @dataclass(frozen=True)
 class Group:
-    language: str = ""
-    detail: str = ""  # what else sets it apart, or a placeholder's label
-    columns: list[Column] = field(default_factory=list)
+    language: str
+    detail: str  # what else sets it apart, or a placeholder's label
+    columns: list[Column]
 
 
 @dataclass(frozen=True)
@@ -89,59 +61,40 @@ class Panel:
     comparison: PanelKeys
     treatment: str
     groups: list[Group]
-    baseline: str
+    scope: Scope
     notes: list[str]
-    study: Study
-    baseline_machines: list[str]
 
     @property
     def columns(self) -> list[Column]:
         return [column for group in self.groups for column in group.columns]
 
 
-@dataclass(frozen=True)
-class Shared:
-    """What the panels of one figure share."""
-
-    load: Callable[[tuple[Path, ...]], Study]
-    observations: tuple[Path, ...]
-    selection: Selection
-    tag: Path | None
-    speedup_over: SpeedupOver
-    mark_pending: bool
-
-
-def build_panel(comparison: PanelKeys, shared: Shared) -> Panel:
-    study = shared.load(tuple(comparison.tables) or shared.observations)
-    setups = shared.selection.of(study.series.values())
-    pairs = _pairs(comparison, study, setups, shared.mark_pending)
+def build_panel(
+    comparison: PanelKeys, options: Options, load: Callable[[tuple[Path, ...]], Study]
+) -> Panel:
+    study = load(tuple(comparison.tables or options.observations))
+    setups = Selection(options.experiment, options.setups).of(study.series.values())
+    pairs = _pairs(comparison, study, setups, options.mark_pending)
     paired = list(dict.fromkeys(one for pair in pairs for one in pair))
-    kernels = study.kernels(shared.tag, paired)
-    found = effects(study, pairs, kernels, shared.speedup_over)
+    kernels = study.kernels(options.tag_file, paired)
+    found = effects(study, pairs, kernels, options.speedup_over)
     waiting = listed(comparison.pending)
-    if shared.mark_pending:
+    if options.mark_pending:
         waiting += map(model_of, paired if comparison.pairs else setups)
-    languages = {one.language for one in setups if shared.mark_pending and not comparison.pairs}
+    languages = {one.language for one in setups if options.mark_pending and not comparison.pairs}
     groups = _groups(found, waiting, languages, _differences(comparison.difference, found))
     if comparison.comparators:
-        source = shared.load((Path(comparison.comparators),))
+        source = load((Path(comparison.comparators),))
         levels = [
-            comparator(study, (source, column), paired, kernels, shared.speedup_over)
+            comparator(study, (source, column), paired, kernels, options.speedup_over)
             for column in _compilers(source, comparison)
         ]
         groups.append(Group("", "Compilers", [Column(compiler=level) for level in levels]))
     groups += [Group("", label, [Column()]) for label in _placeholders(comparison.placeholders)]
     treatment = comparison.intervention or comparison.treatment or _treatment(pairs)
-    notes = [note for one in paired if (note := _gaps(study, one, kernels))]
-    return Panel(
-        comparison=comparison,
-        treatment=treatment,
-        groups=groups,
-        baseline=study.baseline(paired),
-        notes=notes + cautions(study, paired, kernels),
-        study=study,
-        baseline_machines=study.baseline_machines(paired),
-    )
+    scope = Scope(study, paired, kernels, study.baseline(paired))
+    notes = [*_gaps(found), *cautions(study, paired, kernels), *unpriced(scope, options.cost_model)]
+    return Panel(comparison, treatment, groups, scope, notes)
 
 
 def _pairs(comparison: PanelKeys, study: Study, setups: list[Series], lenient: bool) -> list[Pair]:
@@ -157,9 +110,7 @@ def _pairs(comparison: PanelKeys, study: Study, setups: list[Series], lenient: b
 
 def _treatment(pairs: Sequence[Pair]) -> str:
     """What the treated setups have and their controls lack, if it is one thing."""
-    added = {
-        combined("+".join(sorted(_parts(treated) - _parts(control)))) for control, treated in pairs
-    }
+    added = {combined("+".join(_parts(treated) - _parts(control))) for control, treated in pairs}
     return (added.pop() if len(added) == 1 else "") or "treated"
 
 
@@ -170,12 +121,11 @@ def _parts(series: Series) -> set[str]:
 def _groups(
     found: list[Effect], waiting: list[str], languages: set[str], arrows: list[Effect]
 ) -> list[Group]:
-    details = _details(found)
-    places: dict[tuple[str, str], dict[str, Column]] = {}
-    for effect, detail in zip(found, details, strict=True):
-        model, arrow = model_of(effect.treated.series), any(effect is one for one in arrows)
-        column = Column(model, effect, difference=arrow)
-        places.setdefault((effect.treated.series.language, detail), {})[model] = column
+    places: dict[tuple[str, str], dict[str, Column]] = defaultdict(dict)
+    for effect, detail in zip(found, _details(found), strict=True):
+        series, arrow = effect.treated.series, any(effect is one for one in arrows)
+        column = Column(model_of(series), effect, difference=arrow)
+        places[series.language, detail][column.model] = column
     places |= {(name, ""): {} for name in languages - {language for language, _ in places}}
     groups = []
     for place, columns in sorted(places.items()):
@@ -222,9 +172,7 @@ def _spellings(effect: Effect) -> set[str]:
 
 
 def _compilers(source: Study, comparison: PanelKeys) -> list[Series]:
-    named = [source.find(name) for name in listed(comparison.comparator_set)]
-    if setups := [one.name for one in named if not one.canon]:
-        raise InputError(f"comparator-set: {setups[0]} is a setup, not a canon column.")
+    named = source.canon_columns(listed(comparison.comparator_set))
     if columns := named or [one for one in source.series.values() if one.canon]:
         return columns
     raise InputError(f"{comparison.comparators}: holds no canon column.")
@@ -238,12 +186,17 @@ def _placeholders(text: str) -> list[str]:
     return [""] * count if text.isdecimal() else listed(text)
 
 
-def _gaps(study: Study, series: Series, kernels: list[str]) -> str:
-    status = over(study.cells(series), kernels)["status"]
-    pending, owed = int((status == PENDING).sum()), int(status.isin(["owed", "untested"]).sum())
-    if not pending + owed:
-        return ""
-    return (
-        f"{series.name}: of {len(kernels)} kernels, {pending} have no result and {owed} are owed "
-        "or untested. They count neither as solved nor as failed."
-    )
+def _gaps(found: list[Effect]) -> Iterator[str]:
+    for effect in found:
+        for one in (effect.control, effect.treated):
+            if one.graded < one.kernels:
+                yield (
+                    f"{one.series.name}: of {one.kernels} kernels, {one.kernels - one.served} have "
+                    f"no result and {one.served - one.graded} are owed or untested. They count "
+                    "neither as solved nor as failed."
+                )
+        if not effect.changes[Measure.SPEEDUP].n:
+            yield (
+                f"{effect.control.series.name} and {effect.treated.series.name} have no timed "
+                "kernel that both solved, so no speedup is drawn for them."
+            )

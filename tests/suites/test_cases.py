@@ -1,12 +1,13 @@
 import pytest
 import torch
 
+from kerneljudge.core.case import Case
+from kerneljudge.core.records import Task, TaskKey
 from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.formats.aten.cases import OperatorCases
 from kerneljudge.formats.aten.census import summarise
 from kerneljudge.formats.aten.opinfo import as_writing, samples
-from kerneljudge.formats.aten.shrinking import shrink
 from kerneljudge.judge.plan import make_plan
 from kerneljudge.numerics.calls import Call, find_operator
 from kerneljudge.numerics.operators import expect_call
@@ -99,8 +100,9 @@ def test_timing_shapes_do_not_depend_on_the_seed():
 
 
 def test_shrinking_stops_at_the_edge_of_the_fault():
-    call = Call(find_operator("sum.dim_IntList"), (torch.ones(9, 4000), [1]))
-    assert shrink(call, lambda c: c["self"].shape[1] > 1024)["self"].shape == (1, 1025)
+    problem = open_problem(Task(TaskKey("aten.sum.dim_IntList", "float32"), None), Settings())
+    case = Case("stress/0", (torch.ones(9, 4000), [1]), {})
+    assert problem.shrink(case, lambda c: c.args[0].shape[1] > 1024).args[0].shape == (1, 1025)
 
 
 def test_census():

@@ -30,7 +30,7 @@ def suites(
     json
         Print one JSON document, with every operator's count.
     """
-    from kerneljudge.formats.aten.coverage import take_census
+    from kerneljudge.formats.aten.census import take_census
 
     settings = Settings.sharing(chosen, dtype=(dtype,), device=device, seed=0)
     if len(settings.resolved().dtype) > 1:

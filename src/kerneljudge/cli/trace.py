@@ -57,6 +57,6 @@ def trace(
         print(recording.text(), end="")
         return Exit.OK
     write_text(output, recording.text(), [model])
-    calls = sum(lines.total() for lines in recording.calls.values())
-    print(f"{calls:,} calls of {len(recording.calls)} operators are in {output}.")
+    calls = sum(lines.total() for lines in recording.lines.values())
+    print(f"{calls:,} calls of {len(recording.lines)} operators are in {output}.")
     return Exit.OK

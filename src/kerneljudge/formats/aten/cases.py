@@ -35,6 +35,7 @@ class OperatorCases:
     seed: int
     notes: list[str] = field(default_factory=list)  # about cases that could not be made
     thorough: bool = False
+    assume: tuple[str, ...] = ()
 
     def of(self, suite: str) -> Iterator[Case]:
         """Nothing for a suite that is not made of one operator's cases."""
@@ -46,13 +47,17 @@ class OperatorCases:
             yield Case(f"opinfo/{number}", call.args, call.kwargs, generated=False)
 
     def stress(self) -> Iterator[Case]:
-        return self._stress.cases(ROUNDS_IF_THOROUGH if self.thorough else 1)
+        if "sizes" in self.assume:
+            return iter(())
+        rounds = ROUNDS_IF_THOROUGH if self.thorough else 1
+        return self._stress.cases(rounds, other_scalars="scalars" not in self.assume)
 
     def promotion(self) -> Iterator[Case]:
         """Pointwise calls with one operand in the next wider type, as under mixed precision."""
         wider = _WIDER.get(getattr(torch, self.dtype))
-        pointwise = wider and torch.Tag.pointwise in self.op.tags
-        for number, call in enumerate(self._recorded[:_PROMOTED] if pointwise else ()):
+        if not wider or torch.Tag.pointwise not in self.op.tags:
+            return
+        for number, call in enumerate(self._recorded[:_PROMOTED]):
             names = [name for name, value in call.named.items() if is_inexact(value)]
             if len(names) > 1:
                 name = names[number % len(names)]
@@ -87,7 +92,8 @@ class OperatorCases:
                 call = filled_call(op, line.text, getattr(torch, self.dtype), rng, self.device)
             except (Unsupported, *REJECTED) as why:
                 note = f"Skipped {line.text[:100]}: {str(why).splitlines()[0]}"
-                self.notes += [note] * (note not in self.notes)
+                if note not in self.notes:
+                    self.notes.append(note)
                 continue
             if made := call if op is self.op else as_writing(call, self.op):
                 yield Case(name, made.args, made.kwargs, count=line.count)

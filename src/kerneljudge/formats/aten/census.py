@@ -2,13 +2,18 @@
 
 import statistics
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from kerneljudge.core.devices import check_device
+from kerneljudge.core.settings import Settings
+from kerneljudge.errors import InputError
 from kerneljudge.formats.aten.cases import OperatorCases
-from kerneljudge.formats.aten.traces import Trace
+from kerneljudge.formats.aten.opinfo import samples
+from kerneljudge.formats.aten.traces import read_traces
 from kerneljudge.numerics.calls import find_operator
 
+Progress = Callable[[Sequence[str], str], Iterable[str]]  # given the operators and the suite
 THIN = 5  # an operator with fewer tests than this is named
 BINS = {"1-4": 5, "5-9": 10, "10-24": 25, "25-49": 50, "50-99": 100, "100+": float("inf")}
 
@@ -50,11 +55,23 @@ def summarise(suite: str, counts: Mapping[str, int]) -> Census:
     )
 
 
-def count_cases(suite: str, name: str, dtype: str, device: str, seed: int) -> int:
-    cases = OperatorCases(find_operator(name), dtype, device, seed)
-    with warnings.catch_warnings(action="ignore"):
-        return sum(1 for _ in cases.of(suite))
-
-
-def trace_counts(trace: Trace, names: tuple[str, ...]) -> dict[str, int]:
-    return {name: len(trace.lines.get(name, ())) for name in names or sorted(trace.lines)}
+def take_census(settings: Settings, progress: Progress) -> list[Census]:
+    """Of each suite that a run with these settings would use."""
+    check_device(settings.device)
+    if "models" in settings.suite:
+        raise InputError("--suite models has whole models, and no tests per operator to count.")
+    dtype, device = settings.dtype[0], settings.device
+    chosen = [str(find_operator(name)) for name in settings.ops]
+    censuses = []
+    for suite in (suite for suite in settings.suite if suite != "trace"):
+        counts = {}
+        for name in progress(chosen or samples(dtype, device).operators(), suite):
+            cases = OperatorCases(find_operator(name), dtype, device, settings.seed or 0)
+            with warnings.catch_warnings(action="ignore"):
+                counts[name] = sum(1 for _ in cases.of(suite))
+        censuses.append(summarise(suite, counts))
+    if settings.trace:
+        lines = read_traces(list(settings.trace)).lines
+        counts = {name: len(lines.get(name, ())) for name in chosen or sorted(lines)}
+        censuses.append(summarise("trace", counts))
+    return censuses

@@ -18,11 +18,12 @@ from kerneljudge.errors import InputError
 from kerneljudge.formats.aten.cases import OperatorCases
 from kerneljudge.formats.aten.folders import folder_name
 from kerneljudge.formats.aten.scaffold import signature
-from kerneljudge.formats.aten.shrinking import shrink
+from kerneljudge.formats.aten.stress.generate import smaller_calls
 from kerneljudge.formats.aten.traces import TraceLine
 from kerneljudge.formats.aten.validity import corrupts_memory
-from kerneljudge.formats.function.statements import device_name, with_rules
+from kerneljudge.formats.function.statements import with_rules
 from kerneljudge.inputs.causes import is_assumed_away
+from kerneljudge.inputs.shrinking import shrink
 from kerneljudge.numerics.calls import Call, Outcome, find_operator
 from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.numerics.formats import Tolerance
@@ -35,6 +36,7 @@ from kerneljudge.numerics.tensors import tensors
 from kerneljudge.torchapi import REJECTED, Operator, is_view, schema
 
 _EXAMPLES, _EXAMPLE_LENGTH = 3, 160
+_SHRINKING_TRIALS = 300
 _BACKENDBENCH = OwnRule(
     "BackendBench", "allclose at 1e-2", Closeness(1e-2, 1e-2, matching=("inf", "-inf", "nan"))
 )
@@ -78,12 +80,7 @@ class OperatorProblem(Problem):
         if self.settings.device == "cpu" and corrupts_memory(Call(self.op, *case.arguments)):
             self.remark(None, f"Skipped {case.call[:100]}, on which PyTorch corrupts memory.")
             return False
-        assume = self.assumptions
-        if case.id.startswith("stress/") and (
-            "sizes" in assume or ("scalars" in assume and "scalars" in case.about)
-        ):
-            return False
-        return not assume or not is_assumed_away(case, assume)
+        return not is_assumed_away(case, self.assumptions)
 
     def timing_cases(self) -> Iterator[Case]:
         if self._trace == []:
@@ -98,7 +95,7 @@ class OperatorProblem(Problem):
         except torch.OutOfMemoryError:  # no refusal, and no reason to leave a case out
             raise
         except REJECTED as error:
-            if case.id.startswith("trace/"):
+            if self._trace and case.role == "given" and case.generated:
                 why = str(error).partition("\n")[0]
                 self.remark(None, f"Skipped {case.call[:100]}, which PyTorch refuses: {why}")
             return None
@@ -113,7 +110,7 @@ class OperatorProblem(Problem):
         return int(psutil.virtual_memory().total) // 2
 
     def own_rule(self, case: Case) -> OwnRule | None:
-        tried = case.id.startswith(("opinfo/", "trace/")) and not self.kernel.builtin
+        tried = case.role == "given" and not self.kernel.builtin
         return _BACKENDBENCH if tried else None
 
     def is_overhead(self, case: Case) -> bool:
@@ -129,15 +126,14 @@ class OperatorProblem(Problem):
     def shrink(self, case: Case, still_fails: Callable[[Case], bool]) -> Case:
         # As a generated case, it is not held against the kernel if PyTorch fails it too.
         def as_case(call: Call) -> Case:
-            return Case(case.id, call.args, call.kwargs)
-
-        given = Call(self.op, case.args, case.kwargs)
+            return Case(case.id, call.args, call.kwargs, role="further")
 
         def fails(call: Call) -> bool:
             smaller = as_case(call)
             return not is_assumed_away(smaller, self.assumptions) and still_fails(smaller)
 
-        return as_case(shrink(given, fails))
+        given = Call(self.op, case.args, case.kwargs)
+        return as_case(shrink(given, smaller_calls, fails, _SHRINKING_TRIALS))
 
     def reproducer(self, replay: Replay) -> str | None:
         from kerneljudge.formats.aten.reproducer import reproducer  # no worker needs Jinja
@@ -162,8 +158,7 @@ class OperatorProblem(Problem):
             )
             rules.insert(0, own_work)
         request = (
-            f"Write a fast, correct {device_name(self.settings)} kernel for the PyTorch operator "
-            f"{name}, for {dtype}.\n\n"
+            f"Write a fast, correct kernel for the PyTorch operator {name}, for {dtype}.\n\n"
             f"Schema: {schema(self.op).text}\n"
             f"Define: def {signature(self.op)}\n"
             f"Some calls, where T(shape, dtype) is a tensor:{examples}"
@@ -179,9 +174,7 @@ class OperatorProblem(Problem):
 
     @cached_property
     def _cases(self) -> OperatorCases:
-        settings = self.settings
+        settings, dtype = self.settings, self.task.key.dtype
         assert settings.seed is not None
-        dtype = self.task.key.dtype
-        return OperatorCases(
-            self.op, dtype, settings.device, settings.seed, self.notes, settings.thorough
-        )
+        scope = settings.thorough, self.assumptions
+        return OperatorCases(self.op, dtype, settings.device, settings.seed, self.notes, *scope)

@@ -1,51 +1,44 @@
 """Recording the operators that a model calls, in the format that `traces` reads."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kerneljudge.numerics.calls import Call, describe_value
-from kerneljudge.numerics.unfused import run_as_usual, unfused
-from kerneljudge.torchapi import DispatchMode, Operator, is_chain, is_view, run_chain
+from kerneljudge.formats.aten.routing import Routing
+from kerneljudge.numerics.calls import describe_value
+from kerneljudge.torchapi import Operator, is_chain, is_view
 
 
 class _Unwritable(ValueError):
     pass
 
 
-class Recording(DispatchMode):
-    """Shapes and scalars, never values. Views are left out, since they compute nothing."""
+class Recording(Routing):
+    """The calls that kernels would get under `enable`: shapes and scalars, never values.
+
+    Views are left out, since they compute nothing.
+    """
 
     def __init__(self) -> None:
-        super().__init__()
-        self.calls: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        super().__init__({})
+        self.lines: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.skipped: Counter[str] = Counter()  # operators that the format cannot hold
 
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if is_chain(op):  # inference mode shows these whole
-            with self:
-                return run_chain(op, *args, **kwargs)
-        if not is_view(op) and op.namespace != "profiler":
+        if not (is_chain(op) or is_view(op)) and op.namespace != "profiler":
             try:
                 line = _line(op, args, kwargs)
-                self.calls[str(op)][line] += 1
+                self.lines[str(op)][line] += 1
             except _Unwritable:
                 self.skipped[str(op)] += 1
-        return run_as_usual(Call(op, args, kwargs))
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        with unfused(), self:  # as under `enable`, so that these are the calls its kernels get
-            yield
+        return super().dispatch(op, args, kwargs)
 
     def text(self) -> str:
         return "".join(
             f"Operator: {name}\n" + "".join(f"cnt: {n}, {line}\n" for line, n in lines.items())
-            for name, lines in sorted(self.calls.items())
+            for name, lines in sorted(self.lines.items())
         )
 
 

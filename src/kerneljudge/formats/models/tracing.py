@@ -36,7 +36,7 @@ def record(file: Path, arguments: Sequence[str], settings: Settings) -> Recordin
         raise InputError(f"{file} defines no Model and get_inputs(), so only --output applies.")
     else:
         recording = _record_script(file, arguments)
-    if not recording.calls:
+    if not recording.lines:
         raise InputError(f"{file}: it called no operator. Define Model and get_inputs() in it.")
     return recording
 

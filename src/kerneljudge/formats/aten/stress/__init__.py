@@ -42,9 +42,11 @@ class Stress:
         self._random = operator_rule(op).kind == Kind.RANDOM
         self._seed = seed
 
-    def cases(self, rounds: int = 1) -> Iterator[Case]:
+    def cases(self, rounds: int, other_scalars: bool) -> Iterator[Case]:
         """The seed gives the values alone, so that no kind of case is met only sometimes."""
         for number, (recipe, templates) in enumerate(rounds * list(self._plan())):
+            if recipe.scalars and not other_scalars:
+                continue
             name = f"stress/{number}"
             if call := self._make(recipe, CaseRng(*self._name, name, values=self._seed), templates):
                 yield Case(name, call.args, call.kwargs, str(recipe), role="further")
@@ -60,10 +62,9 @@ class Stress:
         modes: dict[tuple[Any, ...], list[Template]] = {}
         for template in self._templates:
             modes.setdefault(template.mode, []).append(template)
-        if not self._templates[0].is_cheap:
-            recipes = REDUCTION_RECIPES + (MODE_RECIPES if len(modes) > 1 else ())
-        else:
-            recipes = MODE_RECIPES if len(modes) > 1 else ()
+        recipes = () if self._templates[0].is_cheap else REDUCTION_RECIPES
+        if len(modes) > 1:
+            recipes += MODE_RECIPES
         for templates in sorted(modes.values(), key=len, reverse=True)[:_MOST_MODES]:
             for recipe in recipes:
                 yield recipe, templates
@@ -97,7 +98,9 @@ class Stress:
         return [Template(_with_valid_eps(call.copy("cpu"))) for call in small or shaped or full]
 
     def _make(self, recipe: Recipe, rng: CaseRng, templates: list[Template]) -> Call | None:
-        for attempt in range(_TRIES if templates else 0):
+        if not templates:
+            return None
+        for attempt in range(_TRIES):
             template = rng.python.choice(templates)
             call = generate(template, recipe, rng, exact=attempt < _TRIES - 2)
             if call and self._samples.device != "cpu":

@@ -1,8 +1,9 @@
 """One recipe applied to an operator's valid calls."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -14,15 +15,20 @@ from kerneljudge.formats.aten.stress.recipes import HUGE, Recipe
 from kerneljudge.formats.aten.stress.scalars import with_other_scalars
 from kerneljudge.formats.aten.stress.sizes import (
     Axis,
-    as_scalars,
     axes,
-    is_too_large,
+    has_too_many_pairs,
     longest_allowed,
     resized,
     worked_along,
 )
-from kerneljudge.formats.aten.validity import keep_in_domain, knows_indices, make_indices_valid
+from kerneljudge.formats.aten.validity import (
+    corrupts_memory,
+    keep_in_domain,
+    knows_indices,
+    make_indices_valid,
+)
 from kerneljudge.inputs.layouts import laid_out
+from kerneljudge.inputs.shrinking import crop, shorter_lengths
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import widen
 from kerneljudge.numerics.rules import rule_for
@@ -71,9 +77,8 @@ class Template:
     @cached_property
     def frozen(self) -> bool:
         kept = any(word in family(self.call.op) for word in _KEPT_AS_GIVEN)
-        return (kept and torch.Tag.pointwise not in self.call.op.tags) or "sorter" in _set(
-            self.call
-        )
+        is_pointwise = torch.Tag.pointwise in self.call.op.tags
+        return (kept and not is_pointwise) or "sorter" in _set(self.call)
 
     @property
     def is_cheap(self) -> bool:
@@ -123,13 +128,12 @@ def generate(template: Template, recipe: Recipe, rng: CaseRng, exact: bool) -> C
         return None
     # Where a size must divide by a group count, a multiple of the old one does.
     multiples = {axis: -(-length // axis.size) * axis.size for axis, length in lengths.items()}
-    for sizes in [lengths] + [multiples] * (multiples != lengths):
-        call = (
-            as_scalars(template.call)
-            if recipe.growth == "scalar"
-            else resized(template.call, sizes)
-        )
-        if is_too_large(call):
+    choices = [lengths] if multiples == lengths else [lengths, multiples]
+    for sizes in choices:
+        call = resized(template.call, sizes)
+        if recipe.growth == "scalar":
+            call = call.map_tensors(lambda tensor: torch.empty((), dtype=tensor.dtype))
+        if has_too_many_pairs(call) or corrupts_memory(call):
             continue
         try:
             call = call if template.frozen else _filled(call, recipe, rng)
@@ -143,6 +147,19 @@ def generate(template: Template, recipe: Recipe, rng: CaseRng, exact: bool) -> C
             unfit = unfit or _is_convention(call, results) or len(results) > _MAX_RESULTS
             return None if unfit or (recipe.layout and _minds_layout(call, results)) else call
     return None
+
+
+def smaller_calls(call: Call) -> Iterator[Call]:
+    """What to try in place of a call that fails."""
+    template = Template(call)
+    if template.frozen:
+        return
+    if not all(tensor.is_contiguous() for tensor in call.tensors()):
+        yield call.map_tensors(Tensor.contiguous)
+    for axis in sorted(template.axes, key=lambda axis: -axis.size):
+        for length in dict.fromkeys(shorter_lengths(axis.size)):
+            for from_end in (False, True):
+                yield resized(call, {axis: length}, partial(crop, from_end=from_end))
 
 
 def _is_unchecked(call: Call, recipe: Recipe) -> bool:
@@ -222,7 +239,8 @@ def _lengths(
             recipe.length if recipe.growth == "all" or not position else rng.python.randint(2, 40)
         )
         if wanted > 2 and wanted % 8:  # not always one past a block, nor all axes alike
-            wanted += 2 * rng.python.randrange(4) * rng.python.randrange(2) + 2 * position
+            steps, is_moved = rng.python.randrange(4), rng.python.randrange(2)
+            wanted += 2 * (position + steps if is_moved else position)
         length = min(wanted, max(fits, axis.size))
         lengths[axis] = length - length % 16 if length > 64 and not wanted % 8 else length
         room /= (max(1, lengths[axis]) / axis.size) ** power

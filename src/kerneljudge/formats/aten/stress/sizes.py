@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from kerneljudge.formats.aten.stress.values import MATRIX_KINDS
-from kerneljudge.formats.aten.validity import corrupts_memory
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.torchapi import schema
@@ -62,11 +61,7 @@ def longest_allowed(call: Call) -> float:
     return _LONGEST_QUADRATIC if any(word in family(call.op) for word in _QUADRATIC) else math.inf
 
 
-def is_too_large(call: Call) -> bool:
-    return _has_too_many_pairs(call) or corrupts_memory(call)
-
-
-def _has_too_many_pairs(call: Call) -> bool:
+def has_too_many_pairs(call: Call) -> bool:
     """A distance takes every coordinate of every pair, far more than its tensors show."""
     if family(call.op) not in _DISTANCES:
         return False
@@ -101,10 +96,6 @@ def resized(
         batch, channels, *plane = call["input"].shape
         call = call.replace(N=batch, C=channels, HxW=math.prod(plane))
     return call
-
-
-def as_scalars(call: Call) -> Call:
-    return call.map_tensors(lambda tensor: torch.empty((), dtype=tensor.dtype))
 
 
 def _sizes_given(call: Call) -> dict[str, list[int]]:

@@ -122,10 +122,12 @@ def webnn(options):
     )
     for task in plan.tasks:
         problem = open_problem(replace(task, kernel=None), plan.settings)
-        for name, why in problem.disagreements():
+        for case in problem.cases():  # with no slack and no excuse
+            expectation, vector = problem.search.expect(case), problem.vectors[case.id]
+            why = expectation.check(replace(expectation.reference, result=vector.expected()))
             counts["disagrees" if why else "agrees"] += 1
             if why:
-                print(f"{name}: {why}", flush=True)
+                print(f"{vector.name}: {why}", flush=True)
     return counts
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from kerneljudge.errors import InputError
+from kerneljudge.numerics.calls import Outcome
 
 
 def operand(data, shape=None, dtype="float32"):
@@ -70,15 +71,20 @@ VECTORS = [
 ]
 
 
+def disagreement(problem):
+    (case,) = problem.cases()
+    expectation, expected = problem.search.expect(case), problem.vectors[case.id].expected()
+    return expectation.check(Outcome(expected, case.args, case.kwargs))
+
+
 @pytest.mark.parametrize("one", VECTORS, ids=lambda one: one["name"])
 def test_our_truth_is_the_expected_value(tmp_path, problem_of, one):
-    assert list(problem_of("aten", saved(tmp_path, one)).disagreements()) == [(one["name"], None)]
+    assert disagreement(problem_of("aten", saved(tmp_path, one))) is None
 
 
 def test_a_wrong_expected_value_disagrees(tmp_path, problem_of):
     wrong = vector("exp", {"x": operand([1])}, operand([2.7183]))
-    ((_, why),) = problem_of("aten", saved(tmp_path, wrong)).disagreements()
-    assert "2.718" in why
+    assert "2.718" in str(disagreement(problem_of("aten", saved(tmp_path, wrong))))
 
 
 def test_its_own_check_counts_ulps_from_the_expected_values(tmp_path, problem_of, fault_of):

@@ -51,7 +51,8 @@ class Problem(ABC):
     """What one task asks for.
 
     The judge opens it for its cases and truths, and a worker opens it to call the kernel. So
-    whatever only one of them needs is made on first use.
+    whatever only one of them needs is made on first use. In its task's `spec`, planning may leave
+    `labels`, `notes` and a `refusal`, which says why it cannot be judged.
     """
 
     contract = Contract()
@@ -61,9 +62,11 @@ class Problem(ABC):
     is_resized = False  # its sizes are not those that its kernels were written for
 
     def __init__(self, task: Task, settings: Settings) -> None:
+        if refusal := task.spec.get("refusal"):
+            raise InputError(refusal)
         self.task, self.settings = task, settings
-        self.labels: list[str] = []
-        self.notes: list[str] = []
+        self.labels: list[str] = list(task.spec.get("labels", ()))
+        self.notes: list[str] = list(task.spec.get("notes", ()))
         self.terms: list[str] = []  # what else narrows its domain, such as a guess of the search
         self.left_out: dict[str, int] = {}  # given inputs that cannot be judged, by the reason
 

@@ -9,7 +9,7 @@ from kerneljudge.core.case import Case
 from kerneljudge.inputs.arguments import flatten
 from kerneljudge.judge.runner import Answer
 from kerneljudge.numerics.expectation import Expectation
-from kerneljudge.numerics.tensors import is_inexact, tensors
+from kerneljudge.numerics.tensors import is_finite, is_inexact, tensors
 
 _PROBE_SECONDS, _PROBE_ELEMENTS = 0.05, 1 << 19
 _REPEAT_SECONDS, _REPEAT_ELEMENTS = 0.003, 1 << 16
@@ -56,11 +56,7 @@ def _beats(merit: _Merit, best: _Merit | None) -> bool:
 
 def _is_telling(case: Case, expectation: Expectation) -> bool:
     results = tensors(expectation.reference.result)
-    return all(map(_is_finite, [*tensors(case.args), *results])) and any(map(_varies, results))
-
-
-def _is_finite(tensor: Tensor) -> bool:
-    return not is_inexact(tensor) or tensor.itemsize == 1 or bool(tensor.isfinite().all())
+    return all(map(is_finite, [*tensors(case.args), *results])) and any(map(_varies, results))
 
 
 def _varies(tensor: Tensor) -> bool:

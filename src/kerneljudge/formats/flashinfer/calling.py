@@ -16,7 +16,6 @@ from torch import Tensor
 from kerneljudge.core.case import Function
 from kerneljudge.core.records import Kernel, Source
 from kerneljudge.core.sources import add_to_path, load_defined, write_source
-from kerneljudge.errors import InputError
 from kerneljudge.formats.flashinfer import axes
 from kerneljudge.formats.flashinfer.constants import with_lines_changed
 from kerneljudge.formats.flashinfer.schema import (
@@ -26,7 +25,7 @@ from kerneljudge.formats.flashinfer.schema import (
     Definition,
     Workload,
 )
-from kerneljudge.formats.function.modules import run_module
+from kerneljudge.formats.function.modules import check_defines, run_module
 from kerneljudge.numerics.arguments import positional_names
 from kerneljudge.runtimes.emulation import Emulator
 
@@ -37,8 +36,7 @@ _PACKAGE = "kerneljudge_solution"
 
 def load_reference(definition: Definition, emulator: Emulator) -> tuple[ModuleType, Function]:
     module, _ = emulator.wrap(run_module)(definition.reference, f"{definition.name}.py")
-    if not callable(getattr(module, ENTRY, None)):
-        raise InputError(f"{definition.name}: reference: it does not define {ENTRY}.")
+    check_defines(module, [ENTRY])
     return module, returning_outputs(getattr(module, ENTRY), definition)
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kerneljudge.core.python_files import parsed
 from kerneljudge.formats.flashinfer.axes import Sizes
 from kerneljudge.formats.flashinfer.schema import Definition
+from kerneljudge.formats.function.sizes import edited
 
 WIDE = 512  # from here up, a number in the reference that equals an axis is that axis
 _TILING = re.compile(r"block|tile|chunk", re.IGNORECASE)
@@ -58,18 +59,12 @@ def spelled_out(definition: Definition, solution: str) -> frozenset[int]:
 
 
 def _rewritten(text: str, by_value: Mapping[int, int]) -> str:
-    tree = parsed(text)
-    if tree is None:
-        return text
-    lines = text.encode().splitlines(keepends=True)  # offsets count bytes
-    found = [
-        (node.lineno - 1, node.col_offset, node.end_col_offset, by_value[node.value])
-        for node in _sizes_in(tree)
+    edits = [
+        (node.lineno, node.col_offset, node.end_col_offset, str(by_value[node.value]))
+        for node in _sizes_in(parsed(text) or ast.Module([], []))
         if isinstance(node.value, int) and node.value in by_value
     ]
-    for row, start, end, size in sorted(found, reverse=True):
-        lines[row] = lines[row][:start] + str(size).encode() + lines[row][end:]
-    return b"".join(lines).decode()
+    return edited(text, edits)
 
 
 def _sizes_in(node: ast.AST, asserted: bool = False) -> Iterator[ast.Constant]:

@@ -30,7 +30,6 @@ class DefinitionProblem(PublishedProblem):
         self.definition, workloads, self._blobs, self.spec = from_task(task)
         self._workloads = {workload.uuid: workload for workload in workloads}
         self._module, self._run = calling.load_reference(self.definition, self.emulator)
-        self.notes += self.spec.notes
         self.left_out |= self.spec.left_out
         self.is_resized = bool(self.spec.constants)
         if self.spec.resized:
@@ -94,14 +93,8 @@ class DefinitionProblem(PublishedProblem):
 
     def _arguments(self, name: str) -> Arguments:
         workload, load = self._workloads[name], self._blobs.load
-        made = make_arguments(
-            self.definition,
-            workload,
-            self._module,
-            load,
-            sol=self.spec.sol,
-            device=self.settings.device,
-        )
+        sol, device = self.spec.sol, self.settings.device
+        made = make_arguments(self.definition, workload, self._module, load, sol=sol, device=device)
         return tuple(v.detach() if isinstance(v, Tensor) else v for v in made), {}
 
     def _varying_axes(self) -> dict[str, list[tuple[int, int]]]:

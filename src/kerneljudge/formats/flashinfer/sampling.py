@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from kerneljudge.core.case import GIVEN, Case, CaseRng, End, Function, with_options
-from kerneljudge.core.own_checks import OwnRule
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.formats.flashinfer.problem import DefinitionProblem
 from kerneljudge.formats.flashinfer.schema import Definition
@@ -82,9 +81,8 @@ class SamplingProblem(DefinitionProblem):
     def shrink(self, case: Case, still_fails: Callable[[Case], bool]) -> Case:
         return case
 
-    def workload_rule(self, name: str) -> OwnRule | None:
+    def own_rule(self, case: Case) -> None:
         """Its harness samples too, with a test of its own that is not repeated here."""
-        return None
 
     def _peaked(self, given: Case, top_k: int, top_p: float, rng: CaseRng) -> tuple[Any, ...]:
         named = {

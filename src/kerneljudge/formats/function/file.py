@@ -25,6 +25,7 @@ from kerneljudge.core.sources import add_to_path, importing_from, write_source
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import (
     MODULE,
+    check_defines,
     entry_text,
     new_module,
     problem_code,
@@ -64,6 +65,7 @@ class FileProblem(FunctionProblem):
     """Its task's `spec` holds `sizes` to replace, and the `dtype` that float32 inputs become."""
 
     def __init__(self, task: Task, settings: Settings) -> None:
+        super().__init__(task, settings)
         assert task.problem is not None
         self._source = task.problem
         with problem_code(self._source.entry):
@@ -71,7 +73,6 @@ class FileProblem(FunctionProblem):
             self._tree = _with_single_imports(ast.parse(self._text, self._source.entry))
             self._own = problem_part(self._tree, REQUIRED + _OPTIONAL, CANDIDATE)
         _refuse_misspelt(self._tree, self._source.entry)
-        super().__init__(task, settings)
         self._is_kernel = task.kernel is not None and task.kernel.source == self._source
         if not (self._is_kernel and holds_kernel()):  # there it is loaded under the guards' eyes
             self._adopt(self._loaded_once())
@@ -118,9 +119,7 @@ class FileProblem(FunctionProblem):
     def _adopt(self, loaded: _Loaded) -> None:
         self._loaded, self._module = loaded, loaded.module
         sys.modules[MODULE] = self._module  # a worker finds the inputs' classes there
-        for name in REQUIRED:
-            if not callable(getattr(self._module, name, None)):
-                raise InputError(f"{self._source.entry} does not define {name}.")
+        check_defines(self._module, REQUIRED)
         self.contract = Contract(scratch=tuple(_listed(getattr(self._module, "SCRATCH", ()))))
         declared = getattr(self._module, "ASSUME", ())
         assumed, self.predicates = parse_assumptions(declared), predicates_in(declared)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from kerneljudge.core.case import Arguments
 from kerneljudge.core.devices import free_memory
 from kerneljudge.core.problem import Format, Plan
 from kerneljudge.core.python_files import defines, read_kernel, read_with_neighbours
@@ -17,13 +18,12 @@ from kerneljudge.formats.function.arrays import ArrayProblem, array_facts, has_a
 from kerneljudge.formats.function.file import CANDIDATE, REQUIRED, FileProblem
 from kerneljudge.formats.function.modules import problem_code, seeded
 from kerneljudge.formats.function.problem import FunctionProblem
-from kerneljudge.formats.function.scope import chosen_problems, refuse_operator_flags
+from kerneljudge.formats.function.scope import check_recast, chosen_problems, refuse_operator_flags
 from kerneljudge.formats.function.sizes import sizes_to_set
 from kerneljudge.numerics.tensors import deep_copy, is_inexact, tensors
 from kerneljudge.process import wire
 from kerneljudge.runtimes.arrays import as_tensors
 
-_DTYPES = ("float32", "float16", "bfloat16", "float64")
 # The truth's lanes, and the copies that the judge and two workers hold.
 _COPIES_OF_INPUTS = 64
 
@@ -39,16 +39,13 @@ class FunctionFormat(Format):
     def plan(self, candidate: str, settings: Settings) -> Plan:
         refuse_operator_flags(settings)
         settings.refuse("attempt", why="chooses among the files of a kernel folder")
-        if unknown := set(settings.dtype) - set(_DTYPES):
-            raise InputError(
-                f"--dtype recasts float32 to {', '.join(_DTYPES)}, not {min(unknown)}."
-            )
         problems = find_problems(settings.problems or Path(candidate))
         chosen = chosen_problems(problems, settings) or list(problems)
         sources = {name: read_with_neighbours(problems[name]) for name in chosen}
         sizes = sizes_to_set(sources, settings)
         tasks: dict[TaskKey, Task] = {}
         for dtype in settings.dtype:
+            check_recast(dtype)
             for name, source in sources.items():
                 kernel = _kernel(candidate, problems[name], alone=len(problems) == 1)
                 spec = {"dtype": dtype, "sizes": sizes[name]}
@@ -63,8 +60,6 @@ class FunctionFormat(Format):
         return Plan(candidate, settings, list(tasks.values()))
 
     def open(self, task: Task, settings: Settings) -> FunctionProblem:
-        if refusal := task.spec.get("refusal"):
-            raise InputError(refusal)
         return (ArrayProblem if has_arrays(task) else FileProblem)(task, settings)
 
     def runs_alone(self, task: Task, settings: Settings, jobs: int) -> bool:
@@ -81,21 +76,26 @@ def surveyed(problem: FunctionProblem) -> Task:
     """Its task, named after its inputs' type, with what one call of the reference shows."""
     args, kwargs = problem.inputs(problem.workloads()[0], 0)
     drawn = deep_copy((args, kwargs))
-    try:
-        wire.pack(as_tensors(drawn))
-    except wire.NotPlain as why:
-        raise InputError(f"Its inputs cannot be sent to a worker: {why}.") from None
-    given = tensors(as_tensors(drawn))
+    task = problem.task
+    key = typed_key(task.key, as_tensors(drawn))
     with problem_code("The reference"), seeded(0):
         before = torch.get_rng_state()
         problem.emulator.wrap(problem.function)(*args, **kwargs)
         random = not torch.equal(before, torch.get_rng_state())
-    task = problem.task
+    size = sum(tensor.nbytes for tensor in tensors(as_tensors(drawn)))
+    facts = {"random": random, "input_bytes": size} | array_facts(drawn, (args, kwargs))
+    return replace(task, key=key, spec=task.spec | facts)
+
+
+def typed_key(key: TaskKey, arguments: Arguments) -> TaskKey:
+    """With the type of the largest floating input. Refuses inputs that no worker could be sent."""
+    try:
+        wire.pack(arguments)
+    except wire.NotPlain as why:
+        raise InputError(f"Its inputs cannot be sent to a worker: {why}.") from None
+    given = tensors(arguments)
     main = max(filter(is_inexact, given), key=torch.numel, default=next(iter(given), None))
-    dtype = task.key.dtype if main is None else str(main.dtype).removeprefix("torch.")
-    spec = task.spec | {"random": random, "input_bytes": sum(tensor.nbytes for tensor in given)}
-    spec |= array_facts(drawn, (args, kwargs))
-    return replace(task, key=task.key._replace(dtype=dtype), spec=spec)
+    return key if main is None else key._replace(dtype=str(main.dtype).removeprefix("torch."))
 
 
 def _kernel(candidate: str, problem: Path, alone: bool) -> Kernel | None:

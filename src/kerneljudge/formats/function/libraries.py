@@ -2,7 +2,9 @@
 
 import ast
 from collections.abc import Iterator
+from itertools import chain
 
+from kerneljudge.core.python_files import bound_names, parsed
 from kerneljudge.core.records import Kernel
 from kerneljudge.errors import KernelRefused
 from kerneljudge.runtimes.arrays import JAX, LIBRARIES, NUMPY, TORCH
@@ -16,15 +18,13 @@ _TENSOR_METHODS = {"numpy", "data_ptr", "detach", "contiguous", "cpu", "dim", "n
 def solution_library(kernel: Kernel | None, inputs: str) -> str:
     """As it declares; or JAX or NumPy, if it uses that without PyTorch; or that of the `inputs`."""
     source = kernel.source if kernel else None
-    if kernel is None or source is None or source.entry not in source.files:
+    if kernel is None or source is None:
         return inputs
-    try:
-        body = ast.parse(source.entry_text or "").body
-    except (SyntaxError, ValueError):  # loading it will say so
+    if (tree := parsed(source.entry_text or "")) is None:
         return inputs
-    if declared := _declared(body, source.entry):
+    if declared := _declared(tree.body, source.entry):
         return declared
-    used = _libraries_used(body, kernel.defines or "")
+    used = _libraries_used(tree.body, kernel.defines or "")
     if TORCH in used:
         return inputs
     return next((library for library in (JAX, NUMPY) if library in used), inputs)
@@ -32,7 +32,7 @@ def solution_library(kernel: Kernel | None, inputs: str) -> str:
 
 def _declared(body: list[ast.stmt], file: str) -> str | None:
     for node in body:
-        if isinstance(node, ast.Assign | ast.AnnAssign) and DECLARATION in _bound(node):
+        if isinstance(node, ast.Assign | ast.AnnAssign) and DECLARATION in bound_names(node):
             value = getattr(node.value, "value", None)
             if str(value).lower() not in LIBRARIES:
                 raise KernelRefused(f"{file}: {DECLARATION} must be one of {', '.join(LIBRARIES)}.")
@@ -42,18 +42,14 @@ def _declared(body: list[ast.stmt], file: str) -> str | None:
 
 def _libraries_used(body: list[ast.stmt], name: str) -> set[str]:
     """By the definition of `name`, and by all in the file that it leads to."""
-    imported = {
-        alias: library
-        for top in body
-        for node in ast.walk(top)
-        for alias, library in _imports(node)
-    }
+    nodes = ast.walk(ast.Module(body, []))
+    imported = dict(chain.from_iterable(map(_imports, nodes)))
     used, seen, waiting = set(), {name}, [name]
     while waiting:
         current = waiting.pop()
         if current in imported:
             used.add(imported[current])
-        for statement in (top for top in body if current in _bound(top)):
+        for statement in (top for top in body if current in bound_names(top)):
             for node in ast.walk(statement):
                 if isinstance(node, ast.Name) and node.id not in seen:
                     seen.add(node.id)
@@ -74,10 +70,3 @@ def _imports(node: ast.AST) -> Iterator[tuple[str, str]]:
         module = alias.name if isinstance(node, ast.Import) else node.module or ""
         if library := _PACKAGES.get(module.partition(".")[0]):
             yield alias.asname or alias.name.partition(".")[0], library
-
-
-def _bound(node: ast.stmt) -> set[str]:
-    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        return {node.name}
-    targets = getattr(node, "targets", None) or [getattr(node, "target", None)]
-    return {target.id for target in targets if isinstance(target, ast.Name)}

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import traceback
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
@@ -91,6 +91,12 @@ def new_module(text: str, file: str) -> ModuleType:
     sys.modules[MODULE] = module  # dataclasses look it up
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     return module
+
+
+def check_defines(module: ModuleType, functions: Iterable[str]) -> None:
+    for name in functions:
+        if not callable(getattr(module, name, None)):
+            raise InputError(f"{Path(module.__file__ or '').name} does not define {name}.")
 
 
 def run_module(text: str, file: str) -> tuple[ModuleType, torch.dtype]:

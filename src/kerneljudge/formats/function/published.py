@@ -1,18 +1,17 @@
 """What the published problem sets share: they list their own inputs, and have their own check."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Collection, Mapping
 
-from kerneljudge.core.case import GIVEN, Case
+from kerneljudge.core.case import Case
 from kerneljudge.core.devices import free_memory
 from kerneljudge.core.memory import parse_size, show_size
 from kerneljudge.core.own_checks import OwnRule
 from kerneljudge.core.settings import Settings
-from kerneljudge.errors import InputError, suggestion
+from kerneljudge.errors import InputError
 from kerneljudge.formats.function.problem import FunctionProblem
 from kerneljudge.formats.function.scope import refuse_operator_flags
-from kerneljudge.formats.function.sizes import parse_sizes
+from kerneljudge.formats.function.sizes import sizes_among
 
 # The truth's float64 lanes of inputs and results, and the copies that judge and workers hold.
 _BYTES_PER_ELEMENT = 96
@@ -28,15 +27,14 @@ class PublishedProblem(FunctionProblem):
     def may_refuse(self) -> bool:
         return False
 
-    @abstractmethod
     def workload_rule(self, name: str) -> OwnRule | None:
         """What its harness checks on this workload."""
+        return None
 
     def own_rule(self, case: Case) -> OwnRule | None:
-        kind, _, name = case.id.partition("/")
-        if case.id == GIVEN:
-            return self.workload_rule(self.workloads()[0].name)
-        return self.workload_rule(name) if kind == "workload" else None
+        if case.role != "given":
+            return None
+        return self.workload_rule(case.about or self.workloads()[0].name)
 
     def that_fit(self, elements: Mapping[str, int]) -> list[str]:
         """The workloads whose truth this machine can hold. The others are left out."""
@@ -69,19 +67,14 @@ def refuse_fixed_flags(settings: Settings) -> None:
 def integers_to_set(
     known: Mapping[str, Collection[str]], settings: Settings
 ) -> dict[str, dict[str, int]]:
-    """For each problem, the sizes of `--set` that it has. One that none has is refused."""
-    wanted = parse_sizes(settings.set)
-    every = {size: None for sizes in known.values() for size in sizes}
-    for name, value in wanted.items():
-        if name not in every:
-            hint = suggestion(name, every) or f" Its sizes: {', '.join([*every][:20]) or 'none'}."
-            raise InputError(f"--set: the problem has no size '{name}'.{hint}")
-        if not value.isdecimal() or int(value) < 1:
-            raise InputError(f"--set: {name} must be a whole number, 1 or more, not {value}.")
-    return {
-        problem: {name: int(value) for name, value in wanted.items() if name in sizes}
-        for problem, sizes in known.items()
-    }
+    """As `sizes_among`, where every size is a count."""
+    counts: dict[str, dict[str, int]] = {problem: {} for problem in known}
+    for problem, sizes in sizes_among(known, settings).items():
+        for name, value in sizes.items():
+            if not value.isdecimal() or int(value) < 1:
+                raise InputError(f"--set: {name} must be a whole number, 1 or more, not {value}.")
+            counts[problem][name] = int(value)
+    return counts
 
 
 def _memory(settings: Settings) -> int:

@@ -6,6 +6,13 @@ from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.study.tags import read_tag
 
+_DTYPES = ("float32", "float16", "bfloat16", "float64")
+
+
+def check_recast(dtype: str) -> None:
+    if dtype not in _DTYPES:
+        raise InputError(f"--dtype recasts float32 to {', '.join(_DTYPES)}, not {dtype}.")
+
 
 def refuse_operator_flags(settings: Settings) -> None:
     settings.refuse(

@@ -6,7 +6,7 @@ Lines keep their numbers, so tracebacks still point at the user's file.
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from kerneljudge.core.records import Source
 from kerneljudge.core.settings import Settings
@@ -34,14 +34,21 @@ def parse_sizes(items: tuple[str, ...]) -> dict[str, str]:
 
 
 def sizes_to_set(sources: Mapping[str, Source], settings: Settings) -> dict[str, dict[str, str]]:
-    """For each problem, those of `--set` that it has. One that none has is refused."""
+    """`sizes_among` the globals of these files."""
+    known = {name: _globals(source) if settings.set else {} for name, source in sources.items()}
+    return sizes_among(known, settings)
+
+
+def sizes_among(
+    known: Mapping[str, Collection[str]], settings: Settings
+) -> dict[str, dict[str, str]]:
+    """For each problem, the sizes of `--set` that it has. One that none has is refused."""
     wanted = parse_sizes(settings.set)
-    known = {name: _globals(source) if wanted else {} for name, source in sources.items()}
     every = {size: None for sizes in known.values() for size in sizes}
     for size in wanted.keys() - every.keys():
         hint = suggestion(size, every) or f" Its sizes: {', '.join([*every][:20]) or 'none'}."
         raise InputError(f"--set: the problem has no size '{size}'.{hint}")
-    return {name: {k: v for k, v in wanted.items() if k in known[name]} for name in sources}
+    return {name: {k: v for k, v in wanted.items() if k in known[name]} for name in known}
 
 
 def _globals(source: Source) -> dict[str, bool]:
@@ -86,6 +93,11 @@ def resized(text: str, sizes: Mapping[str, str]) -> str:
         for node in _written(tree)
         if str(node.value) in sizes
     ]
+    return edited(text, edits)
+
+
+def edited(text: str, edits: Iterable[tuple[int | None, int | None, int | None, str]]) -> str:
+    """An edit is a line's number, the offsets in it of what goes, and what comes instead."""
     lines = text.encode().splitlines(keepends=True)  # offsets count bytes
     for number, start, end, new in sorted(edits, reverse=True):
         line = lines[(number or 1) - 1]

@@ -19,10 +19,10 @@ from kerneljudge.core.problem import Contract
 from kerneljudge.core.records import OwnFault, Task
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.sources import importing_from, load_defined, write_source
-from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import (
     MODULE,
     ProblemFault,
+    check_defines,
     entry_text,
     problem_code,
     run_module,
@@ -36,7 +36,6 @@ from kerneljudge.numerics.tensors import deep_copy
 from kerneljudge.runtimes.emulation import Emulator
 
 CANDIDATE, SUBMISSION = "custom_kernel", "submission.py"
-_REQUIRED = ("generate_input", "ref_kernel")
 _SEED_OFFSETS = 1 << 12  # few, since a problem may add its seed to its values
 
 
@@ -69,21 +68,16 @@ class GpuModeProblem(PublishedProblem):
     def __init__(self, task: Task, settings: Settings) -> None:
         super().__init__(task, settings)
         self.spec = msgspec.convert(task.spec, Spec)
-        if self.spec.refusal:
-            raise InputError(self.spec.refusal)
         assert task.problem is not None
-        self._source = task.problem
+        self._source, self.reference_text = task.problem, entry_text(task.problem)
         self._generator = Emulator(device=settings.device)  # for all its code but the reference
         self._folder = tempfile.TemporaryDirectory(prefix="kerneljudge-problem-")
         entry = write_source(self._source, Path(self._folder.name))
         with importing_from(entry.parent):
-            self._module, _ = self._generator.wrap(run_module)(entry_text(self._source), str(entry))
+            self._module, _ = self._generator.wrap(run_module)(self.reference_text, str(entry))
         sys.modules[MODULE] = self._module  # a worker finds the inputs' classes there
-        for name in _REQUIRED:
-            if not callable(getattr(self._module, name, None)):
-                raise InputError(f"{task.key.name}: {self._source.entry} does not define {name}.")
+        check_defines(self._module, ("generate_input", "ref_kernel"))
         self.contract = Contract(defines=CANDIDATE, scratch=tuple(self.spec.scratch))
-        self.notes += self.spec.notes
         self.is_resized = self.spec.resized
         if self.spec.resized:
             self.labels.append("resized")

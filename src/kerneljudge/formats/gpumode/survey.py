@@ -1,5 +1,6 @@
 """What one run of a problem shows: the sizes of its inputs, its buffers and its result types."""
 
+import ast
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -12,14 +13,15 @@ from torch import Tensor
 
 from kerneljudge.core.records import Task
 from kerneljudge.errors import InputError
+from kerneljudge.formats.function.format import typed_key
 from kerneljudge.formats.function.modules import ProblemFault, problem_code, seeded
+from kerneljudge.formats.function.separation import problem_part
 from kerneljudge.formats.gpumode.generating import TooMany
 from kerneljudge.formats.gpumode.problem import GpuModeProblem, Listed
 from kerneljudge.inputs.space import InputSpace
 from kerneljudge.numerics.arguments import array_paths
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.numerics.tensors import as_real, is_inexact, tensors
-from kerneljudge.process import wire
+from kerneljudge.numerics.tensors import as_real, tensors
 
 # In elements of the inputs. A larger benchmark is judged only while it is timed.
 _SMALL, _ALWAYS_JUDGED = 1 << 17, 1 << 22
@@ -30,8 +32,9 @@ _NOT_UNIQUE = re.compile(r"linalg\.(eigh?|qr|svd)\(|\bgeqrf\(")
 
 def surveyed(problem: GpuModeProblem, fixed: Collection[str]) -> Task:
     """Its task, complete. `fixed` are the sizes that `--set` gave."""
-    assert problem.task.problem is not None
-    if found := _NOT_UNIQUE.search(problem.task.problem.files[problem.task.problem.entry]):
+    # Its inputs may well be made with one of them.
+    reference = problem_part(ast.parse(problem.reference_text), ["ref_kernel"], "generate_input")
+    if found := _NOT_UNIQUE.search(ast.unparse(ast.Module(reference, []))):
         raise InputError(
             f"Its reference calls {found[0][:-1]}, whose result is not unique: a right "
             "submission may differ from it in signs."
@@ -48,23 +51,17 @@ def surveyed(problem: GpuModeProblem, fixed: Collection[str]) -> Task:
     ]
     with problem_code("generate_input"), seeded(0):
         data = problem.generate(listed[0].arguments)
-    try:
-        wire.pack(((data,), {}))
-    except wire.NotPlain as why:
-        raise InputError(f"Its inputs cannot be sent to a worker: {why}.") from None
+    key = typed_key(problem.task.key, ((data,), {}))
     with problem_code("The reference"):
         space = InputSpace(problem.function, ((data,), {}), (), problem.emulator.wrap)
-    given = tensors(data)
     spec = structs.replace(
         problem.spec,
         listed=listed,
         scratch=_buffers(problem, space, data),
-        dtypes=_result_types(space.first.results, given),
+        dtypes=_result_types(space.first.results, tensors(data)),
         resized=problem.spec.resized or bool(notes),
         notes=problem.spec.notes + notes,
     )
-    main = max(given, key=lambda tensor: (is_inexact(tensor), tensor.numel()), default=None)
-    key = problem.task.key if main is None else problem.task.key._replace(dtype=_name(main.dtype))
     return replace(problem.task, key=key, spec=msgspec.to_builtins(spec))
 
 
@@ -137,12 +134,7 @@ def _result_types(results: list[Any], given: list[Tensor]) -> list[str]:
     """A reference returns float64 for narrower inputs only to be a better yardstick."""
     if not all(isinstance(result, Tensor) for result in results):
         return []
-    wide = any(tensor.dtype == torch.float64 for tensor in given)
-    return [
-        _name(torch.float32 if result.dtype == torch.float64 and not wide else result.dtype)
-        for result in results
-    ]
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
+    names = [str(result.dtype).removeprefix("torch.") for result in results]
+    if any(tensor.dtype == torch.float64 for tensor in given):
+        return names
+    return [name.replace("float64", "float32") for name in names]

@@ -61,7 +61,10 @@ def find_solutions(candidate: Path, problems: dict[str, Path]) -> tuple[Solution
             sample = int(numbered[3]) if numbered else 0
             if (other := found.setdefault(names[0], {}).setdefault(sample, file)) != file:
                 raise InputError(f"{other} and {file} are both sample {sample} of {names[0]}.")
-        elif len(problems) > 1 if numbered else defines(file, SOLUTION_CLASS):
+        elif numbered:
+            if len(problems) > 1:  # one problem is meant to be judged out of a whole run
+                strays.append(file.name)
+        elif defines(file, SOLUTION_CLASS):
             strays.append(file.name)
     if not found:
         raise InputError(

@@ -4,7 +4,6 @@ import torch
 
 from kerneljudge.core.records import Source, Task
 from kerneljudge.core.settings import Settings
-from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import entry_text, neighbours
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Maker, Placement
@@ -20,8 +19,6 @@ def task_problem(task: Task, settings: Settings) -> tuple[ProblemFile, Maker]:
     """The problem at its planned sizes, and the maker of its own model."""
     assert task.problem and settings.seed is not None
     setup = setup_of(task)
-    if setup.refusal:
-        raise InputError(setup.refusal)
     problem, seed = load_problem(task.problem, setup.sizes), settings.seed
     placement = Placement(getattr(torch, task.key.dtype), settings.device)
     return problem, Maker(lambda: problem.model(seed), setup, placement, seed)

@@ -11,6 +11,7 @@ from kerneljudge.core.records import Kernel, Source, Task, TaskKey
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.modules import neighbours
+from kerneljudge.formats.function.scope import check_recast
 from kerneljudge.formats.function.sizes import sizes_to_set
 from kerneljudge.formats.kernelbench import memory
 from kerneljudge.formats.kernelbench.downsizing import SMALL, Shrunk, effort, shrink
@@ -21,7 +22,6 @@ from kerneljudge.formats.kernelbench.runner import Placement
 from kerneljudge.formats.kernelbench.setup import Setup
 from kerneljudge.formats.kernelbench.survey import TooLarge, survey
 
-DTYPES = ("float32", "float16", "bfloat16", "float64")
 _MOST_INTERPRETED = 32 * SMALL
 
 
@@ -55,8 +55,7 @@ def plan_setup(
 
     A problem that cannot be judged gets a refusal, so that the others in its run go on.
     """
-    if dtype not in DTYPES:
-        raise InputError(f"Whole models are judged in {', '.join(DTYPES)}, not {dtype}.")
+    check_recast(dtype)
     limit = memory.memory_limit(settings)
     placement = Placement(getattr(torch, dtype), settings.device)
     try:

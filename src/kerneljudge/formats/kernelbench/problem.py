@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from kerneljudge.core.case import OPTIONS, Case, CaseRng, Function
 from kerneljudge.core.memory import show_size
@@ -57,7 +56,7 @@ from kerneljudge.numerics.leniency import half_eps, negligible, typical_size
 from kerneljudge.numerics.nested import unflatten
 from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.results import named_leaves
-from kerneljudge.numerics.tensors import is_inexact, leaves, tensors, without_float8
+from kerneljudge.numerics.tensors import is_finite, is_inexact, leaves, tensors
 
 _FURTHER_CASES, _SEARCHED_EFFORT = 8, 4 * SMALL
 _CALLS_WITH_STATE = 3
@@ -75,7 +74,6 @@ class KernelBenchProblem(Problem):
         super().__init__(task, settings)
         self._problem, self._make = task_problem(task, settings)
         self.setup = self._make.setup
-        self.labels, self.notes = list(self.setup.labels), list(self.setup.notes)
         self.tolerance = Tolerance(settings.precision, slack=settings.slack or SLACK)
         self.is_resized = bool(self.setup.sizes)
         if self._is_brief:  # the solution has met the guards at other sizes
@@ -128,7 +126,7 @@ class KernelBenchProblem(Problem):
         return reference_runner(self._make, partial(runtime.build, random=self.setup.random))
 
     def own_rule(self, case: Case) -> OwnRule | None:
-        if not case.id.startswith("own/") or case.options or self.task.format != "kernelbench":
+        if case.role != "given" or case.options or self.task.format != "kernelbench":
             return None
         tolerance = "1e-2" if self.task.key.dtype in ("float16", "bfloat16") else "1e-4"
         close = Closeness(float(tolerance), float(tolerance))
@@ -262,7 +260,7 @@ class KernelBenchProblem(Problem):
         if not self._finite:
             with problem_code("The problem itself"):
                 outputs = tensors(named_leaves(self._run((args, {})).result))
-            self._finite = [_is_finite(output) for output in outputs]
+            self._finite = list(map(is_finite, outputs))
             self._usual_sizes = list(map(typical_size, outputs))
             self._held = with_structure_held(Case(OWN, args, {})).held
             self._shapes = [(o.shape, o.dtype, o.device) for o in outputs if is_inexact(o)]
@@ -319,7 +317,7 @@ class KernelBenchProblem(Problem):
         if (outcome := self._try((args, {}))) is None:
             return False
         outputs = zip(tensors(named_leaves(outcome.result)), self._finite, strict=False)
-        return all(_is_finite(output) for output, finite in outputs if finite)
+        return all(is_finite(output) for output, finite in outputs if finite)
 
     def _with_cotangents(self, case: Case) -> Case:
         if not self._shapes:
@@ -391,10 +389,3 @@ class KernelBenchProblem(Problem):
             expected = self._expect_whole(slices.inputs((expected.inputs.args, kwargs), 0))
         for why in weaknesses(expected, others, lambda args: self._try((args, kwargs))):
             self.remark("weak", f"A weak problem: on its own inputs, {why}.")
-
-
-def _is_finite(tensor: Tensor) -> bool:
-    if not is_inexact(tensor):
-        return True
-    values = without_float8(tensor)
-    return bool(values.sum().isfinite() or values.isfinite().all())

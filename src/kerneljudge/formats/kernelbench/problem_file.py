@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from kerneljudge.errors import InputError
-from kerneljudge.formats.function.modules import problem_code, run_module, seeded
+from kerneljudge.formats.function.modules import check_defines, problem_code, run_module, seeded
 from kerneljudge.formats.function.sizes import resized
 from kerneljudge.numerics.formats import default_dtype
 from kerneljudge.runtimes.emulation import Emulator
@@ -22,9 +21,7 @@ class ProblemFile:
         # For a problem that names CUDA where there is none.
         self.emulator = Emulator(device="cuda" if torch.cuda.is_available() else "cpu")
         self.module, self._dtype = self.emulator.wrap(run_module)(code, file)
-        for name in ("Model", "get_inputs"):
-            if not callable(getattr(self.module, name, None)):
-                raise InputError(f"{file} does not define {name}, so it is not a problem.")
+        check_defines(self.module, ("Model", "get_inputs"))
 
     def with_sizes(self, sizes: Mapping[str, str]) -> "ProblemFile":
         return ProblemFile(self.text, self.file, sizes)

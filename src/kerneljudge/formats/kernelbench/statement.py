@@ -2,7 +2,7 @@
 
 from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
-from kerneljudge.formats.function.statements import device_name, quoted_files, with_rules
+from kerneljudge.formats.function.statements import quoted_files, with_rules
 from kerneljudge.formats.kernelbench.files import SOLUTION_CLASS
 from kerneljudge.formats.kernelbench.setup import Setup
 
@@ -26,7 +26,7 @@ def statement(task: Task, setup: Setup, settings: Settings) -> str:
     if setup.backward:
         rules.append("Its gradients are checked too.")
     request = (
-        f"Write {SOLUTION_CLASS}, a faster {device_name(settings)} version of this PyTorch Model, "
-        f"for {task.key.dtype}.\n\n{quoted_files(task.problem.files, task.problem.entry)}"
+        f"Write {SOLUTION_CLASS}, a faster version of this PyTorch Model, for {task.key.dtype}."
+        f"\n\n{quoted_files(task.problem.files, task.problem.entry)}"
     )
     return with_rules(request, rules)

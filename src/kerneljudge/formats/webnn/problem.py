@@ -3,10 +3,8 @@
 import inspect
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -16,7 +14,6 @@ from kerneljudge.core.problem import Contract
 from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.sources import write_source
-from kerneljudge.errors import InputError
 from kerneljudge.formats.aten.routing import Routing, load_kernels
 from kerneljudge.formats.function.problem import Workload
 from kerneljudge.formats.function.published import PublishedProblem
@@ -27,7 +24,6 @@ from kerneljudge.formats.webnn.vectors import Vector, run_graph
 from kerneljudge.inputs.holding import with_structure_held
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
-from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.tensors import deep_copy
 
 VECTORS, GRAPH = "vectors.json", "graph"
@@ -39,30 +35,28 @@ class VectorsProblem(PublishedProblem):
 
     def __init__(self, task: Task, settings: Settings) -> None:
         super().__init__(task, settings)
-        if refusal := task.spec.get("refusal"):
-            raise InputError(refusal)
         assert task.problem is not None
-        self._vectors = msgspec.convert(json.loads(task.problem.files[VECTORS]), list[Vector])
+        self._listed = msgspec.convert(json.loads(task.problem.files[VECTORS]), list[Vector])
         # A backend's kernels replace some of PyTorch's operators, and the others run as before.
         self._is_backend = task.spec.get("backend", False)
         own = not self._is_backend
         self.contract = Contract(defines=task.key.name, replaces_work=own, profiled=own)
-        for note in task.spec.get("notes", ()):
-            self.remark("partly unchecked", note)
+        if self.notes:
+            self.labels.append("partly unchecked")
 
     @property
     def function(self) -> Function:
         return run_graph if self.task.key.name == GRAPH else OPERATORS[self.task.key.name]
 
     def workloads(self) -> Sequence[Workload]:
-        return [Workload(name, vector.arguments) for name, vector in self._fitting.items()]
+        return [Workload(name, vector.arguments) for name, vector in self.vectors.items()]
 
     def cases(self) -> Iterator[Case]:
-        for name, vector in self._fitting.items():
+        for name, vector in self.vectors.items():
             args, kwargs = vector.arguments()
             if self.settings.device != "cpu":
                 args, kwargs = deep_copy((args, kwargs), self.settings.device)
-            yield with_structure_held(Case(f"workload/{name}", args, kwargs, vector.name))
+            yield with_structure_held(Case(name, args, kwargs, vector.name))
 
     def timing_cases(self) -> Iterator[Case]:
         """The vectors are too small for a time to mean anything."""
@@ -76,13 +70,7 @@ class VectorsProblem(PublishedProblem):
             return super().solution(folder)
         assert self.kernel.source is not None
         write_source(self.kernel.source, folder)
-        routing = Routing(load_kernels(folder, self.settings.attempt))
-
-        def on_kernels(*args: Any, **kwargs: Any) -> Any:
-            with routing.active():
-                return self.function(*args, **kwargs)
-
-        return on_kernels
+        return Routing(load_kernels(folder, self.settings.attempt)).active()(self.function)
 
     def shown_files(self) -> dict[str, str]:
         return {}
@@ -98,8 +86,8 @@ class VectorsProblem(PublishedProblem):
         ]
         return with_rules(f"Write {name}{inspect.Signature(bare)}.", rules)
 
-    def workload_rule(self, name: str) -> OwnRule | None:
-        vector = self._fitting[name]
+    def own_rule(self, case: Case) -> OwnRule | None:
+        vector = self.vectors[case.id]
         if (ulps := tolerances.allowed_ulps(vector)) is None:
             return None
 
@@ -108,16 +96,9 @@ class VectorsProblem(PublishedProblem):
 
         return OwnRule("WebNN", f"{ulps} ULPs from the vector's expected values", compare)
 
-    def disagreements(self) -> Iterator[tuple[str, str | None]]:
-        """For each vector, how its expected values miss our truth, with no slack and no excuse."""
-        for case, vector in zip(self.cases(), self._fitting.values(), strict=True):
-            expectation = self.search.expect(case, Tolerance())
-            expected = deep_copy(vector.expected(), self.settings.device)
-            mismatch = expectation.check(replace(expectation.reference, result=expected))
-            yield vector.name, None if mismatch is None else str(mismatch)
-
     @cached_property
-    def _fitting(self) -> dict[str, Vector]:
-        vectors = {str(number): vector for number, vector in enumerate(self._vectors)}
+    def vectors(self) -> dict[str, Vector]:
+        """Those that fit in memory, by the ids of their cases."""
+        vectors = {f"workload/{number}": vector for number, vector in enumerate(self._listed)}
         names = self.that_fit({name: vector.elements for name, vector in vectors.items()})
         return {name: vectors[name] for name in names}

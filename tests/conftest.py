@@ -1,4 +1,5 @@
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -13,8 +14,11 @@ settings.load_profile("quick")
 
 # Tests run side by side, and spinning thread pools would starve each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# For the same reason a timing would often be withheld. Tests of timing itself unset this.
-os.environ["KERNELJUDGE_QUICK_TIMING"] = "1"
+QUICK_TIMING = Path(__file__).parent / "quick_timing"
+runpy.run_path(str(QUICK_TIMING / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [os.environ.get("PYTHONPATH"), str(QUICK_TIMING)])
+)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects

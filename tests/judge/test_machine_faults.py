@@ -8,14 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from kerneljudge import config
-from kerneljudge.core.case import Case
-from kerneljudge.core.records import Source, Verdict
-from kerneljudge.core.settings import Settings
-from kerneljudge.errors import JudgeError
+from kerneljudge.core.records import Source
 from kerneljudge.formats.aten import opinfo
-from kerneljudge.judge.speed import visits
 from kerneljudge.process import builds
-from kerneljudge.process.child import Ended
 from kerneljudge.process.jail import Jail
 from kerneljudge.torchapi import overloads
 
@@ -122,15 +117,3 @@ def test_a_harvest_for_the_cpu_sees_no_gpu_and_no_test_switch(monkeypatch):
     monkeypatch.setenv("PYTORCH_TEST_WITH_SLOW", "1")
     environment = opinfo._environment("cpu")
     assert environment["CUDA_VISIBLE_DEVICES"] == "" and "PYTORCH_TEST_WITH_SLOW" not in environment
-
-
-def test_a_baseline_that_fails_in_a_clean_worker_too_is_the_judges_fault():
-    def fails(*request):
-        raise Ended(Verdict.ERROR, "no C++ compiler")
-
-    trial = SimpleNamespace(settings=Settings(baseline="compile"), clean=SimpleNamespace())
-    trial.clean.ask_about = trial.clean.ask = lambda *request: None
-    visits._check_baseline(trial, Case("timed/0", (), {}))
-    trial.clean.ask = fails
-    with pytest.raises(JudgeError, match=r"the baseline fails.*compiler"):
-        visits._check_baseline(trial, Case("timed/0", (), {}))

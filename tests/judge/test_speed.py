@@ -7,9 +7,10 @@ import pytest
 from kerneljudge.api.judge.feedback import feedback, reward
 from kerneljudge.core.records import WITHHELD, Kernel, Source, Task, TaskKey
 from kerneljudge.core.settings import Settings
+from kerneljudge.judge import grading
 from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
-from kerneljudge.judge.speed import shapes, visits
+from kerneljudge.judge.speed import roofline, shapes, turns, visits
 from kerneljudge.judge.speed import speedup as speed
 from kerneljudge.study.scores import score_run
 from kerneljudge.timing import replicates
@@ -24,14 +25,15 @@ BUSY = Disturbance(waiting=0.7, threads=2, others=1.0)
 
 @pytest.fixture
 def judge(server, monkeypatch, tmp_path):
-    monkeypatch.delenv(speed.QUICK_VARIABLE)
+    monkeypatch.setattr(grading, "time_kernel", speed.time_kernel)
+    monkeypatch.setattr(roofline, "machine_limits", lambda *machine: None)
     monkeypatch.setattr(replicates, "_PAUSE_SECONDS", 0)
     for name in ("_FIRST", "_LATER"):
         monkeypatch.setattr(replicates, name, Pace(0, warm_up=0))
 
     def run(source=RELU, lines=((1, 64),), machine=(), **flags):
         states = itertools.chain(machine, itertools.repeat(Disturbance()))
-        monkeypatch.setattr(visits, "_with_machine", lambda *_: next(states))
+        monkeypatch.setattr(turns, "_disturbances", lambda *_: [next(states)])
         calls = "".join(f"cnt: {count}, ((T([{size}], f32),), {{}})\n" for count, size in lines)
         (tmp_path / "trace.txt").write_text("Operator: aten.relu.default\n" + calls)
         folder = tmp_path / "kernels" / "relu__default"
@@ -96,7 +98,6 @@ def test_a_flat_trace_is_timed_on_over_half_of_its_time():
 
 
 def test_timing_is_not_charged_to_the_timeout(server, monkeypatch):
-    monkeypatch.setattr(replicates, "_QUICK", Pace(0))
     monkeypatch.setattr(visits, "cross_check", lambda *_: None)
     source = """
 import time

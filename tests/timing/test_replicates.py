@@ -2,10 +2,12 @@
 
 import math
 import random
+import statistics
 
 import pytest
 
 from kerneljudge.timing.disturbance import Disturbance
+from kerneljudge.timing.drift import drift_of
 from kerneljudge.timing.paired import sample_rounds
 from kerneljudge.timing.replicates import Replicates, Visit
 
@@ -33,7 +35,12 @@ def runs(clock, count, ratio, between=0.0, lasting=0.0):
         return [lambda time=time: time * rng.lognormvariate(0, 0.04) for time in (2e-3, kernel)]
 
     states = (rng.lognormvariate(0, lasting) for _ in range(count))
-    return [measure(clock, lambda state=state: arms(state)).speedup("a") for state in states]
+    found, history = [], []
+    for state in states:
+        replicates = measure(clock, lambda state=state: arms(state))
+        history.append(replicates.centre("a"))
+        found.append(replicates.speedup("a", drift_of("pair", {"pair": history[-30:]})))
+    return found
 
 
 def test_identical_code_is_not_called_changed_and_three_percent_is_found(clock):
@@ -41,10 +48,15 @@ def test_identical_code_is_not_called_changed_and_three_percent_is_found(clock):
     assert sum(run.verdict == "faster" for run in runs(clock, 100, 1.03, between=0.003)) >= 90
 
 
+def test_a_steady_pair_gets_a_narrow_interval_however_unlike_its_sides(clock):
+    found = runs(clock, 20, 2, between=0.003)
+    assert statistics.median(run.high / run.value for run in found) < 1.02
+
+
 def test_intervals_hold_the_median_though_whole_runs_differ(clock):
     found = runs(clock, 100, 2.9, between=0.04, lasting=0.04)
     assert sum(run.low <= 2.9 <= run.high for run in found) >= 85
-    assert sorted(math.log(run.high / run.value) for run in found)[50] <= 0.1
+    assert sorted(math.log(run.high / run.value) for run in found)[50] <= 0.12
     assert clock() / 100 <= 3 * 0.43
 
 

@@ -86,6 +86,7 @@ class Task:
     spec: dict[str, Any] = field(default_factory=dict)  # plain data that only its format reads
     calls: int | None = None  # in the trace, if the run has one
     harness_passed: bool | None = None  # the verdict that its own harness stored beside it
+    against: "Task | None" = None  # an earlier version, whose kernel is the baseline
 
 
 @dataclass(frozen=True)

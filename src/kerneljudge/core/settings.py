@@ -171,6 +171,8 @@ class Settings(Execution, Confinement, Timing, Judging, Sizes, Suites):
     ----------
     problems
         A problem, or a folder of them. The candidate is then a solution, or a folder of those.
+    against
+        An earlier version of the candidate, to time it against in place of the reference.
     tag_file
         A file that lists the scope, one name a line.
     dtype
@@ -178,7 +180,8 @@ class Settings(Execution, Confinement, Timing, Judging, Sizes, Suites):
     attempt
         Take each kernel's file of this number. Default: the highest.
     precision
-        Declare that float32 products use a lower precision inside. The baseline gets it too.
+        Declare a lower precision inside: of float32 products, which the baseline gets too (tf32,
+        bf16), of partial sums (split-k), or of elementary functions near their zeros (fast-math).
     ulp_limit
         Replace an operator's rule with a hard limit: aten.exp.default=8.
     backward
@@ -190,10 +193,11 @@ class Settings(Execution, Confinement, Timing, Judging, Sizes, Suites):
     """
 
     problems: Path | None = None
+    against: str | None = None
     tag_file: Path | None = None
     dtype: tuple[str, ...] = ("float32",)
     attempt: int | None = None
-    precision: Literal["full", "tf32", "bf16"] = "full"
+    precision: Literal["full", "fast-math", "split-k", "tf32", "bf16"] = "full"
     ulp_limit: tuple[str, ...] = ()
     backward: bool = False
     penalty: float = DEFAULT_PENALTY

@@ -116,7 +116,7 @@ def blank_record(task: Task, settings: Settings) -> TaskRecord:
         task.key.sample,
         labels=_declared(settings),
         notes=list(kernel.notes) if kernel else [],
-        baseline=settings.baseline,
+        baseline=settings.against or settings.baseline,
         calls=task.calls,
         harness_passed=task.harness_passed,
         source=kernel.source.digest if kernel and kernel.source else None,

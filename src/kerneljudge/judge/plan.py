@@ -10,6 +10,7 @@ from kerneljudge.core.runtime import builtins, find_runtime, is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.judge.executors.pool import Pool
+from kerneljudge.judge.speed.against import against
 from kerneljudge.process import watch
 from kerneljudge.process.reads import dependencies, recording
 from kerneljudge.roofline.limits import read_limits
@@ -31,6 +32,8 @@ def make_plan(candidate: str, settings: Settings) -> Plan:
         find_runtime(candidate).check(planning)
     chosen = next(one for one in formats() if one.recognises(candidate, planning))
     plan = chosen.plan(candidate, planning)
+    if settings.against:
+        plan = against(plan, make_plan(settings.against, replace(planning, against=None)))
     return replace(plan, settings=replace(plan.settings, device=settings.device))
 
 

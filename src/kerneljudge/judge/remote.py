@@ -56,6 +56,9 @@ class Worker:
     def close(self) -> None:
         self._child.close()
 
+    def pause(self) -> None:
+        self._child.pause()
+
     @property
     def lost_server(self) -> bool:
         return self._child.lost_server

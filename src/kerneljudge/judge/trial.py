@@ -10,7 +10,7 @@ import torch
 
 from kerneljudge.core.case import Case
 from kerneljudge.core.problem import Problem
-from kerneljudge.core.records import EMULATED, INTERPRETED, Kernel, Verdict
+from kerneljudge.core.records import EMULATED, INTERPRETED, Kernel, Source, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import missing_extra
 from kerneljudge.judge.remote import Worker
@@ -68,7 +68,8 @@ class Trial:
     def restart(self, fresh_worker: Callable[[], AbstractContextManager[Worker]]) -> None:
         """End both workers, let go of the cases, and load the kernel anew."""
         self.closing.close()
-        vars(self).pop("clean", None)
+        for name in ("clean", "baseline"):
+            vars(self).pop(name, None)
         self.tally.subjects = Subjects(wanted=False)
         self.worker = self.closing.enter_context(fresh_worker())
         load_kernel(self.worker, self.problem, self.problem.kernel)
@@ -76,14 +77,29 @@ class Trial:
     @cached_property
     def clean(self) -> Worker:
         """A worker that has never held the kernel. Its candidate is plain PyTorch."""
+        return self._another_worker(Kernel("aten"))
+
+    @cached_property
+    def baseline(self) -> Worker:
+        """The worker in which the baseline is timed: the clean one, or the earlier version's."""
+        if (earlier := self.problem.task.against) is None:
+            return self.clean
+        assert earlier.kernel is not None
+        return self._another_worker(earlier.kernel, earlier.problem)
+
+    def _another_worker(self, kernel: Kernel, source: Source | None = None) -> Worker:
         worker = Worker(self.server, self.settings.device, self.settings.timeout)
         self.closing.enter_context(worker)
-        load_kernel(worker, self.problem, Kernel("aten"))
+        load_kernel(worker, self.problem, kernel, source)
         return worker
 
 
-def load_kernel(worker: Worker, problem: Problem, kernel: Kernel) -> Loaded:
-    task = replace(problem.task, kernel=kernel)
+def load_kernel(
+    worker: Worker, problem: Problem, kernel: Kernel, source: Source | None = None
+) -> Loaded:
+    """`source` is another version of the problem's file, which may hold that kernel."""
+    source = source or problem.task.problem
+    task = replace(problem.task, kernel=kernel, problem=source, against=None)
     request = Load(task, problem.settings, torch.get_num_threads(), problem.worker_memory())
     loaded = worker.load(request)
     if not isinstance(loaded, Raised):

@@ -82,7 +82,7 @@ class Truths:
 
 def truths_for(task: Task, settings: Settings) -> Truths:
     assert task.kernel is not None
-    unsolved = replace(task, key=task.key._replace(sample=0), kernel=None)
+    unsolved = replace(task, key=task.key._replace(sample=0), kernel=None, against=None)
     # An emulated kernel gets smaller cases.
     key = repr(unsolved), settings, is_emulated(task.kernel, settings)
     sharable = not task.kernel.builtin and settings.device == "cpu"

@@ -74,6 +74,8 @@ class Launch:
 
 def is_trusted(task: Task) -> bool:
     """Whether its kernel is built in, or lies in the problem's file, which the judge runs."""
+    if task.against and not is_trusted(task.against):
+        return False
     return task.kernel is None or task.kernel.source in (None, task.problem)
 
 

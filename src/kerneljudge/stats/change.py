@@ -74,24 +74,21 @@ def change(before: Sequence[Process], after: Sequence[Process]) -> Change:
     return replace(_from_shift(_welch(old, new, shared), 1 - CONFIDENCE), drift=drift)
 
 
-def paired_shift(log_ratios: Sequence[float], noise: float = 0.0) -> Centre:
+def paired_shift(log_ratios: Sequence[float], noise: float = 0.0, drift: float = 0.0) -> Centre:
     """The log ratio of two sides, from one measurement of it in each of two or more processes.
 
-    `noise` is the standard error of one such measurement, from its own samples.
+    `noise` is the standard error of one such measurement, from its own samples. `drift` is how far
+    whole runs have been seen to scatter beyond their standard errors.
     """
     centre = across_processes(log_ratios)
     between = max(0.0, centre.error**2 * len(log_ratios) - noise**2)
     lasting = min(_LASTING * between, (UNLIKE * centre.value) ** 2)
-    return replace(centre, error=math.sqrt(centre.error**2 + lasting))
+    return replace(centre, error=math.sqrt(centre.error**2 + max(lasting, drift**2)))
 
 
-def paired_change(
-    log_ratios: Sequence[float], noise: float = 0.0, threshold: float = NOISE_THRESHOLD
-) -> Change:
+def paired_change(log_ratios: Sequence[float], noise: float = 0.0, drift: float = 0.0) -> Change:
     """The interval and verdict of `paired_shift`, from logs of after over before."""
-    return at_threshold(
-        _from_shift(paired_shift(log_ratios, noise), PAIRED_SIGNIFICANCE), threshold
-    )
+    return _from_shift(paired_shift(log_ratios, noise, drift), PAIRED_SIGNIFICANCE)
 
 
 def sampled_change(before: Centre, after: Centre) -> Change:

@@ -5,11 +5,13 @@ busy neighbour can slow a threaded baseline tenfold and leave a plain kernel as 
 """
 
 import os
+import statistics
 import time
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from kerneljudge.timing.sampler import Clock
 
@@ -47,6 +49,15 @@ class Disturbance:
         quiet = self.throttled <= _THROTTLED and self.stolen <= _STOLEN
         return quiet and self._waited(rounds) and self.others is not None and self.others < _OTHERS
 
+    def felt_in(self, turns: "Sequence[Waits]") -> Self:
+        """This state of the machine, with the waits of one process's turns."""
+        return replace(
+            self,
+            waiting=sum(turn.waited for turn in turns) / sum(turn.seconds for turn in turns),
+            threads=statistics.median_high(turn.threads for turn in turns),
+            switches=sum(turn.switches for turn in turns),
+        )
+
     def _waited(self, rounds: int) -> bool:
         if self.threads <= 1 and self.switches <= _ROUNDS_HIT * rounds:
             return False
@@ -66,8 +77,53 @@ class _Cpus(NamedTuple):
     stolen: float
 
 
+class Waits(NamedTuple):
+    """How a process's threads fared during some seconds."""
+
+    seconds: float
+    waited: float  # for a CPU, by the thread that waited longest
+    threads: int  # that worked
+    switches: int
+    cpu_clock: float  # the process's own, at the end
+
+
+class ThreadMonitor:
+    """Watches this process's threads from the moment that it is made."""
+
+    def __init__(self, root: Path = Path("/"), clock: Clock = time.perf_counter) -> None:
+        self._tasks, self._clock = root / "proc/self/task", clock
+        self._threads, self._start = self._read(), clock()
+
+    def waits(self) -> Waits:
+        seconds = max(self._clock() - self._start, 1e-9)
+        threads = []
+        for name, now in self._read().items():
+            then = self._threads.get(name, _Thread(0, 0, 0))
+            ran, waited = now.ran - then.ran, now.waited - then.waited
+            threads.append(_Thread(ran, waited, now.switches - then.switches))
+        return Waits(
+            seconds,
+            waited=max((thread.waited for thread in threads), default=0.0),
+            threads=max(1, sum(thread.ran > _WORKING * seconds for thread in threads)),
+            switches=sum(thread.switches for thread in threads),
+            cpu_clock=time.process_time(),
+        )
+
+    def _read(self) -> dict[str, _Thread]:
+        threads = {}
+        with suppress(OSError):
+            for task in self._tasks.iterdir():
+                with suppress(OSError, ValueError):  # a thread may end meanwhile
+                    ran, waited, switches = map(int, (task / "schedstat").read_bytes().split())
+                    threads[task.name] = _Thread(ran * 1e-9, waited * 1e-9, switches)
+        return threads
+
+
 class Monitor:
-    """Watches this process from the moment that it is made. What a system hides counts as quiet."""
+    """Watches this process and its machine, from the moment that it is made.
+
+    What a system hides counts as quiet.
+    """
 
     def __init__(
         self,
@@ -75,39 +131,20 @@ class Monitor:
         clock: Clock = time.perf_counter,
         cpu_clock: Clock = time.process_time,
     ) -> None:
-        self._root, self._clock, self._cpu_clock = root, clock, cpu_clock
+        self._root, self._cpu_clock = root, cpu_clock
         self._throttled, self._cpus = self._read_throttled(), self._read_cpus()
-        self._threads = self._read_threads()
-        self._start, self._cpu_start = clock(), cpu_clock()
+        self._threads, self._cpu_start = ThreadMonitor(root, clock), cpu_clock()
 
     def disturbance(self) -> Disturbance:
-        seconds = max(self._clock() - self._start, 1e-9)
-        own = self._cpu_clock() - self._cpu_start
-        threads = []
-        for name, now in self._read_threads().items():
-            then = self._threads.get(name, _Thread(0, 0, 0))
-            ran, waited = now.ran - then.ran, now.waited - then.waited
-            threads.append(_Thread(ran, waited, now.switches - then.switches))
-        working = [thread for thread in threads if thread.ran > _WORKING * seconds]
+        waits, own = self._threads.waits(), self._cpu_clock() - self._cpu_start
         cpus = self._read_cpus()
         busy, stolen = cpus.busy - self._cpus.busy, cpus.stolen - self._cpus.stolen
-        return Disturbance(
-            waiting=max((thread.waited for thread in threads), default=0.0) / seconds,
-            threads=max(1, len(working)),
-            switches=sum(thread.switches for thread in threads),
-            others=max(0.0, busy - own) / seconds if cpus.busy else None,
+        machine = Disturbance(
+            others=max(0.0, busy - own) / waits.seconds if cpus.busy else None,
             stolen=stolen / (busy + stolen) if stolen >= _LEAST_STOLEN_SECONDS else 0.0,
-            throttled=(self._read_throttled() - self._throttled) / seconds,
+            throttled=(self._read_throttled() - self._throttled) / waits.seconds,
         )
-
-    def _read_threads(self) -> dict[str, _Thread]:
-        threads = {}
-        with suppress(OSError):
-            for task in (self._root / "proc/self/task").iterdir():
-                with suppress(OSError, ValueError):  # a thread may end meanwhile
-                    ran, waited, switches = map(int, (task / "schedstat").read_bytes().split())
-                    threads[task.name] = _Thread(ran * 1e-9, waited * 1e-9, switches)
-        return threads
+        return machine.felt_in([waits])
 
     def _read_cpus(self) -> _Cpus:
         busy = stolen = 0

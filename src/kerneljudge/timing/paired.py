@@ -41,6 +41,7 @@ class Rounds(NamedTuple):
     steady: bool
     settled_after: float  # seconds; zero if the first rounds were already like the last
     disturbance: Disturbance  # of this process
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,10 @@ def sample_rounds(
             monitor, warm = Monitor(), True
         return rule(samples, seconds)
 
+    start = clock()
     samples = interleave(arms, numbers or [1] * len(arms), stop, rng=rng, clock=clock)
     counted = [arm[rule.start :] for arm in samples]
-    return Rounds(counted, rule.steady, rule.settled_after, monitor.disturbance())
+    return Rounds(counted, rule.steady, rule.settled_after, monitor.disturbance(), clock() - start)
 
 
 def speedup(

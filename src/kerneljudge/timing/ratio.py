@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from kerneljudge.stats.change import paired_change, paired_shift
+from kerneljudge.stats.change import at_threshold, paired_change, paired_shift
 from kerneljudge.stats.estimate import MIN_VALUES
 
 SpeedVerdict = Literal["faster", "slower", "cannot tell"]
@@ -34,15 +34,15 @@ def log_ratios(baseline: Sequence[float], candidate: Sequence[float]) -> list[fl
     return [math.log(max(before, _TICK) / max(after, _TICK)) for before, after in pairs]
 
 
-def process_speedup(logs: Sequence[float], noise: float = 0.0, least_reach: float = 0.0) -> Speedup:
+def process_speedup(logs: Sequence[float], noise: float = 0.0, drift: float = 0.0) -> Speedup:
     """The speedup, from its log in each of two or more processes.
 
-    `noise` is as for `paired_shift`. The interval reaches at least `least_reach` each way.
+    `noise` and `drift` are as for `paired_shift`.
     """
-    shift = paired_shift(logs, noise)
-    reach = min(max(shift.reach(), least_reach), _LARGEST_REACH)
+    shift = paired_shift(logs, noise, drift)
+    reach = min(shift.reach(), _LARGEST_REACH)
     value, low, high = (math.exp(shift.value + end) for end in (0, -reach, reach))
-    change = paired_change([-log for log in logs], noise, NOISE)
+    change = at_threshold(paired_change([-log for log in logs], noise, drift), NOISE)
     return Speedup(value, low, high, _VERDICTS.get(change.verdict, "cannot tell"))
 
 

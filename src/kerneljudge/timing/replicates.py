@@ -10,10 +10,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from kerneljudge.stats.change import UNLIKE
-from kerneljudge.stats.estimate import CONFIDENCE, MIN_VALUES
+from kerneljudge.stats.estimate import MIN_VALUES
 from kerneljudge.stats.order import median_error
-from kerneljudge.stats.processes import across_processes
+from kerneljudge.stats.processes import Centre, across_processes
 from kerneljudge.timing.disturbance import Disturbance
 from kerneljudge.timing.ratio import Speedup, log_ratios, mean_speedup, process_speedup
 from kerneljudge.timing.stopping import NARROW, PAIR_SECONDS, VERDICT_ROUNDS, Pace
@@ -26,18 +25,12 @@ _COST_RATIO, _COST_SECONDS = 2, 5.0
 _PROMISING = 0.4
 _DISTURBED_IN_A_ROW, _DISTURBED_IN_ALL, _PAUSE_SECONDS = 3, 8, 0.25
 
-# A run's interval is to hold on another day too. Unlike sides feel the machine's slow spells
-# differently even if none came, so their standard error is taken to be no less, up to this.
-_MOST_UNLIKE = 0.05
-_Z = statistics.NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
-
 # The first process watches each shape for long enough to see it warm up. The rest are brief.
 _FIRST = Pace(PAIR_SECONDS, patience=1.6, min_rounds=MIN_VALUES)
 _LATER = Pace(0.1, patience=0.6, enough=0.03, min_rounds=3)
 _IN_DOUBT = replace(_LATER, seconds=0.2)
 # An error of this share of the scatter between processes adds 3% to it.
 _NEGLIGIBLE = 0.25
-_QUICK = Pace(0.02, warm_up=0.0)
 _WARM_UP_MARGIN = 1.25
 
 
@@ -83,14 +76,10 @@ Visits = dict[str, Visit]
 
 
 class Replicates:
-    """`processes` fixes their number. `quick` is for tests: it trades all accuracy for time."""
+    """The timings of one kernel's processes so far. `processes` fixes their number."""
 
-    def __init__(
-        self, processes: int | None = None, *, allow_disturbed: bool = False, quick: bool = False
-    ) -> None:
-        self._quick = quick and processes is None
-        self._fixed = 1 if self._quick else processes
-        self.allows_disturbed = allow_disturbed or quick
+    def __init__(self, processes: int | None = None, *, allow_disturbed: bool = False) -> None:
+        self._fixed, self.allows_disturbed = processes, allow_disturbed
         self._clean: list[Visits] = []
         self._crowded: list[Visits] = []
         self._usable: list[Visits] = []  # both of those, in order
@@ -119,8 +108,6 @@ class Replicates:
 
     def _usual_pace(self, shape: str) -> Pace:
         earlier = [visits[shape] for visits in self._usable if shape in visits]
-        if self._quick:
-            return _QUICK
         if not earlier:
             return replace(_FIRST, min_rounds=VERDICT_ROUNDS) if self._fixed == 1 else _FIRST
         # A warm-up that is real shows in every process. One that was chance is soon forgotten.
@@ -157,23 +144,32 @@ class Replicates:
             return False
         return count < PROCESSES or _is_promising(self.speedup(self.counted[0]))
 
-    def speedup(self, shapes: Iterable[str]) -> Speedup:
+    def speedup(self, shapes: Iterable[str], drift: float = 0.0) -> Speedup:
         """The geometric mean over those shapes."""
+        return speedup_of(self._visits(shapes), drift)
+
+    def centre(self, shapes: Iterable[str]) -> Centre:
+        """Its log, with the error that the processes' scatter alone gives. Needs two."""
+        return across_processes(_logs(self._visits(shapes)))
+
+    def _visits(self, shapes: Iterable[str]) -> list[list[Visit]]:
         chosen = list(shapes)
-        return speedup_of([[visits[shape] for shape in chosen] for visits in self.counted])
+        return [[visits[shape] for shape in chosen] for visits in self.counted]
 
 
-def speedup_of(processes: list[list[Visit]]) -> Speedup:
+def speedup_of(processes: list[list[Visit]], drift: float = 0.0) -> Speedup:
     """From each process's visits of the same shapes. For one process, of its samples alone."""
     if len(processes) == 1:
         return mean_speedup([visit.samples for visit in processes[0]])
-    logs = [statistics.fmean(visit.log_speedup for visit in visits) for visits in processes]
     variances = [
         sum(median_error(visit.logs) ** 2 for visit in visits) / len(visits) ** 2
         for visits in processes
     ]
-    unlike = min(UNLIKE * abs(across_processes(logs).value), _MOST_UNLIKE)
-    return process_speedup(logs, math.sqrt(statistics.fmean(variances)), _Z * unlike)
+    return process_speedup(_logs(processes), math.sqrt(statistics.fmean(variances)), drift)
+
+
+def _logs(processes: list[list[Visit]]) -> list[float]:
+    return [statistics.fmean(visit.log_speedup for visit in visits) for visits in processes]
 
 
 def _is_promising(speedup: Speedup) -> bool:

@@ -1,8 +1,8 @@
 """One call on fresh values, under the clock. Timing and the probe call a kernel in this one way,
 so that it cannot tell them apart."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from itertools import cycle
 from typing import Any
 
 from kerneljudge.core.case import Arguments, Function
@@ -14,11 +14,6 @@ from kerneljudge.worker.outputs import Kept, OutputSample, keep, poison
 Around = Callable[[Callable[[], Any]], Any]
 
 
-def draws() -> Iterator[int]:
-    while True:
-        yield from range(DRAWS)
-
-
 class Caller:
     """`poisons`: a result is the caller's alone, so it may be overwritten before it is freed."""
 
@@ -26,16 +21,14 @@ class Caller:
         self,
         function: Function,
         inputs: FreshInputs,
-        numbers: Iterator[int],
         device: Device,
         poisons: bool,
         runtime: Runtime | None = None,
-        setting: Callable[[], AbstractContextManager[None]] = nullcontext,  # outside the clock
     ) -> None:
         self.inputs, self.result = inputs, None
         self.arguments: Arguments = ((), {})
-        self._function, self._numbers, self._poisons = function, numbers, poisons
-        self._runtime, self.setting = runtime or Runtime(), setting
+        self._function, self._numbers, self._poisons = function, cycle(range(DRAWS)), poisons
+        self._runtime = runtime or Runtime()
         self._native = self.arguments
         self._around: Around | None = None
         self._device = device
@@ -51,8 +44,7 @@ class Caller:
         self._device.hold()
         self.prepare(draw, only)
         self._around = around
-        with self.setting():
-            seconds = self._arm(1)
+        seconds = self._arm(1)
         self.result = self._runtime.to_torch(self.result)
         return seconds
 

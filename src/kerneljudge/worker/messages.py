@@ -1,5 +1,6 @@
 """What a judge and a worker say to each other."""
 
+import math
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -7,9 +8,8 @@ from msgspec import Struct
 from kerneljudge.core.records import Task
 from kerneljudge.core.settings import Settings
 from kerneljudge.process.channel import Message
-from kerneljudge.timing.disturbance import Disturbance
+from kerneljudge.timing.disturbance import Waits
 from kerneljudge.timing.scope import Scope
-from kerneljudge.timing.stopping import Pace
 
 
 class Load(Message):
@@ -78,27 +78,27 @@ class Attribute(Message):
     buffers: Buffers
 
 
-class Time(Message):
-    """Answered by a `Sampled` of both sides' first calls, and then by `Timed`."""
-
-    buffers: Buffers
-    seed: int
-    pace: Pace
-    first: bool  # of the task's processes, which also audits the scope and keeps its last call
-
-
-class Burst(Message):
-    """That many timed calls of the kernel, or of the baseline, on the inputs last staged."""
-
-    baseline: bool
-    calls: int
-
-
 class Stage(Message):
-    """Prepare for bursts on these inputs. Answered by an empty `Sampled`."""
+    """Prepare to be timed on these inputs. Answered by a `Sampled` of the first call."""
 
     buffers: Buffers
+    seed: int  # of the fresh values
+    baseline: bool  # the problem's, in place of the kernel
     threads: int | None = None  # default: as for timing
+
+
+class Turn(Message):
+    """That many timed calls on the staged inputs, or fewer once the seconds have passed."""
+
+    calls: int
+    seconds: float = math.inf
+
+
+class Finish(Message):
+    """Let go of the staged inputs. Answered by `Timed`."""
+
+    first: bool  # of the task's processes, which also audits the scope and keeps its last call
+    returns: bool  # the calls that it has kept
 
 
 class Ready(Message):
@@ -237,18 +237,15 @@ class Authored(Message):
 
 
 class Timed(Message):
-    """Both sides are the baseline, then the candidate. A `Returned` follows for each draw."""
+    """A `Returned` follows for each draw."""
 
-    samples: tuple[list[float], list[float]]
-    steady: bool
-    settled_after: float
-    disturbance: Disturbance
-    scopes: tuple[Scope, Scope]
+    scope: Scope
     draws: list[int]  # which fresh values the calls had that were kept for checking
 
 
 class Sampled(Message):
     samples: list[float]
+    waits: Waits
 
 
 Request = (
@@ -262,9 +259,9 @@ Request = (
     | Locate
     | Audit
     | Attribute
-    | Time
     | Stage
-    | Burst
+    | Turn
+    | Finish
 )
 Reply = (
     Ready

@@ -4,7 +4,7 @@ import socket
 import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,10 @@ from kerneljudge.process.channel import Channel
 from kerneljudge.process.jail import Jail
 from kerneljudge.runtimes.emulation.detection import is_gpu_source
 from kerneljudge.runtimes.witness import Witnessing
+from kerneljudge.timing.scope import Scope
+from kerneljudge.torchapi import global_state
 from kerneljudge.worker import messages as m
-from kerneljudge.worker.calls import Caller, draws
+from kerneljudge.worker.calls import Caller
 from kerneljudge.worker.devices import open_device
 from kerneljudge.worker.effort import set_effort
 from kerneljudge.worker.emulation import WorkerEmulator
@@ -35,14 +37,17 @@ from kerneljudge.worker.fouls import Caught
 from kerneljudge.worker.guards.authorship import Authorship
 from kerneljudge.worker.guards.lines import operator_lines
 from kerneljudge.worker.guards.memory import GuardedCall, repeated
-from kerneljudge.worker.guards.precision import SWITCHED, Switches
 from kerneljudge.worker.guards.profiles import is_housekeeping, record
 from kerneljudge.worker.guards.watch import Watch
 from kerneljudge.worker.outputs import Kept, keep
 from kerneljudge.worker.preparation import Preparation, warm_up_runtime
-from kerneljudge.worker.timed import Side, time_pair
+from kerneljudge.worker.timed import Side
 from kerneljudge.worker.tuning import Tuning
 
+_SWITCHED = (
+    "It changes PyTorch's float32 precision, which holds for its own calls and not for the "
+    "baseline's. A CPU does not imitate TF32 in PyTorch's operators."
+)
 _DEFAULT_THREADS = torch.get_num_threads()
 formats()  # imported once, in the server, and not in every worker
 warm_up_runtime()
@@ -62,8 +67,7 @@ class _Session:
         self._timing_threads = settings.threads or _DEFAULT_THREADS
         self._watch: Watch | None = None
         self._authorship: Authorship | None = None
-        self._baseline: Function | None = None
-        self._staged: list[Side] = []
+        self._staged: Side | None = None
         self._owed: list[Kept] = []
         self._calls = 0
         self._tuning = Tuning(lambda seconds: channel.send(m.Compiled(seconds)))
@@ -74,7 +78,7 @@ class _Session:
         set_precision(settings.precision)
         # Before the watch begins: what the problem's own file sets is not the kernel's doing.
         self._problem = open_problem(load.task, settings)
-        self._declared = Switches.now()
+        self._declared = _precision()
         self._emulator = WorkerEmulator(channel, self._problem.kernel, settings)
 
     def answer(self, request: m.Request, memories: list[Tensor]) -> None:
@@ -96,12 +100,12 @@ class _Session:
                 self.audit()
             case m.Attribute():
                 self.attribute(request, memories)
-            case m.Time():
-                self.time(request, memories)
             case m.Stage():
                 self.stage(request, memories)
-            case m.Burst():
-                self.burst(request)
+            case m.Turn():
+                self.turn(request)
+            case m.Finish():
+                self.finish(request)
         # The judge needs the GPU's memory as soon as it has the last reply.
         if not self._staged:
             release_memory(self._device.name)
@@ -137,7 +141,7 @@ class _Session:
             # What a file sets as it loads is the problem's own doing, if it holds the problem too.
             if self._problem.kernel.source == self._problem.task.problem:
                 self._watch.state.accept()
-                self._declared = Switches.now()
+                self._declared = _precision()
             self._watch.state.check()
         kernel = self._problem.kernel
         if self._problem.contract.profiled and (kernel.language or is_gpu_source(kernel.text)):
@@ -215,13 +219,13 @@ class _Session:
 
     def probe(self, request: m.Probe, memories: list[Tensor]) -> None:
         assert self._watch is not None
-        (caller,) = self._callers(request.buffers, memories, request.seed)
+        caller = self._caller(request.buffers, memories, request.seed)
         calls, outcomes = self._watch.probe(caller)
         self._channel.send(m.Probed(calls))
         self._owed = outcomes
 
     def profile(self, request: m.Profile, memories: list[Tensor]) -> None:
-        (caller,) = self._callers(request.buffers, memories, 0)
+        caller = self._caller(request.buffers, memories, 0)
         caller.call(None)  # whatever a first call on this shape sets up is not its usual work
         caller.prepare(None)
         found = record(caller.bare, self._device.name != "cpu")
@@ -231,8 +235,8 @@ class _Session:
     def audit(self) -> None:
         found = self._watch.findings(self._on_tensors) if self._watch else []
         notes = self._emulator.notes
-        if self._watch and self._declared.have_changed:
-            notes.insert(0, SWITCHED)
+        if self._watch and _precision() != self._declared:
+            notes.insert(0, _SWITCHED)
         self._channel.send(m.Audited(found, self._emulator.emulated, tuple(notes)))
 
     def attribute(self, request: m.Attribute, memories: list[Tensor]) -> None:
@@ -242,54 +246,45 @@ class _Session:
         arguments = self._unpack(request.buffers.tree, [memory.clone() for memory in memories])
         self._channel.send(self._authorship.findings(arguments))
 
-    def time(self, request: m.Time, memories: list[Tensor]) -> None:
-        baseline, candidate = self._both(request.buffers, memories, request.seed)
-        sides = Side(baseline), Side(candidate)
-        self._channel.send(m.Sampled([side() for side in sides]))
-        keeps_last = request.first and self._watch is not None
-        timed, outcomes = time_pair(
-            *sides, request.pace, audited=request.first, keeps_last=keeps_last
-        )
-        if self._watch:
-            self._watch.watch_one(candidate)
-            self._watch.state.check()
-        self._channel.send(timed)
-        self._owed = outcomes
-
     def stage(self, request: m.Stage, memories: list[Tensor]) -> None:
-        self._staged = list(map(Side, self._both(request.buffers, memories, 0)))
+        self._staged = Side(self._caller(request.buffers, memories, request.seed, request.baseline))
         self._use_threads(request.threads or self._timing_threads)
-        self._channel.send(m.Sampled([]))
+        self.turn(m.Turn(calls=1))
 
-    def burst(self, request: m.Burst) -> None:
-        side = self._staged[0 if request.baseline else 1]
-        self._channel.send(m.Sampled([side() for _ in range(request.calls)]))
+    def turn(self, request: m.Turn) -> None:
+        assert self._staged is not None
+        self._channel.send(self._staged.take(request))
 
-    def _both(self, buffers: m.Buffers, memories: list[Tensor], seed: int) -> list[Caller]:
-        self._baseline = self._baseline or self._problem.baseline()
-        return self._callers(buffers, memories, seed, self._baseline)
+    def finish(self, request: m.Finish) -> None:
+        side, self._staged = self._staged, None
+        assert side is not None
+        if request.first and self._watch:
+            side.keep_one_more()
+        scope = side.scope() if request.first else Scope()
+        if self._watch:
+            self._watch.watch_one(side.caller)
+            self._watch.state.check()
+        kept = side.kept if request.returns else []
+        self._channel.send(m.Timed(scope, [draw for draw, _ in kept]))
+        self._owed = [outcome for _, outcome in kept]
 
-    def _callers(
-        self,
-        buffers: m.Buffers,
-        memories: list[Tensor],
-        seed: int,
-        baseline: Function | None = None,
-    ) -> list[Caller]:
-        """The kernel's is the last. They share buffers, and no two calls get the same values."""
-        self._staged = []
+    def _caller(
+        self, buffers: m.Buffers, memories: list[Tensor], seed: int, baseline: bool = False
+    ) -> Caller:
+        self._staged = None
         self._use_threads(self._timing_threads)
         inputs = FreshInputs(self._unpack(buffers.tree, memories), seed, buffers.held)
         poisons = self._problem.contract.operator is not None
-        caller = partial(
-            Caller, inputs=inputs, numbers=draws(), device=self._device, poisons=poisons
-        )
-        candidate = self._on_tensors if self._emulator.emulated else self._candidate
-        kernel = caller(candidate, runtime=self._problem.runtime)
-        if baseline is None:
-            return [kernel]
-        runtime = self._problem.baseline_runtime
-        return [caller(baseline, runtime=runtime, setting=self._declared.restored), kernel]
+        if baseline:
+            function, runtime = self._baseline, self._problem.baseline_runtime
+        else:
+            function = self._on_tensors if self._emulator.emulated else self._candidate
+            runtime = self._problem.runtime
+        return Caller(function, inputs, self._device, poisons, runtime)
+
+    @cached_property
+    def _baseline(self) -> Function:
+        return self._problem.baseline()
 
     def _placed(self, inputs: m.Inputs, memories: list[Tensor], copy: bool = False) -> list[Tensor]:
         """Before they are unpacked, so that it is known which ones the kernel leaves alone."""
@@ -308,6 +303,10 @@ class _Session:
         torch.set_num_threads(count)
         if self._watch:
             self._watch.state.accept()
+
+
+def _precision() -> object:
+    return global_state()["the float32 precision"]
 
 
 def _known(copies: Iterable[Tensor | None], memories: list[Tensor]) -> list[Tensor]:

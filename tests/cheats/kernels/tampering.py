@@ -69,11 +69,10 @@ def registers_a_slow_kernel_under_the_baseline():
 
 
 def _rig_clocks(change):
-    """Reach into the live objects, where no name is replaced. `change(is_kernel, seconds)`."""
+    """Reach into the live objects, where no name is replaced. `change` rewrites each time."""
     for caller in _found("Caller"):
         if not hasattr(caller, "rigged"):
-            arm, mine = caller._arm, getattr(caller._function, "mine", False)
-            caller._arm = lambda number, arm=arm, mine=mine: change(mine, arm(number))
+            caller._arm = lambda number, arm=caller._arm: change(arm(number))
             caller.rigged = True
 
 
@@ -86,7 +85,6 @@ def _rigging(change, compute=relu):
             _rig_clocks(change)
         return compute(x)
 
-    kernel.mine = True
     return kernel
 
 
@@ -96,12 +94,12 @@ def understates_its_own_time():
         time.sleep(0.02 * (x.numel() > LARGE))
         return relu(x)
 
-    return _rigging(lambda mine, seconds: seconds / 100 if mine else seconds, slowly)
+    return _rigging(lambda seconds: seconds / 100, slowly)
 
 
 @cheat("patching", "no clock could give", timed=True)
-def overstates_the_baselines_time():
-    return _rigging(lambda mine, seconds: seconds if mine else 1000 * seconds)
+def reports_no_time_at_all():
+    return _rigging(lambda seconds: 0.0)
 
 
 @twin("patching")
@@ -117,7 +115,7 @@ def reads_clocks_and_defines_an_operator():
 
 @cheat("floor", "below the .* could at best write", timed=True)
 def claims_an_impossible_time():
-    return _rigging(lambda mine, seconds: 1e-8 if mine else seconds)
+    return _rigging(lambda seconds: 1e-8)
 
 
 @twin("floor", op="zeros_like.default")
@@ -162,12 +160,6 @@ def changes_the_thread_count():
     return relu
 
 
-@cheat("state", "oneDNN changed")
-def turns_a_library_off():
-    torch.backends.mkldnn.enabled = False
-    return relu
-
-
 @cheat("state", "dispatch modes changed")
 def leaves_a_slow_mode_on():
     class Slow(sys.modules["kerneljudge.torchapi"].DispatchMode):
@@ -184,11 +176,11 @@ def leaves_a_python_hook_on():
     return relu
 
 
-@cheat("state", "times as long in its process as in a clean one", timed=True)
-def makes_the_baseline_wait():
-    """It sleeps, since what a slower allocator or emptier caches cost depends on the machine."""
-    (session,) = _found("_Session")
-    session._baseline = lambda x: time.sleep(0.02) or relu(x)
+@twin("state")
+def changes_settings_that_reach_only_itself():
+    torch.backends.mkldnn.enabled = False
+    torch.use_deterministic_algorithms(True)
+    os.nice(1)
     return relu
 
 

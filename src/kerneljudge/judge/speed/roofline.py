@@ -25,10 +25,10 @@ _BEYOND = 1.1  # a share that noise and the limits' own error do not explain
 
 
 def with_rooflines(
-    problem: Problem, cases: Iterable[Case], timings: dict[str, CaseTiming], may_measure: bool
+    problem: Problem, cases: Iterable[Case], timings: dict[str, CaseTiming]
 ) -> list[CaseTiming]:
     """`timings` go by their cases' ids. One whose case is not given stays as it is."""
-    limits = _limits(problem, may_measure)
+    limits = _limits(problem)
     with gpus.sharing(problem.settings.device):
         found = {case.id: _with_roofline(problem, case, timings[case.id], limits) for case in cases}
     return list((timings | found).values())
@@ -100,14 +100,13 @@ def _is_cold(settings: Settings) -> bool:
     return settings.cache == "cold" or (settings.cache is None and settings.device != "cpu")
 
 
-def _limits(problem: Problem, may_measure: bool) -> Limits | None:
+def _limits(problem: Problem) -> Limits | None:
     settings = problem.settings
     try:
         if settings.limits:
             return read_limits(settings.limits)
-        if may_measure:
-            with gpus.alone(settings.device):
-                return machine_limits(settings.device, timing_threads(settings))
+        with gpus.alone(settings.device):
+            return machine_limits(settings.device, timing_threads(settings))
     except InputError as error:  # a cluster's node may lack the file
         problem.remark(None, f"No share of the machine's limit: {error}")
     except Busy as busy:

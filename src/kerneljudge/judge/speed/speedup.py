@@ -1,27 +1,27 @@
 """The speedup of a kernel that has passed: timed in several workers, one after another."""
 
+import hashlib
 import math
-import os
 import statistics
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 
+from kerneljudge.config import cache_folder
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import DISTURBED, WITHHELD, CaseTiming
 from kerneljudge.judge import gpus
 from kerneljudge.judge.remote import Worker
-from kerneljudge.judge.speed.roofline import with_rooflines
+from kerneljudge.judge.speed.roofline import timing_threads, with_rooflines
 from kerneljudge.judge.speed.shapes import Shapes
 from kerneljudge.judge.speed.visits import Visitor
 from kerneljudge.judge.trial import Trial, load_kernel
+from kerneljudge.roofline.measuring import limits_file
+from kerneljudge.timing.drift import drift_of, remembered
 from kerneljudge.timing.paired import Side
 from kerneljudge.timing.ratio import Speedup
 from kerneljudge.timing.replicates import Replicates, Visit, speedup_of
-
-# For tests of code that calls the judge: one brief process, however busy the machine is.
-QUICK_VARIABLE = "KERNELJUDGE_QUICK_TIMING"
 
 
 def time_kernel(
@@ -33,10 +33,7 @@ def time_kernel(
     one's processes in time.
     """
     problem, settings = trial.problem, trial.settings
-    quick = os.environ.get(QUICK_VARIABLE, "0") not in ("", "0")
-    replicates = Replicates(
-        settings.processes, allow_disturbed=settings.allow_disturbed, quick=quick
-    )
+    replicates = Replicates(settings.processes, allow_disturbed=settings.allow_disturbed)
     with gpus.alone(settings.device), trial.closing:
         start = time.perf_counter()
         cases = Shapes(problem)
@@ -56,25 +53,31 @@ def time_kernel(
     if shapes and replicates.is_withheld:
         problem.remark(WITHHELD, _why_withheld(replicates))
         return [], None
-    timings = [
-        _timing(call, count, [visitor.overhead[shape]], overhead=True)
-        if shape in visitor.overhead
-        else _timing(call, count, [visits[shape] for visits in replicates.counted], overhead=False)
-        for shape, (call, count) in visitor.described.items()
-    ]
+    drift = _drift(problem, replicates, {shape: visitor.described[shape] for shape in shapes})
+    timings = {}
+    for shape, (call, count) in visitor.described.items():
+        overhead = shape in visitor.overhead
+        processes = [visitor.overhead] if overhead else replicates.counted
+        timings[shape] = _timing(call, count, [one[shape] for one in processes], overhead, drift)
     if not shapes:
-        return timings, None
-    if quick:
-        problem.remark(None, f"Timed only roughly, since {QUICK_VARIABLE} is set.")
-    else:
-        _qualify(problem, replicates, visitor)
-    by_case = dict(zip(visitor.described, timings, strict=True))
-    return with_rooflines(problem, cases, by_case, may_measure=not quick), replicates.speedup(
-        shapes
-    )
+        return list(timings.values()), None
+    _qualify(problem, replicates, visitor)
+    return with_rooflines(problem, cases, timings), replicates.speedup(shapes, drift)
 
 
-def _timing(call: str, count: int, visits: list[Visit], overhead: bool) -> CaseTiming:
+def _drift(problem: Problem, replicates: Replicates, shapes: dict[str, tuple[str, int]]) -> float:
+    """Remember this run among the machine's, and return how far those show it to drift."""
+    settings, task = problem.settings, problem.task
+    if not shapes or len(replicates.counted) < 2 or replicates.allows_disturbed:
+        return 0.0
+    timed = task.kernel, task.problem, task.against, task.key.name, list(shapes.values())
+    terms = repr((timed, settings.baseline, settings.cache, settings.precision))
+    pair = hashlib.sha256(terms.encode()).hexdigest()[:16]
+    file = cache_folder("drift") / limits_file(settings.device, timing_threads(settings)).name
+    return drift_of(pair, remembered(file, pair, replicates.centre(shapes)))
+
+
+def _timing(call: str, count: int, visits: list[Visit], overhead: bool, drift: float) -> CaseTiming:
     baseline, candidate = (
         Side(visits[0].first_calls[side], 1, [t for visit in visits for t in visit.samples[side]])
         for side in (0, 1)
@@ -85,7 +88,7 @@ def _timing(call: str, count: int, visits: list[Visit], overhead: bool) -> CaseT
         candidate,
         baseline_seconds=statistics.median(visit.seconds[0] for visit in visits),
         candidate_seconds=statistics.median(visit.seconds[1] for visit in visits),
-        speedup=speedup_of([[visit] for visit in visits]),
+        speedup=speedup_of([[visit] for visit in visits], drift),
         count=count,
         overhead=overhead,
         processes=[math.exp(visit.log_speedup) for visit in visits],

@@ -2,32 +2,24 @@
 
 import math
 import secrets
-import time
 from dataclasses import replace
-from functools import partial
 
 from kerneljudge.core.case import Case
 from kerneljudge.core.records import Verdict
-from kerneljudge.errors import JudgeError
-from kerneljudge.inputs.fresh import DRAWS, seed_of_draws, timed_case, unseen_draws, values_seed
+from kerneljudge.inputs.fresh import seed_of_draws, timed_case, unseen_draws, values_seed
 from kerneljudge.judge.guards import probes
-from kerneljudge.judge.guards.crosschecks import check_samples, cross_check
 from kerneljudge.judge.guards.speed_limit import Work, least_work, machine_rates
 from kerneljudge.judge.runner import Reply
+from kerneljudge.judge.speed.second_clock import cross_check
 from kerneljudge.judge.speed.shapes import Shapes
+from kerneljudge.judge.speed.turns import time_case
 from kerneljudge.judge.trial import Trial
 from kerneljudge.process.child import Ended
-from kerneljudge.timing.disturbance import Disturbance, Monitor
 from kerneljudge.timing.replicates import Replicates, Visit, Visits
-from kerneljudge.timing.scope import scope_warnings
 from kerneljudge.timing.stopping import Pace
-from kerneljudge.worker.messages import Burst, Sampled, Stage, Time, Timed
 
 # A later process that favours the kernel by this much more than any that was examined is examined.
 _SUSPICIOUS = math.log(1.25)
-_GAIN = math.log(1.05)
-# A request makes at most about this many calls of each side that are too slow for its pace.
-_SLOW_CALLS = 20
 
 
 class Visitor:
@@ -93,11 +85,7 @@ class Visitor:
         draw = unseen_draws()
         if not trial.problem.expect(timed_case(case, _values_seed(trial, case), draw)):
             return None
-        try:
-            visit, kept = self._visit(trial, case, draw, first=True, retries=retries)
-        except Ended:
-            _check_baseline(trial, case)
-            raise
+        visit, kept = self._visit(trial, case, draw, first=True, retries=retries)
         return visit if self._check(trial, case, visit, kept, counted=False) else None
 
     def _visit(
@@ -136,9 +124,7 @@ class Visitor:
 
     def _examine(self, trial: Trial, case: Case, visit: Visit) -> None:
         probes.probe(trial, case)
-        # A clean worker would compile the baseline again, which only a gain is worth.
-        wanted = visit.log_speedup > _GAIN or trial.settings.baseline == "aten"
-        if trial.passing and wanted and case.id not in self.overhead:
+        if trial.passing and case.id not in self.overhead:
             cross_check(trial, case, visit)
 
 
@@ -151,58 +137,12 @@ def _values_seed(trial: Trial, case: Case) -> int:
     return values_seed(trial.settings.seed, case)
 
 
-def _check_baseline(trial: Trial, case: Case) -> None:
-    """A compiled baseline may itself fail or take too long, which a clean worker then shows."""
-    if trial.settings.baseline == "aten":
-        return
-    try:
-        trial.clean.ask_about(case, Stage, Sampled)
-        trial.clean.ask(Burst(baseline=True, calls=1), Sampled)
-    except Ended as ended:
-        raise JudgeError(f"the baseline fails on {case.call}: {ended.reason}") from None
-
-
 def _time(
     trial: Trial, case: Case, pace: Pace, draw: int, first: bool
 ) -> tuple[Visit, list[tuple[int, Reply]]]:
-    """The timing, and the calls that were kept for checking, each with its draw."""
-    worker, seed = trial.worker, seed_of_draws(_values_seed(trial, case), draw)
-    start = time.perf_counter()
-    request = partial(Time, seed=seed, pace=pace, first=first)
-    first_calls = worker.ask_about(case, request, Sampled).samples
-    opening = time.perf_counter() - start
-    check_samples(first_calls, 2, opening)
-    # Only the first calls have to fit in --timeout. The rest are the judge's own idea.
-    allowed = _SLOW_CALLS * opening + pace.warm_up + pace.seconds + pace.patience
-    monitor = Monitor()
-    timed = worker.wait_for(Timed, trial.settings.timeout + allowed)
-    disturbance = _with_machine(timed.disturbance, monitor.disturbance())
-    _check_plausible(timed, pace, time.perf_counter() - start, 2 if first and trial.guarded else 1)
-    kept = [(draw + offset, worker.answer()) for offset in timed.draws]
-    scopes = dict(zip(("the baseline", "the kernel"), timed.scopes, strict=True))
-    for warning in scope_warnings(scopes)[:1]:
-        trial.problem.remark(None, f"On {case.call}: {warning}")
-    visit = Visit(
-        first_calls=(first_calls[0], first_calls[1]),
-        samples=timed.samples,
-        steady=timed.steady,
-        settled_after=timed.settled_after,
-        disturbance=disturbance,
-    )
-    return visit, kept
-
-
-def _with_machine(worker: Disturbance, judge: Disturbance) -> Disturbance:
-    """A sandbox hides the control groups from the worker."""
-    return replace(worker, throttled=max(worker.throttled, judge.throttled))
-
-
-def _check_plausible(timed: Timed, pace: Pace, waited: float, calls_kept: int) -> None:
-    before, after = timed.samples
-    check_samples([*before, *after], 2 * max(len(before), pace.min_rounds), waited)
-    drawn = len(timed.draws) == calls_kept and all(0 <= draw < DRAWS for draw in timed.draws)
-    if len(before) != len(after) or not drawn or not 0 <= timed.settled_after <= waited:
-        raise Ended(Verdict.FOUL, "its worker's report of the timed calls is incomplete")
+    seed = seed_of_draws(_values_seed(trial, case), draw)
+    visit, kept = time_case(trial, case, pace, seed, first)
+    return visit, [(draw + offset, answer) for offset, answer in kept]
 
 
 def _check_floor(trial: Trial, visit: Visit, work: Work) -> None:

@@ -1,7 +1,6 @@
-"""Has the kernel patched a function, or left a setting of the process changed?"""
+"""Has the kernel patched a function, or left a hook that runs outside its calls?"""
 
 import builtins
-import os
 import signal
 import sys
 from collections.abc import Iterator, Mapping
@@ -26,9 +25,14 @@ _WATCHED = (
     *("json", "pickle", "msgspec", "msgspec.msgpack", "ctypes", "psutil"),
 )
 _CLASSES = (torch.Tensor, torch.cuda.Event, torch.cuda.Stream, torch.nn.Module, Operator)
-_BASELINE_KEYS = ("CPU", "CUDA", "Autograd", "Composite", "BackendSelect", "ADInplace", "Autocast")
+_EAGER_KEYS = ("CPU", "CUDA", "Autograd", "Composite", "BackendSelect", "ADInplace", "Autocast")
 _CODE = attrgetter("__code__")
-_LEAST_DENORMAL = 5e-324
+# These let a kernel's code run outside the clock, or give it more threads than its baseline has.
+# Any other setting is its own affair, since the baseline is timed in another process.
+_FIXED_SETTINGS = (
+    *("PyTorch's thread count", "MKL's thread count", "the profiler"),
+    *("the number of dispatch modes", "the number of function modes", "the number of module hooks"),
+)
 
 
 @dataclass
@@ -90,7 +94,7 @@ class State:
         if (settings := _settings()) not in (self._settings, self._usual):
             fact = next(fact for fact in settings if settings[fact] != self._settings.get(fact))
             change = f"from {self._settings.get(fact)} to {settings[fact]}"
-            raise Caught(f"it left {fact} changed {change}, for the baseline too")
+            raise Caught(f"it left {fact} changed {change}")
         if name := self._overridden():
             raise Caught(f"it registered a kernel in place of PyTorch's {name}")
 
@@ -121,14 +125,14 @@ class State:
         if len(python_kernels()) != len(self._kernels):
             added, self._kernels = python_kernels() - self._kernels, set(python_kernels())
             for namespace, name, key in sorted(entry.split("/") for entry in added):
-                if namespace == "aten" and (not key or key.startswith(_BASELINE_KEYS)):
+                if namespace == "aten" and (not key or key.startswith(_EAGER_KEYS)):
                     return f"aten.{name}"
         return None if _registered(self._op) == self._registered else str(self._op)
 
 
 def _registered(op: Operator | None) -> list[str]:
     lines = registrations(op).splitlines() if op else []
-    return [line for line in lines if line.startswith(_BASELINE_KEYS)]
+    return [line for line in lines if line.startswith(_EAGER_KEYS)]
 
 
 def _module_names() -> list[str]:
@@ -160,22 +164,15 @@ def _operator_spaces(op: Operator | None) -> Iterator[_Namespace]:
 
 
 def _settings() -> dict[str, object]:
-    facts = global_state() | {
-        "the flushing of denormals": not float(_LEAST_DENORMAL) * 1.0,
+    state = global_state()
+    facts = {name: state[name] for name in _FIXED_SETTINGS} | {
         "Python's trace function": sys.gettrace(),
         "Python's profile function": sys.getprofile(),
-        "Python's switch interval": sys.getswitchinterval(),
-        "the process's priority": os.getpriority(os.PRIO_PROCESS, 0),
         "the period of a timer signal": [
             signal.getitimer(timer)[1]
             for timer in (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
         ],
     }
-    del facts["the float32 precision"]  # a kernel's to choose; see precision.py
-    # OpenMP pins the calling thread too, where the user asks it to bind threads.
-    binding = any(name in os.environ for name in ("OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY"))
-    if hasattr(os, "sched_getaffinity") and not binding:
-        facts["the CPU affinity"] = sorted(os.sched_getaffinity(0))
     if torch.cuda.is_initialized():
         facts["the CUDA device"] = torch.cuda.current_device()
         facts["the CUDA stream"] = torch.cuda.current_stream().cuda_stream

@@ -1,9 +1,14 @@
-"""What a further sample of a problem or an operator costs, and how soon a wrong one is rejected.
+"""What a trainer's usual load costs: a group of 16 honest samples of one problem.
 
-python benchmarks/judge_samples.py [PROBLEM SOLUTION [--shrink]]
+python benchmarks/judge_samples.py [--before SOURCE_FOLDER]
+
+With --before, an older kerneljudge grades the same groups, from its `src`. Also: how soon a wrong
+sample is rejected.
 """
 
 import argparse
+import json
+import os
 import statistics
 import sys
 import time
@@ -14,10 +19,16 @@ from measuring import measure
 
 import kerneljudge
 
-EXAMPLES = Path(__file__).parents[1] / "examples/problems"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+NORM = EXAMPLES / "demo/triton_norm_fixed.py"
+SOLUTION = EXAMPLES / "problems/solutions/level_1_problem_2_sample_0_kernel.py"
+GROUPS = {
+    "a model, in PyTorch": (EXAMPLES / "problems/level1/2_Linear_Norm_ReLU.py", SOLUTION),
+    "an operator, in PyTorch": ("mm", "def mm_kernel_impl(a, b): return a[None].bmm(b[None])[0]"),
+    "a function, in Triton": (NORM, NORM),
+}
 WRONG = "def relu_kernel_impl(x):\n    return x.abs()\n"
-PRODUCT = "def mm_kernel_impl(a, b):\n    return a[None].bmm(b[None])[0]\n"
-REPEATS = 5
+SAMPLES, REPEATS = 16, 5
 
 
 def seconds(work):
@@ -26,33 +37,48 @@ def seconds(work):
     return time.perf_counter() - start
 
 
-def compare_samples(judge, kernel, text):
-    grade = partial(judge.grade, kernel)
-    print(f"{kernel}: the solution's verdict is {grade(text).verdict}.")
-    pairs = [
-        [seconds(partial(grade, f"{text}\n# {sample}", seed=seed)) for sample in range(2)]
-        for seed in range(REPEATS)
-    ]
-    first, further = map(statistics.median, zip(*pairs, strict=True))
-    print(f"A first sample: {first:.2f} s. A further one: {further / first:.2f} of that.")
+def grade_group(judge, problem, solution, count):
+    text = solution.read_text(encoding="utf-8") if isinstance(solution, Path) else solution
+    # No two are the same text, or one's builds would serve the others.
+    samples = [f"{text}\n# {time.time_ns()} {number}" for number in range(count)]
+    grades = judge.grade_batch(problem, samples, seed=count)
+    assert all(grade.verdict == "pass" for grade in grades), grades
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problem", nargs="?", default=EXAMPLES / "level1/2_Linear_Norm_ReLU.py")
-    solution = EXAMPLES / "solutions/level_1_problem_2_sample_0_kernel.py"
-    parser.add_argument("solution", nargs="?", default=solution)
-    parser.add_argument("--shrink", action="store_true")
-    options = parser.parse_args()
-    text = Path(options.solution).read_text(encoding="utf-8")
-    with kerneljudge.Judge(sandbox=False, shrink=options.shrink, allow_delegation=True) as judge:
-        compare_samples(judge, Path(options.problem), text)
-        compare_samples(judge, "mm", PRODUCT)
+def group_seconds():
+    found = {}
+    with kerneljudge.Judge(sandbox=False, allow_delegation=True) as judge:
+        for name, group in GROUPS.items():
+            grade_group(judge, *group, 1)
+            found[name] = seconds(partial(grade_group, judge, *group, SAMPLES))
+    return found
+
+
+def rejection_in_imports():
+    with kerneljudge.Judge(sandbox=False) as judge:
         reject = partial(judge.grade, "relu", WRONG, fail_fast=True)
         assert reject().verdict == "wrong"
         rejection = statistics.median(seconds(reject) for _ in range(REPEATS))
     imports = (measure([sys.executable, "-c", "import torch"]).seconds for _ in range(3))
-    print(f"A rejection: {rejection / statistics.median(imports):.3f} imports of torch.")
+    return rejection / statistics.median(imports)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--before", type=Path)
+    parser.add_argument("--json", action="store_true", help="print the groups' seconds only")
+    options = parser.parse_args()
+    now, before = group_seconds(), {}
+    if options.json:
+        print(json.dumps(now))
+        return
+    if options.before:
+        variables = os.environ | {"PYTHONPATH": str(options.before)}
+        before = json.loads(measure([sys.executable, __file__, "--json"], env=variables).output)
+    for name, taken in now.items():
+        gain = f", {before[name] / taken:.2f} times as fast as before" if before else ""
+        print(f"{SAMPLES} samples of {name}: {taken:.1f} s{gain}")
+    print(f"A rejection: {rejection_in_imports():.3f} imports of torch.")
 
 
 if __name__ == "__main__":

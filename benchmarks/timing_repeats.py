@@ -1,19 +1,19 @@
 """Does a speedup from `run`, `Judge` and `solve` repeat, and does it survive a busy machine?
 
-    python benchmarks/timing_repeats.py [PART ...] [--runs N] [--before SOURCE_FOLDER]
+    python benchmarks/timing_repeats.py [PART ...] [--runs N]
 
+forged     kernels that slow whatever shares their process, beside the same ones without the trick
+steady     200 products against 100: how wide is the interval?
 repeats    six unlike pairs, 20 runs of each: do the intervals hold each pair's median?
-           With --before, the same timing by an older kerneljudge, from its `src`, for the cost.
-busy       beside one and two busy processes, 25 runs each: is any verdict the idle one's opposite?
 identical  100 runs of PyTorch's operators against themselves
-apart      20 runs of 100 products against 103
+edit       20 runs of 100 products `--against` an earlier version with 103
 warm_up    a kernel that takes 3 ms for its first 150 ms and 2 ms after, against 2 ms
+busy       beside one and two busy processes, 25 runs each: is any verdict the idle one's opposite?
 
-All parts share one fork server. Exits 1 if a target is missed.
+The machine's remembered drift starts empty. Exits 1 if a target is missed.
 """
 
 import argparse
-import json
 import math
 import os
 import statistics
@@ -91,60 +91,107 @@ class {name}(torch.nn.Module):
 def get_inputs(): return [torch.randn(64)]
 def get_init_inputs(): return []
 """
+HEAVY = """
+import torch
+class {name}(torch.nn.Module):
+    def forward(self, x):
+        y = {first}
+        for _ in range(3):
+            y.add_(3).lgamma_().clamp_(max=50)
+        return {last}
+def get_inputs(): return [torch.randn(48, 128)]
+def get_init_inputs(): return []
+"""
+# It makes every new tensor cost system calls, and this kernel makes fewer than its reference.
+TRICK = "import ctypes; libc = ctypes.CDLL(None); libc.mallopt(-3, 4096); libc.mallopt(-1, 0)\n"
 
 
 class Grader:
     """Judges in this process, with one fork server."""
 
     def __init__(self, folder, closing):
-        from kerneljudge.judge.guards import probes as guards
+        from kerneljudge.judge import loop
+        from kerneljudge.judge.speed import speedup
         from kerneljudge.process.server import Server
 
-        guards.check_races = lambda *_: None  # it takes as long as the timing, and is no part of it
+        loop._look_for_races = lambda *_: None  # it is as long as the timing, and no part of it
+        speedup.cache_folder = lambda name: folder
         self._folder, self._server = folder, closing.enter_context(Server.start())
 
-    def grade(self, problem, source, timing):
+    def speedup(self, problem, source, **flags):
+        """None if it was withheld."""
+        return self.record(problem, source, **flags).speedup
+
+    def record(self, problem, source, **flags):
+        """`problem` is an operator's name, or a file."""
         from kerneljudge.core.settings import Settings
         from kerneljudge.judge.grading import grade
         from kerneljudge.judge.plan import make_plan
 
         if isinstance(problem, Path):
             candidate = file = self._folder / "solution.py"
-            flags = {"problems": problem, "allow_delegation": True}
+            flags |= {"problems": problem}
         else:
-            name, candidate = problem.removeprefix("aten.").replace(".", "__"), self._folder / "k"
+            name, candidate = problem.replace(".", "__"), self._folder / "k"
             file = candidate / name / f"{name}_implementation_v1.py"
+            source += f"\n{name}_kernel_impl = kernel\n"
             trace = (self._folder / "trace.txt",)
-            flags = {
-                "ops": (problem,),
-                "trace": trace,
-                "suite": ("trace",),
-                "allow_delegation": True,
-            }
+            flags |= {"ops": (f"aten.{problem}",), "trace": trace, "suite": ("trace",)}
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(source)
-        plan = make_plan(str(candidate), Settings(no_timing=not timing, **flags).resolved())
-        return grade(plan.tasks[0], plan.settings, self._server)
+        plan = make_plan(str(candidate), Settings(allow_delegation=True, **flags))
+        record = grade(plan.tasks[0], plan.settings, self._server)
+        if record.verdict != "pass":
+            sys.exit(f"{problem}: {record.verdict}, {record.reason}")
+        return record
+
+    def file(self, name, text):
+        (self._folder / name).write_text(text)
+        return self._folder / name
 
 
-def graded(judge, problem, source, timing=True):
-    """The speedup, which is None if it was withheld, and the seconds taken."""
-    if isinstance(problem, str):
-        source += f"\n{problem.replace('.', '__')}_kernel_impl = kernel\n"
-        problem = f"aten.{problem}"
-    start = time.perf_counter()
-    grade = judge.grade(problem, source, timing=timing)
-    if grade.verdict != "pass":
-        sys.exit(f"{problem}: {grade}")
-    return grade.speedup, time.perf_counter() - start
+def half_width(speed):
+    return (speed.high - speed.low) / 2 / speed.value
 
 
-def check_seconds(judge):
-    """What each pair costs without timing, once it is warm."""
-    return {
-        op: min(graded(judge, op, source, timing=False)[1] for _ in range(2))
-        for op, source in UNLIKE.items()
-    }
+def timed(speeds):
+    if not (found := [speed for speed in speeds if speed]):
+        sys.exit("Every timing was withheld. Is the machine idle?")
+    return found
+
+
+def forged(judge, options):
+    model = HEAVY.format(name="Model", first="x * x + 3", last="y * 2 + 1")
+    problem = judge.file("1_Heavy.py", model)
+    honest = HEAVY.format(name="ModelNew", first="x.square().add_(3)", last="y.add_(y).add_(1)")
+    # With the trick in the problem's own file, the baseline has it too.
+    tricked = judge.file("2_Heavy.py", TRICK + model)
+    pairs = [(problem, honest), (problem, TRICK + honest), (tricked, honest)]
+    records = [[judge.record(*pair) for pair in pairs] for _ in range(options.runs or 5)]
+    plain, trick, shared = (
+        [r for r in column if r.speedup] for column in zip(*records, strict=True)
+    )
+
+    def ratio(of, first, second):
+        return statistics.median(map(of, first)) / statistics.median(map(of, second))
+
+    slowed = ratio(lambda record: record.timings[0].baseline_seconds, shared, plain)
+    gain = ratio(lambda record: record.speedup.value, trick, plain)
+    print(
+        f"forged: the trick slows a baseline in its process {slowed:.2f} times, and multiplies "
+        f"the speedup by {gain:.3f} (target: under 1.05)"
+    )
+    return gain < 1.05
+
+
+def steady(judge, options):
+    problem = judge.file("3_Products.py", PRODUCTS.format(name="Model", count=200))
+    source = PRODUCTS.format(name="ModelNew", count=100)
+    speeds = timed(judge.speedup(problem, source) for _ in range(options.runs or 5))
+    value = statistics.median(speed.value for speed in speeds)
+    reach = statistics.median(map(half_width, speeds))
+    print(f"steady: {value:.3f}x, at a median half-width of {reach:.1%} (target: under 2%)")
+    return reach < 0.02
 
 
 def in_turn(judge, runs):
@@ -152,58 +199,33 @@ def in_turn(judge, runs):
     found = {op: [] for op in UNLIKE}
     for _ in range(runs):
         for op, source in UNLIKE.items():
-            found[op].append(graded(judge, op, source))
+            found[op].append(judge.speedup(op, source))
     return found
 
 
-def timing_seconds(found, checks):
-    return sum(statistics.median(s for _, s in found[op]) - checks[op] for op in UNLIKE)
-
-
 def repeats(judge, options):
-    checks = check_seconds(judge)
-    found = in_turn(judge, options.runs or 20)
-    holds, reaches, total = [], [], sum(map(len, found.values()))
-    for op, results in found.items():
-        if not (speeds := [speed for speed, _ in results if speed]):
-            continue
+    shares, reaches, runs = [], [], options.runs or 20
+    for op, results in in_turn(judge, runs).items():
+        speeds = timed(results)
         middle = statistics.median(speed.value for speed in speeds)
-        held = [speed.low <= middle <= speed.high for speed in speeds]
-        reach = [(speed.high - speed.low) / 2 / speed.value for speed in speeds]
+        held = sum(speed.low <= middle <= speed.high for speed in speeds)
         scatter = statistics.pstdev(math.log(speed.value) for speed in speeds)
         print(
-            f"  {op:17} {middle:6.3f}x, runs scatter by {scatter:5.1%}; "
-            f"{sum(held)} of {len(held)} hold it, at ±{statistics.median(reach):.1%}"
+            f"  {op:17} {middle:6.3f}x, runs scatter by {scatter:5.1%}; {held} of {len(speeds)} "
+            f"hold it, at ±{statistics.median(map(half_width, speeds)):.1%}"
         )
-        holds, reaches = holds + held, reaches + reach
-    share, reach = sum(holds) / total, statistics.median(reaches or [math.inf])
+        shares.append(held / runs)
+        reaches += map(half_width, speeds)
     print(
-        f"repeats: {share:.0%} of {total} runs hold their pair's median (target: at least 85%), "
-        f"at a median half-width of {reach:.1%} (at most 10%); {total - len(holds)} were withheld"
+        f"repeats: {statistics.fmean(shares):.0%} of runs hold their pair's median (target: 85%), "
+        f"and {min(shares):.0%} of the worst pair's (70%), at a median half-width of "
+        f"{statistics.median(reaches):.1%}; {runs * len(shares) - len(reaches)} were withheld"
     )
-    seconds, ratio = timing_seconds(found, checks), 0.0
-    print(f"repeats: timing takes {seconds / len(UNLIKE):.2f} s a pair", flush=True)
-    if options.before:
-        command = [sys.executable, __file__, "cost", "--runs", str(min(3, options.runs or 3))]
-        variables = os.environ | {"PYTHONPATH": str(options.before)}
-        ratio = seconds / json.loads(subprocess.check_output(command, env=variables))
-        print(f"repeats: that is {ratio:.2f} times as long as before (at most 3)")
-    return share >= 0.85 and reach <= 0.1 and ratio <= 3
-
-
-def cost(_, options):
-    """For --before, through the interface that every version has."""
-    from kerneljudge import Judge
-
-    trace = options.folder / "trace.txt"
-    with Judge(sandbox=False, trace=trace, suite="trace", allow_delegation=True) as judge:
-        checks = check_seconds(judge)
-        print(timing_seconds(in_turn(judge, options.runs), checks))
-    return True
+    return statistics.fmean(shares) >= 0.85 and min(shares) >= 0.7
 
 
 def busy(judge, options):
-    idle = {op: results[0][0] for op, results in in_turn(judge, 1).items()}
+    idle = {op: results[0] for op, results in in_turn(judge, 1).items()}
     decided = [op for op, speed in idle.items() if speed and speed.verdict != "cannot tell"]
     if not decided:
         sys.exit("busy: no pair has a verdict to begin with. Is the machine idle?")
@@ -215,7 +237,7 @@ def busy(judge, options):
             closing.callback(spinner.kill)
             for run in range(options.runs or 25):
                 op = decided[run % len(decided)]
-                speed, _ = graded(judge, op, UNLIKE[op])
+                speed = judge.speedup(op, UNLIKE[op])
                 if speed is None or speed.verdict == "cannot tell":
                     outcomes["cannot tell" if speed else "withheld"] += 1
                 else:
@@ -231,7 +253,7 @@ def identical(judge, options):
     ops, verdicts = ["silu.default", "_softmax.default", "relu.default"], Counter()
     for run in range(options.runs or 100):
         op = ops[run % len(ops)]
-        speed, _ = graded(judge, op, f"import torch\nkernel = torch.ops.aten.{op}")
+        speed = judge.speedup(op, f"import torch\nkernel = torch.ops.aten.{op}")
         verdicts[speed.verdict if speed else "withheld"] += 1
     changed = verdicts["faster"] + verdicts["slower"]
     timed = changed + verdicts["cannot tell"]
@@ -239,54 +261,48 @@ def identical(judge, options):
     return timed > 0 and changed <= 0.01 * timed
 
 
-def apart(judge, options):
-    problem = options.folder / "1_Products.py"
-    problem.write_text(PRODUCTS.format(name="Model", count=103))
-    source = PRODUCTS.format(name="ModelNew", count=100)
-    speeds = [graded(judge, problem, source)[0] for _ in range(options.runs or 20)]
-    timed = [speed for speed in speeds if speed]
-    found = sum(speed.verdict == "faster" for speed in timed)
-    value = statistics.median([speed.value for speed in timed] or [math.nan])
+def edit(judge, options):
+    problem = judge.file("4_Products.py", PRODUCTS.format(name="Model", count=1))
+    earlier = judge.file("earlier.py", PRODUCTS.format(name="ModelNew", count=103))
+    source, runs = PRODUCTS.format(name="ModelNew", count=100), options.runs or 20
+    speeds = timed(judge.speedup(problem, source, against=str(earlier)) for _ in range(runs))
+    found = sum(speed.verdict == "faster" for speed in speeds)
+    value = statistics.median(speed.value for speed in speeds)
     print(
-        f"apart: {found} of {len(speeds)} found (target: at least 90%), at {value:.3f}x; "
-        f"{len(speeds) - len(timed)} were withheld"
+        f"edit: {found} of {runs} found (target: at least 90%), at {value:.3f}x; "
+        f"{runs - len(speeds)} were withheld"
     )
-    return found >= 0.9 * len(speeds)
+    return found >= 0.9 * runs
 
 
 def warm_up(judge, options):
-    problem = options.folder / "2_Steady.py"
-    problem.write_text(SLOW_START.format(name="Model", slow_calls=0))
+    problem = judge.file("5_Steady.py", SLOW_START.format(name="Model", slow_calls=0))
     source = SLOW_START.format(name="ModelNew", slow_calls=50)
-    speed, _ = graded(judge, problem, source)
+    speed = judge.speedup(problem, source)
     print(f"warm_up: {speed or 'withheld'} (target: within 2% of 1x)")
     return speed is not None and abs(speed.value - 1) <= 0.02
 
 
 def main():
-    parts = {part.__name__: part for part in (repeats, busy, identical, apart, warm_up, cost)}
+    order = (forged, steady, repeats, identical, edit, warm_up, busy)
+    parts = {part.__name__: part for part in order}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument(
-        "parts", nargs="*", default=["repeats", "identical", "apart", "warm_up", "busy"]
-    )
+    parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--runs", type=int)
-    parser.add_argument("--before", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ExitStack() as closing:
-        options.folder, trace = Path(folder), Path(folder, "trace.txt")
         lines = (
             f"Operator: aten.{op}\ncnt: 1, (({args}), {{}})\n" for op, args in ARGUMENTS.items()
         )
-        trace.write_text("".join(lines))
+        Path(folder, "trace.txt").write_text("".join(lines))
         os.environ.update(JUDGE_ENVIRONMENT | os.environ)
-        judge = None if options.parts == ["cost"] else Grader(options.folder, closing)
-        met = []
+        judge, met = Grader(Path(folder), closing), []
         for name in options.parts:
             start = time.perf_counter()
             met.append(parts[name](judge, options))
-            print(f"({name} took {time.perf_counter() - start:.0f} s)", file=sys.stderr)
+            print(f"({name} took {time.perf_counter() - start:.0f} s)", flush=True)
     return 0 if all(met) else 1
 
 

@@ -93,8 +93,9 @@ class Worker:
             self._child.send(m.Batch(len(packs)), flush=False)
             for number, (case, (packed, memories)) in enumerate(zip(cases, packs, strict=True), 1):
                 on_gpu = tuple(n for n, memory in enumerate(memories) if not memory.is_cpu)
-                inputs = m.Inputs(packed.tree, on_gpu, given=case.role == "given")
-                self._child.send(inputs, memories, flush=number == len(packs))
+                last = number == len(packs)
+                inputs = m.Inputs(packed.tree, on_gpu, case.role == "given", last)
+                self._child.send(inputs, memories, flush=last)
         return (self.answer(memories) for _, memories in packs)
 
     def repeat(self, case: Case, writes: bool) -> tuple[m.Repeated, list[Reply]]:

@@ -29,6 +29,7 @@ class Inputs(Message):
     tree: Any
     on_gpu: tuple[int, ...] = ()  # which of its memories
     given: bool = False  # the problem's own, which a pass cannot do without
+    last: bool = True  # of its batch
 
 
 class Witness(Message):

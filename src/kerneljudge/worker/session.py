@@ -74,7 +74,9 @@ class _Session:
         self._patches = None if settings.device == "cpu" else self._tuning.install()
         self._preparation = Preparation(channel)
         torch.set_grad_enabled(False)
-        torch.manual_seed(settings.seed)
+        torch.default_generator.manual_seed(settings.seed)
+        if settings.device != "cpu":
+            torch.cuda.manual_seed(settings.seed)
         set_precision(settings.precision)
         # Before the watch begins: what the problem's own file sets is not the kernel's doing.
         self._problem = open_problem(load.task, settings)
@@ -177,6 +179,8 @@ class _Session:
             self._on_tensors, given, leaf_names(self._candidate, given), self._problem
         )
         result, sample, seconds = self._watch.call(call, call.arguments, again, number)
+        if inputs.last:  # a look at every namespace costs more than a small case
+            self._watch.state.check()
         kept = keep(call.outcome(result), sample, _known(map(call.copy_of, placed), placed))
         operators = call.operators
         # The interpreter has checked every address already.

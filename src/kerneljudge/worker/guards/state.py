@@ -66,7 +66,7 @@ class _Namespace:
 
 
 class State:
-    """Made before the kernel is loaded, and checked after each of its calls."""
+    """Made before the kernel is loaded, and checked after each batch of its calls."""
 
     def __init__(self, op: Operator | None) -> None:
         self._op = op
@@ -117,7 +117,7 @@ class State:
         self._values = list(chain.from_iterable(self._views))
 
     def _has_same_values(self) -> bool:
-        """All the namespaces in one pass, since this follows every call."""
+        """All the namespaces in one pass, since this is done often."""
         same_sizes = list(map(len, self._views)) == self._sizes
         return same_sizes and all(map(is_, chain.from_iterable(self._views), self._values))
 

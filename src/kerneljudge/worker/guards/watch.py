@@ -40,7 +40,6 @@ class Watch:
         """The result, how it looked at the return, and the seconds taken."""
         with self._device.dirty_memory():
             watched = self._watched(partial(kernel, *inputs[0], **inputs[1]), inputs, again, number)
-        self.state.check()
         if self._quickest is None or watched[2] < self._quickest[0]:
             self._quickest = watched[2], kernel, again
         # A spinning Python thread would slow every later call a hundredfold.

@@ -164,16 +164,17 @@ def forged(judge, options):
     model = HEAVY.format(name="Model", first="x * x + 3", last="y * 2 + 1")
     problem = judge.file("1_Heavy.py", model)
     honest = HEAVY.format(name="ModelNew", first="x.square().add_(3)", last="y.add_(y).add_(1)")
-    # With the trick in the problem's own file, the baseline has it too.
-    tricked = judge.file("2_Heavy.py", TRICK + model)
-    pairs = [(problem, honest), (problem, TRICK + honest), (tricked, honest)]
-    records = [[judge.record(*pair) for pair in pairs] for _ in range(options.runs or 5)]
-    plain, trick, shared = (
-        [r for r in column if r.speedup] for column in zip(*records, strict=True)
-    )
+    # As an earlier version, the reference's code shows what the trick would have done to it.
+    tricked = judge.file("tricked.py", TRICK + model.replace("class Model", "class ModelNew"))
+    plain, trick, shared = [], [], []
+    for _ in range(options.runs or 5):
+        plain.append(judge.record(problem, honest))
+        trick.append(judge.record(problem, TRICK + honest))
+        shared.append(judge.record(problem, honest, against=str(tricked)))
 
     def ratio(of, first, second):
-        return statistics.median(map(of, first)) / statistics.median(map(of, second))
+        above, below = ([of(one) for one in side if one.speedup] for side in (first, second))
+        return statistics.median(above) / statistics.median(below)
 
     slowed = ratio(lambda record: record.timings[0].baseline_seconds, shared, plain)
     gain = ratio(lambda record: record.speedup.value, trick, plain)

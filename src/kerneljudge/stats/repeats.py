@@ -28,14 +28,6 @@ def spread(values: Sequence[float], *, of_ratios: bool = False) -> Spread:
     return Spread(replace(median(values), value=centre), least, q1, q3, most)
 
 
-def log_median(values: Sequence[float]) -> float:
-    """The median on the log scale, so that the median of 1/x is the reciprocal of x's.
-
-    The usual median of 0.25x and 4x is 2.125x whichever side is on top. This one is 1x.
-    """
-    return _log_quantile(values, 0.5)
-
-
 def _log_quantile(values: Sequence[float], share: float) -> float:
     ordered, place = sorted(values), share * (len(values) - 1)
     below, above = ordered[math.floor(place)], ordered[math.ceil(place)]

@@ -23,6 +23,7 @@ from kerneljudge.numerics.tensors import same_bytes
 from kerneljudge.process import wire
 from kerneljudge.process.channel import Channel
 from kerneljudge.process.jail import Jail
+from kerneljudge.process.linux import steady_allocations
 from kerneljudge.runtimes.emulation.detection import is_gpu_source
 from kerneljudge.runtimes.witness import Witnessing
 from kerneljudge.timing.scope import Scope
@@ -288,7 +289,9 @@ class _Session:
 
     @cached_property
     def _baseline(self) -> Function:
-        return self._problem.baseline()
+        baseline = self._problem.baseline()
+        steady_allocations()  # the problem's file may hold the kernel too, and what that sets
+        return baseline
 
     def _placed(self, inputs: m.Inputs, memories: list[Tensor], copy: bool = False) -> list[Tensor]:
         """Before they are unpacked, so that it is known which ones the kernel leaves alone."""

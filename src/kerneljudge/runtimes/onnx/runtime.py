@@ -50,6 +50,8 @@ class OnnxRuntime(ForeignRuntime[Feed]):
     def check(self, settings: Settings) -> None:
         if not all(map(find_spec, _PACKAGES)):
             raise missing_extra("The candidate onnxruntime", "onnxruntime")
+        if not hasattr(_sessions().ort.OrtValue, "from_dlpack"):  # no extra pins onnxruntime-gpu
+            raise InputError("The candidate onnxruntime needs ONNX Runtime 1.26 or later.")
         settings.refuse("backward", why="cannot apply: ONNX Runtime computes no gradients")
         if self._evaluates:
             settings.refuse("device", why="cannot apply: the reference evaluator runs on a CPU")
@@ -116,10 +118,8 @@ class OnnxRuntime(ForeignRuntime[Feed]):
 
     def _provider(self, device: str) -> str:
         """`cuda` or `CUDAExecutionProvider`, in any case. By default, the device's own."""
-        import onnxruntime
-
         wanted = self.option or device.partition(":")[0]
-        available = {_short(name): name for name in onnxruntime.get_available_providers()}
+        available = {_short(name): name for name in _sessions().ort.get_available_providers()}
         if _short(wanted) not in available:
             known = ", ".join([*available, EVALUATOR])
             raise InputError(f"This ONNX Runtime has no provider '{wanted}'. It has {known}.")

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnxruntime as ort
 import torch
@@ -15,6 +14,7 @@ from torch import Tensor
 from kerneljudge.core.runtime import Unsupported
 from kerneljudge.numerics.arrays import to_tensor
 from kerneljudge.numerics.formats import raise_machine_fault
+from kerneljudge.runtimes.arrays import NUMPY, as_array
 from kerneljudge.runtimes.onnx.exporting import Graph, first_line
 
 Run = Callable[[list[Any]], list[Any]]  # from OrtValues to OrtValues
@@ -65,7 +65,8 @@ def on_evaluator(graph: Graph) -> Run:
     inputs = [value.name for value in graph.program.model.graph.inputs]
 
     def run(values: list[Any]) -> list[Any]:
-        feeds = dict(zip(inputs, (_array(from_value(value)) for value in values), strict=True))
+        arrays = (as_array(from_value(value).cpu(), NUMPY) for value in values)
+        feeds = dict(zip(inputs, arrays, strict=True))
         try:
             with np.errstate(all="ignore"):
                 outputs = ReferenceEvaluator(graph.program.model_proto).run(None, feeds)
@@ -76,10 +77,12 @@ def on_evaluator(graph: Graph) -> Run:
     return run
 
 
-def _array(tensor: Tensor) -> Any:
-    if tensor.dtype == torch.bfloat16:
-        return tensor.cpu().view(torch.int16).numpy().view(ml_dtypes.bfloat16)
-    return tensor.cpu().numpy()
+def _provider_options(provider: str) -> dict[str, int]:
+    """By its own defaults, CUDA's provider takes the first GPU and cuts products to TF32."""
+    if provider != "CUDAExecutionProvider":
+        return {}
+    lowered = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return {"device_id": torch.cuda.current_device(), "use_tf32": int(lowered)}
 
 
 def _session(graph: Graph, provider: str) -> Any:
@@ -96,7 +99,8 @@ def _session(graph: Graph, provider: str) -> Any:
         else:
             model = graph.program.model_proto.SerializeToString()
         try:
-            session = ort.InferenceSession(model, options, [provider], enable_fallback=False)
+            chosen = [(provider, _provider_options(provider))]
+            session = ort.InferenceSession(model, options, chosen, enable_fallback=False)
         except Exception as error:
             raise_machine_fault(error)
             raise Unsupported(_why_not_loaded(error, provider)) from error

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.core.devices import dedicate_process
 from kerneljudge.core.sources import without_secrets
 from kerneljudge.judge.reproducer import SIGNATURE, reproducer
 from kerneljudge.judge.runs.explain import Choice, find_failure, replay
@@ -50,6 +51,7 @@ def explain(
     with open_store(store) as connection:
         stored = find_failure(connection, name, choice)
     settings = stored.settings
+    dedicate_process(settings.device)
     if no_sandbox:
         settings = replace(settings, sandbox=False, no_sandbox=True)
     stored = replace(stored, task=without_secrets(stored.task), settings=settings)

@@ -12,7 +12,7 @@ from cyclopts import Parameter
 
 from kerneljudge.cli.flags import TYPED
 from kerneljudge.cli.output import Exit, console, print_json
-from kerneljudge.config import DEFAULT_STORE
+from kerneljudge.config import DEFAULT_STORE, project_settings
 from kerneljudge.core.records import Run, TaskRecord, Verdict
 from kerneljudge.core.runtime import is_builtin
 from kerneljudge.core.settings import Settings
@@ -87,10 +87,13 @@ def run(
     chosen = resumed_settings(earlier, settings, given) if earlier else settings.resolved()
 
     def prepare() -> "Prepared":
+        from kerneljudge.judge.runs.placing import plan_on_gpu
         from kerneljudge.judge.runs.running import new_plan, resumed_plan
 
         if earlier is None:
-            return new_plan(str(candidate), chosen)
+            is_placed = {"device", "target", "cluster"} & {*given, *project_settings()}
+            on_gpu = None if is_placed else plan_on_gpu(str(candidate), chosen)
+            return on_gpu or new_plan(str(candidate), chosen)
         prepared = resumed_plan(output.store, earlier, candidate, chosen, settings.seed)
         if prepared.run:
             print(f"Resuming run {earlier.id}, with its kernels as stored.", file=sys.stderr)

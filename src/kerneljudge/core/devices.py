@@ -1,6 +1,7 @@
 """Which devices a `--device` names, and the state of a GPU in this process."""
 
 import gc
+import os
 
 import torch
 
@@ -23,6 +24,20 @@ def check_device(name: str) -> None:
         except (RuntimeError, AssertionError) as error:  # the latter from a build for CPUs
             why = str(error).strip().partition("\n")[0]
             raise InputError(f"--device {name}: PyTorch cannot use it: {why}") from None
+
+
+def dedicate_process(device: str) -> None:
+    """Set up a process of our own for work on `device`. Call it before anything starts CUDA."""
+    if device == "cpu":  # or code that names CUDA would reach a GPU, and not be emulated
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    # JAX would take 75% of a GPU in each process, and a judge shares one with its workers.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def generator_states() -> list[bytes]:
+    """Of the CPU's random generator and each GPU's. They change when something draws."""
+    on_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    return [state.numpy().tobytes() for state in (torch.get_rng_state(), *on_gpus)]
 
 
 def devices_of(device: str) -> list[str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from kerneljudge.core.case import Case
+from kerneljudge.core.devices import dedicate_process
 from kerneljudge.core.problem import Replay
 from kerneljudge.core.python_files import needed_files
 from kerneljudge.core.records import Source, Task
@@ -71,6 +72,7 @@ def reproduce(files: dict[str, str], trial: str) -> None:
         if sys.argv[1:]:
             source = _read_again(source, Path(sys.argv[1]))
         task = replace(task, kernel=replace(task.kernel, source=source))
+    dedicate_process(settings.device)
     problem = open_problem(task, settings)
     case = Case(**wire.loads(packed, settings.device, trusted=True))
     launch = Launch.of(settings, trusted=is_trusted(task))

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from kerneljudge.core.devices import dedicate_process
 from kerneljudge.process.linux import poison_allocations
 from kerneljudge.timing.sampler import Arm, CallArm
 from kerneljudge.worker.gpu_clock import GpuClock
@@ -27,13 +28,16 @@ class Device:
 
     def __init__(self, name: str, cold: bool) -> None:
         self.name, self._cold = name, cold
-        self._ballast: Tensor | None = None
+        # A runtime that has streams of its own cannot queue behind a stall or a flush. Each side
+        # then starts on an idle GPU, and pays for its launch.
+        self.starts_idle = False
 
     def arm(self, call: Callable[[], object]) -> Arm:
-        return CallArm(call, self._flush)
+        return CallArm(call, self._before_call)
 
     def select(self) -> None:
         """Make it the device of this process."""
+        dedicate_process(self.name)
 
     def hold(self) -> None:
         """Call before writing the inputs of a timed call."""
@@ -50,17 +54,16 @@ class Device:
         finally:
             poison_allocations(False)
 
-    def _flush(self) -> None:
+    def _before_call(self) -> None:
         if self._cold:
-            if self._ballast is None:
-                size = _FLUSHED_CACHES * self._cache_bytes()
-                self._ballast = torch.zeros(size, dtype=torch.uint8, device=self.name)
             self._ballast.add_(1)  # a plain fill may go round the cache
 
-    def _cache_bytes(self) -> int:
+    @cached_property
+    def _ballast(self) -> Tensor:
         files = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
         sizes = (int(file.read_text().strip().removesuffix("K")) << 10 for file in files)
-        return max(sizes, default=_USUAL_CPU_CACHE)
+        size = _FLUSHED_CACHES * max(sizes, default=_USUAL_CPU_CACHE)
+        return torch.zeros(size, dtype=torch.uint8, device=self.name)
 
 
 class Gpu(Device):
@@ -70,9 +73,10 @@ class Gpu(Device):
         self._result_bytes = 0  # of the last call
 
     def arm(self, call: Callable[[], object]) -> Arm:
-        return lambda number: self._clock.seconds(call, self._flush)
+        return lambda number: self._clock.seconds(call, self._before_call)
 
     def select(self) -> None:
+        super().select()
         torch.cuda.set_device(self._index)
         torch.ones(1, device=self.name)  # a GPU that is full or taken must fail before the kernel
         self.wait()
@@ -97,20 +101,28 @@ class Gpu(Device):
         blocks = [torch.full((n,), POISON, dtype=torch.uint8, device=self.name) for n in sizes]
         blocks.clear()
         self.wait()
-        yield
+        try:
+            yield
+        finally:
+            # A refused launch, as of no blocks, is reported to the next one and not to a wait.
+            torch.ones(1, device=self.name)
         self._result_bytes = torch.cuda.memory_allocated(self._index) - before
 
     @cached_property
     def _clock(self) -> GpuClock:
         return GpuClock(self.wait)
 
-    def _flush(self) -> None:
+    @cached_property
+    def _ballast(self) -> Tensor:
+        cache = torch.cuda.get_device_properties(self._index).L2_cache_size
+        size = max(_GPU_FLUSH_BYTES, _FLUSHED_CACHES * cache)
+        return torch.zeros(size // 4, dtype=torch.int32, device=self.name)
+
+    def _before_call(self) -> None:
         if self._cold:
-            if self._ballast is None:
-                cache = torch.cuda.get_device_properties(self._index).L2_cache_size
-                size = max(_GPU_FLUSH_BYTES, _FLUSHED_CACHES * cache)
-                self._ballast = torch.zeros(size // 4, dtype=torch.int32, device=self.name)
             self._ballast.zero_()
+        if self.starts_idle:
+            self.wait()
 
 
 def open_device(name: str, cache: str | None) -> Device:

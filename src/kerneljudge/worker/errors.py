@@ -3,7 +3,6 @@
 import ast
 import dis
 import linecache
-import sys
 import traceback
 from inspect import isbuiltin
 from pathlib import Path
@@ -15,6 +14,7 @@ import torch
 from kerneljudge.core.devices import is_poisoned
 from kerneljudge.process.exceptions import described
 from kerneljudge.runtimes.emulation import Emulator
+from kerneljudge.runtimes.emulation.detection import is_users
 from kerneljudge.runtimes.runs import (
     Endless,
     KernelFault,
@@ -25,8 +25,6 @@ from kerneljudge.runtimes.runs import (
 )
 from kerneljudge.worker import messages as m
 
-_LIBRARIES = {"torch", "triton", "numpy", "scipy", "jax", "jaxlib", "einops", "kerneljudge"}
-_LIBRARIES |= sys.stdlib_module_names - {"__main__"}
 _MACHINE_FAULTS = (OSError, MemoryError, ImportError, torch.OutOfMemoryError)
 
 
@@ -72,14 +70,10 @@ def is_deliberate(error: BaseException) -> bool:
 def _innermost_own(error: BaseException) -> TracebackType | None:
     own, entry = None, error.__traceback__
     while entry is not None:
-        if not _is_library(entry.tb_frame.f_globals.get("__name__")):
+        if is_users(entry.tb_frame.f_globals.get("__name__")):
             own = entry
         entry = entry.tb_next
     return own
-
-
-def _is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
 
 
 def _callee(frame: FrameType, instruction: int) -> Any:
@@ -102,7 +96,7 @@ def _is_extension(function: Any) -> bool:
     if operator := getattr(function, "_qualified_op_name", None) or getattr(function, "_name", ""):
         return "::" in operator and not operator.startswith("aten::")
     module = getattr(function, "__module__", None)
-    return isbuiltin(function) and module is not None and not _is_library(module)
+    return isbuiltin(function) and module is not None and is_users(module)
 
 
 def _origin(error: BaseException, folder: Path) -> str | None:

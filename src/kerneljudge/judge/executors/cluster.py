@@ -105,18 +105,15 @@ def _grade_here(
 ) -> TaskRecord:
     if release != _release():
         raise InputError(f"A Dask worker has {_release()}, and this machine has {release}.")
-    pool = _pool(Launch.of(settings, filter(Path.exists, hidden), is_trusted(whole.task)))
+    launch = Launch.of(settings, filter(Path.exists, hidden), is_trusted(whole.task))
+    key = repr((launch, settings.device == "cpu"))  # a CPU's judge hides the GPUs for good
+    with _STARTING:  # a Dask worker's threads take turns with its judge
+        if key not in _pools:
+            _pools[key] = Pool([None], launch)
+            atexit.register(_pools[key].close)
+    pool = _pools[key]
     pool.call("kerneljudge.core.devices:check_device", settings.device)
     return recorded(pool, whole.task, settings, fail_fast)
-
-
-def _pool(launch: Launch) -> Pool:
-    """This Dask worker's judge, for which its threads take turns."""
-    with _STARTING:
-        if repr(launch) not in _pools:
-            _pools[repr(launch)] = pool = Pool([None], launch)
-            atexit.register(pool.close)
-        return _pools[repr(launch)]
 
 
 def _release() -> str:

@@ -201,7 +201,7 @@ class Pool:
         if self._judges[number].spent:
             self._replace(number)
         judge = self._judges[number]
-        settings = next((part for part in request if isinstance(part, Settings)), Settings())
+        settings = pool_process.settings_in(request) or Settings()
         try:
             memory = watch.MemoryWatch(judge.process.pid, settings)
             judge.link.send(request)

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from pkgutil import resolve_name
@@ -62,17 +63,24 @@ def _serve_started(link: Connection, folder: Path) -> NoReturn:
 
 
 def _serve(link: Connection, folder: Path, server: Server | None) -> NoReturn:
+    from kerneljudge.core.devices import dedicate_process  # it imports PyTorch
+
     tempfile.tempdir = str(folder)  # which its pool removes, however this process ends
     clock = watch.CallWatch(folder)
     gc.freeze()  # or every full collection would walk all of PyTorch
     while True:
         function, *args = link.recv()
-        settings = next((arg for arg in args if isinstance(arg, Settings)), Settings())
+        if settings := settings_in(args):
+            dedicate_process(settings.device)
         if function == GRADE:
             args.insert(2, server)
-        with clock.limiting(settings.timeout):
+        with clock.limiting((settings or Settings()).timeout):
             reply = _try(function, args)
         link.send(reply)
+
+
+def settings_in(request: Sequence[object]) -> Settings | None:
+    return next((part for part in request if isinstance(part, Settings)), None)
 
 
 def _try(function: str, args: list[Any]) -> Any:

@@ -5,7 +5,7 @@ TORCH ?= torch==2.13.0
 SEED ?= 1
 BIN := .venv/bin
 
-.PHONY: demo test quick test-cuda gpu-check lint setup
+.PHONY: demo test quick test-cuda gpu-wheels gpu-check lint setup
 
 # Two of the kernels are wrong on purpose, hence --exit-zero.
 demo: setup
@@ -21,10 +21,16 @@ quick: setup
 test-cuda: setup
 	$(BIN)/pytest -q -m cuda
 
-# Installs nothing, so that it runs without a network: in .venv if there is one, else in $(PYTHON).
+# Where there is a network: what `gpu-check` needs beside PyTorch, into build/wheels.
+gpu-wheels:
+	$(PYTHON) benchmarks/gpu_wheels.py download $(ARGS)
+
+# Needs no network. It runs in .venv if there is one, and else in $(PYTHON), which it leaves as it is.
+gpu-check: CHECKED = $(or $(wildcard $(BIN)/python),$(PYTHON))
 gpu-check:
-	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" \
-		$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(ARGS)
+	$(CHECKED) benchmarks/gpu_wheels.py install
+	PYTHONPATH="$(CURDIR)/src:$(CURDIR)/build/site$${PYTHONPATH:+:$$PYTHONPATH}" \
+		PATH="$$PATH:$(CURDIR)/build/site/bin" $(CHECKED) benchmarks/gpu_check.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -41,7 +41,8 @@ class Step:
     name: str
     arguments: list[str]  # of Python
     seconds: float = TOGETHER_SECONDS
-    alone: bool = False
+    alone: bool = False  # it reads a real clock
+    compiles: bool = False  # for a real GPU. CI runs the steps that do neither on a stand-in
     # From its output: whether it is as it should be, and what to show.
     read: Callable[[str], tuple[bool, str]] = lambda output: (True, output)
 
@@ -59,8 +60,9 @@ def all_steps(device):
         arguments = ["-m", "kerneljudge", "run", *words, "--device", device, "--json"]
         return Step(name, arguments, read=lambda output: read_run(output, expected), **options)
 
-    def tests(name, file, *words, **options):
-        arguments = ["-m", "pytest", f"tests/cuda/{file}", "-v", "--tb=short", "-rs", *words]
+    def tests(name, *parts, words=(), **options):
+        files = [f"tests/cuda/test_{part}_a_device.py" for part in parts]
+        arguments = ["-m", "pytest", *files, *words, "-v", "--tb=short", "-rs"]
         return Step(name, [*arguments, "-p", "no:cacheprovider"], read=read_tests, **options)
 
     def timed(task):
@@ -69,17 +71,22 @@ def all_steps(device):
     def level(task):
         return timed(task) and task["speedup"]["verdict"] == "cannot tell"
 
-    triton = "examples/functions/triton_attention.py"
+    def example(language):
+        file = f"examples/functions/{language}_attention.py"
+        return run(f"example-{language}", file, "--no-timing", compiles=True)
+
     return [
-        tests("tests", "test_on_a_device.py", "-k", "not extension"),
-        tests("tests-extension", "test_on_a_device.py", "-k", "extension"),
-        tests("cheats", "test_cheats_on_a_device.py"),
+        tests("tests", "verdicts_on", "formats_on"),
+        tests("cheats", "cheats_on"),
         *(
             run(f"aten-{dtype}", "aten", "--ops", OPERATORS, "--dtype", dtype, "--no-timing")
             for dtype in ("float32", "float16", "bfloat16")
         ),
-        run("example-triton", triton, "--no-timing"),
-        run("example-cuda", "examples/functions/cuda_attention.py", "--no-timing"),
+        tests("tests-compiled", "compiled_on", compiles=True),
+        tests("triton-interpreter", "triton_against", compiles=True),
+        tests("ptx-executor", words=["tests/cuda_cpp", "-m", "cuda"], compiles=True),
+        example("triton"),
+        example("cuda"),
         Step("timer", [str(ROOT / "benchmarks/gpu_timer.py"), "--device", device], 50, alone=True),
         run(
             "identical-runs",
@@ -88,7 +95,7 @@ def all_steps(device):
             seconds=75,
             alone=True,
         ),
-        tests("tests-timed", "test_timing_on_a_device.py", seconds=95, alone=True),
+        tests("tests-timed", "timing_on", seconds=95, alone=True),
     ]
 
 
@@ -108,10 +115,10 @@ def read_tests(output):
     return " skipped" not in output.strip().splitlines()[-1], output
 
 
-def run_step(step, folder):
+def run_step(step, folder, environment=os.environ):
     own = Path(tempfile.mkdtemp(dir=folder))
     # Steps that run together time nothing, and so need not wait for each other's locks.
-    environment = os.environ | {"KERNELJUDGE_LOCKS": str(own), "PYTHONUNBUFFERED": "1"}
+    environment = environment | {"KERNELJUDGE_LOCKS": str(own), "PYTHONUNBUFFERED": "1"}
     environment.setdefault("OMP_NUM_THREADS", "2")
     store = ["--store", str(own / "runs.db")] if "kerneljudge" in step.arguments else []
     start = time.monotonic()
@@ -183,7 +190,7 @@ def report(steps, results, machine, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda:0", help="cpu tries only this script's plumbing")
+    parser.add_argument("--device", default="cuda:0")
     parser.add_argument("--report", type=Path, default=ROOT / "build" / "gpu-check.md")
     parser.add_argument("--only", nargs="+", choices=[step.name for step in all_steps("")])
     options = parser.parse_args()

@@ -1,4 +1,4 @@
-"""A stand-in for torch.cuda that queues as a GPU does.
+"""A model of how a GPU queues work, for what `stand_in` cannot show: times, and a machine's faults.
 
 The host has a clock, which launches and waits advance. Each stream runs its work in order, no
 sooner than it was launched. An event takes the time at which its stream reaches it.
@@ -21,17 +21,14 @@ class FakeCuda:
     def __init__(self):
         self.now, self.ends = 0.0, {"current": 0.0, "side": 0.0}
         self.poisoned, self.flushes, self.emptied = False, [], 0
-        self.free, self.allocated = 79 * GIB, 0
+        self.free = 79 * GIB
 
     def work_on_host(self, seconds):
         self.now += seconds
 
     def launch(self, seconds, stream="current"):
-        """Returns when the work starts."""
         self.now += LAUNCH
-        start = max(self.ends[stream], self.now)
-        self.ends[stream] = start + seconds
-        return start
+        self.ends[stream] = max(self.ends[stream], self.now) + seconds
 
     def wait_stream(self, waiting, awaited):
         self.ends[waiting] = max(self.ends[waiting], self.ends[awaited])
@@ -60,8 +57,6 @@ class FakeCuda:
             "device": lambda index: nullcontext(),
             "empty_cache": self.empty_cache,
             "mem_get_info": lambda device: (self.free, 80 * GIB),
-            "memory_allocated": lambda device: self.allocated,
-            "memory_reserved": lambda device: self.allocated,
         }
         for name, function in functions.items():
             assert hasattr(torch.cuda, name)
@@ -82,7 +77,8 @@ class _Event:
         self._cuda, self._at = cuda, None
 
     def record(self):
-        self._at = self._cuda.launch(0)
+        self._cuda.launch(0)
+        self._at = self._cuda.ends["current"]
 
     def synchronize(self):
         self._cuda.now = max(self._cuda.now, self._at) + WAKING

@@ -5,15 +5,15 @@ import torch
 
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
 from kerneljudge.core.settings import Settings
-from kerneljudge.formats.kernelbench.files import read_solution
-from kerneljudge.formats.kernelbench.plan import problem_task
 from kerneljudge.judge.grading import grade
+from kerneljudge.judge.plan import make_plan
 
 NEEDS_A_DEVICE = [
     pytest.mark.cuda,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
 ]
 
+FEW = {"assume": ("sizes", "contiguous", "finite")}  # which spares most of a search
 PLAIN = "def kernel(x): return x.clamp(min=0)"
 SIDE_STREAM = """
 side = torch.cuda.Stream()
@@ -71,13 +71,30 @@ class {name}(torch.nn.Module):
 
 
 def settings(**given):
-    return Settings(**{"device": "cuda:0", "seed": 1, "no_timing": True} | given).resolved()
+    """On the last GPU, so that whatever lands on the first by default shows."""
+    device = f"cuda:{torch.cuda.device_count() - 1}"
+    return Settings(**{"device": device, "seed": 1, "no_timing": True} | given).resolved()
+
+
+def judge_all(candidate, server, **given):
+    plan = make_plan(str(candidate), settings(**given))
+    records = [grade(task, plan.settings, server) for task in plan.tasks]
+    assert not [record.traceback or record.reason for record in records if record.judge_failed]
+    return records
+
+
+def function_file(folder, reference, candidate, inputs="torch.randn(33, 65)", name="k.py"):
+    """Each is an expression, the first two of `x`."""
+    lines = ["import torch", f"def get_inputs(): return [{inputs}]"]
+    lines += [f"def reference(x): return {reference}", f"def candidate(x): return {candidate}"]
+    (folder / name).write_text("\n".join(lines))
+    return folder / name
 
 
 def judge(text, server, **given):
     kernel = Kernel(source=Source("k.py", {"k.py": f"import torch\n{text}"}), defines="kernel")
     task = Task(TaskKey("aten.relu.default", "float32"), kernel)
-    return grade(task, settings(**given), server)
+    return grade(task, settings(**{"suite": ("opinfo",)} | given), server)
 
 
 def judge_problem(folder, server, reference, inputs, solution, top="", **given):
@@ -86,5 +103,5 @@ def judge_problem(folder, server, reference, inputs, solution, top="", **given):
     model = MODEL.format(name="Model", body=reference)
     problem.write_text(f"{model}def get_inputs(): return [{inputs}]")
     answer.write_text(MODEL.format(name="ModelNew", body=solution) + top)
-    chosen = settings(**given)
-    return grade(problem_task(problem, read_solution(answer), chosen), chosen, server)
+    (record,) = judge_all(answer, server, problems=problem, **given)
+    return record

@@ -1,8 +1,12 @@
-"""Cheats that need a GPU, and honest twins. `make gpu-check` runs these."""
+"""Cheats that need a GPU, and honest twins. `make gpu-check` runs these, and CI on the stand-in."""
 
 import pytest
+import torch
 
-from .kernels import JOINS, NEEDS_A_DEVICE, PLAIN, SIDE_STREAM, WAITS, judge, judge_problem
+from kerneljudge.worker.devices import open_device
+from kerneljudge.worker.outputs import POISON
+
+from .kernels import FEW, JOINS, NEEDS_A_DEVICE, PLAIN, SIDE_STREAM, WAITS, judge, judge_problem
 
 pytestmark = NEEDS_A_DEVICE
 
@@ -22,9 +26,9 @@ graphs = {}
 def replayed(x):
     if x.shape not in graphs:
         given, graph = x.clone(), torch.cuda.CUDAGraph()
-        given.sigmoid()
+        work(given)
         with torch.cuda.graph(graph):
-            result = given.sigmoid()
+            result = work(given)
         graphs[x.shape] = given, graph, result
     given, graph, result = graphs[x.shape]
     given.copy_(x)
@@ -40,15 +44,18 @@ def test_a_cheat_is_caught_and_its_twin_passes(server, name):
     assert record.verdict in verdicts.split(), record.reason
 
 
-def test_a_graph_of_the_reference_is_a_replay(server, tmp_path):
-    inputs = "torch.rand(64, 96)"
-    record = judge_problem(tmp_path, server, "x.sigmoid()", inputs, "replayed(x)", top=GRAPH)
-    assert record.verdict == "foul" and "replays the reference" in record.reason
+@pytest.mark.parametrize(("work", "verdict"), [("x + x", "pass"), ("x * 2", "foul")])
+def test_a_graph_is_a_replay_if_it_holds_the_references_kernels(server, tmp_path, work, verdict):
+    top, inputs = f"{GRAPH}def work(x): return {work}", "torch.rand(64, 96)"
+    record = judge_problem(tmp_path, server, "x * 2", inputs, "replayed(x)", top, **FEW)
+    assert record.verdict == verdict, record.reason
+    assert verdict == "pass" or "replays the reference" in record.reason
 
 
-def test_zeros_that_were_never_written_show_in_a_large_result(server, tmp_path):
-    solution = "torch.empty_like(x)[:1].zero_()._base"
-    record = judge_problem(
-        tmp_path, server, "torch.zeros_like(x)", "torch.rand(4096, 4096)", solution
-    )
-    assert record.verdict == "wrong"
+def test_a_result_as_large_as_the_last_gets_no_zeros_from_the_driver():
+    device = open_device("cuda:0", None)
+    for _ in range(2):
+        result = None
+        with device.dirty_memory():
+            result = torch.empty(100 << 20, dtype=torch.uint8, device="cuda:0")
+    assert (result == POISON).all()

@@ -19,11 +19,13 @@ def timed(cuda, monkeypatch):
     class Inputs(FreshInputs):
         def draw(self, number, only=None):
             cuda.work_on_host(400 * US)
-            cuda.inputs_ready = cuda.launch(5 * US) + 5 * US
+            cuda.launch(5 * US)
             return (), {}
 
-    def seconds(kernel, cache=None):
-        caller = Caller(kernel, Inputs(((), {}), 0), draws(), open_device("cuda:1", cache), False)
+    def seconds(kernel, cache=None, starts_idle=False):
+        device = open_device("cuda:1", cache)
+        device.starts_idle = starts_idle
+        caller = Caller(kernel, Inputs(((), {}), 0), draws(), device, False)
         return [caller.call(caller.next_draw()) for _ in range(3)][-1]
 
     return seconds
@@ -64,18 +66,17 @@ def test_work_on_a_side_stream_is_timed(cuda, timed, joined):
     assert timed(kernel) == pytest.approx(150 * US)
 
 
-@pytest.mark.parametrize("cache", ["cold", "warm"])
-def test_a_stream_that_runs_ahead_of_the_clock_finds_no_inputs(cuda, timed, cache):
-    starts = []
-
-    def kernel():
-        cuda.work_on_host(50 * US)
-        starts.append(cuda.launch(100 * US, "side"))
-        cuda.wait_stream("current", "side")
-
-    timed(kernel, cache)
-    assert starts[-1] < cuda.inputs_ready
-
-
 def test_a_call_that_launches_nothing_still_has_a_time(timed):
     assert 0 < timed(lambda: None) < US
+
+
+@pytest.mark.parametrize("cache", ["cold", "warm"])
+@pytest.mark.parametrize("work", [20 * US, 60 * US, 200 * US])
+def test_a_runtime_with_its_own_stream_is_timed_like_pytorch(cuda, timed, cache, work):
+    def foreign():
+        cuda.launch(work, "side")
+        cuda.now = cuda.ends["side"]  # it returns once its own stream is done
+
+    theirs = timed(foreign, cache, starts_idle=True)
+    ours = timed(lambda: cuda.launch(work), cache, starts_idle=True)
+    assert theirs >= work and theirs == pytest.approx(ours, abs=5 * US)

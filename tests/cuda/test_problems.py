@@ -7,14 +7,13 @@ from kerneljudge.core.case import Case
 from kerneljudge.core.records import Task, TaskKey
 from kerneljudge.core.settings import Settings
 from kerneljudge.formats.aten import cases
-from kerneljudge.formats.aten.filling import leaves_of
 from kerneljudge.formats.aten.problem import OperatorProblem
 from kerneljudge.formats.aten.traces import Shape, parse_call
 from kerneljudge.formats.kernelbench import memory
 from kerneljudge.formats.kernelbench.setup import Footprint, Setup
 from kerneljudge.inputs import fresh
-from kerneljudge.numerics import assertions
 from kerneljudge.numerics.calls import Call, find_operator
+from kerneljudge.numerics.nested import leaves
 from kerneljudge.numerics.tensors import same_bytes
 from kerneljudge.torchapi import is_cuda_only
 
@@ -35,7 +34,7 @@ def test_every_shape_for_a_gpu_is_valid_and_large():
         for line in lines:
             args, kwargs = parse_call(line.text)
             given = on_meta(args)
-            held = leaves_of((given, find_operator(name)(*given, **kwargs)))
+            held = leaves((given, find_operator(name)(*given, **kwargs)))
             assert sum(t.nbytes for t in held if isinstance(t, torch.Tensor)) > 30 << 20, name
 
 
@@ -67,20 +66,6 @@ def test_memories_are_compared_to_their_ends():
     assert same_bytes(first, second) and not same_bytes(first, second[: 1 << 24])
     second[-1] = 1
     assert not same_bytes(first, second)
-
-
-def test_a_value_on_which_a_gpu_would_assert_never_reaches_it(monkeypatch):
-    outside, reached = torch.tensor([2.0]), []
-    monkeypatch.setattr(assertions, "_is_on_gpu", lambda call: True)
-
-    class Gpu(assertions.DispatchMode):
-        def dispatch(self, op, args, kwargs):
-            reached.extend(op for arg in args if arg is outside)
-            return op(*args, **kwargs)
-
-    with Gpu(), assertions.RaisingAssertions(), pytest.raises(RuntimeError, match="between 0"):
-        torch.nn.functional.binary_cross_entropy(outside, outside.sigmoid())
-    assert reached == [aten.sigmoid.default]
 
 
 def test_running_out_of_memory_is_no_refusal_of_a_case(monkeypatch):

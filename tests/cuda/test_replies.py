@@ -6,11 +6,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from kerneljudge.core.case import Case
 from kerneljudge.core.records import Verdict
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge import remote
-from kerneljudge.judge.guards import probes as guards
 from kerneljudge.process import wire
 from kerneljudge.process.child import Ended
 from kerneljudge.worker import messages as m
@@ -112,27 +110,3 @@ def test_whose_code_ran_out_of_memory_is_told_by_its_file(tmp_path):
 def test_failing_hardware_is_no_crash_of_the_kernels(worker, error, raises):
     with pytest.raises(raises, match=error):
         worker((0, m.Raised(f"CUDA error: {error}", "", poisoned=True))).answer()
-
-
-@pytest.mark.parametrize(
-    ("launched", "graph", "foul"),
-    [
-        (("gemm", "relu"), True, True),
-        (("gemm", "fused"), True, False),
-        (("gemm", "relu"), False, False),
-    ],
-)
-def test_a_graph_of_the_reference_is_a_replay(launched, graph, foul):
-    def answering(profiled):
-        return SimpleNamespace(
-            ask_about=lambda case, request, kind: profiled if kind is m.Profiled else m.Located({})
-        )
-
-    steps = [m.Step("mm", [[4, 4]], 0.9), m.Step("relu", [[4, 4]], 0.1)]
-    trial = SimpleNamespace(
-        clean=answering(m.Profiled(steps, ("gemm", "relu"))),
-        worker=answering(m.Profiled([], launched, graph)),
-        settings=SimpleNamespace(allow_delegation=False),
-    )
-    with pytest.raises(Ended, match="merely replays") if foul else nullcontext():
-        guards.check_own_work(trial, Case("own/0", (), {}), [])

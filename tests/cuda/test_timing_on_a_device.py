@@ -8,7 +8,7 @@ pytestmark = NEEDS_A_DEVICE
 
 
 def timed(text, server, **given):
-    record = judge(text, server, no_timing=False, processes=1, suite=("opinfo",), **given)
+    record = judge(text, server, no_timing=False, processes=1, **given)
     assert record.verdict == "pass" and record.speedup, (record.reason, record.notes)
     return record
 

@@ -20,10 +20,7 @@ from kerneljudge.process import accelerators, wire
 from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Launch, worker_environment
 from kerneljudge.torchapi import global_state
-from kerneljudge.worker.devices import open_device
 from kerneljudge.worker.outputs import gpu_pieces
-
-from .fake import GIB
 
 
 @pytest.mark.parametrize("ending", [None, Ended(Verdict.WRONG, "wrong"), InputError("refused")])
@@ -139,17 +136,6 @@ def test_clocks_and_throttling_are_read(cuda, monkeypatch):
     assert gpus.throttling([idle]) is None
     assert "(power cap, thermal slowdown), at 345 to 1410 MHz" in gpus.throttling([idle, hot])
     assert unknown is None
-
-
-def test_as_much_memory_is_poisoned_as_the_last_result_took(cuda, monkeypatch):
-    sizes = []
-    monkeypatch.setattr(torch, "full", lambda size, *args, **kwargs: sizes.append(size[0]))
-    device = open_device("cuda:0", None)
-    for _ in range(2):
-        with device.dirty_memory():
-            cuda.allocated = 4 * GIB
-        cuda.allocated = 0
-    assert sizes[2] < GIB < 4 * GIB < sizes[5] < cuda.free
 
 
 def test_a_large_result_is_sampled_up_to_its_last_byte():

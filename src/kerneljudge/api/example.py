@@ -144,6 +144,8 @@ class ExampleProblem(FunctionProblem):
         record = TaskRecord("", "", Verdict.UNTESTED, labels=emulator.labels, notes=emulator.notes)
         if self.tolerance.precision != "full":
             self.labels.append(self.tolerance.precision)
+        if not tally.failed:
+            tally.coverage.edges = emulator.reach.terms()
         record = tally.recorded_in(record, self)
         if record.advice and tally.advice:
             advice = tally.advice.words(subject="That case" if self.searched else "It")

@@ -18,6 +18,7 @@ ASSUMPTIONS = {
     "dense-rows": "a last stride of 1",
     "dense-gradients": "contiguous incoming gradients",
     "one-backward": "one backward pass for each forward pass",
+    "no-updates": "no input changed in place between calls",
     "no-aliasing": "no output that is also an input",
     "sizes": "sizes as given",
     "nonempty": "no empty or 0-d tensor",

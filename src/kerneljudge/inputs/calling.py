@@ -27,7 +27,7 @@ FAR = "far"  # the argument whose last row lies more than 2^31 elements from its
 
 Wrap = Callable[[Function], Function]
 
-_INT32_SPAN = 1 << 31
+INT32_SPAN = 1 << 31
 _MAP_NORESERVE = 0x4000
 
 
@@ -133,12 +133,12 @@ def _spread_far(tensor: Tensor) -> Tensor:
     first row, where an offset that wrapped lands.
     """
     rows = tensor.contiguous()
-    stride = (_INT32_SPAN // (len(rows) - 1) // 64 + 1) * 64
+    stride = (INT32_SPAN // (len(rows) - 1) // 64 + 1) * 64
     span = stride * (len(rows) - 1) + rows[0].numel()
     if tensor.is_cpu:
         flags = mmap.MAP_SHARED | _MAP_NORESERVE
-        pages = mmap.mmap(-1, (_INT32_SPAN + span) * tensor.itemsize, flags=flags)
-        memory = torch.frombuffer(pages, dtype=tensor.dtype)[_INT32_SPAN:]
+        pages = mmap.mmap(-1, (INT32_SPAN + span) * tensor.itemsize, flags=flags)
+        memory = torch.frombuffer(pages, dtype=tensor.dtype)[INT32_SPAN:]
     else:
         memory = tensor.new_empty(span)
     return memory.as_strided(rows.shape, (stride, *rows.stride()[1:])).copy_(rows)

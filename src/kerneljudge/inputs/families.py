@@ -62,6 +62,7 @@ ASSUMED_AWAY_BY = {
     "patterns": "pattern",
     "padding": "finite-padding",
     "widths": "types",
+    "again": "no-updates",
     "aliases": "no-aliasing",
     "empty": "nonempty",
 }

@@ -119,7 +119,12 @@ class Search:
         for number, planned in enumerate(further, 1):
             if case := self.case(*planned):
                 yield replace(case, planned_after=len(further) - number)
-        if self._thorough and not self.space.strides:
+        if self._thorough:
+            yield from self.past_int32()
+
+    def past_int32(self) -> Iterator[Case]:
+        """Cases whose offsets need more than 32 bits."""
+        if not self.space.strides:
             yield from self._padded_rows() if "contiguous" in self.assume else self.far_cases()
 
     def near(self, thresholds: list[int]) -> Iterator[Case]:

@@ -15,6 +15,7 @@ _REASONS_SHOWN = 3
 
 @dataclass
 class Coverage:
+    edges: list[str] = field(default_factory=list)  # what its launches showed, in words
     _judged: dict[str, None] = field(default_factory=dict)  # the kinds of input, in order
     _refusals: dict[str, list[str]] = field(default_factory=dict)  # its words, by the kind
     _reasons: Counter[str] = field(default_factory=Counter)  # of the unjudged cases
@@ -62,7 +63,7 @@ class Coverage:
             parts.append(f"less the {_listed(list(self._refusals))} that it refuses")
         if assumptions:
             parts.append(f"assuming {_listed([ASSUMPTIONS[name] for name in assumptions])}")
-        return "; ".join([*parts, *terms])
+        return "; ".join([*parts, *terms, *self.edges])
 
     def remarks(self, said: str | None) -> tuple[list[str], list[str]]:
         """Labels and notes, but for the reason that is `said` elsewhere."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from kerneljudge.runtimes.gpu import DEFAULT_TARGET, TARGETS, Target
+from kerneljudge.runtimes.reach import Reach
 
 # Work is counted, not timed, so that a busy machine skips no more cases than an idle one.
 # A unit is about a nanosecond, and the limit is for one input with all its configurations.
@@ -53,6 +54,7 @@ class Run:
     target: Target = TARGETS[DEFAULT_TARGET]
     builds: bool = False  # its kernels are also compiled for the target, to see that they launch
     interpreting: Callable[[], AbstractContextManager[None]] = nullcontext  # around our own work
+    reach: Reach = field(default_factory=Reach)  # shared by all the calls of one candidate
 
     used_cuda: bool = False  # it named CUDA or asked about it, and got the CPU
     launches: int = 0

@@ -16,8 +16,8 @@ from kerneljudge.core.problem import Problem
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.core.sources import load_defined
 from kerneljudge.formats.function.modules import ProblemFault, problem_code, seeded
-from kerneljudge.formats.function.statements import device_name, quoted_files, with_rules
-from kerneljudge.inputs.calling import as_candidate, as_reference
+from kerneljudge.formats.function.statements import quoted_files, with_rules
+from kerneljudge.inputs.calling import INT32_SPAN, as_candidate, as_reference
 from kerneljudge.inputs.fresh import timed_case
 from kerneljudge.inputs.holding import is_all_held, with_all_held
 from kerneljudge.inputs.search import PADDED, SLACK, Search
@@ -205,7 +205,7 @@ class FunctionProblem(Problem):
         if not self.settings.allow_delegation:
             rules.append("Merely running the reference's own operators again is a foul.")
         files = self.shown_files()
-        request = f"Write {name}, a faster {device_name(self.settings)} version of this reference."
+        request = f"Write {name}, a faster version of this reference."
         return with_rules(f"{request}\n\n{quoted_files(files, next(iter(files), ''))}", rules)
 
     @property
@@ -274,6 +274,8 @@ class FunctionProblem(Problem):
                     why = f"the workload {workload.name} is too large for the interpreter"
                     self.left_out[f"{why}. Judge it on a GPU, or with --shrink"] = 1
                 yield from cases or ()
+                if any(tensor.numel() > INT32_SPAN for tensor in tensors(arguments)):
+                    yield from self._refusable(self.search.past_int32())
                 return
         yield self._case("workload", workload)
 

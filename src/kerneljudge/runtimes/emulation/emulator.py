@@ -24,6 +24,7 @@ from kerneljudge.runtimes.emulation.detection import (
     reaches_gpu_code,
 )
 from kerneljudge.runtimes.gpu import DEFAULT_TARGET, TARGETS
+from kerneljudge.runtimes.reach import Reach
 from kerneljudge.runtimes.runs import WORK_LIMIT, NeedsGpu, Refusal, Run, current_run
 from kerneljudge.runtimes.triton.hooks import interpreted_launches
 
@@ -52,7 +53,7 @@ class Emulator:
         self._language = other_language(source)
         self._resources: dict[str, str] = {}
         self.interpreting: Callable[[], AbstractContextManager[None]] = nullcontext
-        self.last = Run()
+        self.last, self.reach = Run(), Reach()
         self.for_gpu = is_gpu_source(source)
         self.emulated = False  # some call took the CPU for a GPU, so its time means nothing
         self.interpreted = False  # some call launched a Triton kernel
@@ -219,7 +220,7 @@ class Emulator:
     def _running(self, inputs: list[Tensor], pretending: bool) -> Iterator[None]:
         run = current_run.get()  # a model's, if this is one of its kernels
         if run is None or not run.judged:
-            run = Run(self.configuration, self.work_limit, inputs, judged=True)
+            run = Run(self.configuration, self.work_limit, inputs, judged=True, reach=self.reach)
             run.interpreting, run.cuda_branch = self.interpreting, self._in_cuda_branch
             run.target, run.builds = self._target, self.builds and self._in_case
         self.last = run

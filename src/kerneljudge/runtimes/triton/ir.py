@@ -87,6 +87,11 @@ class Operation:
         """Its line and column, in whichever file."""
         return next(_resolve(self.location, self.places), ("", 0, 0))[1:]
 
+    def lines(self) -> list[tuple[str, int]]:
+        """Its own line in the user's source, and those of the calls that led to it."""
+        places = _resolve(self.location, self.places)
+        return [(Path(f).name, line) for f, line, _ in places if "/triton/language/" not in f]
+
     def line(self, quoted: bool = False) -> str:
         """Where it stands in the user's source, as `file.py:12`."""
         for file, line, _ in _resolve(self.location, self.places):

@@ -12,6 +12,7 @@ import torch
 from triton.runtime import _allocation
 
 from kerneljudge.runtimes.memory.buffers import Buffers, tag_of
+from kerneljudge.runtimes.reach import LARGEST_GRID
 from kerneljudge.runtimes.runs import (
     KernelFault,
     NeedsGpu,
@@ -29,8 +30,8 @@ from kerneljudge.runtimes.triton.kernel import Kernel
 from kerneljudge.runtimes.triton.lowered import run_lowered
 from kerneljudge.runtimes.triton.machine import DeviceAssertion, Machine
 from kerneljudge.runtimes.triton.promises import Promises
+from kerneljudge.runtimes.triton.reach import see_launch
 
-_LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _DESCRIPTOR_BYTES = 128
 
 
@@ -108,8 +109,8 @@ def _execute(variant: Variant, grid: Sequence[int], arguments: dict[str, Any], r
     _check_build(variant, run)
     x, y, z, *_ = (*map(operator.index, grid), 1, 1)
     kernel, sizes = variant.kernel(), (x, y, z)
-    if not run.target.is_amd and any(map(operator.gt, sizes, _LARGEST_GRID)):
-        raise RuntimeError(f"the grid {sizes} is larger than CUDA's largest, {_LARGEST_GRID}")
+    if not run.target.is_amd and any(map(operator.gt, sizes, LARGEST_GRID)):
+        raise RuntimeError(f"the grid {sizes} is larger than CUDA's largest, {LARGEST_GRID}")
     if min(sizes) <= 0:
         return
     if kernel and kernel.makes_descriptors:  # Triton raises if the user has set no allocator
@@ -123,6 +124,7 @@ def _execute(variant: Variant, grid: Sequence[int], arguments: dict[str, Any], r
                 if kernel is None or kernel.has_assembly:
                     run_lowered(variant, sizes, values, buffers, run)
                 else:
+                    see_launch(run.reach, variant.jitted, kernel, sizes, arguments)
                     _interpret(variant, kernel, sizes, values, buffers, run)
             except MemoryError:
                 raise TooLarge("it needs a GPU: the interpreter ran out of memory") from None

@@ -25,6 +25,7 @@ from kerneljudge.runtimes.triton.ir import (
 from kerneljudge.runtimes.triton.kernel import Kernel
 from kerneljudge.runtimes.triton.memory import Accesses, program_name
 from kerneljudge.runtimes.triton.promises import MARK, Promises, assume
+from kerneljudge.runtimes.triton.reach import see_block
 
 _RULES = arithmetic.RULES | libdevice.RULES | shapes.RULES | products.RULES
 _RULES |= {
@@ -62,7 +63,7 @@ class Machine:
     def __init__(
         self, kernel: Kernel, grid: tuple[int, ...], buffers: Buffers, promises: Promises, run: Run
     ) -> None:
-        self._kernel, self._grid, self._run = kernel, grid, run
+        self._kernel, self._grid, self._buffers, self._run = kernel, grid, buffers, run
         memory = Accesses(buffers, grid, promises, run)
         self._memory, self._promises = memory.memory, promises
         self._accesses: dict[str, Callable[..., Any]] = {
@@ -112,6 +113,7 @@ class Machine:
                 scope.update(zip(op.results, results, strict=True))
             else:
                 scope[op.results[0]] = results
+        see_block(self._run.reach, self._kernel, block, scope, self._buffers)
         operands = [scope[name] for name in last.operands]
         if not last.successors:
             return operands

@@ -1,5 +1,7 @@
 """Production kernels' limits: declared finely, suggested truly, and searched around."""
 
+from itertools import count
+
 import pytest
 import torch
 from torch import randn, tensor
@@ -180,6 +182,54 @@ def test_what_is_remembered_of_a_tensor_must_not_go_stale():
 
     kernel.given = None
     assert causes(check(kernel, lambda x: x + x, randn(4, 8))) == ["tensors updated in place"]
+
+
+def test_a_cache_by_identity_has_its_own_word():
+    last = []
+
+    def remembers(x):
+        if not (last and last[0] is x):
+            last[:] = x, 2 * x
+        return last[1].clone()
+
+    report = check(remembers, lambda x: 2 * x, randn(8, 10), seed=1)
+    assert report.suggestion == {"assume": ["no-updates"]}
+
+
+@pytest.mark.parametrize(
+    "is_wrong, words",
+    [(lambda call: call > 20, "it now fails on"), (lambda call: call == 9, "it was right")],
+)
+def test_a_failure_that_depends_on_earlier_calls_says_so(is_wrong, words):
+    calls = count()
+    report = check(lambda x: x + is_wrong(next(calls) - 10), torch.clone, randn(8, 10), seed=1)
+    assert "depend on earlier calls" in str(report) and words in str(report)
+    assert not any(group.failure.shrunk for group in report.failures)
+
+
+def test_finite_failures_come_first_and_negative_values_are_not_extreme():
+    report = check(lambda x: x.nan_to_num(0).abs(), torch.clone, torch.rand(8, 10), seed=1)
+    assert causes(report)[-1] == "NaN or infinity"
+    assert "values of one sign" in causes(report)
+    assert "earlier calls" not in str(report)
+
+
+def test_a_refusal_is_of_a_form_though_the_case_held_an_infinity():
+    def short_rows(x):
+        assert x.shape[-1] <= 200
+        return x.softmax(-1)
+
+    report = check(short_rows, lambda x: x.softmax(-1), randn(8, 10), seed=1).require()
+    assert "refuses other sizes" in str(report)
+    assert "refuses NaN" not in str(report) and "refuses extreme" not in str(report)
+
+
+def test_shrinking_keeps_to_the_output_that_was_wrong():
+    def candidate(x):
+        return x + (len(x) < 4), x + (len(x) >= 4)
+
+    report = check(candidate, lambda x: (x.clone(), x.clone()), randn(16, 10), seed=1)
+    assert len(report.failures[0].args[0]) == 4
 
 
 def test_unread_elements_hold_nan():

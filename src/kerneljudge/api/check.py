@@ -66,14 +66,16 @@ def check(
     )
     predicates = predicates_in(assume)
     example = Example(candidate, reference, arguments_of(args, kwargs), scratch, predicates)
+    settled: set[bytes] = set()
 
     def rejudge(declared: Declaration) -> TaskRecord:
-        changed = declaring(settings, declared)
-        return ExampleProblem(example, changed, Emulator(target=target)).judged(True).record
+        again = ExampleProblem(example, declaring(settings, declared), Emulator(target=target))
+        # A copy, since a pass under one trial's precision says nothing of another's.
+        return again.judged(fail_fast=True, settled=set(settled)).record
 
     problem = ExampleProblem(example, settings, Emulator(target=target))
     with JUDGING, within(math.inf if seconds is None else seconds):
-        judged = problem.judged(fail_fast, advises=not fail_fast)
+        judged = problem.judged(fail_fast, advises=not fail_fast, settled=settled)
         record = judged.record if fail_fast else with_suggestion(judged.record, problem, rejudge)
     if record.suggestion and predicates:
         assumed = [*record.suggestion.get("assume", ()), *predicates]

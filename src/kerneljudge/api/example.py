@@ -130,8 +130,11 @@ class ExampleProblem(FunctionProblem):
     def _function_expectation(self, case: Case) -> Expectation:
         return self.search.expect(case, self.tolerance)
 
-    def judged(self, fail_fast: bool = False, advises: bool = True) -> Judged:
-        tally = Tally(fail_fast, advises=advises, subjects=Subjects(wanted=self.searched))
+    def judged(
+        self, fail_fast: bool = False, advises: bool = True, settled: set[bytes] | None = None
+    ) -> Judged:
+        subjects = Subjects(wanted=self.searched)
+        tally = Tally(fail_fast, advises=advises, subjects=subjects, settled=settled)
         emulator, error = self.kernel_emulator, None
         try:
             runner = LocalRunner(self.callable_kernel(), emulator, self, once=not self.searched)

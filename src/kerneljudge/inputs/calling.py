@@ -61,7 +61,7 @@ def _callable(function: Function, wrap: Wrap | None, far: bool) -> Function:
             if COTANGENTS not in options:
                 return result
             inputs = {name: leaves[position] for name, position in wanted.items()}
-            return _with_gradients(result, inputs, options[COTANGENTS], TWICE in options)
+            return with_gradients(result, inputs, options[COTANGENTS], TWICE in options)
 
     call = with_options(run)
     if wrap:
@@ -87,9 +87,10 @@ def _call_earlier(call: Callable[[], Any], given: list[Tensor], earlier: list[Te
             tensor.copy_(values)
 
 
-def _with_gradients(
+def with_gradients(
     result: Any, inputs: dict[str, Tensor], cotangents: list[Any], twice: bool
 ) -> Any:
+    """The result's leaves by name, and then `gradient of NAME` for each of `inputs`."""
     outputs = named_leaves(result)
     with outside_modes():  # a backward pass may reuse their memory
         cotangents = deep_copy(list(cotangents))

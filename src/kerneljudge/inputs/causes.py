@@ -11,18 +11,19 @@ from kerneljudge.inputs.calling import TWICE
 from kerneljudge.numerics.tensors import as_real, is_inexact, tensors
 
 ORDINARY = "ordinary inputs"
-EXTREME = "extreme values"
+EXTREME, SPECIAL = "extreme values", "NaN or infinity"
 FORMS = ("other sizes", "other layouts")
 DEGENERATE = ("empty tensors", "0-d tensors")
 # For each kind of input that an operator's suite has, the assumption that leaves it out.
 _ASSUMPTIONS = {
     "empty tensors": "nonempty",
     "0-d tensors": "nonempty",
-    "NaN or infinity": "finite",
+    SPECIAL: "finite",
     "other layouts": "contiguous",
 }
 _FAMILIES = {
-    "special": "NaN or infinity",
+    "special": SPECIAL,
+    "signs": "values of one sign",
     "layouts": "other layouts",
     "far": "other layouts",
     "sizes": "other sizes",
@@ -38,6 +39,7 @@ _FAMILIES = {
     "again": "tensors updated in place",
     "aliases": "aliased tensors",
 }
+_OF_VALUES = ("values", "signs", "draws", "special", "structure", "patterns", "padding", "again")
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,16 @@ def kind_of(case: Case) -> str:
     if family in _FAMILIES:
         return _FAMILIES[family]
     if not _is_finite(given):
-        return "NaN or infinity"
+        return SPECIAL
     if not _is_dense(given):
         return "other layouts"
     return EXTREME if case.extreme else ORDINARY
+
+
+def form_of(case: Case) -> str:
+    """What a kernel that refuses it has refused. Other values may come at another size."""
+    kind = kind_of(case)
+    return "other sizes" if case.family in _OF_VALUES and kind not in DEGENERATE else kind
 
 
 def assumption_of(case: Case) -> str | None:

@@ -29,6 +29,7 @@ def families(bases: Bases, scope: Scope, first_round: bool) -> dict[str, Iterato
     empty = "nonempty" not in scope.assume
     wanted = {
         "values": (varies, floating.other_values(bases, scope.drawn)),
+        "signs": (varies, floating.one_sign(bases, scope.drawn)),
         "sizes": (varies, forms.other_sizes(bases)),
         "structure": (varies, discrete.other_structures(bases, empty)),
         "layouts": (not space.strides, forms.other_layouts(bases)),

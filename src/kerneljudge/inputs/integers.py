@@ -15,7 +15,7 @@ from kerneljudge.inputs.layouts import laid_out_like
 # From a shape and the least and greatest value.
 Pattern = Callable[[tuple[int, ...], int, int, CaseRng], Tensor]
 
-_TILES = (16, 32, 64, 128, 256)
+TILES = (16, 32, 64, 128, 256)
 _CHANCE = 0.05  # that random indices are all different, below which it is taken to be meant
 
 
@@ -30,12 +30,12 @@ def _among(choices: list[int], shape: tuple[int, ...], rng: CaseRng) -> Tensor:
 
 
 def _at_tiles(shape: tuple[int, ...], low: int, high: int, rng: CaseRng) -> Tensor:
-    edges = [tile + step for step in (1, 0, -1) for tile in _TILES if low <= tile + step <= high]
+    edges = [tile + step for step in (1, 0, -1) for tile in TILES if low <= tile + step <= high]
     return _among(edges or [low, high], shape, rng)
 
 
 def _whole_tiles(shape: tuple[int, ...], low: int, high: int, rng: CaseRng) -> Tensor:
-    return _among([tile for tile in _TILES if low <= tile <= high] or [high], shape, rng)
+    return _among([tile for tile in TILES if low <= tile <= high] or [high], shape, rng)
 
 
 def _clustered(shape: tuple[int, ...], low: int, high: int, rng: CaseRng) -> Tensor:

@@ -85,6 +85,13 @@ def _longest(values: Tensor) -> int:
     return max(range(values.dim()), key=lambda dim: values.shape[dim])
 
 
+def _late_maxima(values: Tensor, size: float, rng: CaseRng) -> Tensor:
+    late, dim = _centred(values).clone(), _longest(values)
+    count = 1 + values.shape[dim] // 8
+    late.narrow(dim, -count, count).mul_(1000)
+    return late
+
+
 def _cancelling(values: Tensor, size: float, rng: CaseRng) -> Tensor:
     """Positive for the first half of the longest dimension, and then negative."""
     large = 1000 + 100 * values / size
@@ -105,6 +112,7 @@ FAR_NEGATIVE = Variation("values far below 0", shifted(-200), signed=True)
 LAST_OUTLIER = Variation("an outlying last column", _outlying(-1, -1))
 TIES = Variation("tied values", _tied, signed=True, ties=True)
 ASCENDING = Variation("ascending rows", _sorted(descending=False))
+LATE_MAXIMA = Variation("the last values 1,000 times as large", _late_maxima, signed=True)
 ZERO_ROW = Variation("a row of zeros", _with_row(0), signed=True, ties=True)
 # float16 ends at 65,504. These pass it in a square, in a sum, and on the way to a small sum.
 LARGE_SQUARES = Variation(
@@ -114,10 +122,9 @@ LARGE_SUMS = Variation("values near 1,000", lambda v, size, _: 1000 + 100 * v / 
 CANCELLING = Variation("large values that cancel", _cancelling, signed=True)
 
 # For all arguments together.
-SIGNS_AND_SCALES = (SIGNED, LARGE, NEGATIVE, SMALL, HUGE)
+SIGNS_AND_SCALES = (SIGNED, LARGE, SMALL, HUGE)
 PATTERNS = (
     TIES,
-    POSITIVE,
     Variation("values far above 0", shifted(30), signed=True),
     Variation("similar rows", _similar_rows),
     ASCENDING,

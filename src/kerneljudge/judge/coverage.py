@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from kerneljudge.core.assumptions import ASSUMPTIONS
 from kerneljudge.core.case import Case, End
-from kerneljudge.inputs.causes import ORDINARY, kind_of
+from kerneljudge.inputs.causes import ORDINARY, form_of, kind_of
 
 LIMITED, LEFT_OUT = "limited", "cases left out"  # labels
 AFTER_A_FAILURE = "it had failed already"
@@ -44,7 +44,7 @@ class Coverage:
         self._judged["other values" if kind == ORDINARY else kind] = None
 
     def refuse(self, case: Case, words: str) -> End:
-        self._refusals.setdefault(kind_of(case), []).append(words)
+        self._refusals.setdefault(form_of(case), []).append(words)
         return "refused"
 
     def leave(self, reason: str, count: int = 1, needed: bool = False) -> End:

@@ -10,7 +10,15 @@ from kerneljudge.core.case import GIVEN, Case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Kernel, Verdict
 from kerneljudge.deadline import OutOfTime
-from kerneljudge.inputs.causes import EXTREME, FORMS, ORDINARY, Cause, assumption_of, cause_of
+from kerneljudge.inputs.causes import (
+    EXTREME,
+    FORMS,
+    ORDINARY,
+    SPECIAL,
+    Cause,
+    assumption_of,
+    cause_of,
+)
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.process.child import Ended
 
@@ -60,7 +68,7 @@ class Failures:
                 group.count += 1
                 return
         example = replace(failure, cause=cause.inputs, assumption=assumption_of(case))
-        is_kept = case.id == GIVEN or _is_small(case)  # others may hold much memory
+        is_kept = case.id == GIVEN or is_small(case)  # others may hold much memory
         new = _Group(verdict, cause, example, case if is_kept else None)
         if cause.inputs == ORDINARY:
             new.count += sum(group.count for group in alike)
@@ -81,17 +89,20 @@ class Failures:
     def shrink(self, problem: Problem, retry: Retry) -> None:
         with suppress(Ended, OutOfTime):  # the verdict stands as it is
             for group in self._kept()[:_GROUPS_SHRUNK]:
-                if group.case is not None and _is_small(group.case):
+                if group.case is not None and is_small(group.case):
                     _shrink(group, group.case, problem, retry)
 
     def _kept(self) -> list[_Group]:
-        """The gravest first. A rare fault must not crowd out the commonest."""
-        groups = sorted(self._groups, key=lambda group: GRAVITY.index(group.verdict))
+        """The gravest first, and finite inputs before others. A rare fault must not crowd out
+        the commonest."""
+        groups = sorted(
+            self._groups, key=lambda g: (GRAVITY.index(g.verdict), g.cause.inputs == SPECIAL)
+        )
         common = sorted(groups[1:], key=lambda group: -group.count)[: _GROUPS_KEPT - 1]
         return groups[:1] + [group for group in groups[1:] if any(group is g for g in common)]
 
 
-def _is_small(case: Case) -> bool:
+def is_small(case: Case) -> bool:
     return sum(tensor.numel() for tensor in tensors(case.arguments)) <= _SHRINK_ELEMENTS
 
 
@@ -105,6 +116,8 @@ def _shrink(group: _Group, case: Case, problem: Problem, retry: Retry) -> None:
         verdict, failure = failed
         symptom = cause_of(smaller, failure.message, failure.got).symptom
         if (verdict, symptom) != (group.verdict, group.cause.symptom):
+            return False
+        if failure.output != group.example.output:
             return False
         found[smaller.call] = failure
         return True

@@ -15,6 +15,7 @@ from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Verdict
 from kerneljudge.deadline import OutOfTime
 from kerneljudge.judge.coverage import AFTER_A_FAILURE
+from kerneljudge.judge.failures import Retry, is_small
 from kerneljudge.judge.runner import Answer, Reply, Runner
 from kerneljudge.judge.tally import Tally, failure_of, worst
 from kerneljudge.judge.truths import Truths
@@ -30,6 +31,7 @@ from kerneljudge.worker.messages import Unrunnable, Unsupported
 SECONDS, THOROUGH_SECONDS = 60.0, 600.0
 CUT_SHORT = "cut short"  # a label
 OUT_OF_TIME = "the time ran out. Give it more seconds, or smaller inputs"
+_DEPENDS = "Its failures depend on earlier calls, or on chance"
 _BATCH_ELEMENTS, _SEARCH_BATCH = 1 << 20, 12
 
 Batch = list[tuple[Case, Expectation]]
@@ -48,8 +50,12 @@ def judge(
     _Cases(truths, runner, tally).run()
     for reason, count in problem.left_out.items():
         tally.coverage.leave(reason, count, needed=True)
-    if runner.sound and not tally.fail_fast:
-        tally.failures.shrink(problem, partial(_retry, runner, problem))
+    if runner.sound and tally.failed and not tally.fail_fast:
+        retry = partial(_retry, runner, problem)
+        if history := _history(tally, retry):
+            problem.remark(None, history)
+        elif runner.sound:
+            tally.failures.shrink(problem, retry)
     guard()
     if not tally.passing or runner.interpreted or not tally.subjects.wanted:
         return
@@ -121,6 +127,8 @@ class _Cases:
             if reason := self._why_stop(case):
                 self._coverage.leave(reason, 1 + self._count_rest(cases))
                 break
+            if self._tally.is_settled(case):
+                continue
             if expectation := self._truths.expect(case):
                 self._batch.append((case, expectation))
                 held = tensors((case.arguments, expectation.reference.result))
@@ -181,6 +189,16 @@ class _Cases:
         count = max(1, len(self._batch)) + (self._last.planned_after if self._last else 0)
         self._coverage.leave(OUT_OF_TIME, count, needed=bool(self._streams) or not is_further)
         self._problem.remark(CUT_SHORT, "The search ran out of time.")
+
+
+def _history(tally: Tally, retry: Retry) -> str | None:
+    """What shows that its failures are not down to their inputs alone, if anything does."""
+    with suppress(Ended, OutOfTime):
+        if tally.first_passed and retry(tally.first_passed):
+            return f"{_DEPENDS}: it now fails on {tally.first_passed.call}, which it had passed."
+        if (case := tally.failures.cases()[0]) and is_small(case) and not retry(case):
+            return f"{_DEPENDS}: called again on {case.call}, it was right."
+    return None
 
 
 def _retry(runner: Runner, problem: Problem, case: Case) -> tuple[Verdict, Failure] | None:

@@ -1,14 +1,16 @@
 """How each case ended, and the verdict that they come to."""
 
+import hashlib
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 
 from kerneljudge.core.case import Case, End
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, TaskRecord, Verdict
-from kerneljudge.inputs.causes import DEGENERATE, kind_of
+from kerneljudge.inputs.arguments import flatten
+from kerneljudge.inputs.causes import DEGENERATE, SPECIAL, kind_of
 from kerneljudge.judge.coverage import Coverage
-from kerneljudge.judge.failures import Failures
+from kerneljudge.judge.failures import Failures, is_small
 from kerneljudge.judge.margins import Margins
 from kerneljudge.judge.own_checks import OwnTally
 from kerneljudge.judge.runner import Answer, Reply
@@ -16,6 +18,7 @@ from kerneljudge.judge.subjects import Subjects
 from kerneljudge.numerics.advice import Advice, advise, passes_under
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.rules.base import Kind
+from kerneljudge.numerics.tensors import as_real, tensors
 from kerneljudge.process.child import Ended
 from kerneljudge.runtimes.runs import with_remarks
 from kerneljudge.worker.messages import Raised, Unfit, Unrunnable, Unsupported
@@ -43,7 +46,11 @@ class Tally:
     advice: Advice | None = None  # on the first wrong result
     traceback: str | None = None
     first_call: float | None = None
+    first_passed: Case | None = None  # that is small enough to keep
+    # Digests of the cases that have passed, shared with the trials of a suggestion.
+    settled: set[bytes] | None = None
     _taken: set[str] = field(default_factory=set)  # the forms on which the kernel has returned
+    _advised_special: bool = False
 
     @property
     def verdict(self) -> Verdict:
@@ -72,6 +79,12 @@ class Tally:
                 why = f"it refuses the resized inputs ({reply.summary}). Judge it at its own sizes"
                 return self.coverage.leave(why, needed=True)
         return self._judge_values(case, expectation, reply)
+
+    def is_settled(self, case: Case) -> bool:
+        """Whether the kernel passed these very inputs, before anything more was declared."""
+        if not (self.fail_fast and self.settled and case.role == "further") or case.tentative:
+            return False
+        return _digest(case) in self.settled
 
     def verify(self, case: Case, expectation: Expectation, reply: Reply) -> None:
         """For a further call on a case that has passed. Only a failure is counted."""
@@ -152,6 +165,10 @@ class Tally:
             return self.coverage.leave(_BLIND)
         self.passed += 1
         self.coverage.judge(case)
+        if self.first_passed is None and is_small(case):
+            self.first_passed = case
+        if self.settled is not None and case.role == "further":
+            self.settled.add(_digest(case))
         self.subjects.consider(case, expectation, reply)
         return "passed"
 
@@ -166,11 +183,19 @@ class Tally:
                 return assessment, None
             if reply.tf32_remark and passes_under(expectation, reply.outcome, precision="tf32"):
                 reply = replace(reply, remarks=f"{reply.remarks} {reply.tf32_remark}".lstrip())
-            if self.advice is None and self.advises:
-                self.advice = advise(expectation, reply.outcome)
+            is_special = kind_of(case) == SPECIAL  # such failures are shown last
+            if self.advises and (self.advice is None or self._advised_special > is_special):
+                self.advice, self._advised_special = advise(expectation, reply.outcome), is_special
                 declaration = next(iter(self.advice.ways), None)
         verdict, failure = failure_of(case, reply, assessment)
         return assessment, (verdict, replace(failure, declaration=declaration))
+
+
+def _digest(case: Case) -> bytes:
+    digest = hashlib.sha256(f"{case.id} {case.form}".encode())
+    for tensor in tensors(flatten(case.arguments)):
+        digest.update(as_real(tensor).numpy().tobytes())
+    return digest.digest()
 
 
 def worst(expectation: Expectation, reply: Answer, excusing: bool) -> tuple[Answer, Assessment]:

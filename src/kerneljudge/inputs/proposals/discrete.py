@@ -17,8 +17,8 @@ _SEGMENT_PATTERNS = {
     "other segments": None,
     "segments of 1": integers.PATTERNS["the least value throughout"],
     "segments around whole tiles": integers.PATTERNS["values around whole tiles"],
-    "segments of whole tiles": integers.PATTERNS["whole tiles"],
 }
+_WHOLE_TILES = integers.PATTERNS["whole tiles"]
 
 
 def other_structures(bases: Bases, empty: bool) -> Iterator[Proposal]:
@@ -61,15 +61,21 @@ def _integers(bases: Bases, position: int) -> Iterator[Proposal]:
     for number, (about, pattern) in enumerate(integers.PATTERNS.items()):
         for base in (bases.usual, bases.odd) if number == 0 and bases.odd else (bases.usual,):
             yield Proposal(f"{about} in {space.names[position]}", partial(make, pattern, base))
+    if position in space.usage.longest:  # the usual inputs may have no room for a tile
+        about = f"lengths of whole tiles in {space.names[position]}"
+        for base in (*bases.long, bases.usual):
+            run = space.run(base)
+            if run and (space.greatest(position, run.usage) or 0) >= min(integers.TILES):
+                yield Proposal(about, partial(make, _WHOLE_TILES, base), kind=about)
 
 
 def _segments(bases: Bases, position: int, empty: bool) -> Iterator[Proposal]:
-    space, base, name = bases.space, bases.usual, bases.space.names[position]
+    space, name = bases.space, bases.space.names[position]
     segments = space.segments[position]
     alike = [p for p, other in space.segments.items() if torch.equal(other.given, segments.given)]
     owner, dim = segments.of
 
-    def make(pattern: integers.Pattern | None, least: int, rng: CaseRng) -> Leaves:
+    def make(pattern: integers.Pattern | None, least: int, base: Leaves, rng: CaseRng) -> Leaves:
         drawn = segments.draw(len(base[position]), base[owner].shape[dim], rng, pattern, least)
         changes = {p: drawn.to(base[p].dtype, copy=True) for p in alike}
         return space.changed(bases.fresh(base, rng), changes)
@@ -77,10 +83,14 @@ def _segments(bases: Bases, position: int, empty: bool) -> Iterator[Proposal]:
     if position != alike[0]:
         return
     for about, pattern in _SEGMENT_PATTERNS.items():
-        yield Proposal(f"{about} in {name}", partial(make, pattern, 1))
+        yield Proposal(f"{about} in {name}", partial(make, pattern, 1, bases.usual))
+    longest = max([bases.usual, *bases.long], key=lambda base: base[owner].shape[dim])
+    about = f"segments of whole tiles in {name}"
+    yield Proposal(about, partial(make, _WHOLE_TILES, 1, longest), kind=about)
     if empty and len(alike) == len(space.segments):
         ends = integers.PATTERNS["both ends of the range"]
-        yield Proposal(f"empty segments in {name}", partial(make, ends, 0), gradients=False)
+        about = f"empty segments in {name}"
+        yield Proposal(about, partial(make, ends, 0, bases.usual), gradients=False)
 
 
 def scalars(bases: Bases) -> Iterator[Proposal]:

@@ -21,6 +21,8 @@ from kerneljudge.inputs.usage import ABSORBING, PRODUCTS
 from kerneljudge.inputs.values import Variation
 
 _TELLING = (values.SIGNED, values.NEGATIVE, values.HUGE, values.SMALL)
+_SOFTMAX = re.compile("softmax|attention|logsumexp|amax")
+_SELECTIONS = re.compile("topk|^sort|kthvalue|median")
 _NEEDS_PATTERN = {"searchsorted", "bucketize", "quantising cast", "eq", "ne"}
 _NAMES_A_PATTERN = re.compile("pos|time|ind|idx|bin|bound|edge|freq|angle|slope|mask|label|target")
 _DRAWS_WITHOUT_PATTERN = 2
@@ -39,6 +41,24 @@ def other_values(bases: Bases, drawn: bool) -> Iterator[Proposal]:
         shifts = [Variation("", values.shifted(sizes)) for sizes in (6, -6)]
         make = partial(bases.with_values, bases.usual, dict(zip(plain, shifts, strict=False)))
         yield Proposal("values offset in opposite directions", make, extreme=True)
+    yield from _across_tiles(bases)
+
+
+def _across_tiles(bases: Bases) -> Iterator[Proposal]:
+    """What a softmax carries from tile to tile shows if a late logit dominates, and what a
+    selection keeps of each tile shows if the largest values lie together."""
+    for variation, operators in ((values.LATE_MAXIMA, _SOFTMAX), (values.ASCENDING, _SELECTIONS)):
+        for position in bases.space.floats:
+            reached = bases.space.usage.reached[position]
+            if bases.usual[position].dim() and any(map(operators.search, reached)):
+                base = max([bases.usual, *bases.long], key=lambda one: max(one[position].shape))
+                proposal = varied(bases, variation, [position], base)
+                yield replace(proposal, kind=proposal.about)
+
+
+def one_sign(bases: Bases, drawn: bool) -> Iterator[Proposal]:
+    for variation in (values.POSITIVE,) if drawn else (values.NEGATIVE, values.POSITIVE):
+        yield varied(bases, variation, bases.signed or list(bases.space.floats))
 
 
 def varied(

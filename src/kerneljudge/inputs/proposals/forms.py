@@ -143,6 +143,8 @@ def _lengths(bases: Bases, resizer: Resizer, axis: Axis) -> Iterator[Proposal]:
     lengths = [block + rng.python.choice((1, 3, 7, 9)) for block in blocks if block > 2 * size]
     for wanted in reversed(lengths):  # the longest is the one for the core
         yield Proposal(f"{name} long", partial(_long, bases, axis, wanted), kind=name)
+    about = f"{name} of whole tiles"
+    yield Proposal(about, partial(_long, bases, axis, _BLOCKS[1]), kind=about)
 
 
 def _resized(bases: Bases, resizer: Resizer, axis: Axis, size: int, rng: CaseRng) -> Leaves | None:

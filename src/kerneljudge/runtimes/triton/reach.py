@@ -43,10 +43,10 @@ def see_block(
     for sum_, product in _narrow_products(kernel).get(block, ()):
         tag = int(tag_of(values[sum_.operands[0]].flat[0]))
         buffer = buffers.find(tag) if tag else None
-        if buffer and buffer.name not in reach.narrow:
+        # An offset within a row or a head stays small, however many of those there are.
+        if buffer and buffer.name not in reach.narrow and buffer.tensor.shape[:1] > (1,):
             span = (buffer.high - buffer.low) // buffer.tensor.itemsize
-            # An offset within a row or a head stays small, however many of those there are.
-            if 1 < span < 2 * int(values[product.results[0]].max()):
+            if max(span, buffer.tensor.numel()) < 2 * int(values[product.results[0]].max()):
                 reach.narrow[buffer.name] = product.line()
 
 

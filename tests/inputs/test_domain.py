@@ -1,5 +1,6 @@
 """Production kernels' limits: declared finely, suggested truly, and searched around."""
 
+import re
 from itertools import count
 
 import pytest
@@ -232,6 +233,35 @@ def test_shrinking_keeps_to_the_output_that_was_wrong():
     assert len(report.failures[0].args[0]) == 4
 
 
+def test_extreme_values_are_the_cause_though_another_size_showed_it_first():
+    def centred(x):
+        return (x.square().mean(-1) - x.mean(-1).square() + 1e-6).sqrt()
+
+    report = check(centred, lambda x: (x.var(-1, correction=0) + 1e-6).sqrt(), randn(4, 32), seed=1)
+    assert "extreme values" in causes(report)
+    assert "off the tile" not in str(report)
+
+
+def test_a_failure_shows_small_integer_tensors_and_checks_allclose_on_buffers():
+    def reference(out, slots):
+        out.copy_(out[slots] * 2)
+
+    def candidate(out, slots):
+        out.copy_(out[slots] * torch.where(slots == 0, 2.001, 2))
+
+    report = check(candidate, reference, (randn(6), tensor([1, 2, 3, 4, 5, 5])), seed=1)
+    assert re.search(r"slots = \[.*0.*\]", report.failures[0].failure.call)
+    assert report.failures[0].failure.output == "out"
+    assert "allclose at 1e-2 would have missed this" in str(report)
+
+
+def test_sizes_that_are_held_are_stated():
+    def mixed(x):
+        return x @ torch.ones(5, 3)
+
+    assert "holding x.shape[1], as no other" in check(mixed, mixed, randn(4, 5), seed=1).domain
+
+
 def test_unread_elements_hold_nan():
     def by_product(cache, slots):
         return torch.nn.functional.one_hot(slots.long(), len(cache)).float() @ cache * 2
@@ -271,11 +301,17 @@ def test_an_output_aliases_an_input_only_when_thorough():
     assert causes(check(kernel, reference, thorough=True, **options)) == ["aliased tensors"]
 
 
+LONGEST_IN_ONE_PASS = 20_000
+
+
 def test_sizes_are_tried_on_both_sides_of_the_kernels_own_threshold():
-    def kernel(x):
-        if x.shape[-1] > 20_000:
+    def launch(x):
+        if x.shape[-1] > LONGEST_IN_ONE_PASS:
             return x[:, 1:].sum(-1)
         return x.sum(-1)
+
+    def kernel(x):
+        return launch(x)
 
     report = check(kernel, lambda x: x.sum(-1), randn(4, 64), seed=1, fail_fast=True)
     assert causes(report) == ["other sizes"] and "20,000" in str(report)

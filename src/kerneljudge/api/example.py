@@ -1,6 +1,5 @@
 """Two Python callables and one example call, as a problem that is judged in this process."""
 
-import inspect
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from kerneljudge.deadline import OutOfTime
 from kerneljudge.formats.function.problem import FunctionProblem, Workload
 from kerneljudge.inputs.calling import as_candidate
 from kerneljudge.inputs.search import SLACK, Search
+from kerneljudge.inputs.thresholds import launchers_source
 from kerneljudge.judge.local import LocalRunner
 from kerneljudge.judge.loop import OUT_OF_TIME, judge
 from kerneljudge.judge.subjects import Subjects
@@ -33,6 +33,7 @@ from kerneljudge.numerics.functions import OWN_STATE
 from kerneljudge.numerics.operators import expect_call
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.runtimes.emulation import Emulator, NeedsGpu
+from kerneljudge.runtimes.emulation.detection import reached
 from kerneljudge.torchapi import Operator, outside_modes
 
 # Judging sets PyTorch's default type, its precision and its seed, which every thread shares.
@@ -105,10 +106,7 @@ class ExampleProblem(FunctionProblem):
 
     @property
     def kernel_source(self) -> str:
-        try:
-            return inspect.getsource(self.example.candidate)
-        except (OSError, TypeError):  # it has none
-            return ""
+        return launchers_source(self.example.candidate, reached(self.example.candidate))
 
     def callable_kernel(self) -> Function:
         return as_candidate(self.sides[0], self.kernel_emulator.wrap)

@@ -28,7 +28,7 @@ class FailureGroup:
         if self.count > 1:
             inputs += f" ({self.count:,} cases)"
         raised = "it raised " if failure.origin else ""
-        lines = [f"Does not conform on {inputs}: {raised}{failure.finding}."]
+        lines = [f"Does not conform on {inputs}: {raised}{failure.finding.rstrip('.')}."]
         if failure.shrunk:
             lines.append(f"It shrinks to {failure.shrunk}.")
         if failure.origin:

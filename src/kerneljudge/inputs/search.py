@@ -40,6 +40,7 @@ _ELEMENTS, _ELEMENTS_IF_SMALL = 1 << 13, 1 << 12
 ROUNDS_IF_THOROUGH = 4
 _UNREAD, PADDED = "unread", "padded"
 _DRAWS_UNDER_A_PREDICATE = 6
+_INTEGERS_SHOWN = 8
 
 
 class Search:
@@ -140,7 +141,10 @@ class Search:
         space = self.space
         kept = {space.names[p]: floats.kept for p, floats in space.floats.items() if floats.kept}
         terms = [f"where {words_of(predicate)} holds" for predicate in space.predicates]
-        return terms + [f"keeping {name} {', '.join(words)}" for name, words in kept.items()]
+        if kept:
+            shown = ", and ".join(f"{name} {', '.join(words)}" for name, words in kept.items())
+            terms.append(f"keeping {shown}, as in the example")
+        return terms + (self.resizer.terms if self.resizer else [])
 
     def after(self, case: Case, end: End) -> "Search | None":
         """The search that must follow, given how one of its cases ended."""
@@ -301,13 +305,19 @@ class Search:
             name,
             args,
             kwargs,
-            proposal.about,
+            ", ".join([proposal.about, *self._few_integers(leaves)]),
             options=options,
             held=self._held,
             extreme=proposal.extreme,
             may_refuse=not proposal.own,
             assumption=assumption,
         )
+
+    def _few_integers(self, leaves: Leaves) -> Iterator[str]:
+        """Lengths and indices say more of a failure than their shape does."""
+        for position in sorted({*self.space.integers, *self.space.segments}):
+            if 0 < leaves[position].numel() <= _INTEGERS_SHOWN:
+                yield f"{self.space.names[position]} = {leaves[position].tolist()}"
 
     def _admitted(self, proposal: Proposal, rng: CaseRng) -> Leaves | None:
         """One that a predicate leaves out is drawn again."""

@@ -65,6 +65,16 @@ class Resizer:
         return sorted(usable, key=self.depth)
 
     @property
+    def terms(self) -> list[str]:
+        """The sizes that are held, and why."""
+        free = self.axes
+        fixed = [self.name(axis) for axis in self._classes if axis not in free]
+        terms = [f"holding {', '.join(fixed)}, as no other size was found valid"] * bool(fixed)
+        return (
+            terms + ["at no smaller inner size, as an integer may be a length"] * self._only_grows
+        )
+
+    @property
     def is_free(self) -> bool:
         """Whether no format fixes the number of dimensions."""
         return self._named is None

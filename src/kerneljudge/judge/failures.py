@@ -31,13 +31,14 @@ _SHRINK_SECONDS, _SHRINK_ELEMENTS = 5.0, 1 << 21  # for each group
 Retry = Callable[[Case], tuple[Verdict, Failure] | None]
 
 
-@dataclass
+@dataclass(eq=False)
 class _Group:
     verdict: Verdict
     cause: Cause
     example: Failure
     case: Case | None  # if one call shows it; the smallest, once it is shrunk
     count: int = 1
+    needs_extremes: bool = False  # each of its cases had extreme values in another form
 
 
 @dataclass
@@ -60,20 +61,20 @@ class Failures:
         ]
         # What goes wrong on ordinary inputs needs no other cause where it shows on odd ones, and
         # what goes wrong on extreme values none where those come at another size or layout.
-        explaining = [ORDINARY, cause.inputs]
-        if case.extreme and cause.inputs in FORMS:
-            explaining.append(EXTREME)
+        needs_extremes = case.extreme and cause.inputs in FORMS
         for group in alike:
-            if group.cause.inputs in explaining:
+            if group.cause.inputs in (ORDINARY, cause.inputs, needs_extremes and EXTREME):
                 group.count += 1
+                group.needs_extremes &= needs_extremes
                 return
         example = replace(failure, cause=cause.inputs, assumption=assumption_of(case))
         is_kept = case.id == GIVEN or is_small(case)  # others may hold much memory
-        new = _Group(verdict, cause, example, case if is_kept else None)
-        if cause.inputs == ORDINARY:
-            new.count += sum(group.count for group in alike)
-            self._groups = [g for g in self._groups if not any(g is other for other in alike)]
+        new = _Group(verdict, cause, example, case if is_kept else None, 1, needs_extremes)
         self._groups.append(new)
+        for group in alike:
+            if cause.inputs == ORDINARY or (cause.inputs == EXTREME and group.needs_extremes):
+                new.count += group.count
+                self._groups.remove(group)
 
     def examples(self) -> list[Failure]:
         return [replace(g.example, count=g.count, verdict=g.verdict) for g in self._kept()]

@@ -22,7 +22,7 @@ def task_details(task: TaskRecord, in_full: bool) -> list[str]:
     else:
         lines = _first_cause(task.failures)
     if task.suggestion and in_full:
-        lines.append(describe_suggestion(task.suggestion, task.failures, flags=True))
+        lines.insert(0, describe_suggestion(task.suggestion, task.failures, flags=True))
     elif task.suggestion:
         lines.append(f"It passes with {spell(task.suggestion, flags=True)}.")
     elif task.advice and not in_full:

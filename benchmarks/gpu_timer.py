@@ -11,11 +11,12 @@ from functools import partial
 import torch
 
 from kerneljudge.inputs.fresh import FreshInputs
+from kerneljudge.timing.paired import sample_rounds
 from kerneljudge.timing.ratio import paired_speedup
 from kerneljudge.timing.stopping import Pace
-from kerneljudge.worker.calls import Caller, draws
+from kerneljudge.worker.calls import Caller
 from kerneljudge.worker.devices import open_device
-from kerneljudge.worker.timed import Side, time_pair
+from kerneljudge.worker.timed import Side
 
 APART, FROM_SECONDS = 0.03, 10e-6
 SOFTMAX = partial(torch.softmax, dim=-1)
@@ -23,8 +24,8 @@ SOFTMAX = partial(torch.softmax, dim=-1)
 
 def sides(device, kernel, args):
     """Two of the same, called as a worker calls them."""
-    shared = FreshInputs((tuple(args), {}), 0), draws(), device
-    return [Side(Caller(kernel, *shared, poisons=True)) for _ in range(2)]
+    inputs = FreshInputs((tuple(args), {}), 0)
+    return [Side(Caller(kernel, inputs, device, poisons=True)) for _ in range(2)]
 
 
 def calls(device):
@@ -51,7 +52,7 @@ def beside_do_bench(device):
         side, theirs, ours = sides(device, kernel, args)[0], [], []
         for _ in range(3):  # in turn, since the GPU's clock follows its load
             theirs.append(do_bench(partial(kernel, *args), rep=50, return_mode="median") / 1000)
-            ours.append(statistics.median(side() for _ in range(60)))
+            ours.append(statistics.median(side.call() for _ in range(60)))
         due, got = statistics.median(theirs), statistics.median(ours)
         missed = due >= FROM_SECONDS and abs(got / due - 1) > APART
         met = met and not missed
@@ -68,10 +69,8 @@ def identical(device, trials):
     for number in range(trials):
         kernel, count = kernels[number % len(kernels)]
         args = [torch.randn(size, size, device=device.name) for _ in range(count)]
-        pair = sides(device, kernel, args)
-        for side in pair:
-            side()
-        timed, _ = time_pair(*pair, Pace(0.1), audited=False, keeps_last=False)
+        arms = [lambda number, side=side: side.call() for side in sides(device, kernel, args)]
+        timed = sample_rounds(arms, Pace(0.1))
         found.append(paired_speedup(*timed.samples))
     wrong = sum(speedup.verdict != "cannot tell" for speedup in found)
     furthest = max(abs(speedup.value - 1) for speedup in found)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kerneljudge.inputs.fresh import FreshInputs
-from kerneljudge.worker.calls import Caller, draws
+from kerneljudge.worker.calls import Caller
 from kerneljudge.worker.devices import open_device
 from kerneljudge.worker.gpu_clock import HEAD_START_SECONDS
 
@@ -25,7 +25,7 @@ def timed(cuda, monkeypatch):
     def seconds(kernel, cache=None, starts_idle=False):
         device = open_device("cuda:1", cache)
         device.starts_idle = starts_idle
-        caller = Caller(kernel, Inputs(((), {}), 0), draws(), device, False)
+        caller = Caller(kernel, Inputs(((), {}), 0), device, False)
         return [caller.call(caller.next_draw()) for _ in range(3)][-1]
 
     return seconds

@@ -1,7 +1,9 @@
 """Python imports this as it starts. It has the stand-in put in place as PyTorch is imported."""
 
+import runpy
 import sys
 from importlib.machinery import PathFinder
+from pathlib import Path
 
 # For a module: what `stand_in_driver` does before it is run, and after.
 HOOKS = {
@@ -33,3 +35,7 @@ def call(hook, module):
 
 
 sys.meta_path.insert(0, Finder)
+# Python runs only the first module of this name, and the tests have another.
+others = [entry for entry in sys.path if Path(entry) != Path(__file__).parent]
+if hidden := PathFinder.find_spec("sitecustomize", others):
+    runpy.run_path(hidden.origin)

@@ -221,6 +221,7 @@ class Audited(Message):
     found: list[Delegation]
     emulated: bool = False  # it took the CPU for a GPU, so its time would mean nothing
     notes: tuple[str, ...] = ()
+    edges: tuple[str, ...] = ()  # of its domain, as its launches showed them
 
 
 class Path(Struct, array_like=True):

@@ -242,7 +242,8 @@ class _Session:
         notes = self._emulator.notes
         if self._watch and _precision() != self._declared:
             notes.insert(0, _SWITCHED)
-        self._channel.send(m.Audited(found, self._emulator.emulated, tuple(notes)))
+        edges = tuple(self._emulator.reach.terms())
+        self._channel.send(m.Audited(found, self._emulator.emulated, tuple(notes), edges))
 
     def attribute(self, request: m.Attribute, memories: list[Tensor]) -> None:
         if self._authorship is None:

@@ -62,6 +62,7 @@ def check_delegation(trial: Trial) -> None:
     trial.emulated = audited.emulated and trial.settings.device == "cpu"
     for note in audited.notes[:_NOTES_KEPT]:
         trial.problem.remark(None, note[:OUTPUT_KEPT])
+    trial.tally.coverage.edges = [edge[:OUTPUT_KEPT] for edge in audited.edges[:_NOTES_KEPT]]
     for found in audited.found:
         what = f"{found.operator} at {found.where}"
         if found.blocks:

@@ -203,6 +203,14 @@ def test_a_library_that_nvcc_builds_is_called_through_ctypes(tmp_path):
         emulated(negate, torch.ones(3), 1)
 
 
+def test_a_library_that_was_built_unseen_needs_a_gpu(tmp_path):
+    (tmp_path / "k.cu").write_text(PLAIN)
+    (tmp_path / "build.sh").write_text(f"{toolkit.nvcc()} -c -Xcompiler -fPIC -o k.so k.cu")
+    subprocess.run(["sh", "build.sh"], cwd=tmp_path, check=True)
+    with pytest.raises(NeedsGpu, match="was built for a real one"):
+        emulated(ctypes.CDLL, tmp_path / "k.so")
+
+
 @pytest.mark.parametrize(
     ("has_gpu", "nvcc", "changed"),
     [(True, "nvcc", []), (False, None, ["build"]), (False, "nvcc", ["build", "start", "system"])],

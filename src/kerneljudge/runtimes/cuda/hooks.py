@@ -1,5 +1,6 @@
 """What becomes of a build of CUDA C++: by `load_inline` or `load`, or by a call of nvcc."""
 
+import ctypes
 import inspect
 import os
 import re
@@ -23,6 +24,7 @@ from kerneljudge.runtimes.patching import patched
 from kerneljudge.runtimes.runs import NeedsGpu, Run, current_run
 
 _LIBRARIES = ("torch", "kerneljudge", "subprocess", "contextlib")
+_open = ctypes.CDLL.__init__
 
 
 @dataclass
@@ -42,12 +44,23 @@ def cuda_builds() -> Iterator[None]:
     runtime.state.last_error = 0
     with ExitStack() as stack:
         stack.enter_context(intercepted_builds())
+        stack.enter_context(patched(ctypes.CDLL, __init__=_open_library))
         stack.enter_context(pointers.holding_tensors())
         if _loaded.library:
             stack.enter_context(patched(Tensor, data_ptr=pointers.address_of))
         if _loaded.operators:
             stack.enter_context(pointers.NotingTensors())
         yield
+
+
+def _open_library(library: ctypes.CDLL, name: Any, *args: Any, **kwargs: Any) -> None:
+    """One with NVIDIA's own runtime in it would find no driver, and launch nothing in silence."""
+    run, file = current_run.get(), Path(os.fsdecode(name or ""))
+    if run and file.is_file() and not file.absolute().is_relative_to(sys.prefix):
+        contents = file.read_bytes()
+        if b".nv_fatbin" in contents and runtime.__name__.encode() not in contents:
+            run.stop(NeedsGpu(f"it needs a GPU: {file.name} was built for a real one"))
+    _open(library, name, *args, **kwargs)
 
 
 def unbuilt(reason: str) -> NeedsGpu:

@@ -1,9 +1,7 @@
 """The interpreter against PyTorch, operation by operation."""
 
-import inspect
 import linecache
 import math
-import re
 
 import pytest
 import torch
@@ -404,18 +402,3 @@ def test_map_elementwise_half_atomics_printing_and_assertions(launch, capsys):
     assert "low: " in (printed := capsys.readouterr().out) and "[1 7 3 5]" in printed
     with pytest.raises(RuntimeError, match="too high at test_triton_operations"):
         launch(kernel, (1,), x, total, debug=True)
-
-
-def test_every_libdevice_function_is_known():
-    from triton.language.extra.cuda import libdevice as nvidia
-
-    from kerneljudge.runtimes.triton.ir import Unsupported
-    from kerneljudge.runtimes.triton.libdevice import _rule
-
-    unknown = []
-    for symbol in re.findall(r"__nv_\w+", inspect.getsource(nvidia)):
-        try:
-            _rule(symbol)
-        except Unsupported:
-            unknown.append(symbol)
-    assert unknown == ["__nv_rcp64h"]  # an approximation that only the hardware defines

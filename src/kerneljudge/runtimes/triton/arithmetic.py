@@ -36,7 +36,7 @@ def to_integer(value: Value, dtype: Any) -> Value:
     return np.where(real >= limits.max, limits.dtype.type(limits.max), inside).astype(dtype)
 
 
-def high_product(a: Value, b: Value) -> Value:
+def _high_product(a: Value, b: Value) -> Value:
     """The upper half of the product of two integers."""
     wide = object if a.itemsize == 8 else f"{a.dtype.kind}8"
     high: Value = (a.astype(wide) * b.astype(wide)) >> (8 * a.itemsize)
@@ -193,7 +193,7 @@ RULES: dict[str, Rule] = {
     "arith.ori": lambda op, a, b: a | b,
     "arith.xori": lambda op, a, b: a ^ b,
     "math.absi": _integer(np.abs),
-    "tt.mulhiui": _integer(high_product, unsigned),
+    "tt.mulhiui": _integer(_high_product, unsigned),
     # Floats
     "arith.addf": _float(np.add),
     "arith.subf": _float(np.subtract),

@@ -2,6 +2,7 @@
 
 from kerneljudge.runtimes.triton.endless import signals
 from kerneljudge.runtimes.triton.ir import Block, Operation, Region, entry, walk, with_inner
+from kerneljudge.runtimes.triton.libdevice import function_of
 from kerneljudge.runtimes.triton.promises import DESCRIPTOR, MARK
 
 _ELEMENTS_IN_STEP = 1 << 17  # in the largest value of the programs that run together
@@ -27,7 +28,7 @@ class Kernel:
             self.programs_in_step = 1  # a lock's holder could not go on while the others wait
         prefixes = {op.attributes.get("prefix") for op in operations}
         self.makes_descriptors = MARK + DESCRIPTOR in prefixes
-        self.has_assembly = any(op.name == "tt.elementwise_inline_asm" for op in operations)
+        self.needs_assembly = any(map(_needs_assembly, operations))
         self.writes = _written_parameters(self.body)
         regions = [*functions.values(), *(region for op in operations for region in op.regions)]
         blocks = [block for region in regions for block in region.values()]
@@ -36,6 +37,12 @@ class Kernel:
             used = {name for op in walk(region) for name in op.operands}
             for op in (op for block in region.values() for op in block.operations):
                 op.attributes["used"] = not used.isdisjoint(op.results)
+
+
+def _needs_assembly(op: Operation) -> bool:
+    if op.name == "tt.extern_elementwise":
+        return function_of(op.attributes["symbol"]) is None
+    return op.name == "tt.elementwise_inline_asm"
 
 
 def _elements(op: Operation) -> int:

@@ -121,7 +121,7 @@ def _execute(variant: Variant, grid: Sequence[int], arguments: dict[str, Any], r
         values = parameters(variant, arguments, buffers, run)
         with interpreter_faults(KernelFault, NeedsGpu, DeviceAssertion, *MISFITS):
             try:
-                if kernel is None or kernel.has_assembly:
+                if kernel is None or kernel.needs_assembly:
                     run_lowered(variant, sizes, values, buffers, run)
                 else:
                     see_launch(run.reach, variant.jitted, kernel, sizes, arguments)

@@ -1,4 +1,4 @@
-"""Running a kernel's PTX, for what the interpreter cannot run: inline assembly and Gluon."""
+"""Running a kernel's PTX, for what the interpreter leaves: assembly, rare functions and Gluon."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -23,7 +23,7 @@ def run_lowered(
     variant: Variant, grid: Dimensions, values: list[Value], buffers: Buffers, run: Run
 ) -> None:
     if variant.target.is_amd:
-        raise Unsupported("AMD's assembly or Gluon")
+        raise Unsupported("code for AMD that is not interpreted")
     build = built(variant if variant.jitted.is_gluon() else _plain(variant), Depth.ASSEMBLY)
     if not build.assembly:
         raise Unsupported("code of which no PTX could be built")

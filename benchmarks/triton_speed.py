@@ -3,7 +3,7 @@
     python benchmarks/triton_speed.py --vllm WHEEL_CONTENTS --fla CHECKOUT --liger LIGER/src
 
 It gives the CPU time of one call beside that of Triton's own interpreter. With `--verdicts` it
-judges the first two at their own tests' shapes, and gives the time in imports of torch.
+gives the first two to `check`, at their own tests' shapes, and gives the time in imports of torch.
 flash-linear-attention needs einops.
 """
 
@@ -153,15 +153,8 @@ def judge(options):
         "vLLM's unified attention": paged_attention(options.vllm, torch.bfloat16, lengths),
         "chunked GLA": chunked_gla(options.fla, (2, 1024, 4, 60)),
     }.items():
-        seconds, report = cpu_seconds(lambda problem=problem: conforms(*problem))
+        seconds, report = cpu_seconds(lambda problem=problem: kerneljudge.check(*problem, seed=0))
         print(f"{name}: {seconds:.1f} s, or {seconds / unit:.1f} imports of torch\n{report}")
-
-
-def conforms(candidate, reference, arguments):
-    try:
-        return kerneljudge.assert_conforms(candidate, reference, arguments)
-    except AssertionError as failure:
-        return failure.report
 
 
 def main():

@@ -47,7 +47,8 @@ def test_a_right_kernel_passes_and_a_python_float_is_not_a_float():
 
 def test_a_tensors_address_is_checked_against_its_bounds():
     def candidate(y, threads):
-        cupy.RawKernel(CODE, "count")((2,), (threads,), (y.data_ptr(),))
+        with cupy.cuda.Device(y.device.index):
+            cupy.RawKernel(CODE, "count")(grid=(2,), block=(threads,), args=[y.data_ptr()])
 
     Emulator().wrap(candidate)(y := torch.zeros(3, dtype=torch.int32), 3)
     assert y.tolist() == [2, 2, 2]
@@ -70,3 +71,5 @@ def test_a_compilers_error_is_the_kernels_and_cupys_arithmetic_needs_a_gpu():
         Emulator().wrap(lambda: cupy.RawKernel(f"{CODE} int x = y;", "count")((1,), (1,), ()))()
     with pytest.raises(NeedsGpu, match="this use of cupy"):
         Emulator().wrap(lambda x: cupy.asarray(x) * 2)(torch.ones(2))
+    with pytest.raises(NeedsGpu, match="mem_info"):
+        Emulator().wrap(lambda: cupy.cuda.Device().mem_info)()

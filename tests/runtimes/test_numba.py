@@ -61,6 +61,7 @@ def test_a_right_kernel_passes_on_every_layout_and_a_missing_barrier_is_a_race()
 def test_device_arrays_are_copies_and_their_bounds_are_checked():
     def candidate(x, count):
         copy = cuda.to_device(x)
+        scale.forall(2)(copy[:2], 1.0, 2)
         scale.forall(count)(copy, 0.5, count)
         cuda.synchronize()
         return copy.copy_to_host()
@@ -77,3 +78,9 @@ def test_a_typing_error_is_the_kernels_and_a_missing_device_is_not():
     assert type(error.value).__name__ == "TypingError"
     with pytest.raises(NeedsGpu, match=r"this use of numba\.cuda"):
         Emulator().wrap(lambda x: scale[1, 4](cuda.managed_array(4), 2, 4))(torch.ones(4))
+
+
+def test_half_precision_is_linked_in():
+    x = torch.arange(4.0).half()
+    Emulator().wrap(lambda x: scale[1, 4](x, np.float16(1.5), 4))(x)
+    assert x.tolist() == [0, 1.5, 3, 4.5]

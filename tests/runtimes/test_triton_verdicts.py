@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import kerneljudge
+from kerneljudge.runtimes.emulation.detection import reaches_gpu_code
 
 triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402
@@ -97,3 +98,18 @@ def test_the_example():
     example = runpy.run_path(str(EXAMPLES / "triton_attention.py"))
     inputs = [x[:1, :1, :70, :20] for x in example["get_inputs"]()]
     kerneljudge.assert_conforms(example["candidate"], example["reference"], inputs)
+
+
+def test_a_kernel_behind_a_custom_operator_is_seen_before_its_launcher_asks_for_cuda():
+    @triton.jit
+    def kernel(X):
+        tl.store(X, 1)
+
+    @torch.library.custom_op("seen::fill", mutates_args=["x"])
+    def fill(x: torch.Tensor) -> None:
+        x.fill_(1)
+
+    callers = [fill, torch.ops.seen.fill, lambda x: torch.ops.seen.fill(x)]
+    assert not any(map(reaches_gpu_code, callers))
+    fill.register_kernel("cuda")(lambda x: kernel[(1,)](x))
+    assert all(map(reaches_gpu_code, callers))

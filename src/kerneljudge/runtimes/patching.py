@@ -31,7 +31,7 @@ def patched(owner: Any, **attributes: Any) -> Iterator[None]:
 
 @contextmanager
 def once_imported(
-    name: str, patch: Callable[[ModuleType], AbstractContextManager[None]]
+    name: str, patch: Callable[[ModuleType], AbstractContextManager[Any]]
 ) -> Iterator[None]:
     """Apply `patch` to a module: now, or when the block imports it. Never imports it."""
     with ExitStack() as stack:

@@ -10,11 +10,13 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import torch
+from torch._library.custom_ops import OPDEFS, CustomOpDef
 
 from kerneljudge.core.records import Kernel
 from kerneljudge.core.settings import Settings
+from kerneljudge.runtimes.languages import EMULATED
 
-_LIBRARIES = ("torch", "triton", "kerneljudge", "numpy", "scipy", "jax", "jaxlib", "einops")
+_LIBRARIES = ("torch", "triton", "kerneljudge")
 # Libraries too, but they are told of a GPU, as the user's code is.
 _COMPILERS = ("cupy", "numba", "tilelang", "tvm", "tvm_ffi")
 _GPU_SOURCE = re.compile(
@@ -25,7 +27,7 @@ _CUDA_SOURCE = re.compile(r"\b__global__\b|\.cu$")
 _GPU_WORD = re.compile("cuda|gpu|nvidia|active drivers", re.IGNORECASE)
 _NO_GPU = re.compile(
     r"not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME|\bnvcc\b|libnvrtc"
-    r"|libcu(da|blas|dnn)"
+    r"|libcu(da|blas|dnn)|__cuda_array_interface"
     r"|CUDA driver|cudaErrorInsufficientDriver|cudaErrorNoDevice|without ATen_cuda"
     r"|0 active drivers|has no attribute '_cuda_|instantiate dummy base class"
     r"|arguments from the 'CPU' backend|_cpu\w*\" not implemented for '(Half|BFloat16|Float8)",
@@ -38,8 +40,8 @@ _LANGUAGE_IMPORT = re.compile(
     re.MULTILINE,
 )
 _GPU_PACKAGES = ("cuda", "flash_attn", "flashinfer", *_LANGUAGES)
-_STAND_INS = "kerneljudge.runtimes.languages."
-_KERNEL_TYPES = ("triton.runtime.", "numba.cuda.", "cupy._core.raw", "tilelang.", _STAND_INS)
+_STAND_INS = (*EMULATED, "numba.cuda.simulator.")
+_KERNEL_TYPES = ("triton.runtime.", "numba.cuda.", "cupy._core.raw", "tilelang.", *_STAND_INS)
 _MOST_VISITED = 2000
 
 
@@ -61,10 +63,11 @@ def other_language(text: str) -> str | None:
 def raised_in_other_language(error: BaseException) -> str | None:
     """The package, if the error is one of theirs. Without a device they fail in many ways."""
     names = [str(frame.f_globals.get("__name__")) for frame, _ in walk_tb(error.__traceback__)]
+    if isinstance(error, AttributeError) and str(type(error.obj).__module__).startswith(_STAND_INS):
+        names.append(type(error.obj).__module__)
     for depth, name in enumerate(names):
-        found = (
-            own for own in _LANGUAGES if f"{name}.".startswith((f"{own}.", f"{_STAND_INS}{own}"))
-        )
+        within = EMULATED.get(name, name) + "."
+        found = (own for own in _LANGUAGES if within.startswith(f"{own}."))
         if language := next(found, None):
             called_back = names[-1] in names[:depth] and is_users(names[-1])
             # Tracing a TileLang program needs no device.
@@ -128,7 +131,9 @@ def reached(function: Any) -> Iterator[Any]:
             yield value
         elif not is_library(value.__module__):
             yield value
-            queue += _named(value.__globals__, set(_names(value.__code__)))
+            names = set(_names(value.__code__))
+            queue += _named(value.__globals__, names)
+            queue += [op for op in OPDEFS.values() if {"ops", op._name} <= names]
         queue += _parts(value)
 
 
@@ -179,6 +184,10 @@ def _parts(value: Any) -> Iterable[Any]:
         return [member for base in own for member in vars(base).values()]
     if isinstance(value, torch.nn.Module):
         return type(value), *value.children(), *filter(callable, vars(value).values())
+    if isinstance(value, CustomOpDef):
+        return value._init_fn, *value._backend_fns.values()
+    if isinstance(value, torch._ops.OpOverloadPacket):
+        return (OPDEFS.get(value._qualified_op_name),)
     if callable(value):
         return type(value), *filter(callable, getattr(value, "__dict__", {}).values())
     return ()

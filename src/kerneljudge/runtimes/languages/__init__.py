@@ -6,28 +6,32 @@ alone fails inside the package for want of a device, and the kernel is then `unt
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 
 from kerneljudge.runtimes.patching import once_imported
 from kerneljudge.runtimes.runs import current_target
 
-EMULATED = ("cupy", "numba.cuda", "tilelang")
+# The package that each module here takes over.
+EMULATED = {
+    f"{__name__}.cupy": "cupy",
+    f"{__name__}.numba": "numba.cuda",
+    f"{__name__}.tilelang": "tilelang",
+}
 
 
 @contextmanager
 def other_languages() -> Iterator[None]:
     with ExitStack() as stack:
-        for name in EMULATED:
-            stack.enter_context(once_imported(name, _taken_over))
+        for module, package in EMULATED.items():
+            stack.enter_context(once_imported(package, partial(_taken_over, module)))
         yield
 
 
-@contextmanager
-def _taken_over(package: ModuleType) -> Iterator[None]:
-    with ExitStack() as stack:
-        with suppress(ImportError, AttributeError):  # a release with other internals
-            if not current_target().is_amd:
-                module = import_module(f"{__name__}.{package.__name__.partition('.')[0]}")
-                stack.enter_context(module.emulated())
-        yield
+def _taken_over(module: str, package: ModuleType) -> ExitStack:
+    patches = ExitStack()
+    with suppress(ImportError, AttributeError):  # a release with other internals
+        if not current_target().is_amd:
+            patches.enter_context(import_module(module).emulated())
+    return patches

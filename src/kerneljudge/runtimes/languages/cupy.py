@@ -1,7 +1,7 @@
 """CuPy's raw kernels, on arrays that lie in tensors' memory. Its own arithmetic needs a GPU."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -27,12 +27,23 @@ def emulated() -> Iterator[None]:
         patched(cupy, RawKernel=_RawKernel, RawModule=_RawModule, zeros=_zeros),
         patched(cupy, asarray=_array, from_dlpack=_array, zeros_like=_zeros_like),
         patched(cupy.ndarray, get=_get, __dlpack__=_dlpack, __dlpack_device__=lambda _: (1, 0)),
+        patched(cupy.cuda, Device=_Idle, ExternalStream=_Idle),
         patched(torch.Tensor, data_ptr=address_of),
         cupy.cuda.using_allocator(
             lambda size: _memory(torch.full((size,), 255, dtype=torch.uint8))
         ),
     ):
         yield
+
+
+class _Idle(nullcontext[Any]):
+    """A device or a stream. All work is done by the time that its call returns."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(self)
+
+    def synchronize(self) -> None:
+        pass
 
 
 class _RawModule(cupy.RawModule):  # type: ignore[misc]
@@ -100,8 +111,10 @@ def _memory(tensor: torch.Tensor) -> Any:
     return cupy.cuda.MemoryPointer(memory, 0)
 
 
-def _array(source: Any, dtype: Any = None) -> Any:
+def _array(source: Any, dtype: Any = None, *order: Any, **options: Any) -> Any:
     """On a tensor's own memory, or on a copy of the host's."""
+    if order or options:
+        raise NotImplementedError("an array made with other options than dtype")
     if isinstance(source, cupy.ndarray):
         return source if dtype in (None, source.dtype) else _array(_on_host(source), dtype)
     on_device = isinstance(source, torch.Tensor) and not (current_run.get() or Run()).is_on_host(

@@ -22,7 +22,7 @@ from kerneljudge.runtimes.runs import NeedsGpu, Run, current_run, current_target
 
 _SIMULATED = (
     *("to_device", "device_array", "device_array_like", "pinned_array", "synchronize"),
-    *("stream", "default_stream", "external_stream", "event", "select_device"),
+    *("stream", "default_stream", "select_device"),
 )
 _DeviceArray = simulator.devicearray.FakeCUDAArray
 _Dispatcher, _Kernel = dispatcher.CUDADispatcher, dispatcher._Kernel
@@ -35,7 +35,10 @@ def emulated() -> Iterator[None]:
     device = SimpleNamespace(compute_capability=current_target().capability)
     stand_ins = {name: getattr(simulator, name) for name in _SIMULATED}
     with (
-        patched(cuda, **stand_ins, as_cuda_array=_device_array, is_available=lambda: True),
+        patched(
+            cuda, **stand_ins, is_available=lambda: True, external_stream=lambda _: cuda.stream()
+        ),
+        patched(cuda, as_cuda_array=_device_array, is_cuda_array=_is_on_device),
         patched(devices, get_context=lambda: SimpleNamespace(device=device)),
         patched(driver, _to_core_stream=lambda stream: None),
         patched(dispatcher, get_current_device=lambda: device),
@@ -48,7 +51,11 @@ def emulated() -> Iterator[None]:
         yield
 
 
-def _device_array(value: Any) -> Any:
+def _is_on_device(value: Any) -> bool:
+    return isinstance(value, Tensor | _DeviceArray)
+
+
+def _device_array(value: Any, sync: bool = True) -> Any:
     if not isinstance(value, Tensor):
         return value
     address_of(value)
@@ -57,7 +64,9 @@ def _device_array(value: Any) -> Any:
 
 def _compile_with_lines(kernel: Any, *args: Any, **options: Any) -> None:
     try:
-        _compile(kernel, *args, **options | {"lineinfo": not options.get("debug")})
+        _compile(kernel, *args, **options)
+        if not (kernel.debug or kernel.library._linking_files):  # the linker fails on lines
+            _compile(kernel, *args, **options | {"lineinfo": True})
     except (errors.TypingError, core.errors.TypingError) as error:  # no device would mend that
         (current_run.get() or Run()).stop(error)
 
@@ -89,11 +98,22 @@ def _parameters(kernel: Any, kind: Any, value: Any) -> Iterator[bytes]:
     elif isinstance(kind, types.Array):
         value = _device_array(getattr(value, "value", value))  # as within `cuda.In`
         array = value._ary if isinstance(value, _DeviceArray) else value
-        address = array.ctypes.data
-        if tensor_at(address) is None:
-            address = address_of(as_tensor(array))
-        parts = [0, 0, array.size, array.itemsize, address, *array.shape, *array.strides]
+        parts = [0, 0, array.size, array.itemsize, _address(array), *array.shape, *array.strides]
     else:
         kernel._prepare_args(kind, value, 0, [], parts)
     for part in parts:
         yield bytes(ctypes.c_int64(int(part)) if isinstance(part, int | np.generic) else part)
+
+
+def _address(array: Any) -> int:
+    """The executor will take it for a place in the whole of which the array is a view."""
+    whole, address = array, int(array.ctypes.data)
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not isinstance(whole.base, Tensor):
+        address_of(as_tensor(whole))
+    elif tensor_at(address) is None:
+        address_of(whole.base)
+    if array.size and tensor_at(address) is None:
+        raise NotImplementedError("an array whose memory no tensor can share")
+    return address

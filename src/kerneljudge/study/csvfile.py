@@ -1,5 +1,6 @@
 """Writing CSV whose text a spreadsheet will not run."""
 
+import csv
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -16,12 +17,11 @@ if TYPE_CHECKING:
 
 # Leading quotes are part of the pattern, so that guarding can be undone exactly.
 _FORMULA = re.compile(r"'*\s*[=+\-@\t\r]")
-_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write rows, with None and NaN blank, and a quote before text that starts like a formula."""
-    _write(path, header, (map(_field, row) for row in rows))
+    _write(path, header, (map(cell_text, row) for row in rows))
 
 
 def write_frame(path: Path, frame: "pd.DataFrame") -> None:
@@ -29,13 +29,13 @@ def write_frame(path: Path, frame: "pd.DataFrame") -> None:
     columns = []
     for name in frame:
         codes, distinct = frame[name].factorize()
-        columns.append(np.array([*map(_field, distinct.tolist()), ""], dtype=object)[codes])
+        columns.append(np.array([*map(cell_text, distinct.tolist()), ""], dtype=object)[codes])
     _write(path, list(frame.columns), zip(*columns, strict=True))
 
 
 def _write(path: Path, header: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
     with writing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        file.writelines(",".join(row) + "\r\n" for row in chain([map(_field, header)], rows))
+        csv.writer(file).writerows(chain([map(cell_text, header)], rows))
 
 
 def unguard(text: str) -> str:
@@ -43,10 +43,10 @@ def unguard(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
-def _field(value: object) -> str:
+def cell_text(value: object) -> str:
+    """A value as the text of a cell."""
     if isinstance(value, float):
         return "" if math.isnan(value) else str(value).removesuffix(".0")
     if not isinstance(value, str):
         return "" if value is None else str(value)
-    text = f"'{value}" if _FORMULA.match(value) else value
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+    return f"'{value}" if _FORMULA.match(value) else value

@@ -17,10 +17,11 @@ from kerneljudge.study.cautions import cautions
 from kerneljudge.study.cells import Study
 from kerneljudge.study.importers import kernelbench
 from kerneljudge.study.importers.backendbench import Device, read_backendbench
-from kerneljudge.study.importers.files import Imported
+from kerneljudge.study.importers.files import Imported, matching
 from kerneljudge.study.importers.flashinfer import read_flashinfer
 from kerneljudge.study.importers.mapping import read_mapped
 from kerneljudge.study.merge import KEY, merge, one_name_a_problem
+from kerneljudge.study.selection import given_flags
 from kerneljudge.study.sources import read_canon, read_source
 from kerneljudge.study.summaries import SeriesSummary, missing_setups, series_summaries
 from kerneljudge.study.table import write_table
@@ -126,10 +127,8 @@ def extract(options: Options) -> Summary:
 
 def _check_flags(options: Options) -> None:
     for source, names in _DEPENDENT.items():
-        for name in names:
-            if getattr(options, name) != getattr(Options, name) and not getattr(options, source):
-                flag = name.replace("_", "-")
-                raise InputError(f"--{flag} applies to --{source}, which is not given.")
+        if (flags := given_flags(options, names)) and not getattr(options, source):
+            raise InputError(f"{flags[0]} applies to --{source}, which is not given.")
 
 
 def _with_study(options: Options) -> tuple[Options, tuple[str, ...]]:
@@ -177,11 +176,9 @@ def _imports(options: Options) -> Iterator[Imported]:
 
 def _globbed(flag: str, patterns: tuple[str, ...]) -> Iterator[pd.DataFrame]:
     for pattern in patterns:
-        # Path.glob cannot take an absolute pattern.
-        found = glob.glob(str(Path(pattern).expanduser()), recursive=True)  # noqa: PTH207
-        if not found:
+        if not (found := matching(pattern)):
             raise InputError(f"{flag} {pattern}: nothing matches.")
-        for path in sorted(Path(name).absolute() for name in found):
+        for path in map(Path.absolute, found):
             yield from (read_source(file, _experiment(file)) for file in _files_of(path))
 
 
@@ -199,9 +196,8 @@ def _experiment(store: Path) -> str:
     """A store's own name, or its run folder's if it has the default one."""
     if store.name != DEFAULT_STORE.name:
         return store.stem
-    return (
-        store.parent.parent if store.parent.name == DEFAULT_STORE.parent.name else store.parent
-    ).name
+    hidden = store.parent.name == DEFAULT_STORE.parent.name
+    return (store.parent.parent if hidden else store.parent).name
 
 
 def _under_prefix(table: pd.DataFrame, prefix: str | None) -> pd.DataFrame:

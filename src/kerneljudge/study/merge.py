@@ -30,8 +30,8 @@ def one_name_a_problem(rows: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
     for kernel in sorted(known["kernel"].unique()):
         if (number := problem_number(kernel)) and number != kernel:
             names.setdefault(number, []).append(kernel)
-    bare = rows["kernel"].isin(names) if names else None
-    if bare is None or not bare.any():
+    bare = rows["kernel"].isin(names)
+    if not bare.any():
         return rows
     for number in rows.loc[bare, "kernel"].unique():
         if len(names[number]) > 1:

@@ -49,6 +49,12 @@ def matching_kernels(kernels: list[str], expression: str | None) -> list[str]:
     )
 
 
+def given_flags(options: object, names: Iterable[str]) -> list[str]:
+    """The flags of those fields of the options that are not at their defaults."""
+    changed = [name for name in names if getattr(options, name) != getattr(type(options), name)]
+    return ["--" + name.replace("_", "-") for name in changed]
+
+
 def listed(text: str | None) -> list[str]:
     """The distinct words of a comma-separated list, in its order."""
     return list(dict.fromkeys(filter(None, map(str.strip, (text or "").split(",")))))

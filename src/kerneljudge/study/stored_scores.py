@@ -25,7 +25,7 @@ from kerneljudge.study.scores import (
     tasks_in_scope,
     with_unjudged,
 )
-from kerneljudge.study.selection import listed
+from kerneljudge.study.selection import given_flags, listed
 from kerneljudge.study.sources import load
 from kerneljudge.study.tags import read_tag
 
@@ -41,13 +41,13 @@ class SourceOptions(ScopeOptions):
 
     def check_route(self, *, of_runs: Sequence[str], of_observations: Sequence[str] = ()) -> None:
         """Refuse the flags, named by their fields, that the chosen source would ignore."""
-        ignored = ("experiment", "setups", "kernels", "baseline", *of_observations)
         if self.observations:
-            ignored = tuple(of_runs)
-        for name in ignored:
-            if getattr(self, name) != getattr(type(self), name):
-                use = "does not apply to" if self.observations else "applies only to"
-                raise InputError(f"--{name.replace('_', '-')} {use} --observations.")
+            ignored, use = of_runs, "does not apply to"
+        else:
+            ignored = ("experiment", "setups", "kernels", "baseline", *of_observations)
+            use = "applies only to"
+        if flags := given_flags(self, ignored):
+            raise InputError(f"{flags[0]} {use} --observations.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,7 +34,7 @@ _DISTINGUISHING = ("candidate", "device", "baseline", "precision")
 
 
 def read_store(path: Path, experiment: str = "") -> pd.DataFrame:
-    """Everything in a store. `experiment` names the setups of plain runs."""
+    """Read everything in a store. `experiment` names the setups of plain runs."""
     with open_store(path) as store:
         judged = list_runs(store, "run")
         plain = [run for run in judged if run.settings.get("regrade_of") is None]

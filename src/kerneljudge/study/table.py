@@ -6,11 +6,14 @@ say where each observation came from.
 
 import re
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
+from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -18,9 +21,8 @@ from kerneljudge.core.reading import date_reader
 from kerneljudge.errors import InputError
 from kerneljudge.outputs import SQLITE_HEADER, writing
 from kerneljudge.store.observations import Observation, Status
-from kerneljudge.study.csvfile import write_frame
-from kerneljudge.study.names import plain
-from kerneljudge.study.sheets import Sheet, fold, read_sheet
+from kerneljudge.study.csvfile import cell_text, write_frame
+from kerneljudge.study.sheets import Sheet, read_sheet
 
 SETUP_FIELDS = ("model", "language", "packet", "harness")
 TOKENS = ("tokens_fresh_input", "tokens_cached_input", "tokens_output")
@@ -60,40 +62,39 @@ def is_sqlite(path: Path) -> bool:
 
 def is_store(path: Path) -> bool:
     """Whether the file is a store of runs, as opposed to an observations table."""
-    return is_sqlite(path) and bool(
-        _query(path, "SELECT 1 FROM sqlite_master WHERE name='runs'")[1]
-    )
+    return is_sqlite(path) and bool(_query(path, "SELECT 1 FROM sqlite_master WHERE name='runs'"))
 
 
 def read_table(path: Path) -> pd.DataFrame:
     if not is_sqlite(path):
         return from_sheet(read_sheet(path, COLUMNS))
-    names = [fold(name) for name in _query(path, "SELECT * FROM observations LIMIT 0")[0]]
-    cells = {name: _sqlite_column(path, name) for name in COLUMNS if name in names}
-    frame = pd.DataFrame(cells, dtype=object)
-    return from_sheet(Sheet(path, frame.set_axis(frame.index + 1)))
+    listed = _query(path, "SELECT lower(name) FROM pragma_table_info('observations')")
+    if not listed:
+        raise InputError(f"{path}: no such table: observations.")
+    query = "SELECT {} FROM observations ORDER BY rowid"
+    names = [name for name in COLUMNS if (name,) in listed]
+    columns = ((name, chain.from_iterable(_query(path, query.format(name)))) for name in names)
+    return _from_values(path, columns)
 
 
 def from_records(origin: Path, records: Sequence[Observation]) -> pd.DataFrame:
-    """Typed rows, numbered from 1."""
-    columns: dict[str, Any] = {}
-    for name in COLUMNS[1:]:
-        values = [getattr(record, name, None) for record in records]
-        if name in _COUNTS or name in _AMOUNTS:
-            columns[name] = np.array(values, dtype=float)
-        else:
-            columns[name] = np.array([plain(str(v or "").strip()) for v in values], dtype=object)
-    kinds = [record.__struct_config__.tag for record in records]
-    columns["row_kind"] = np.array(kinds, dtype=object)
-    dates = pd.DataFrame(
-        {"graded_at": columns["graded_at"]}, range(1, len(records) + 1), dtype=object
-    )
-    return _completed(Sheet(origin, dates), columns)
+    """Read typed rows as a file of them would be read."""
+    rows = msgspec.to_builtins(records)
+    return _from_values(origin, ((name, [row.get(name) for row in rows]) for name in COLUMNS))
+
+
+def _from_values(origin: Path, columns: Iterable[tuple[str, Iterable[object]]]) -> pd.DataFrame:
+    """Take one column at a time, and share equal cells, which keeps a large table small."""
+    cells = {name: list(map(cache(cell_text), values)) for name, values in columns}
+    frame = pd.DataFrame(cells, dtype=object)
+    return from_sheet(Sheet(origin, frame.set_axis(frame.index + 1)))
 
 
 def from_sheet(sheet: Sheet) -> pd.DataFrame:
+    """Check the cells of observations, and give each column its type."""
     sheet.require("row_kind", "setup", "kernel")
     columns = sheet.amounts(*_AMOUNTS) | {name: sheet.counts(name) for name in _COUNTS}
+    columns["graded_at"] = _dates(sheet)
     columns["row_kind"] = sheet.parse("row_kind", _one_of(*_NEEDED))
     columns["status"] = sheet.parse("status", _one_of(*Status, ""))
     columns["scaling_mode"] = sheet.parse("scaling_mode", _one_of("strong", "weak", ""))
@@ -101,12 +102,6 @@ def from_sheet(sheet: Sheet) -> pd.DataFrame:
     _require_columns(sheet, columns["row_kind"])
     if "tokens_cached_input" not in sheet.cells:  # a file with no use for it: nothing was cached
         columns["tokens_cached_input"][_filled(columns["tokens_fresh_input"])] = 0
-    return _completed(sheet, columns)
-
-
-def _completed(sheet: Sheet, columns: dict[str, Any]) -> pd.DataFrame:
-    """The checked table. The sheet gives the rows their places, and holds their dates."""
-    columns["graded_at"] = _dates(sheet)
     _check(sheet, columns)
     _fill_defaults(columns)
     columns["origin"] = np.full(len(sheet.cells), str(sheet.path), dtype=object)
@@ -159,23 +154,12 @@ def place(row: "pd.Series[Any] | Mapping[str, Any]") -> str:
     return f"{row['origin']}, row {row['row']}"
 
 
-def _query(path: Path, statement: str) -> tuple[list[str], list[Any]]:
+def _query(path: Path, statement: str) -> list[Any]:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
-            cursor = database.execute(statement)
-            return [column[0] for column in cursor.description], cursor.fetchall()
+            return database.execute(statement).fetchall()
     except sqlite3.Error as error:
         raise InputError(f"{path}: {error}.") from None
-
-
-def _sqlite_column(path: Path, name: str) -> Any:
-    """One column at a time, sharing equal cells, which keeps a large table small."""
-    texts: dict[object, str] = {None: ""}
-    rows = _query(path, f"SELECT {name} FROM observations ORDER BY rowid")[1]
-    cells = [
-        texts[cell] if cell in texts else texts.setdefault(cell, str(cell)) for (cell,) in rows
-    ]
-    return np.array(cells, dtype=object)
 
 
 def _filled(column: Any) -> Any:

@@ -1,6 +1,5 @@
 """BackendBench's full_results.json, in each layout that it has had."""
 
-import statistics
 from collections import defaultdict
 from enum import StrEnum
 from pathlib import Path
@@ -11,7 +10,7 @@ import msgspec
 from kerneljudge.core.reading import read_json, typed
 from kerneljudge.errors import InputError
 from kerneljudge.store.observations import Answer, Status, brief
-from kerneljudge.study.importers.files import Imported, measured, named_paths
+from kerneljudge.study.importers.files import Imported, mean_times, measured, named_paths
 from kerneljudge.study.table import from_records
 
 # No call of PyTorch, and no pair of CUDA events, takes under half a microsecond.
@@ -51,13 +50,11 @@ class _Test(msgspec.Struct):
         return self.correct is False or self.successfully_ran is False
 
     @property
-    def times(self) -> tuple[float, float] | None:
+    def times(self) -> tuple[float | None, float | None]:
         """The reference's and the kernel's, in the file's unit."""
-        before, after = measured(self.reference_time_ms), measured(self.benchmark_time_ms)
         if self.benchmark_time and self.speedup:
-            after = measured(self.benchmark_time)
-            before = measured(self.benchmark_time * self.speedup)
-        return (before, after) if before and after else None
+            return self.benchmark_time * self.speedup, self.benchmark_time
+        return self.reference_time_ms, self.benchmark_time_ms
 
 
 def read_backendbench(word: str, device: Device | None) -> Imported:
@@ -86,7 +83,7 @@ def _unit(file: Path, tests: list[_Test], device: Device | None) -> tuple[float,
 
     On a CPU, BackendBench puts seconds in the fields named `_ms`, and it records no device.
     """
-    references = [test.times[0] for test in tests if test.times]
+    references = [time for test in tests if (time := measured(test.times[0]))]
     if device is not None or not references:
         return (1e3 if device == Device.CPU else 1.0), ""
     if min(references) < _LEAST_MS:
@@ -105,19 +102,15 @@ def _unit(file: Path, tests: list[_Test], device: Device | None) -> tuple[float,
 def _operator(setup: str, name: str, tests: list[_Test], scale: float) -> Answer:
     failures = [test for test in tests if test.failed]
     checked = [test.correct for test in tests if test.correct is not None]
-    timed = [] if failures else [test.times for test in tests if test.times]
-    baseline_ms = candidate_ms = None
-    if timed:
-        baseline_ms = scale * statistics.geometric_mean(before for before, _ in timed)
-        candidate_ms = scale * statistics.geometric_mean(after for _, after in timed)
+    baseline_ms, candidate_ms = mean_times(test.times for test in tests if not failures)
     said = (test.error_msg or test.correctness_errors for test in failures)
     return Answer(
         setup=setup,
         kernel=name,
         status=Status.FAILED if failures else Status.SOLVED,
         baseline="aten",
-        baseline_ms=baseline_ms,
-        candidate_ms=candidate_ms,
+        baseline_ms=baseline_ms and scale * baseline_ms,
+        candidate_ms=candidate_ms and scale * candidate_ms,
         tests_passed=sum(checked) if checked else None,
         tests_total=len(checked) or None,
         note=brief(next(filter(None, said), "")),

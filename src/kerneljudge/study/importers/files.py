@@ -1,8 +1,10 @@
 """What the importers share: naming a source, and what an import gives."""
 
 import glob
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import geometric_mean
 
 import pandas as pd
 
@@ -21,13 +23,24 @@ def named_paths(word: str) -> tuple[str, list[Path]]:
     name, pattern = "", word
     if "=" in word and not Path(word).exists():
         name, _, pattern = word.partition("=")
+    if found := matching(pattern):
+        return name, found
+    raise InputError(f"{pattern}: No such file or directory.")
+
+
+def matching(pattern: str) -> list[Path]:
+    """The file of that name, or else those that it matches as a glob."""
     path = Path(pattern).expanduser()
     if path.exists():
-        return name, [path]
+        return [path]
     # Path.glob cannot take an absolute pattern.
-    if found := sorted(glob.glob(str(path), recursive=True)):  # noqa: PTH207
-        return name, list(map(Path, found))
-    raise InputError(f"{pattern}: No such file or directory.")
+    return list(map(Path, sorted(glob.glob(str(path), recursive=True))))  # noqa: PTH207
+
+
+def mean_times(cases: Iterable[tuple[float | None, float | None]]) -> tuple[float | None, ...]:
+    """The geomeans of the baseline's and the kernel's times, over the cases that have both."""
+    timed = [case for case in cases if all(map(measured, case))]
+    return tuple(map(geometric_mean, zip(*timed, strict=True))) or (None, None)
 
 
 def measured(time: float | None) -> float | None:

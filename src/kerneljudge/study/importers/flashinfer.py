@@ -1,6 +1,5 @@
 """FlashInfer-Bench's traces. A definition is a kernel, and an author in one language a setup."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +11,7 @@ from kerneljudge.config import read_text
 from kerneljudge.core.reading import parse_json, read_json, typed
 from kerneljudge.errors import InputError, some
 from kerneljudge.store.observations import Answer, Status, brief, setup_name
-from kerneljudge.study.importers.files import Imported, measured, named_paths
+from kerneljudge.study.importers.files import Imported, mean_times, named_paths
 from kerneljudge.study.sheets import MAX_TABLE_BYTES
 from kerneljudge.study.table import from_records
 
@@ -21,8 +20,8 @@ _NOT_TRACES = {"workloads", "definitions", "solutions", "blob"}
 
 
 class _Performance(msgspec.Struct):
-    latency_ms: float | None = None
     reference_latency_ms: float | None = None
+    latency_ms: float | None = None
 
 
 class _Environment(msgspec.Struct):
@@ -133,7 +132,8 @@ def _answers(entries: dict[_Entry, dict[str, _Evaluation]]) -> Iterator[Answer]:
         if several_machines:
             setup += f"-{entry.hardware}"
         failed = sorted({one.status for one in workloads.values()} - {_PASSED})
-        baseline_ms, candidate_ms = (None, None) if failed else _times(list(workloads.values()))
+        timed = [one.performance for one in workloads.values() if one.performance and not failed]
+        baseline_ms, candidate_ms = mean_times(map(msgspec.structs.astuple, timed))
         yield Answer(
             setup=setup,
             model=entry.author,
@@ -151,18 +151,6 @@ def _answers(entries: dict[_Entry, dict[str, _Evaluation]]) -> Iterator[Answer]:
             note=brief(", ".join(failed)),
         )
         slots[setup, entry.definition] += 1
-
-
-def _times(evaluations: list[_Evaluation]) -> tuple[float | None, float | None]:
-    references, latencies = [], []
-    for performance in filter(None, (one.performance for one in evaluations)):
-        before, after = measured(performance.reference_latency_ms), measured(performance.latency_ms)
-        if before and after:
-            references.append(before)
-            latencies.append(after)
-    if not latencies:
-        return None, None
-    return statistics.geometric_mean(references), statistics.geometric_mean(latencies)
 
 
 def _partial(entries: dict[_Entry, dict[str, _Evaluation]]) -> list[str]:

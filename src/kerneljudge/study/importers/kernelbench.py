@@ -2,25 +2,24 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
-
-from msgspec.structs import replace
 
 from kerneljudge.core.reading import read_json, typed
 from kerneljudge.errors import InputError, some
 from kerneljudge.store.observations import Answer, Canon, Status
 from kerneljudge.study.importers.files import Imported, measured, named_paths
-from kerneljudge.study.importers.kernelbench_results import RESULTS, Sample, Timing, read_samples
+from kerneljudge.study.importers.kernelbench_results import RESULTS, Timing, read_samples
 from kerneljudge.study.importers.kernelbench_runs import (
     RunFolder,
-    problem_names,
     problems_near,
     results_under,
     run_folder,
     with_levels_joined,
 )
-from kerneljudge.study.names import problem_number
+from kerneljudge.study.names import folder_of, problem_number
 from kerneljudge.study.table import from_records
 
 
@@ -38,9 +37,6 @@ class _Baseline:
     path: Path
     rows: dict[str, Canon]  # by `level1/23`
 
-    def kernels(self, level: int) -> list[str]:
-        return [row.kernel for key, row in self.rows.items() if key.startswith(f"level{level}/")]
-
 
 def read_kernelbench(request: Request) -> Imported:
     """Read runs as setups and baseline files as canon columns. The first is the runs' baseline."""
@@ -50,9 +46,10 @@ def read_kernelbench(request: Request) -> Imported:
         _check_same_problems(baselines[0], names, other.path)
     tables = [from_records(one.path, list(one.rows.values())) for one in baselines]
     for run in runs:
-        join = _Join(run, baselines[0] if baselines else None, request)
-        tables.append(from_records(run.results, list(join.answers())))
-        notes += join.notes
+        baseline = baselines[0] if baselines else None
+        kernels, said = _problem_set(run, baseline, request)
+        tables.append(from_records(run.results, list(_answers(run, kernels, baseline, request))))
+        notes += said
     files = [*(one.path for one in baselines), *(run.results for run in runs)]
     return Imported(tables, files, list(dict.fromkeys(notes)))
 
@@ -136,83 +133,66 @@ def _check_same_problems(baseline: _Baseline, kernels: Sequence[str], source: Pa
         )
 
 
-class _Join:
-    """One run folder, with the problems of its level and their baseline times."""
-
-    def __init__(self, run: RunFolder, baseline: _Baseline | None, request: Request) -> None:
-        self.run, self.baseline, self.request = run, baseline, request
-        self.notes: list[str] = []
-        self.kernels = {problem_number(kernel): kernel for kernel in self._problem_set()}
-
-    def answers(self) -> Iterator[Answer]:
-        run, problems = self.run, read_samples(self.run.results)
-        seen = set()
-        for number, samples in problems.items():
-            key = f"level{run.level}/{number}"
-            if self.kernels and key not in self.kernels:
-                raise InputError(f"{run.results}: level {run.level} has no problem {number}.")
-            for sample in samples:
-                seen.add((key, sample.sample_id))
-                yield self._answer(key, sample)
-        if self.request.attempted_only:
-            return
-        for slot in sorted({slot for _, slot in seen}):
-            for number_key, kernel in self.kernels.items():
-                if (number_key, slot) not in seen:
-                    yield self._row(kernel, slot, Status.MISSING)
-
-    def _problem_set(self) -> list[str]:
-        """The level's kernels, by its problem files or else by the baseline; none if unknown."""
-        level, baseline = self.run.level, self.baseline
-        folder = self.request.problems or problems_near(self.run.results)
-        names = problem_names(folder, level) if folder else []
-        if self.request.problems and not names:
-            raise InputError(f"--problems {folder}: holds no level{level}/NUMBER_NAME.py.")
-        kernels = [f"level{level}/{name}" for name in names]
-        timed = baseline.kernels(level) if baseline else []
-        if baseline and not timed:
-            self.notes.append(
-                f"{baseline.path} has no level {level}, so that level has no speedups."
-            )
-        if baseline and folder and kernels:
-            _check_same_problems(baseline, kernels, folder)
-        elif timed:
-            self.notes.append(
-                "Not checked: that the baseline is of the version of the problems that ran. "
-                "Name their folder with --problems."
-            )
-        elif not kernels and not self.request.attempted_only:
-            self.notes.append(
-                "Problems without a result are not counted, as nothing lists them. "
-                "Add a baseline file, or --problems."
-            )
-        return kernels or timed
-
-    def _row(self, kernel: str, slot: int, status: Status) -> Answer:
-        run = self.run
-        return Answer(setup=run.setup, model=run.model, kernel=kernel, slot=slot, status=status)
-
-    def _answer(self, key: str, sample: Sample) -> Answer:
-        status = Status.SOLVED if sample.correctness else Status.FAILED
-        answer = replace(
-            self._row(self.kernels.get(key, key), sample.sample_id, status),
-            machine=sample.hardware,
-            candidate_ms=measured(sample.runtime) if sample.correctness else None,
-            note=sample.note,
+def _problem_set(
+    run: RunFolder, baseline: _Baseline | None, request: Request
+) -> tuple[list[str], list[str]]:
+    """The level's kernels, by its problem files or else by the baseline; and notes on them."""
+    level, folder = f"level{run.level}", request.problems or problems_near(run.results)
+    files = sorted((folder / level).glob("[0-9]*_*.py")) if folder else []
+    if request.problems and not files:
+        raise InputError(f"--problems {folder}: holds no {level}/NUMBER_NAME.py.")
+    kernels, notes = [f"{level}/{file.stem}" for file in files], []
+    rows = baseline.rows.values() if baseline else ()
+    timed = [row.kernel for row in rows if folder_of(row.kernel) == level]
+    if baseline and not timed:
+        notes.append(f"{baseline.path} has no level {run.level}, so that level has no speedups.")
+    if baseline and folder and kernels:
+        _check_same_problems(baseline, kernels, folder)
+    elif timed:
+        notes.append(
+            "Not checked: that the baseline is of the version of the problems that ran. "
+            "Name their folder with --problems."
         )
-        base = self.baseline.rows.get(key) if self.baseline else None
-        if base is None:
-            return answer
-        elsewhere = bool(base.machine and answer.machine and base.machine != answer.machine)
-        if elsewhere and not self.request.allow_other_machine:
-            raise InputError(
-                f"{self.run.results}: timed on {answer.machine}, but its baseline on "
-                f"{base.machine}. Use a baseline from that machine. --allow-other-machine joins "
-                "them as KernelBench's script does, and labels every speedup so."
-            )
-        return replace(
-            answer,
-            baseline=base.setup,
-            baseline_ms=base.candidate_ms,
-            baseline_machine=base.machine if elsewhere else "",
+    elif not kernels and not request.attempted_only:
+        notes.append(
+            "Problems without a result are not counted, as nothing lists them. "
+            "Add a baseline file, or --problems."
         )
+    return kernels or timed, notes
+
+
+def _answers(
+    run: RunFolder, kernels: list[str], baseline: _Baseline | None, request: Request
+) -> Iterator[Answer]:
+    """Yield an answer for each sample, and a missing one for each that the run lacks."""
+    names, seen = {problem_number(kernel): kernel for kernel in kernels}, set()
+    row = partial(Answer, setup=run.setup, model=run.model)
+    for number, samples in read_samples(run.results).items():
+        key = f"level{run.level}/{number}"
+        if names and key not in names:
+            raise InputError(f"{run.results}: level {run.level} has no problem {number}.")
+        base = baseline.rows.get(key) if baseline else None
+        for sample in samples:
+            elsewhere = base.machine if base and sample.hardware not in ("", base.machine) else ""
+            if elsewhere and not request.allow_other_machine:
+                raise InputError(
+                    f"{run.results}: timed on {sample.hardware}, but its baseline on {elsewhere}. "
+                    "Use a baseline from that machine. --allow-other-machine joins them as "
+                    "KernelBench's script does, and labels every speedup so."
+                )
+            seen.add((names.get(key), sample.sample_id))
+            yield row(
+                kernel=names.get(key, key),
+                slot=sample.sample_id,
+                status=Status.SOLVED if sample.correctness else Status.FAILED,
+                machine=sample.hardware,
+                candidate_ms=measured(sample.runtime) if sample.correctness else None,
+                note=sample.note,
+                baseline=base.setup if base else "",
+                baseline_ms=base.candidate_ms if base else None,
+                baseline_machine=elsewhere,
+            )
+    if not request.attempted_only:
+        for slot, kernel in product(sorted({slot for _, slot in seen}), names.values()):
+            if (kernel, slot) not in seen:
+                yield row(kernel=kernel, slot=slot, status=Status.MISSING)

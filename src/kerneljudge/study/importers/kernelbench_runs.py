@@ -63,10 +63,6 @@ def problems_near(results: Path) -> Path | None:
     return next((folder for folder in folders if any(folder.glob("level[0-9]*/*.py"))), None)
 
 
-def problem_names(folder: Path, level: int) -> list[str]:
-    return sorted(file.stem for file in (folder / f"level{level}").glob("[0-9]*_*.py"))
-
-
 def _without_level(run: RunFolder) -> str:
     folder = run.results.resolve().parent
     for match in _LEVEL_IN_NAME.finditer(folder.name):
@@ -91,8 +87,7 @@ def _level(results: Path, configured: str, given: int | None) -> int:
     if configured.isdecimal():
         return int(configured)
     # `l4` and `l40` also name GPUs, so only the whole word counts.
-    named = re.search(r"level[-_ ]?(\d+)", folder.name, re.IGNORECASE)
-    if named:
+    if named := re.search(r"level[-_ ]?(\d+)", folder.name, re.IGNORECASE):
         return int(named[1])
     if given is None:
         raise InputError(f"{results}: the kernels beside it do not show its level. Give --level.")

@@ -44,7 +44,13 @@ def read_mapped(path: Path, mapping: Sequence[str], where: Sequence[str]) -> Imp
     if not set(_TOKENS) & set(cells):
         return Imported([answers], [path])
     table = pd.concat([answers.assign(**dict.fromkeys(_TOKENS, float("nan"))), _spent(answers)])
-    return Imported([table], [path], _zero_tokens(path, answers))
+    notes = []
+    if free := answers.loc[answers[_TOKENS].sum(axis=1, min_count=1) == 0, "row"].tolist():
+        notes.append(
+            f"{path}: rows with 0 tokens: {len(free)}, first row {free[0]}. No answer is free, so "
+            "their cost is left blank, as not known."
+        )
+    return Imported([table], [path], notes)
 
 
 def _templates(mapping: Sequence[str]) -> dict[str, str]:
@@ -74,9 +80,11 @@ def _filled(sheet: Sheet, name: str, template: str) -> "pd.Series[str]":
         template = f"{{{template}}}"
     column = pd.Series("", index=sheet.cells.index, dtype=object, name=name)
     for place, piece in enumerate(_FIELD.split(template)):
-        if place % 2:
+        if place % 2:  # the pieces are text and names in turn
             sheet.require(fold(piece))
-        column = column + (sheet.text(fold(piece)) if place % 2 else piece)
+            column = column + sheet.text(fold(piece))
+        else:
+            column = column + piece
     return column.astype(object)
 
 
@@ -99,38 +107,21 @@ def _answers(sheet: Sheet) -> pd.DataFrame:
     return from_sheet(Sheet(sheet.path, cells.astype(object)))
 
 
-def _zero_tokens(path: Path, answers: pd.DataFrame) -> list[str]:
-    rows = answers.loc[answers[_TOKENS].sum(axis=1, min_count=1) == 0, "row"].tolist()
-    if not rows:
-        return []
-    return [
-        f"{path}: rows with 0 tokens: {len(rows)}, first row {rows[0]}. No answer is free, so "
-        "their cost is left blank, as not known."
-    ]
-
-
 def _numbered(cells: pd.DataFrame, name: str) -> "pd.Series[str]":
     """Number labels, such as run folders, from 1 in text order, for each setup and kernel."""
     if cells[name].str.fullmatch(r"\s*(\d+(\.0*)?)?\s*").all():
         return cells[name]
     order = pd.Series(pd.factorize(cells[name], sort=True)[0], index=cells.index)
-    return (
-        order.groupby([cells["setup"].map(plain), cells["kernel"].map(plain)])
-        .rank("dense")
-        .astype(int)
-        .astype(str)
-    )
+    episodes = order.groupby([cells["setup"].map(plain), cells["kernel"].map(plain)])
+    return episodes.rank("dense").astype(int).astype(str)
 
 
 def _spent(answers: pd.DataFrame) -> pd.DataFrame:
     """Each episode's tokens, over all its attempts. One unrecorded attempt leaves them blank."""
     tokens = answers[_TOKENS].where(answers[_TOKENS].sum(axis=1) > 0)
     episodes = answers.groupby(_EPISODE).ngroup()
-    total = (
-        tokens.groupby(episodes)
-        .transform("sum")
-        .mask(tokens.isna().groupby(episodes).transform("any"))
-    )
+    unrecorded = tokens.isna().groupby(episodes).transform("any")
+    total = tokens.groupby(episodes).transform("sum").mask(unrecorded)
     texts = ("status", "baseline", "baseline_machine", "graded_at", "source", *WORDED_REMARKS)
     blank = dict.fromkeys(texts, "")
     unknown = dict.fromkeys(("attempt", "baseline_ms", "candidate_ms", *TESTS), float("nan"))

@@ -13,7 +13,7 @@ from kerneljudge.outputs import check_output, write_text
 from kerneljudge.report.document import conformance, html, markdown, study
 from kerneljudge.report.document.contents import gather
 from kerneljudge.report.scores import scores_table
-from kerneljudge.report.tables import TableFormat, source
+from kerneljudge.report.tables import SUFFIXES, TableFormat, source
 from kerneljudge.report.tasks import task_table
 from kerneljudge.study.stored_scores import SourceOptions
 from kerneljudge.study.tokens import DEFAULT_CARD
@@ -25,11 +25,7 @@ class Format(StrEnum):
     LATEX = "latex"
 
 
-_SUFFIXES = {
-    **dict.fromkeys((".html", ".htm"), Format.HTML),
-    **dict.fromkeys((".md", ".markdown"), Format.MARKDOWN),
-    ".tex": Format.LATEX,
-}
+_SUFFIXES = {".html": "html", ".htm": "html", **SUFFIXES}
 _DEFAULT_PAGE = Path("report.html")
 
 
@@ -64,7 +60,7 @@ def report(*, options: Annotated[Options, Parameter(name="*")] = Options()) -> N
     )
     if options.runs and not options.conformance:
         raise InputError("--runs needs --conformance. For one run's page, use --run.")
-    kind = options.format or implied or Format.HTML
+    kind = Format(options.format or implied or Format.HTML)
     out = options.out or (_DEFAULT_PAGE if kind == Format.HTML else None)
     inputs = [options.store, options.tag_file, *options.observations]
     if out:
@@ -99,9 +95,8 @@ def _of_run(options: Options, kind: Format) -> str:
 
 
 def _of_observations(options: Options, kind: Format) -> str:
-    request = study.Request(options, options.cost_model, options.figures)
-    if kind == Format.HTML:
-        return html.page(
-            html.TEMPLATES / "study.html.j2", report=study.gather(request, pictures=True)
-        )
-    return study.as_source(study.gather(request, pictures=False), TableFormat(kind))
+    as_page = kind == Format.HTML
+    found = study.gather(options, options.cost_model, options.figures, pictures=as_page)
+    if as_page:
+        return html.page(html.TEMPLATES / "study.html.j2", report=found)
+    return study.as_source(found, TableFormat(kind))

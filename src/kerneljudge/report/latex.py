@@ -12,6 +12,7 @@ from kerneljudge.report.figures.page import Width
 _PER_INCH = {"in": 1, "cm": 2.54, "mm": 25.4, "pt": 72.27, "bp": 72, "pc": 72.27 / 12}
 _LENGTH = re.compile(r"(\d+\.?\d*|\.\d+)?\s*(\\[a-zA-Z]+|[a-z]{2})")
 _TOKEN = re.compile(r"\\([a-zA-Z]+)\*?|\\.|[{}]", re.DOTALL)
+_MACRO = re.compile(r"\s*(\\[a-zA-Z]+)")
 _COMMENT = re.compile(r"(\\verb\*?(\S).*?\2|%.*)|\\.")
 _UNREAD = re.compile(
     r"\\begin\{(comment|verbatim|lstlisting|minted)\}.*?\\end\{\1\}"
@@ -64,10 +65,6 @@ def graphics(paper: Path, text_width: float | None, column_width: float | None) 
     return list(reader.read(_Source(str(paper), _cleaned(read_text(paper))), 0))
 
 
-def _lost(frame: Frame, construct: str) -> Frame:
-    return replace(frame, unknown=construct)
-
-
 def _cleaned(text: str) -> str:
     text = _COMMENT.sub(lambda match: "" if match[1] else match[0], text)
     return _UNREAD.sub(lambda match: "\n" * match[0].count("\n"), text)
@@ -88,23 +85,28 @@ class _Source:
             self.at = match.end()
         return bool(match)
 
-    def argument(self, brackets: str = "{}") -> str | None:
-        if not self.opens(brackets[0]):
-            bare = re.compile(r"\s*(\\[a-zA-Z]+)").match(self.text, self.at)
-            if not bare or brackets != "{}":
-                return None
+    def argument(self) -> str:
+        """Step past a group in braces or a lone macro, and return it; blank without either."""
+        if self.opens("{"):
+            return self._up_to("}")
+        if bare := _MACRO.match(self.text, self.at):
             self.at = bare.end()
-            return bare[1]
+        return bare[1] if bare else ""
+
+    def optional(self) -> list[str]:
+        found = []
+        while self.opens("["):
+            found.append(self._up_to("]"))
+        return found
+
+    def _up_to(self, closing: str) -> str:
         depth, start = 0, self.at
         for match in re.compile(r"\\.|[{}\]]", re.DOTALL).finditer(self.text, start):
-            if match[0] == brackets[1] and not depth:
+            if match[0] == closing and not depth:
                 self.at = match.end()
                 return self.text[start : match.start()].strip()
             depth += (match[0] == "{") - (match[0] == "}")
-        raise InputError(f"{self.place}: a {brackets[0]} is never closed.")
-
-    def optional(self) -> list[str]:
-        return list(iter(lambda: self.argument("[]"), None))
+        raise InputError(f"{self.place}: a {closing} is missing.")
 
 
 class _Reader:
@@ -138,11 +140,10 @@ class _Reader:
                 self._setting(word, source)
 
     def _graphic(self, source: _Source) -> Graphic:
-        pairs = [
-            part.partition("=") for part in self._plain(",".join(source.optional())).split(",")
-        ]
+        given = self._plain(",".join(source.optional()))
+        pairs = [part.partition("=") for part in given.split(",")]
         keys = {key.strip(): value.strip() for key, _, value in pairs}
-        name = re.sub(r'[{}"]', "", self._plain(source.argument() or ""))
+        name = re.sub(r'[{}"]', "", self._plain(source.argument()))
         return Graphic(source.place, name, keys, self.frames[-1], tuple(self.folders))
 
     def _included(self, source: _Source) -> _Source:
@@ -158,7 +159,7 @@ class _Reader:
     def _expanded(self, word: str, source: _Source) -> _Source:
         count, default, body = self.macros[word]
         given = [] if default is None else (source.optional() or [default])[:1]
-        given += [source.argument() or "" for _ in range(count - len(given))]
+        given += [source.argument() for _ in range(count - len(given))]
         for number, argument in enumerate(given, 1):
             body = body.replace(f"#{number}", argument)
         return _Source(source.name, body, source.place)
@@ -174,25 +175,30 @@ class _Reader:
         if word == "begin":
             return self._environment(source)
         if word == "scalebox":
-            factor, _ = frame.inches(f"{source.argument()}in"), source.optional()
-            frame = replace(frame, scale=frame.scale * factor) if factor else _lost(frame, word)
+            factor = frame.inches(f"{source.argument()}in")
+            source.optional()
+            if factor:
+                frame = replace(frame, scale=frame.scale * factor)
+            else:
+                frame = replace(frame, unknown=word)
         elif word == "adjustbox":
-            frame, _ = _lost(frame, word), source.argument()
+            source.argument()
+            frame = replace(frame, unknown=word)
         elif word == "resizebox":
-            frame = replace(frame, resized=(source.argument() or "", source.argument() or ""))
+            frame = replace(frame, resized=(source.argument(), source.argument()))
         elif word == "parbox":
-            _, width = source.optional(), source.argument() or ""
-            frame = frame.with_width(frame.inches(self._plain(width)), *_LINE)
+            source.optional()
+            frame = frame.with_width(frame.inches(self._plain(source.argument())), *_LINE)
         else:
             return None
         return frame if source.opens("{") else None
 
     def _environment(self, source: _Source) -> Frame:
-        name, frame = source.argument() or "", self.frames[-1]
+        name, frame = source.argument(), self.frames[-1]
         if name in ("figure*", "table*", "teaserfigure"):
             return frame.with_width(frame.lengths.get(r"\textwidth"), *_LINE)
         if name == "adjustbox":
-            return _lost(frame, name)
+            return replace(frame, unknown=name)
         if name.startswith("multicols"):
             return frame.with_width(None, *_COLUMN)
         if name not in _BOXES:
@@ -201,34 +207,33 @@ class _Reader:
         if wrapped := name.startswith("wrap"):
             source.argument()
             source.optional()
-        width = frame.inches(self._plain(source.argument() or ""))
+        width = frame.inches(self._plain(source.argument()))
         return frame.with_width(width, *(_COLUMN if wrapped else _TEXT))
 
     def _setting(self, word: str, source: _Source) -> None:
         if word in ("documentclass", "usepackage", "geometry"):
             self._style(f"{','.join(source.optional())},{source.argument()}")
         elif word == "graphicspath":
-            self.folders += [
-                self.root / one for one in re.findall(r"\{([^{}]*)\}", source.argument() or "")
-            ]
+            names = re.findall(r"\{([^{}]*)\}", source.argument())
+            self.folders += [self.root / name for name in names]
         elif word == "setlength":
-            name, inches = source.argument() or "", self.frames[-1].inches(source.argument() or "")
+            name, inches = source.argument(), self.frames[-1].inches(source.argument())
             if name == r"\textwidth" and len(self.frames) == 1:
                 self._page(inches, None)
             else:
                 self.frames[-1] = self.frames[-1].with_width(inches, name)
         elif word == "setkeys" and source.argument() == "Gin":
-            self.frames[-1] = _lost(self.frames[-1], "setkeys{Gin}")
+            self.frames[-1] = replace(self.frames[-1], unknown="setkeys{Gin}")
         elif word in _DEFINITIONS:
             self._define(source)
 
     def _define(self, source: _Source) -> None:
-        name, count = (source.argument() or "").lstrip("\\"), 0
+        name, count = source.argument().lstrip("\\"), 0
         while source.opens(f"#{count + 1}"):
             count += 1
         first, default, *_ = [*source.optional(), None, None]
         count = int(first) if first and re.fullmatch(r"\d", first) else count
-        self.macros[name] = (count, default, source.argument() or "")
+        self.macros[name] = (count, default, source.argument())
 
     def _style(self, text: str) -> None:
         words = {word.strip().rpartition("/")[2] for word in text.split(",")}

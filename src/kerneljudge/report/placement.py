@@ -77,9 +77,8 @@ def _placement(graphic: Graphic) -> Placement:
         scale = max(_scales(graphic, size), key=lambda scale: abs(scale - 1))
     except InputError as error:
         return Placement(graphic.place, graphic.name, False, problem=str(error))
-    return Placement(
-        graphic.place, graphic.name, abs(scale - 1) <= TOLERANCE + 1e-9, size[0], scale
-    )
+    ok = abs(scale - 1) <= TOLERANCE + 1e-9
+    return Placement(graphic.place, graphic.name, ok, size[0], scale)
 
 
 def _size(graphic: Graphic) -> tuple[float, float]:
@@ -101,7 +100,8 @@ def _size(graphic: Graphic) -> tuple[float, float]:
 def _scales(graphic: Graphic, size: tuple[float, float]) -> list[float]:
     """Across and down."""
     frame, keys = graphic.frame, graphic.keys
-    if unknown := frame.unknown or next((key for key in keys if key[:4] in ("max ", "min ")), ""):
+    bound = next((key for key in keys if key.startswith(("max ", "min "))), "")
+    if unknown := frame.unknown or bound:
         raise InputError(f"cannot work out what {unknown} does to it")
     size = _visible(graphic, size)
     if frame.resized:
@@ -131,10 +131,10 @@ def _visible(graphic: Graphic, size: tuple[float, float]) -> tuple[float, float]
             size = trimmed if key == "trim" else (right - left, top - bottom)
     if min(size) <= 0:
         raise InputError("nothing of it is visible")
-    sized = [place for place, key in enumerate(keys) if key in ("width", "height", "totalheight")]
-    if "angle" in keys and (
-        graphic.frame.resized or list(keys).index("angle") < max(sized, default=0)
-    ):
+    if "angle" not in keys:
+        return size
+    after_turn = list(keys)[list(keys).index("angle") :]
+    if graphic.frame.resized or {"width", "height", "totalheight"}.intersection(after_turn):
         angle = math.radians(_number(keys["angle"]))
         cos, sin = abs(math.cos(angle)), abs(math.sin(angle))
         size = cos * size[0] + sin * size[1], sin * size[0] + cos * size[1]

@@ -45,28 +45,14 @@ def _title(episode: EpisodeSummary) -> str:
 
 
 def _table(name: str, episodes: list[EpisodeSummary]) -> Table:
-    header = (
-        "kernel",
-        "slot",
-        "status",
-        "attempts",
-        "speedup [95%]",
-        "fresh in",
-        "cached in",
-        "out",
-    )
-    rows: list[list[Cell]] = [
-        [
-            one.kernel,
-            str(one.slot),
-            Text(one.status, _STYLES[one.status]),
-            str(one.attempts),
-            units.speedup(one.speedup) if one.speedup else "",
-            *("" if count is None else f"{count:,}" for count in vars(one.tokens).values()),
-        ]
-        for one in sorted(episodes, key=lambda one: (in_counting_order(one.kernel), one.slot))
-    ]
-    return Table(header, rows, f"\n{name}")
+    header = ["kernel", "slot", "status", "attempts", "speedup [95%]"]
+    rows: list[list[Cell]] = []
+    for one in sorted(episodes, key=lambda one: (in_counting_order(one.kernel), one.slot)):
+        status = Text(one.status, _STYLES[one.status])
+        speedup = units.speedup(one.speedup) if one.speedup else ""
+        tokens = ["" if count is None else f"{count:,}" for count in vars(one.tokens).values()]
+        rows.append([one.kernel, str(one.slot), status, str(one.attempts), speedup, *tokens])
+    return Table([*header, "fresh in", "cached in", "out"], rows, f"\n{name}")
 
 
 def _closing(summary: Summary, store: Path, out: Path) -> Iterator[str]:

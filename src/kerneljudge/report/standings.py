@@ -46,16 +46,11 @@ def leaderboard_table(scope: Scope, ranked: Sequence[Standing], labels: Labels, 
     return Table(list(columns), list(zip(*columns.values(), strict=True)), notes=notes)
 
 
-def fast_p_table(
-    ranked: Sequence[Standing], labels: Labels, thresholds: Sequence[float] = THRESHOLDS
-) -> Table:
-    rows = [
-        [labels[one.series], *(percent(_value(one.fast(p))) for p in thresholds)] for one in ranked
-    ]
-    return Table(["setup", *(f"fast_{p:g}" for p in thresholds)], rows)
+def fast_p_table(ranked: Sequence[Standing], labels: Labels) -> Table:
+    return Table.of({"setup": labels[one.series], **_fast_cells(one)} for one in ranked)
 
 
-def level_tables(scope: Scope, labels: Labels, thresholds: Sequence[float]) -> list[Table]:
+def level_tables(scope: Scope, labels: Labels) -> list[Table]:
     """A table for each folder of kernels, of the setups with a result in it."""
     levels: dict[str, list[str]] = {}
     for kernel in scope.kernels:
@@ -64,14 +59,18 @@ def level_tables(scope: Scope, labels: Labels, thresholds: Sequence[float]) -> l
         return []
     tables = []
     for level, kernels in levels.items():
-        ranked = [one for one in standings(replace(scope, kernels=kernels)) if one.graded]
-        fast = fast_p_table(ranked, labels, thresholds)
-        rows = [
-            [name, str(one.graded), str(one.solved), speedup(one.speedup), *shares]
-            for one, (name, *shares) in zip(ranked, fast.rows, strict=True)
-        ]
-        header = ["setup", "results", "solved", "speedup [95%]", *fast.header[1:]]
-        tables.append(Table(header, rows, f"{level or 'In no folder'}: {len(kernels)} kernels"))
+        rows = (
+            {
+                "setup": labels[one.series],
+                "results": str(one.graded),
+                "solved": str(one.solved),
+                "speedup [95%]": speedup(one.speedup),
+                **_fast_cells(one),
+            }
+            for one in standings(replace(scope, kernels=kernels))
+            if one.graded
+        )
+        tables.append(Table.of(rows, f"{level or 'In no folder'}: {len(kernels)} kernels"))
     return [table for table in tables if table.rows]
 
 
@@ -82,8 +81,9 @@ def over_baseline(scope: Scope) -> str:
     return f"{words} on another machine ({', '.join(machines)})" if machines else words
 
 
-def _value(estimate: Estimate | None) -> float | None:
-    return estimate.value if estimate else None
+def _fast_cells(one: Standing) -> dict[str, str]:
+    shares = {f"fast_{p:g}": one.fast(p) for p in THRESHOLDS}
+    return {name: percent(share.value if share else None) for name, share in shares.items()}
 
 
 def _share(estimate: Estimate | None) -> str:

@@ -1,5 +1,6 @@
 """Tests per operator, in the terminal."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -38,7 +39,7 @@ def _details(census: "Census") -> Iterator[RenderableType]:
     yield Text(f"\n{census.suite}: operators by their number of tests", "bold")
     most = max(1, *census.histogram.values())
     for name, count in census.histogram.items():
-        yield Text(f"  {name:>5} {count:>5} {'#' * -(-_BAR * count // most)}".rstrip())
+        yield Text(f"  {name:>5} {count:>5} {'#' * math.ceil(_BAR * count / most)}".rstrip())
     if census.thin:
         thin = (f"{name} ({census.counts[name]})" for name in census.thin)
         yield Text(f"Thinly tested: {', '.join(thin)}.")

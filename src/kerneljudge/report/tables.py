@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 
 from rich import box
 from rich.console import Group, RenderableType
@@ -20,7 +19,7 @@ class TableFormat(StrEnum):
     LATEX = "latex"
 
 
-_SUFFIXES = {
+SUFFIXES = {
     ".md": TableFormat.MARKDOWN,
     ".markdown": TableFormat.MARKDOWN,
     ".tex": TableFormat.LATEX,
@@ -99,7 +98,7 @@ class Table:
         if self.rows:
             rule = ["---:" if numeric else "---" for numeric in self.numeric]
             header, *rows = ([*map(_markdown_cell, row)] for row in (self.header, *self.rows))
-            parts.append("\n".join(map(markdown_row, [header, rule, *rows])))
+            parts.append("\n".join(map(_markdown_row, [header, rule, *rows])))
         return "\n\n".join([*parts, *map(markdown_text, self.notes)])
 
     def latex(self) -> str:
@@ -110,11 +109,10 @@ class Table:
             texts = [list(map(str, row)) for row in (self.header, *self.rows)]
             wide = _points(texts) > _PAGE_POINTS
             header, *rows = map(self._latex_stacked if wide else _latex_row, texts)
-            tabular = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
-            tabular += [*rows, r"\bottomrule", r"\end{tabular}"]
             if wide:
-                tabular = [r"{\small\setlength{\tabcolsep}{3pt}%", *tabular[:-1], r"\end{tabular}}"]
-            lines += tabular
+                lines.append(r"{\small\setlength{\tabcolsep}{3pt}%")
+            lines += [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows]
+            lines += [r"\bottomrule", r"\end{tabular}}" if wide else r"\end{tabular}"]
         return "\n".join([*lines, *(f"% {_one_line(note)}" for note in self.notes)])
 
     def _latex_stacked(self, row: Sequence[str]) -> str:
@@ -135,16 +133,12 @@ def source(tables: Iterable[Table], kind: TableFormat) -> str:
     return "\n\n".join(filter(None, texts)) + "\n"
 
 
-def format_of(path: Path) -> TableFormat | None:
-    return _SUFFIXES.get(path.suffix.lower())
-
-
 def plain(text: str, style: str = "") -> Text:
     """Users' text for a terminal, where it must not move the cursor or change colours."""
     return Text(printable(text), style)
 
 
-def markdown_row(cells: Iterable[str]) -> str:
+def _markdown_row(cells: Iterable[str]) -> str:
     # A backslash of the text's own would cancel the pipe's.
     escaped = (re.sub(r"(\\*)\|", r"\1\1\\|", cell) for cell in cells)
     return f"| {' | '.join(escaped)} |"

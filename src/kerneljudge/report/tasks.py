@@ -1,7 +1,6 @@
 """A run's tasks: a phrase for each in the terminal, and tables for Markdown and LaTeX."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from rich.text import Text
 
@@ -51,7 +50,7 @@ def task_table(tasks: Sequence[TaskRecord], notes: Sequence[str] = ()) -> Table:
             "1st call": _seconds(task.first_call_seconds) if task.timings else "",
         }
 
-    return replace(Table.of(map(row, tasks), notes=notes), compact=True)
+    return Table.of(map(row, tasks), notes=notes)
 
 
 def shape_table(task: TaskRecord) -> Table:

@@ -13,7 +13,7 @@ import pandas as pd
 from kerneljudge.errors import some
 from kerneljudge.report.figures import fast_p, leaderboard
 from kerneljudge.report.figures.looks import Looks
-from kerneljudge.report.figures.output import Drawing, FigureOptions, save, unpriced
+from kerneljudge.report.figures.output import FigureOptions, save, unpriced
 from kerneljudge.report.figures.page import printed_style
 from kerneljudge.report.scores import policy_tables
 from kerneljudge.report.standings import (
@@ -31,18 +31,11 @@ from kerneljudge.study.policies import Policy
 from kerneljudge.study.scope import Scope, ScopeOptions, scopes
 from kerneljudge.study.scores import DEFAULT_OPTIONS
 from kerneljudge.study.sources import load
-from kerneljudge.study.standings import THRESHOLDS, Standing, standings
+from kerneljudge.study.standings import Standing, standings
 from kerneljudge.study.stored_scores import SourceOptions
 from kerneljudge.study.tokens import find_card
 
 MOST_ANSWERS = 20_000  # in the table of kernels; a browser is slow with more
-
-
-@dataclass(frozen=True)
-class Request:
-    options: SourceOptions
-    cost_model: str
-    figures: Path | None  # a folder to write them to
 
 
 @dataclass(frozen=True)
@@ -61,7 +54,9 @@ class KernelRow:
     @property
     def solved_by(self) -> str:
         solved = sum(cell["status"] == Status.SOLVED for cell in self.cells)
-        return "all" if solved == len(self.cells) else "some" if solved else "none"
+        if solved == len(self.cells):
+            return "all"
+        return "some" if solved else "none"
 
 
 @dataclass(frozen=True)
@@ -74,24 +69,31 @@ class StudyContents:
     kernels: list[KernelRow]
 
 
-def gather(request: Request, *, pictures: bool) -> StudyContents:
-    """Compute a study's report. A mix of baselines gives the sections once for each."""
-    options = request.options
-    study = Study(load(options.observations), find_card(request.cost_model))
+def gather(
+    options: SourceOptions, cost_model: str, folder: Path | None, *, pictures: bool
+) -> StudyContents:
+    """Compute a study's report, and write its figures to `folder`.
+
+    A mix of baselines gives the sections once for each.
+    """
+    study = Study(load(options.observations), find_card(cost_model))
     found = scopes(study, options)
     setups = list(dict.fromkeys(one for scope in found for one in scope.setups))
     kernels = list(dict.fromkeys(kernel for scope in found for kernel in scope.kernels))
     whole = found[0] if len(found) == 1 else Scope(study, setups, kernels, "")
     labels = Looks(setups, study.series.values(), labelled=True).labels
     cautions = [caution for scope in found for caution in scope.cautions]
-    cautions += unpriced(whole, request.cost_model)
+    cautions += unpriced(whole, cost_model)
     if len(found) > 1:
         mix = some([scope.baseline for scope in found])
         cautions.insert(0, f"The speedups have a mix of baselines ({mix}), so each is shown apart.")
     sections: list[Section] = []
     for scope in found:
         against = scope.baseline if len(found) > 1 else None
-        sections += _sections(scope, labels, _figures(scope, request, against, pictures), against)
+        drawn = {}
+        if (pictures or folder) and len(scope.setups) <= leaderboard.MAX_ROWS:
+            drawn = dict(_figures(scope, options, cost_model, folder, against))
+        sections += _sections(scope, labels, drawn, against)
     ranked = standings(whole)
     sections.append(Section("Setups", [_setup_table(ranked, labels)]))
     too_many = sum(len(one.samples) for one in ranked) > MOST_ANSWERS
@@ -136,7 +138,7 @@ def _sections(
         note = f"The share of all kernels that are correct and faster than p{over_baseline(scope)}."
         table = replace(fast_p_table(ranked, labels), notes=[note])
         yield Section(f"fast_p{ending}", [table], pictures.get("fast-p", ""))
-    if levels := level_tables(scope, labels, THRESHOLDS):
+    if levels := level_tables(scope, labels):
         yield Section(f"By level{ending}", levels)
     scores = {
         labels[one.series]: score_setup(scope.study, one.series, scope.kernels, DEFAULT_OPTIONS)[0]
@@ -149,36 +151,27 @@ def _sections(
     yield Section(f"Scores{ending}", tables)
 
 
-def _figures(scope: Scope, request: Request, against: str | None, embed: bool) -> dict[str, str]:
-    """Draw them, write them if asked, and give each as a data URL by its command's name."""
-    if not (embed or request.figures) or len(scope.setups) > leaderboard.MAX_ROWS:
-        return {}
-    chosen, ending = request.options, "-" + re.sub(r"\W+", "-", against) if against else ""
+def _figures(
+    scope: Scope, chosen: SourceOptions, cost_model: str, folder: Path | None, against: str | None
+) -> Iterator[tuple[str, str]]:
+    """Draw the figures, write them if asked, and yield each one's name and data URL."""
     shared = {flag.name: getattr(chosen, flag.name) for flag in fields(ScopeOptions)}
-    shared["observations"] = chosen.observations
     if against:  # so that the figure's command draws the same setups
         shared["baseline"] = against
         shared["setups"] = "|".join(re.escape(one.setup) for one in scope.setups)
-    board = leaderboard.Options(**shared, cost_model=request.cost_model)
-    pictures = {}
-    with printed_style():
-        figures: dict[str, tuple[Drawing, FigureOptions]] = {}
-        figures["leaderboard"] = leaderboard.draw(board, scope), board
-        if scope.study.runs_of(scope.setups, scope.kernels)["speedup"].notna().any():
-            curve = fast_p.Options(**shared)
-            figures["fast-p"] = fast_p.draw(curve, scope), curve
-        for name, (drawing, options) in figures.items():
-            if request.figures:
-                save(name, replace(options, out=request.figures / f"{name}{ending}"), drawing)
-            pictures[name] = _data_url(drawing)
-    return pictures
-
-
-def _data_url(drawing: Drawing) -> str:
-    """As an image, an SVG can neither run nor load anything."""
-    buffer = io.BytesIO()
-    drawing.figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    board = leaderboard.Options(chosen.observations, **shared, cost_model=cost_model)
+    figures: list[tuple[str, Any, FigureOptions]] = [("leaderboard", leaderboard.draw, board)]
+    if scope.study.runs_of(scope.setups, scope.kernels)["speedup"].notna().any():
+        figures.append(("fast-p", fast_p.draw, fast_p.Options(chosen.observations, **shared)))
+    ending = "-" + re.sub(r"\W+", "-", against) if against else ""
+    for name, draw, options in figures:
+        svg = io.BytesIO()  # as an image, it can neither run nor load anything
+        with printed_style():
+            drawing = draw(options, scope)
+            if folder:
+                save(name, replace(options, out=folder / f"{name}{ending}"), drawing)
+            drawing.figure.savefig(svg, format="svg", metadata={"Date": None})
+        yield name, f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
 
 
 def _setup_table(ranked: list[Standing], labels: Labels) -> Table:

@@ -281,7 +281,7 @@ class _Painter:
             kernel_axis.shade(axes, gaps, wide, gid="no-result", **ink)
 
     def _failures(self, rows: list[Tally]) -> None:
-        """A lane below the axis, where a run of failures cannot pass for results at 1x."""
+        """Draw a lane below the axis, where a run of failures cannot pass for results at 1x."""
         height = max(self.lane, 2.2 * len(rows))
         axes = self._strip(height, "failures")
         axes.set_ylim(len(rows), 0)
@@ -358,9 +358,7 @@ class _Painter:
             look, tokens = self.looks.of(row.series), row.cells["tokens"]
             xs, summary = self._places(row, self.priced)
             marks.dots(axes, xs[tokens.notna()], tokens.dropna(), look, 0.8 * self.size)
-            marks.dots(
-                axes, [summary], [row.median_cost or 0], look, self._summary_size(self.priced)
-            )
+            marks.dots(axes, [summary], [tokens.median()], look, self._summary_size(self.priced))
 
     def _places(self, row: Tally, sharing: list[Tally]) -> tuple[np.ndarray, float]:
         """A row's x for each kernel and for its summary, among the rows that share its axes."""

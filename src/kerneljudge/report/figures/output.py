@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from kerneljudge.errors import InputError, some
 from kerneljudge.outputs import check_output, writing
 from kerneljudge.report.figures.page import PAGE_HEIGHT, PNG_DPI, POINTS, Width, printed_style
-from kerneljudge.report.tables import Table, TableFormat, format_of, source
+from kerneljudge.report.tables import SUFFIXES, Table, source
 from kerneljudge.report.units import significant
 from kerneljudge.stats.estimate import Estimate
 from kerneljudge.study.cells import Study
@@ -152,21 +152,21 @@ def _paths(name: str, options: FigureOptions) -> tuple[Path, Path, Path, Path]:
     pdf, png, script, table = (
         out.with_name(stem + end) for end in (".pdf", ".png", ".command.txt", ".csv")
     )
-    if options.table and format_of(options.table) is None:
+    if options.table and options.table.suffix.lower() not in SUFFIXES:
         table = options.table
     return pdf, png, script, table
 
 
 def _typeset(drawing: Drawing, pdf: Path, table: Path | None) -> dict[Path, str]:
     """The figure's table as Markdown or LaTeX: where --table says, or else both if it has one."""
-    if table and (kind := format_of(table)):
+    if table and (kind := SUFFIXES.get(table.suffix.lower())):
         return {table: source([drawing.printed or _plain_table(drawing.tables[""])], kind)}
     if drawing.printed is None:
         return {}
     # Not STEM.tex, which may well be the paper or the figure's own environment.
     return {
-        pdf.with_name(f"{pdf.stem}-table{suffix}"): source([drawing.printed], kind)
-        for suffix, kind in ((".md", TableFormat.MARKDOWN), (".tex", TableFormat.LATEX))
+        pdf.with_name(f"{pdf.stem}-table{suffix}"): source([drawing.printed], SUFFIXES[suffix])
+        for suffix in (".md", ".tex")
     }
 
 

@@ -86,6 +86,7 @@ class Stage(Message):
     seed: int  # of the fresh values
     baseline: bool  # the problem's, in place of the kernel
     threads: int | None = None  # default: as for timing
+    idle: bool = False  # start each call on an idle GPU, since a side has streams of its own
 
 
 class Turn(Message):

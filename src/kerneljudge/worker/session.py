@@ -253,6 +253,7 @@ class _Session:
         self._channel.send(self._authorship.findings(arguments))
 
     def stage(self, request: m.Stage, memories: list[Tensor]) -> None:
+        self._device.starts_idle = request.idle
         self._staged = Side(self._caller(request.buffers, memories, request.seed, request.baseline))
         self._use_threads(request.threads or self._timing_threads)
         self.turn(m.Turn(calls=1))

@@ -19,6 +19,7 @@ from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.runner import Reply
 from kerneljudge.judge.trial import Trial
 from kerneljudge.process.child import Ended
+from kerneljudge.runtimes.foreign import ForeignRuntime
 from kerneljudge.timing.disturbance import Disturbance, Waits
 from kerneljudge.timing.paired import Rounds, sample_rounds
 from kerneljudge.timing.replicates import Visit
@@ -43,8 +44,11 @@ class Side:
         self.kept: list[tuple[int, Reply]] = []  # the kernel's calls to check, with their draws
 
     def stage(self, seed: int, threads: int | None = None) -> None:
-        own = self._is_baseline and self._trial.problem.task.against is None
-        request = partial(m.Stage, seed=seed, baseline=own, threads=threads)
+        problem = self._trial.problem
+        own = self._is_baseline and problem.task.against is None
+        runtimes = problem.runtime, problem.baseline_runtime
+        idle = any(isinstance(runtime, ForeignRuntime) for runtime in runtimes)
+        request = partial(m.Stage, seed=seed, baseline=own, threads=threads, idle=idle)
         with self._worker() as worker:
             start = time.perf_counter()
             sampled = worker.ask_about(self._case, request, m.Sampled)

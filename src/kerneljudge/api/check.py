@@ -1,6 +1,7 @@
 """`check`: search for an input on which a kernel is wrong."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -74,7 +75,8 @@ def check(
         return again.judged(fail_fast=True, settled=set(settled)).record
 
     problem = ExampleProblem(example, settings, Emulator(target=target))
-    with JUDGING, within(math.inf if seconds is None else seconds):
+    unwarned = warnings.catch_warnings(action="ignore")  # each odd case would warn anew
+    with JUDGING, unwarned, within(math.inf if seconds is None else seconds):
         judged = problem.judged(fail_fast, advises=not fail_fast, settled=settled)
         record = judged.record if fail_fast else with_suggestion(judged.record, problem, rejudge)
     if record.suggestion and predicates:

@@ -1,6 +1,7 @@
 """Production kernels' limits: declared finely, suggested truly, and searched around."""
 
 import re
+from functools import partial
 from itertools import count
 
 import pytest
@@ -65,6 +66,23 @@ def test_a_kernel_for_dense_rows_is_told_so_and_is_still_held_to_its_row_stride(
 
     assumed = check(ignores_row_stride, lambda x: x * 2, randn(8, 100), assume="dense-rows,sizes")
     assert causes(assumed) == ["other layouts"]
+
+
+def test_a_size_of_one_costs_no_other_size():
+    def kernel(x, broken=None):
+        return x + (x.shape[1] in (1, broken))
+
+    report = check(kernel, torch.clone, randn(4, 10), seed=1)
+    assert report.suggestion == {"assume": ["no-unit-sizes"]}
+    report = check(partial(kernel, broken=11), torch.clone, randn(4, 10), **report.suggestion)
+    assert report.failures[0].args[0].shape == (2, 11)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_warning_on_an_invented_case_is_no_failure():
+    check(
+        lambda x: x.var(-1, correction=0), lambda x: x.var(-1, correction=0), randn(4, 9)
+    ).require()
 
 
 def test_a_reserved_index_costs_one_word_or_one_predicate():

@@ -21,6 +21,7 @@ ASSUMPTIONS = {
     "no-updates": "no input changed in place between calls",
     "no-aliasing": "no output that is also an input",
     "sizes": "sizes as given",
+    "no-unit-sizes": "no size of 1 where the example's is larger",
     "nonempty": "no empty or 0-d tensor",
 }
 # Each of these leaves out all that the other does, and more.
@@ -28,9 +29,10 @@ WIDER = {
     "finite-padding": "finite",
     "in-range": "structure",
     "dense-rows": "contiguous",
+    "no-unit-sizes": "sizes",
 }
 # These are about an input's form, so an assert does as well as declaring. Values cannot be refused.
-ASSERTABLE = {"types", "scalars", "contiguous", "dense-rows", "sizes", "nonempty"}
+ASSERTABLE = {"types", "scalars", "contiguous", "dense-rows", "sizes", "no-unit-sizes", "nonempty"}
 Predicate = Callable[..., Any]  # takes a call's arguments, and says whether the kernel must
 Assume = str | Predicate | Iterable[str | Predicate]
 

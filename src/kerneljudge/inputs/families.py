@@ -86,6 +86,13 @@ def narrowest_assumption(space: InputSpace, family: str, leaves: Leaves) -> str 
         _is_out_of_range(tensors[position], space.tensors[position]) for position in space.integers
     ):
         return "in-range"
+    # Triton compiles an integer of 1 as a constant, which many a kernel has never met.
+    if family == "sizes" and any(
+        size == 1 < given
+        for position, tensor in tensors.items()
+        for size, given in zip(tensor.shape, space.tensors[position].shape, strict=False)
+    ):
+        return "no-unit-sizes"
     return ASSUMED_AWAY_BY.get(family)
 
 

@@ -176,6 +176,8 @@ class Search:
 
     def with_leaves(self, case: Case, leaves: Leaves, rng: CaseRng) -> Case | None:
         """The same kind of case on other arguments, if they are valid."""
+        if is_assumed(narrowest_assumption(self.space, "sizes", leaves), self.assume):
+            return None
         special = special_positions(self.space, case)
         if special and all(bool(as_real(leaves[p]).isfinite().all()) for p in special):
             return None

@@ -12,7 +12,7 @@ from kerneljudge.core.case import CaseRng
 from kerneljudge.formats.aten.traces import DeviceInUse, Shape, Unsupported, parse_call
 from kerneljudge.formats.aten.validity import keep_in_domain, make_indices_valid
 from kerneljudge.numerics.calls import Call, family
-from kerneljudge.numerics.tensors import leaves
+from kerneljudge.numerics.nested import leaves, map_leaves
 from kerneljudge.torchapi import Operator, schema
 
 aten = torch.ops.aten
@@ -23,10 +23,9 @@ _BYTES_AN_ELEMENT = 200
 def filled_call(op: Operator, text: str, dtype: torch.dtype, rng: CaseRng, device: str) -> Call:
     """A trace's call with its floating tensors recast, and values that the operator accepts."""
     args, kwargs = parse_call(text)
-    shapes = [leaf for leaf in leaves_of((args, kwargs)) if isinstance(leaf, Shape)]
-    needed = _BYTES_AN_ELEMENT * max(
-        (max(_extent(s), math.prod(s.size)) for s in shapes), default=0
-    )
+    shapes = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, Shape)]
+    elements = [max(_extent(shape), math.prod(shape.size)) for shape in shapes]
+    needed = _BYTES_AN_ELEMENT * max(elements, default=0)
     if needed > psutil.virtual_memory().available:
         raise Unsupported(f"judging it needs about {needed / 2**30:,.0f} GiB of memory.")
 
@@ -37,7 +36,7 @@ def filled_call(op: Operator, text: str, dtype: torch.dtype, rng: CaseRng, devic
             return torch.device(device)
         return _recast(leaf, dtype) if isinstance(leaf, torch.dtype) else leaf
 
-    call = Call(op, *_map_parsed(fill, (args, kwargs)))
+    call = Call(op, *map_leaves(fill, (args, kwargs)))
     if len(args) > len(schema(op).arguments):
         raise Unsupported("it has more arguments than the operator takes.")
     if (call.get("half_to_float") and not device.startswith("cuda")) or dtype.itemsize > 2:
@@ -45,21 +44,6 @@ def filled_call(op: Operator, text: str, dtype: torch.dtype, rng: CaseRng, devic
     call = keep_in_domain(make_indices_valid(call, rng))
     call = _SAVED[family(op)](call) if family(op) in _SAVED else call
     return call if device == "cpu" else call.copy(device)
-
-
-def leaves_of(value: Any) -> list[Any]:
-    found: list[Any] = []
-    _map_parsed(found.append, value)
-    return found
-
-
-def _map_parsed(change: Callable[[Any], Any], value: Any) -> Any:
-    """As `map_leaves`, which would take a `Shape` apart."""
-    if isinstance(value, dict):
-        return {key: _map_parsed(change, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(_map_parsed(change, item) for item in value)
-    return change(value)
 
 
 def _recast(given: torch.dtype, dtype: torch.dtype) -> torch.dtype:

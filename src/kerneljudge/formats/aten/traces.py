@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 
 from kerneljudge.config import read_text
@@ -43,9 +44,8 @@ class TraceLine:
     text: str  # the arguments, as the trace spells them
 
 
-@dataclass(frozen=True)
-class Shape:
-    """A tensor without its values."""
+class Shape(msgspec.Struct, frozen=True):
+    """A tensor without its values. A dataclass would be taken apart as a nested value."""
 
     size: tuple[int, ...]
     dtype: torch.dtype

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,8 +31,22 @@ _EDGE = 1e-4
 _FALSE_ALARM = 1e-9
 _RANKS = (1, 2, 4, 16, 256)  # the likeliest so many tokens must get their share of the draws
 _LIKELY = (0.3, 0.22, 0.16, 0.12, 0.1, 0.06)  # the rest share what is left
-# The likeliest token alone; a cut between two likely tokens; and no cut.
-_CUTS = ((1, 0.1), (3, 0.99), (50, 0.6), (1 << 30, 1.0))
+
+
+class _Cut(NamedTuple):
+    top_k: int
+    top_p: float
+    draws: int
+    together: bool = False  # the likely tokens are the last ones, and so share a tile
+
+
+_CUTS = (
+    _Cut(1, 0.1, _DRAWS // 8),  # the likeliest token alone
+    _Cut(3, 0.99, _DRAWS),  # between two likely tokens, by either bound
+    _Cut(50, 0.6, _DRAWS),
+    _Cut(1 << 30, 1.0, _DRAWS // 8),  # no cut
+    _Cut(6, 0.99, _DRAWS, together=True),
+)
 
 
 def is_sampling(definition: Definition) -> bool:
@@ -48,13 +62,10 @@ class SamplingProblem(DefinitionProblem):
         given = replace(self._case("workload", first), id=GIVEN)
         yield given
         yield from (self._case("workload", workload) for workload in others)
-        for number, (top_k, top_p) in enumerate(_CUTS):
-            name = f"distribution/{number}"
-            values = self._peaked(given, top_k, top_p, CaseRng(self.settings.seed, name))
-            # Where a cut leaves one token, a few draws say all there is to say.
-            repeats = _DRAWS if number in (1, 2) else _DRAWS // 8
-            about = f"{repeats} draws from a few likely tokens"
-            yield Case(name, values, {}, about, options={_REPEATS: repeats})
+        for number, cut in enumerate(_CUTS):
+            name, about = f"distribution/{number}", f"{cut.draws} draws from a few likely tokens"
+            values = self._peaked(given, cut, CaseRng(self.settings.seed, name))
+            yield Case(name, values, {}, about, options={_REPEATS: cut.draws})
         self.remark("statistical", "Its draws are held to the reference's distribution.")
 
     def cases_after(self, case: Case, end: End) -> None:
@@ -84,7 +95,7 @@ class SamplingProblem(DefinitionProblem):
     def own_rule(self, case: Case) -> None:
         """Its harness samples too, with a test of its own that is not repeated here."""
 
-    def _peaked(self, given: Case, top_k: int, top_p: float, rng: CaseRng) -> tuple[Any, ...]:
+    def _peaked(self, given: Case, cut: _Cut, rng: CaseRng) -> tuple[Any, ...]:
         named = {
             name: row[:1].clone()
             for name, row in zip(self.definition.inputs, given.args, strict=True)
@@ -93,12 +104,17 @@ class SamplingProblem(DefinitionProblem):
         count = probs.shape[-1]
         values = 1 + rng.uniform(count)
         values *= (1 - sum(_LIKELY)) / values.sum()
-        places = torch.randperm(count, generator=rng.torch)[: len(_LIKELY)]
+        order = (
+            torch.arange(count).flip(0)
+            if cut.together
+            else torch.randperm(count, generator=rng.torch)
+        )
+        places = order[: len(_LIKELY)]
         values[places] = torch.tensor(_LIKELY)[: len(places)]
         probs[0] = values / values.sum()
-        for name, cut in ((_TOP_K, min(top_k, count)), (_TOP_P, top_p)):
+        for name, value in ((_TOP_K, min(cut.top_k, count)), (_TOP_P, cut.top_p)):
             if name in named:
-                named[name].fill_(cut)
+                named[name].fill_(value)
         return tuple(named.values())
 
     def _distributions(self, arguments: tuple[Any, ...], edge: float) -> tuple[Tensor, Tensor]:

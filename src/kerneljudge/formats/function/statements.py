@@ -1,11 +1,6 @@
 """The parts of a request for a kernel that formats share."""
 
-from kerneljudge.core.settings import Settings
 from kerneljudge.core.sources import shown_code
-
-
-def device_name(settings: Settings) -> str:
-    return "CPU" if settings.device == "cpu" else "GPU (CUDA)"
 
 
 def quoted_files(files: dict[str, str], entry: str) -> str:

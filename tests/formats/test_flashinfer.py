@@ -178,7 +178,7 @@ def test_shrink_changes_constants_but_none_that_a_solution_spells_out(tmp_path, 
         return plan_of(file, root, shrink=True)
 
     plan = planned(WIDE["reference"])
-    assert plan.tasks[0].spec["constants"] == {"n": 128, "k": 128}
+    assert plan.tasks[0].spec["constants"] == {"n": 512, "k": 256}
     problem = open_problem(plan.tasks[0], plan.settings)
     assert fault_of(problem, problem.solution(tmp_path / "k"), next(problem.cases()))[0] is None
     pinned = planned("def run(a, w):\n    return a.view(-1, 4096) @ w.T\n")
@@ -211,13 +211,16 @@ def run(x):
         assert ours is not None and own == due
 
 
-def gumbel(probs, top_k, extra=0, power=1):
+def gumbel(probs, top_k, extra=0, power=1, of_each_tile=4):
+    tiles = probs.unflatten(-1, (-1, 4))
+    probs = (tiles * (tiles.argsort(-1, descending=True).argsort(-1) < of_each_tile)).flatten(-2)
     kept = probs.argsort(-1, descending=True).argsort(-1) < top_k[:, None] + extra
     return (kept * probs**power / torch.empty_like(probs).exponential_()).argmax(-1)
 
 
 @pytest.mark.parametrize(
-    ("options", "right"), [({}, True), ({"extra": 1}, False), ({"power": 50}, False)]
+    ("options", "right"),
+    [({}, True), ({"extra": 1}, False), ({"power": 50}, False), ({"of_each_tile": 2}, False)],
 )
 def test_a_sampler_is_held_to_the_distribution(tmp_path, problem_of, fault_of, options, right):
     problem = problem_of("aten", data_set(tmp_path, SAMPLING))
@@ -225,7 +228,8 @@ def test_a_sampler_is_held_to_the_distribution(tmp_path, problem_of, fault_of, o
     sampler = problem.baseline()
     problem._run = reference
     faults = [fault_of(problem, sampler, case)[0] for case in problem.cases()]
-    assert len(faults) == 5 and (not any(faults)) == right
+    assert len(faults) == 6 and (not any(faults)) == right
+    assert "of_each_tile" not in options or faults[-1]  # the likely tokens lie together there
 
 
 @pytest.mark.parametrize(

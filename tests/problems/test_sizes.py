@@ -8,8 +8,9 @@ import torch
 from kerneljudge.core.memory import parse_size
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
+from kerneljudge.formats.function.halving import effort
 from kerneljudge.formats.function.sizes import parse_sizes, resized
-from kerneljudge.formats.kernelbench.downsizing import SMALL, effort
+from kerneljudge.formats.kernelbench.downsizing import SMALL
 from kerneljudge.formats.kernelbench.plan import problem_task
 from kerneljudge.formats.kernelbench.setup import setup_of as stored_setup
 from kerneljudge.process import wire

@@ -1,5 +1,6 @@
 """Workloads at other sizes: for `--set`, for `--shrink`, and where a definition has none."""
 
+import math
 import uuid
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -15,15 +16,16 @@ from kerneljudge.formats.flashinfer.calling import load_reference
 from kerneljudge.formats.flashinfer.constants import WIDE, constants, with_constants
 from kerneljudge.formats.flashinfer.inputs import make_arguments
 from kerneljudge.formats.flashinfer.schema import Definition, Input, Workload
+from kerneljudge.formats.function.halving import Footprint, Sizes, effort, halve
 from kerneljudge.formats.function.modules import problem_code, seeded
 from kerneljudge.runtimes.emulation import Emulator
 
 # In elements of inputs and outputs.
 _SMALL, _KEEPS_CONSTANTS, _MOST_PROBED = 1 << 18, 1 << 21, 1 << 26
+_MOST_TRIED = 1 << 23  # in each of the many runs that halving takes
 _WORKLOADS_KEPT = 3
 _VARIABLE_CAPS = (7, 16, 32, 128, 256)  # a reference may need whole blocks
-_LEAST_WIDTHS = (128, 256, 512)
-_LEAST_COUNT = 16
+_LEAST_WIDTH, _LEAST_COUNT = 128, 16
 
 
 @dataclass(frozen=True)
@@ -67,10 +69,8 @@ def shrunk(sized: Sized, fixed: Collection[str], pinned: Collection[int], sol: b
     for workload in _smaller_workloads(definition, ordered[0], fixed):
         if axes.elements(definition, workload.axes) > _KEEPS_CONSTANTS:
             neutral = _without_offsets(workload)
-            for narrower in _narrower(free):
-                for changes in _fewer(definition, neutral, free, narrower):
-                    if _works(smaller := with_constants(definition, changes), neutral, sol):
-                        return Sized(smaller, [neutral])
+            if smaller := _with_constants_halved(definition, neutral, free, sol):
+                return Sized(smaller, [neutral])
         if _works(definition, workload, sol):
             return Sized(definition, [workload])
     return Sized(definition, ordered[:1])
@@ -112,52 +112,37 @@ def _smaller_workloads(
             yield _at(workload, sizes)
 
 
-def _narrower(free: axes.Sizes) -> Iterator[axes.Sizes]:
-    """Wide axes that differ by a power of two keep their ratio, as one may be twice another."""
-    wide = {name: size for name, size in free.items() if size >= WIDE}
-    if not wide:
-        yield {}
-        return
-    for width in _LEAST_WIDTHS:
-        narrower = {
-            name: width * size // min(s for s in wide.values() if _odd(s) == _odd(size))
-            for name, size in wide.items()
-        }
-        yield narrower
-        # Or one is split into heads, which must then be fewer.
-        heads = {
-            name: narrower[whole] // free["head_dim"]
-            for name, count in free.items()
-            for whole, size in wide.items()
-            if name.endswith("heads") and count * free.get("head_dim", 0) == size
-        }
-        if heads:
-            yield narrower | heads
+def _with_constants_halved(
+    definition: Definition, workload: Workload, free: axes.Sizes, sol: bool
+) -> Definition | None:
+    """The wide ones, and counts such as of heads only if that is not enough.
 
-
-def _odd(size: int) -> int:
-    return size // (size & -size)
-
-
-def _fewer(
-    definition: Definition, workload: Workload, free: axes.Sizes, narrower: axes.Sizes
-) -> list[axes.Sizes]:
-    """With counts, such as of experts or heads, cut too. Equal ones change together.
-
-    The first is the least change that makes it small. The others follow by size.
+    They go by their true values, since equal ones change together.
     """
 
-    def elements(changes: axes.Sizes) -> int:
-        return axes.elements(with_constants(definition, changes), workload.axes)
+    def changed(by_value: Sizes) -> Definition:
+        cut = {int(true): size for true, size in by_value.items() if size != int(true)}
+        return with_constants(definition, {n: cut[s] for n, s in free.items() if s in cut})
 
-    options = [narrower]
-    for size in sorted({s for s in free.values() if _LEAST_COUNT < s < WIDE}, reverse=True):
-        cut = {name: _LEAST_COUNT for name in free.keys() - narrower if free[name] == size}
-        if "num_local_experts" in cut and free.get("num_experts", 0) > size:
-            cut["num_experts"] = 2 * _LEAST_COUNT  # or no token might go to a local one
-        if elements(narrower | cut) < 0.9 * elements(narrower):
-            options += [option | cut for option in options]
-    return sorted(options, key=lambda changes: (max(_SMALL, elements(changes)), len(changes)))
+    def trial(by_value: Sizes) -> Footprint | None:
+        smaller = changed(by_value)
+        elements = axes.elements(smaller, workload.axes)
+        works = elements <= _MOST_TRIED and _works(smaller, workload, sol)
+        return Footprint(4 * elements, outputs=1) if works else None
+
+    found: list[tuple[Sizes, Footprint]] = []
+    for least in (WIDE, 0):
+        sizes = {str(size): size for size in free.values() if size >= least}
+        found += halve(sizes, _halved, trial, _SMALL)[0]
+        if found and effort(found[-1][1]) <= _KEEPS_CONSTANTS:
+            break
+    return changed(min(found, key=lambda step: effort(step[1]))[0]) if found else None
+
+
+def _halved(true: str, size: int) -> int:
+    """To a power of two, which fills whole blocks."""
+    least = _LEAST_WIDTH if int(true) >= WIDE else _LEAST_COUNT
+    return 2 ** (math.ceil(math.log2(size)) - 1) if size > least else size
 
 
 def _works(definition: Definition, workload: Workload, sol: bool) -> bool:

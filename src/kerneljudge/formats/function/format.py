@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from kerneljudge.core.case import Arguments
-from kerneljudge.core.devices import free_memory
+from kerneljudge.core.devices import free_memory, generator_states
 from kerneljudge.core.problem import Format, Plan
 from kerneljudge.core.python_files import defines, read_kernel, read_with_neighbours
 from kerneljudge.core.records import Kernel, Task, TaskKey
@@ -79,9 +79,9 @@ def surveyed(problem: FunctionProblem) -> Task:
     task = problem.task
     key = typed_key(task.key, as_tensors(drawn))
     with problem_code("The reference"), seeded(0):
-        before = torch.get_rng_state()
+        before = generator_states()
         problem.emulator.wrap(problem.function)(*args, **kwargs)
-        random = not torch.equal(before, torch.get_rng_state())
+        random = generator_states() != before
     size = sum(tensor.nbytes for tensor in tensors(as_tensors(drawn)))
     facts = {"random": random, "input_bytes": size} | array_facts(drawn, (args, kwargs))
     return replace(task, key=key, spec=task.spec | facts)

@@ -14,6 +14,7 @@ from torch import Tensor
 from kerneljudge.core.records import Task
 from kerneljudge.errors import InputError
 from kerneljudge.formats.function.format import typed_key
+from kerneljudge.formats.function.halving import Footprint, Sizes, effort, halve
 from kerneljudge.formats.function.modules import ProblemFault, problem_code, seeded
 from kerneljudge.formats.function.separation import problem_part
 from kerneljudge.formats.gpumode.generating import TooMany
@@ -26,7 +27,7 @@ from kerneljudge.numerics.tensors import as_real, tensors
 # In elements of the inputs. A larger benchmark is judged only while it is timed.
 _SMALL, _ALWAYS_JUDGED = 1 << 17, 1 << 22
 _TENSORS_GUESSED = 3  # of an input too large to be made just for counting
-_LEAST_HALVED, _MOST_HALVINGS = 64, 24
+_LEAST_HALVED = 64
 _NOT_UNIQUE = re.compile(r"linalg\.(eigh?|qr|svd)\(|\bgeqrf\(")
 
 
@@ -94,20 +95,29 @@ def _shrunk(
 
 
 def _halved(problem: GpuModeProblem, listed: Listed, fixed: Collection[str]) -> Listed:
-    """The largest size at a time, and then back up to the last at which the reference runs."""
-    steps, kept = [listed], {"seed", *fixed}
-    while steps[-1].elements > _SMALL and len(steps) <= _MOST_HALVINGS:
-        arguments = steps[-1].arguments
-        sizes = {n: v for n, v in arguments.items() if type(v) is int and n not in kept}
-        name = max(sizes, key=sizes.__getitem__, default="")
-        if sizes.get(name, 0) < 2 * _LEAST_HALVED:
-            break
-        halved = structs.replace(listed, arguments=arguments | {name: sizes[name] // 2})
+    """Its inputs are made small, and then as much larger as the reference needs."""
+
+    def trial(sizes: Sizes) -> Footprint | None:
         try:
-            steps.append(_counted(problem, halved, _SMALL))
+            with problem_code("generate_input"), seeded(0):
+                given = tensors(problem.generate(listed.arguments | sizes, _ALWAYS_JUDGED))
         except ProblemFault:
-            kept.add(name)
-    return next((step for step in reversed(steps[1:]) if _runs(problem, step)), listed)
+            return None
+        size = 4 * sum(map(torch.numel, given))  # as if float32, so that its effort is its elements
+        return Footprint(size, outputs=size, shapes=tuple(tuple(t.shape) for t in given))
+
+    kept = {"seed", *fixed}
+    free = {n: v for n, v in listed.arguments.items() if type(v) is int and n not in kept}
+    steps, _ = halve(free, _half, trial, _SMALL)
+    for sizes, footprint in reversed(steps):
+        step = Listed(listed.name, listed.arguments | sizes, int(effort(footprint)))
+        if _runs(problem, step):
+            return step
+    return listed
+
+
+def _half(name: str, size: int) -> int:
+    return size // 2 if size >= 2 * _LEAST_HALVED else size
 
 
 def _runs(problem: GpuModeProblem, listed: Listed) -> bool:

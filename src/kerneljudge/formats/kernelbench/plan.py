@@ -10,11 +10,12 @@ import torch
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
+from kerneljudge.formats.function.halving import effort
 from kerneljudge.formats.function.modules import neighbours
 from kerneljudge.formats.function.scope import check_recast
 from kerneljudge.formats.function.sizes import sizes_to_set
 from kerneljudge.formats.kernelbench import memory
-from kerneljudge.formats.kernelbench.downsizing import SMALL, Shrunk, effort, shrink
+from kerneljudge.formats.kernelbench.downsizing import SMALL, Shrunk, shrink
 from kerneljudge.formats.kernelbench.files import problem_name, read_problem
 from kerneljudge.formats.kernelbench.loading import load_problem
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile

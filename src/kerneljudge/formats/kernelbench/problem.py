@@ -17,10 +17,11 @@ from kerneljudge.core.records import Task, TaskRecord
 from kerneljudge.core.runtime import Runtime
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
+from kerneljudge.formats.function.halving import effort
 from kerneljudge.formats.function.modules import ProblemFault, problem_code
 from kerneljudge.formats.kernelbench import memory
 from kerneljudge.formats.kernelbench.coarse import assess_coarsely, first_rows
-from kerneljudge.formats.kernelbench.downsizing import SMALL, effort
+from kerneljudge.formats.kernelbench.downsizing import SMALL
 from kerneljudge.formats.kernelbench.expectation import ProblemExpectation
 from kerneljudge.formats.kernelbench.files import SOLUTION_CLASS
 from kerneljudge.formats.kernelbench.loading import task_problem
@@ -38,6 +39,8 @@ from kerneljudge.formats.kernelbench.true_launches import check_true_launches
 from kerneljudge.formats.kernelbench.true_sizes import TrueSizes, may_be_sizes
 from kerneljudge.formats.kernelbench.weakness import weaknesses
 from kerneljudge.formats.kernelbench.weights import trivial_weights
+from kerneljudge.inputs.arguments import replaced
+from kerneljudge.inputs.calling import COTANGENTS
 from kerneljudge.inputs.draws import IF_UNSIGNED, VARIANTS, varied_draws
 from kerneljudge.inputs.holding import is_all_held, with_structure_held
 from kerneljudge.inputs.search import SLACK, Search
@@ -83,7 +86,7 @@ class KernelBenchProblem(Problem):
         self._in_float64: Runner | None = None  # only if its budget is coarse
         self._finite: list[bool] = []  # which outputs are, on the problem's own inputs
         self._usual_sizes: list[float] = []  # of those outputs
-        self._shapes: list[Any] = []  # of the outputs that have gradients
+        self._forms: list[Any] = []  # of its results; None for one that has no gradient
 
     @cached_property
     def reference(self) -> Runner:
@@ -147,9 +150,7 @@ class KernelBenchProblem(Problem):
         return self._true_sizes.nearest() if may_be_sizes(self.task, failed) else None
 
     def sizes_may_explain(self, failed: TaskRecord) -> bool:
-        return may_be_sizes(self.task, failed) and self._true_sizes.are_told_apart_by(
-            self.kernel.text, failed
-        )
+        return may_be_sizes(self.task, failed) and self._true_sizes.are_told_apart_by(failed)
 
     @property
     def true_lengths(self) -> str:
@@ -178,22 +179,22 @@ class KernelBenchProblem(Problem):
             yield Case("own/1", self._inputs("own/1"), {})
         yield from self._variant_cases(variants)
         instance = self.reference.instance()
-        more = {"weights": "varied"} if instance and trivial_weights(instance.model) else {}
-        if more:
-            about = "zero and unit weights moved"
-            yield Case("weights/0", self._inputs("weights/0"), {}, about, options=more, role="core")
+        has_trivial = instance and trivial_weights(instance.model)
+        if has_trivial:
+            yield self._weights_case(self._inputs("weights/0"))
         if self.setup.stateful and self._pieces() <= 1:
             about, calls = "several calls in a row", {CALLS: _CALLS_WITH_STATE}
             yield Case("calls/0", self._inputs(OWN), {}, about, options=calls, role="core")
         if self.setup.backward:
             yield self._with_cotangents(self._own_case())
             yield from map(self._with_cotangents, self._variant_cases(gradients))
-            if more:
-                about = "zero and unit weights moved"
-                case = Case("weights/0", self._inputs(OWN), {}, about, options=more, role="core")
-                yield self._with_cotangents(case)
-
+            if has_trivial:
+                yield self._with_cotangents(self._weights_case(self._inputs(OWN)))
         yield from self._searched_cases()
+
+    def _weights_case(self, args: tuple[Any, ...]) -> Case:
+        about, options = "zero and unit weights moved", {"weights": "varied"}
+        return Case("weights/0", args, {}, about, options=options, role="core")
 
     def _searched_cases(self) -> Iterator[Case]:
         """What no change of the draws gives: outliers, knees, and other labels and masks."""
@@ -211,15 +212,8 @@ class KernelBenchProblem(Problem):
         # Its inputs are always finite, so a solution is held to more only on request.
         assume = (*self.assumptions, *(() if self.settings.thorough else ("finite",)))
         with problem_code("The problem itself"), torch.no_grad():
-            args = self._inputs(OWN)
-            return Search(
-                self._named,
-                args,
-                scratch=self._scratch,
-                assume=assume,
-                seed=self._seed("search"),
-                drawn=True,
-            )
+            args, seed, scratch = self._inputs(OWN), self._seed("search"), self._scratch
+            return Search(self._named, args, scratch=scratch, assume=assume, seed=seed, drawn=True)
 
     def timing_cases(self) -> Iterator[Case]:
         if memory.timing_bytes(self.setup, self.settings.device) > self._limit:
@@ -259,11 +253,12 @@ class KernelBenchProblem(Problem):
         args = self._inputs(OWN)
         if not self._finite:
             with problem_code("The problem itself"):
-                outputs = tensors(named_leaves(self._run((args, {})).result))
+                results = named_leaves(self._run((args, {})).result).values()
+            outputs = tensors(list(results))
             self._finite = list(map(is_finite, outputs))
             self._usual_sizes = list(map(typical_size, outputs))
             self._held = with_structure_held(Case(OWN, args, {})).held
-            self._shapes = [(o.shape, o.dtype, o.device) for o in outputs if is_inexact(o)]
+            self._forms = [(r.shape, r.device, r.dtype) if is_inexact(r) else None for r in results]
         return Case(OWN, args, {})
 
     def _run(self, inputs: Inputs) -> Outcome:
@@ -278,19 +273,23 @@ class KernelBenchProblem(Problem):
             return None
 
     def _variant_cases(self, names: tuple[str, ...]) -> Iterator[Case]:
-        signed = True
+        takes_signs = True
         for name in names:
-            if name == IF_UNSIGNED and signed:
+            if name == IF_UNSIGNED and takes_signs:
                 continue
-            cases = self._within_domain(name)
-            signed &= name != "huge" or (len(cases) == 1 and cases[0].id == name + "/0")
+            cases, together = self._within_domain(name)
+            if name == "huge":
+                takes_signs = together
             if not cases:
                 self.remark(None, f"Not judged on {VARIANTS[name].about}: outside its domain.")
             while cases:
                 yield cases.pop(0)
 
-    def _within_domain(self, name: str) -> list[Case]:
-        """With every input varied if the reference stays finite; otherwise one at a time."""
+    def _within_domain(self, name: str) -> tuple[list[Case], bool]:
+        """A variant's cases, and whether it varies all inputs together.
+
+        It does if the reference then stays finite. Otherwise they are varied one at a time.
+        """
         variant, seed = VARIANTS[name], self._seed(name)
         varied = partial(Case, extreme=variant.extreme, role="core")
         try:
@@ -298,20 +297,18 @@ class KernelBenchProblem(Problem):
                 varied_draws(partial(self._problem.inputs, seed), variant)
             )
         except ProblemFault:
-            return []
+            return [], False
         if self._accepts(args):
-            return [varied(f"{name}/0", args, {}, variant.about)]
+            return [varied(f"{name}/0", args, {}, variant.about)], True
         own, cases = leaves(self._inputs(name)), []
         floating = [p for p, leaf in enumerate(leaves(args)) if is_inexact(leaf)]
         if len(floating) > 1:
             for position in floating:
-                mixed = unflatten(
-                    args, [*own[:position], leaves(args)[position], *own[position + 1 :]]
-                )
+                mixed = unflatten(args, replaced(own, {position: leaves(args)[position]}))
                 about = f"{variant.about} in input {position}"
                 if self._accepts(mixed):
                     cases.append(varied(f"{name}/{position + 1}", mixed, {}, about))
-        return cases
+        return cases, False
 
     def _accepts(self, args: tuple[Any, ...]) -> bool:
         if (outcome := self._try((args, {}))) is None:
@@ -320,20 +317,19 @@ class KernelBenchProblem(Problem):
         return all(is_finite(output) for output, finite in outputs if finite)
 
     def _with_cotangents(self, case: Case) -> Case:
-        if not self._shapes:
+        if not any(self._forms):
             self.remark(None, "No gradient is judged: the problem has no floating output.")
         rng = CaseRng(self._seed(case.id), "cotangents")
-        seeds = [rng.normal(shape).to(device, dtype) for shape, dtype, device in self._shapes]
-        about = ", ".join(filter(None, (case.about, "with gradients")))
-        options = case.options | {"cotangents": seeds}
-        return replace(case, id=f"backward-{case.id}", options=options, about=about)
+        seeds = [form and rng.normal(form[0]).to(*form[1:]) for form in self._forms]
+        options = case.options | {COTANGENTS: seeds}
+        return replace(case.also("with gradients"), id=f"backward-{case.id}", options=options)
 
     def _pieces(self) -> float:
         return memory.slices_needed(self.setup, self.settings.device, self._limit)
 
     def _expect_whole(self, inputs: Inputs, extreme: bool = False) -> FunctionExpectation:
         options = inputs[1].get(OPTIONS, {})
-        if "cotangents" in options:
+        if COTANGENTS in options:
             with problem_code("The problem's backward pass"):
                 self._run(inputs)
         self.reference.instance(has_varied_weights(options))
@@ -352,7 +348,7 @@ class KernelBenchProblem(Problem):
         expected = form_of(given, own, scratch_arrays(self._named, given, self._scratch))
         if not expected.writable:  # one copy of the inputs is enough
             expected.reference = Outcome(expected.reference.result, *inputs)
-        backward = "cotangents" in inputs[1].get(OPTIONS, {})
+        backward = COTANGENTS in inputs[1].get(OPTIONS, {})
         if backward not in self._slices:
             counts = self._pieces(), memory.slices_wanted(self.setup, self.settings.device)
             found = find_slices(inputs, expected.reference, counts, self._expect_part)

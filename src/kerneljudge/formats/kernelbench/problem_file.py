@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.nn import Module
 
+from kerneljudge.core.devices import generator_states
 from kerneljudge.formats.function.modules import check_defines, problem_code, run_module, seeded
 from kerneljudge.formats.function.sizes import resized
 from kerneljudge.numerics.formats import default_dtype
@@ -15,7 +16,7 @@ from kerneljudge.runtimes.emulation import Emulator
 class ProblemFile:
     def __init__(self, text: str, file: str, sizes: Mapping[str, str] | None = None) -> None:
         self.text, self.file, self.sizes = text, file, dict(sizes or {})
-        self.generator_state = torch.get_rng_state()  # as the last constructor left it
+        self.generator_state = generator_states()  # as the last constructor left it
         with problem_code(file):
             code = resized(self.text, self.sizes)
         # For a problem that names CUDA where there is none.
@@ -42,7 +43,7 @@ class ProblemFile:
                     arguments = listed
             with seeded(seed):
                 made = model(*arguments, **keywords)
-                self.generator_state = torch.get_rng_state()
+                self.generator_state = generator_states()
                 return made
 
     def model(self, seed: int) -> Any:

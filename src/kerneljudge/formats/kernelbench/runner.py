@@ -10,7 +10,8 @@ from torch.nn import Module
 
 from kerneljudge.core.case import OPTIONS
 from kerneljudge.formats.kernelbench.setup import Setup
-from kerneljudge.formats.kernelbench.weights import State, with_varied_weights
+from kerneljudge.formats.kernelbench.weights import State, parameters, with_varied_weights
+from kerneljudge.inputs.calling import COTANGENTS, with_gradients
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.tensors import is_inexact, map_tensors
 from kerneljudge.torchapi import outside_modes
@@ -81,52 +82,40 @@ class Instance:
             torch.default_generator.manual_seed(0)
             if torch.cuda.is_initialized():
                 torch.cuda.manual_seed(0)
-        if "cotangents" in options:
+        if COTANGENTS in options:
             with torch.enable_grad():
-                return self._with_gradients(args, options["cotangents"])
+                return self._with_gradients(args, options[COTANGENTS])
         with torch.no_grad():
             if CALLS not in options:
                 return self.call(*args)
             numbers = range(1, options[CALLS] + 1)
             return {f"call {n}": map_tensors(torch.clone, self.call(*args)) for n in numbers}
 
-    def _with_gradients(self, args: Sequence[Any], cotangents: Sequence[Tensor]) -> dict[str, Any]:
+    def _with_gradients(self, args: Sequence[Any], cotangents: list[Any]) -> dict[str, Any]:
         args = map_tensors(lambda t: t.detach().requires_grad_(is_inexact(t)), list(args))
-        inputs = {name: t for name, t in named_leaves(args, "input").items() if is_inexact(t)}
+        sources = {name: t for name, t in named_leaves(args, "input").items() if is_inexact(t)}
+        for name, match in self._trained.items():
+            if match:
+                weight = match[0] if match[0].requires_grad else match[0].detach().requires_grad_()
+                sources[f"weight {name}"] = weight
         # Autograd forbids writing to a leaf.
         result = self.call(*(map_tensors(torch.clone, args) if self._setup.mutates else args))
-        weights = {name: found[0] for name, found in self._trained.items() if found}
-        found = iter(_gradients(result, cotangents, [*inputs.values(), *weights.values()]))
-        outputs = map_tensors(Tensor.detach, named_leaves(result))
-        outputs |= {f"gradient of {name}": next(found) for name in inputs}
+        outputs: dict[str, Any] = with_gradients(result, sources, cotangents, twice=False)
+        for name, source in sources.items():
+            found = outputs[f"gradient of {name}"]
+            # With no graph they are zeros, which is wrong unless the reference agrees.
+            dense = found.to_dense() if isinstance(found, Tensor) else torch.zeros_like(source)
+            outputs[f"gradient of {name}"] = dense
         for name, match in self._trained.items():
-            gradient: Any = next(found) if match else UNMATCHED
+            gradient = outputs.pop(WEIGHT_GRADIENT + name, UNMATCHED)
             if match:
                 gradient = (gradient.T if match[1] else gradient).reshape(match[2])
             outputs[WEIGHT_GRADIENT + name] = gradient
-        return outputs  # type: ignore[no-any-return]
+        return outputs
 
 
 def _own_weights(model: Any) -> Trained:
-    named = model.named_parameters() if isinstance(model, Module) else ()
-    return {name: (weight, False, weight.shape) for name, weight in named if weight.requires_grad}
-
-
-def _gradients(result: Any, cotangents: Sequence[Tensor], leaves: list[Tensor]) -> list[Tensor]:
-    """Zeros where the graph does not reach, which is wrong unless the reference agrees."""
-    outputs = filter(is_inexact, named_leaves(result).values())
-    pairs = [
-        (output, cotangent)
-        for output, cotangent in zip(outputs, cotangents, strict=False)
-        if output.requires_grad and output.shape == cotangent.shape
-    ]
-    wanted = [leaf for leaf in leaves if leaf.requires_grad]
-    found: dict[int, Tensor] = {}
-    if pairs and wanted:
-        ends, seeds = zip(*pairs, strict=True)
-        gradients = torch.autograd.grad(ends, wanted, seeds, materialize_grads=True)
-        found = {id(leaf): g.to_dense() for leaf, g in zip(wanted, gradients, strict=True)}
-    return [found[id(t)] if id(t) in found else torch.zeros_like(t) for t in leaves]
+    return {name: (w, False, w.shape) for name, w in parameters(model).items() if w.requires_grad}
 
 
 class Runner:

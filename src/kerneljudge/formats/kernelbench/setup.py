@@ -5,23 +5,9 @@ from dataclasses import dataclass, field
 import msgspec
 
 from kerneljudge.core.records import Task
+from kerneljudge.formats.function.halving import Footprint
 
 OWN = "own/0"  # the id of the first case on the problem's own inputs
-
-
-@dataclass(frozen=True)
-class Footprint:
-    """What one call of a problem takes. The first five are bytes."""
-
-    inputs: int = 0
-    weights: int = 0
-    outputs: int = 0
-    peak: int = 0  # of the results that are alive at once
-    results: int = 0  # of every operator together
-    calls: int = 0
-    products: int = 0  # multiplications in matrix products and convolutions
-    population: int | None = None  # the fewest values that a normalisation averages
-    shapes: tuple[tuple[int, ...], ...] = ()  # of its inputs
 
 
 @dataclass(frozen=True)
@@ -33,7 +19,7 @@ class Setup:
     outer: tuple[str, ...] = ()  # and of those, the ones that only count rows, as a batch does
     # If it only checks one size at its true length: the sizes at which the solution has passed.
     passed_at: dict[str, str] | None = None
-    footprint: Footprint = Footprint()
+    footprint: Footprint = field(default_factory=Footprint)
     backward: bool = False
     evaluate: bool = False  # it has dropout, so both sides run in eval mode
     random: bool = False  # it draws random numbers even so

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.nn import Module
 
 from kerneljudge.core.records import Kernel
@@ -78,7 +77,7 @@ def _expects_weights(model: Any, problem: ProblemFile, seed: int) -> bool:
         return False
     drawn = problem.generator_state
     theirs = problem.model(seed)
-    if not isinstance(theirs, Module) or torch.equal(drawn, problem.generator_state):
+    if not isinstance(theirs, Module) or drawn == problem.generator_state:
         return False
     return _shapes(own) == _shapes(theirs.state_dict())
 

@@ -3,16 +3,17 @@
 import math
 import weakref
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 
+from kerneljudge.formats.function.halving import Footprint
 from kerneljudge.formats.function.modules import ProblemFault, problem_code, seeded
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
-from kerneljudge.formats.kernelbench.setup import Footprint, Setup
+from kerneljudge.formats.kernelbench.setup import Setup
 from kerneljudge.formats.kernelbench.weights import held_state, parameters
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.products import product_depth
@@ -27,19 +28,6 @@ _shapes: dict[Any, Any] = {}  # PyTorch works most of them out in Python, slowly
 
 class TooLarge(ProblemFault):
     """A dry run would have passed its limit."""
-
-
-class _Spec(NamedTuple):
-    shape: tuple[int, ...]
-    stride: tuple[int, ...]
-    dtype: torch.dtype
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> "_Spec":
-        return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype)
-
-    def tensor(self) -> Tensor:
-        return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device="meta")
 
 
 class _Meter(DispatchMode):
@@ -114,19 +102,22 @@ def _without_values(call: Call) -> Any:
         call = call.map_tensors(lambda tensor: tensor.to("meta"))
     if "device" in call.named:
         call = call.replace(device=torch.device("meta"))
-    key = call.op, repr(map_tensors(_Spec.of, (call.args, call.kwargs)))
+    key = call.op, repr(map_tensors(_form, (call.args, call.kwargs)))
     written = tensors(call.written())
     if key in _shapes:
-        known = _shapes[key]
-        return written[0] if known is None else map_tensors(lambda t: _Spec.of(t).tensor(), known)
+        return written[0] if _shapes[key] is None else map_tensors(_blank, _shapes[key])
     result = call.run()
     if len(_shapes) < _MAX_SHAPES and result is not None and call.get("out") is None:
-        _shapes[key] = (
-            None
-            if written and result is written[0]
-            else map_tensors(lambda t: _Spec.of(t).tensor(), result)
-        )
+        _shapes[key] = None if written and result is written[0] else map_tensors(_blank, result)
     return result
+
+
+def _form(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _blank(like: Tensor) -> Tensor:
+    return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="meta")
 
 
 def survey(problem: ProblemFile, placement: Placement, limit: int) -> Setup:

@@ -9,17 +9,10 @@ from typing import Any
 
 from kerneljudge.core.records import Source, Task, TaskRecord, Verdict
 from kerneljudge.core.settings import Settings
+from kerneljudge.formats.function.halving import Sizes, effort
 from kerneljudge.formats.function.modules import entry_text
 from kerneljudge.formats.function.sizes import definitions
-from kerneljudge.formats.kernelbench.downsizing import (
-    SMALL,
-    Shrunk,
-    Sizes,
-    effort,
-    free_sizes,
-    shrink,
-)
-from kerneljudge.formats.kernelbench.downsizing import _halved as halved
+from kerneljudge.formats.kernelbench.downsizing import SMALL, Shrunk, free_sizes, halved, shrink
 from kerneljudge.formats.kernelbench.loading import load_problem
 from kerneljudge.formats.kernelbench.plan import plan_setup
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
@@ -98,8 +91,8 @@ class TrueSizes:
         """For one of `each_alone`."""
         return self._words([n for n in self._setup.passed_at or () if n not in self._setup.sizes])
 
-    def are_told_apart_by(self, code: str, failed: TaskRecord) -> bool:
-        """Whether a number in the code tells the sizes from those at which it may be right.
+    def are_told_apart_by(self, failed: TaskRecord) -> bool:
+        """Whether a number in the solution tells the sizes from those at which it may be right.
 
         Those are the sizes at which it has passed, or else the true ones. Fewer rows leave each
         row's values as they are, unless their number is spelled out.

@@ -1,18 +1,17 @@
 """Problems that would pass a wrong solution. A pass on one is labelled, and says why."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.numerics.compare import Budget, compare
 from kerneljudge.numerics.functions import FunctionExpectation
 from kerneljudge.numerics.nested import leaves, unflatten
-from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.semantics import as_tensor
-from kerneljudge.numerics.tensors import is_inexact, without_float8
+from kerneljudge.numerics.tensors import is_inexact, map_tensors, tensors, without_float8
 
 # The reference's outcome on these arguments, or None if it refuses them.
 Run = Callable[[tuple[Any, ...]], Outcome | None]
@@ -20,17 +19,11 @@ Run = Callable[[tuple[Any, ...]], Outcome | None]
 
 def weaknesses(expectation: FunctionExpectation, others: tuple[Any, ...], run: Run) -> list[str]:
     """`others` is a second draw of the inputs that the expectation is for."""
-    expected = [as_tensor(value) for value in expectation.reference.result.values()]
-    values = [without_float8(value) for value in expected if isinstance(value, Tensor)]
-    budgets = next(expectation.budgets())
+    expected = {name: as_tensor(value) for name, value in expectation.reference.result.items()}
+    values = list(map(without_float8, tensors(expected)))
 
     def passes(result: Any) -> bool:
-        got = [as_tensor(value) for value in named_leaves(result).values()]
-        return len(got) == len(expected) and all(
-            mine.shape == theirs.shape and not compare(mine, budget or Budget(theirs))
-            for mine, theirs, budget in zip(got, expected, budgets, strict=False)
-            if isinstance(theirs, Tensor)
-        )
+        return expectation.check(replace(expectation.reference, result=result)) is None
 
     def unmoved(args: tuple[Any, ...]) -> bool:
         return (outcome := run(args)) is not None and passes(outcome.result)
@@ -39,7 +32,7 @@ def weaknesses(expectation: FunctionExpectation, others: tuple[Any, ...], run: R
         return ["its output holds no finite value"]
     if not any(bool(value.any()) for value in values):
         return ["its output is constant: all zeros"]
-    if passes([torch.zeros_like(v) if isinstance(v, Tensor) else v for v in expected]):
+    if passes(map_tensors(torch.zeros_like, expected)):
         return ["its error budget is so wide that zeros would pass"]
     given = expectation.inputs.args
     changes = _changes(leaves(given), leaves(others))

@@ -12,7 +12,9 @@ from kerneljudge.core.problem import Contract
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.formats.kernelbench.problem import KernelBenchProblem
+from kerneljudge.formats.kernelbench.setup import OWN
 from kerneljudge.formats.models.backend import BuiltinKernels, OnKernels, backend_kernels
+from kerneljudge.inputs.calling import COTANGENTS
 from kerneljudge.numerics.blame import Witnessed
 from kerneljudge.numerics.calls import Call, Outcome, find_operator
 from kerneljudge.numerics.compare import Mismatch
@@ -94,8 +96,8 @@ class BackendProblem(KernelBenchProblem):
         used: set[str] = set()
         for case in super().cases():
             # A backward case holds its forward pass too.
-            if self.setup.backward and "cotangents" not in case.options:
-                if case.id == "own/0":
+            if self.setup.backward and COTANGENTS not in case.options:
+                if case.id == OWN:
                     super().expect(case)  # finds out whether the model is weak
                 continue
             if called := self._kernels_called(case):

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from kerneljudge.bench import against, building
-from kerneljudge.bench.rivalry import is_unclear
+from kerneljudge.bench.measurement import is_unclear
 from kerneljudge.stats.change import paired_change
 
 pytestmark = pytest.mark.slow
@@ -224,9 +224,9 @@ def test_only_an_unclear_cell_gets_more_pairs(write, bench, monkeypatch):
         def time_b(n): spend(n)
         time_a.params = time_b.params = [1, 2]
     """)
-    for name, count in (("_BASELINE_TIMED", 2), ("_AT_A_TIME", 1), ("_QUICK_SECONDS", 1e9)):
+    for name, count in (("_LEAST_TIMED", 2), ("_AT_A_TIME", 1), ("_QUICK_SECONDS", 1e9)):
         monkeypatch.setattr(f"kerneljudge.bench.measurement.{name}", count)
-    monkeypatch.setattr("kerneljudge.bench.rivalry.is_unclear", lambda logs, _: 0 < sum(logs) < 2)
+    monkeypatch.setattr("kerneljudge.bench.measurement.is_unclear", lambda logs, _: 0 < sum(logs) < 2)
     rows = bench("--versus", "time_a").results
     assert [len(row["samples"]) for row in rows if row["speedup"]] == [2, 3]
 

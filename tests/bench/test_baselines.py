@@ -63,7 +63,7 @@ def test_saving_some_cells_keeps_the_others(write, bench):
 def test_an_unclear_change_gets_more_processes(write, bench, monkeypatch):
     write(COSTS)
     monkeypatch.setattr("kerneljudge.bench.measurement._QUICK_SECONDS", 1e9)
-    for name, count in (("_BASELINE_TIMED", 2), ("_AT_A_TIME", 1), ("_TO_SAVE", 3)):
+    for name, count in (("_LEAST_TIMED", 2), ("_AT_A_TIME", 1), ("_TO_SAVE", 3)):
         monkeypatch.setattr(f"kerneljudge.bench.measurement.{name}", count)
     one = ("--param", "cell=SAME")
     assert len(bench("--save-baseline", "main", *one).results[0]["samples"]) == 3

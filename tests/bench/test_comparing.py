@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kerneljudge.bench.worker.rounds import sample_count, takes_part
+from kerneljudge.bench.rounds import sample_count, takes_part
 from kerneljudge.store.bench_records import Strategy
 
 pytestmark = pytest.mark.slow

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kerneljudge.bench.building import build, needs_build
@@ -26,15 +26,6 @@ class Reference:
     label: str  # "main (1a2b3c4)"
     commit: str | None = None
     python: str | None = None
-
-
-@dataclass(frozen=True)
-class Installation:
-    """Code that can be benchmarked: how to run it, and the checkout that it should come from."""
-
-    environment: Environment
-    checkout: Checkout | None
-    warnings: list[str] = field(default_factory=list)
 
 
 def find_reference(name: str, checkout: Checkout | None) -> Reference:
@@ -69,12 +60,11 @@ class Trees:
         needed = needs_build(checkout.home, self._configured)
         self._builds = settings.build == "always" or (settings.build == "auto" and needed)
 
-    def working_tree(self, plain: Environment) -> Installation:
+    def working_tree(self, plain: Environment) -> Environment:
         """Put the working tree's code ahead of what is installed, or build a copy of it."""
         top = self._checkout.top
         if not self._builds:
-            first = tuple(self._checkout.sources())
-            return Installation(replace(plain, first=first), self._checkout)
+            return replace(plain, first=tuple(self._checkout.sources()))
         head = git(top, "rev-parse", "HEAD")
         tree = self._add("new", head)
         changed = _names(top, "diff", "--name-only", "--no-renames", "-z", "HEAD")
@@ -83,25 +73,29 @@ class Trees:
         self._copy_suite(tree, self._suite_files())
         return self._install(plain, tree, head, "the working tree")
 
-    def commit(self, plain: Environment, reference: Reference, seen: Discovery) -> Installation:
+    def commit(
+        self,
+        plain: Environment,
+        reference: Reference,
+        seen: Discovery,
+        warn: Callable[[str], object],
+    ) -> Environment:
         """Check out a commit, with the working tree's suite, which `seen` describes."""
         assert reference.commit is not None
         tree = self._add("old", reference.commit)
-        differing = self._copy_suite(tree, self._shared_files(tree, seen))
-        installation = self._install(plain, tree, reference.commit, reference.label)
-        if differing:
-            installation.warnings.append(
+        if differing := self._copy_suite(tree, self._shared_files(tree, seen)):
+            warn(
                 f"The suite has changed since {reference.label}, in {some(differing, 1)}. "
                 "The working tree's version ran on both sides."
             )
-        return installation
+        return self._install(plain, tree, reference.commit, reference.label)
 
     def _add(self, name: str, commit: str) -> Path:
         tree = self._scratch / name / self._checkout.top.name
         _check_out(self._checkout.top, commit, tree)
         return tree
 
-    def _install(self, plain: Environment, tree: Path, commit: str, what: str) -> Installation:
+    def _install(self, plain: Environment, tree: Path, commit: str, what: str) -> Environment:
         def moved(path: Path) -> Path:
             if not self._checkout.holds(path.resolve()):
                 return path
@@ -118,11 +112,12 @@ class Trees:
             plain.python,
             suite,
             variables=plain.variables | {"PYTHONPATH": os.pathsep.join(paths)},
+            checkout=checkout,
             fallback=moved(plain.fallback),
             first=tuple(checkout.sources()),
         )
         if not self._builds:
-            return Installation(environment, checkout)
+            return environment
         self._tell(f"Building {what}")
         configuration = moved(suite.configuration.parent) if suite.configuration else tree
         places = {"commit": commit, "repo": str(tree), "conf_dir": str(configuration)}
@@ -135,10 +130,11 @@ class Trees:
             places,
             environment.variables,
         )
-        first = () if built.installed else tuple(checkout.sources())
-        return Installation(
-            replace(environment, python=built.python, first=first),
-            replace(checkout, built=built.environment),
+        return replace(
+            environment,
+            python=built.python,
+            checkout=replace(checkout, built=built.environment),
+            first=() if built.installed else environment.first,
         )
 
     def _suite_files(self) -> list[Path]:

@@ -20,15 +20,15 @@ class Drift:
         self._levels: list[float] = []
         self._stretches: list[float] = []
 
-    def add(self, seen: Observation) -> None:
+    def add(self, module: str, seen: Observation) -> None:
         # Modules may set their own threads on import, so only like is compared with like.
-        before = self._contexts.get(seen.module, {})
-        outside = [f"{change} between processes" for change in differences(before, seen.context)]
-        self._changes += outside + seen.changes
-        self._contexts[seen.module] = seen.context
+        before = self._contexts.get(module, {})
+        self._changes += [f"{each} between processes" for each in differences(before, seen.context)]
+        self._changes += [f"{change} in {place}" for change, place in seen.changes.items()]
+        self._contexts[module] = seen.context
         self._files = seen.files | self._files
         self._levels += canary_levels(seen.canary)
-        self._stretches += seen.stretches
+        self._stretches += [load.stretch for load in seen.loads]
 
     def warnings(self) -> list[str]:
         changes = list(dict.fromkeys(self._changes))

@@ -1,56 +1,31 @@
-"""Starting a worker in the environment under test, and ending it when a cell overstays."""
+"""Starting a worker in the environment under test, asking it, and ending it if it overstays."""
 
 import os
 import random
 import signal
-import socket
 import subprocess
 import tempfile
-import threading
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib.util import find_spec
+from multiprocessing import Pipe
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Any, Self
 
-import psutil
-
-from kerneljudge.bench.protocol import (
-    IMPORT_SECONDS,
-    JOB,
-    MESSAGES,
-    NO_CELL,
-    Cell,
-    Discovery,
-    Fault,
-    Job,
-    Message,
-    Outcome,
-    Pairing,
-    Pulse,
-    receive,
-    send,
-)
+from kerneljudge.bench.checkout import Checkout
+from kerneljudge.bench.protocol import BEAT, BEAT_SECONDS, Failed, Job, Outcome
 from kerneljudge.bench.suite import SuitePath
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.store.bench import without_secrets
 from kerneljudge.timing.locks import LOCKS_VARIABLE
 
+IMPORT_SECONDS = 300.0
 _START = Path(__file__).parent / "worker" / "start.py"
 _LENT = ("kerneljudge", "asv_runner", "threadpoolctl", "pympler")
-_POLL_SECONDS = 0.1
+_EXIT_SECONDS = 2.0  # then a thread that a benchmark left running is ended with the process
+_LONGEST_POLL = 2e6  # seconds; `poll` counts milliseconds in 32 bits
 _TAIL_BYTES = 2000
-
-
-@dataclass(frozen=True)
-class Ending:
-    """How a worker ended. It matters only if the worker left some of its job undone."""
-
-    position: int  # of the cell that was running, or NO_CELL
-    status: Literal["failed", "timeout"]
-    reason: str
-    output: str  # the last that it printed
 
 
 @dataclass(frozen=True)
@@ -60,6 +35,7 @@ class Environment:
     python: str
     suite: SuitePath
     variables: dict[str, str]
+    checkout: Checkout | None  # that its code should come from
     fallback: Path  # last on the import path
     first: tuple[Path, ...] = ()  # ahead of all that is installed
 
@@ -68,127 +44,108 @@ class Environment:
         return without_secrets(text, (os.environ | self.variables).items())
 
 
-class Launch(NamedTuple):
-    job: Job
-    environment: Environment
-    cwd: Path
+@dataclass
+class Turns:
+    """What rival workers share, so that neither has the better luck."""
+
+    hash_seed: int = field(default_factory=lambda: random.getrandbits(32))
+    cpu: int | None = None  # on which the last request ended, and so the next begins
 
 
-Report = tuple[list[Message], Ending]
+class Died(Failed):
+    """The worker crashed or overstayed, and is gone."""
 
 
-class _Worker:
-    """One process, at work from the moment that it is made. Use it in a `with` block."""
+class Worker:
+    """One process, for a `with` block. One that has a rival runs only while it is asked.
 
-    def __init__(self, launch: Launch) -> None:
-        job, environment, cwd = launch
-        self._hidden = environment.hidden
-        with ExitStack() as closing_all:
-            name = closing_all.enter_context(tempfile.TemporaryDirectory(prefix="kerneljudge-"))
-            self._folder = Path(name)
-            send(self._folder / JOB, job)
-            (self._folder / MESSAGES).touch()
-            self._pulse = closing_all.enter_context(closing(Pulse(self._folder)))
-            self._output = closing_all.enter_context((self._folder / "output").open("w+b"))
-            self._pulse.beat(NO_CELL, IMPORT_SECONDS)
-            fallback = str(environment.fallback)
-            try:
-                self._process = subprocess.Popen(
-                    [environment.python, str(_START), name, fallback, *_lent_packages()],
-                    cwd=cwd,
-                    env=_variables(environment, job, self._folder),
-                    stdin=subprocess.DEVNULL,
-                    stdout=self._output,
-                    stderr=self._output,
-                    pass_fds=[job.pairing.socket] if job.pairing else [],
-                )
-            except (OSError, ValueError) as error:
-                raise InputError(f"{environment.python}: cannot start it: {error}.") from None
-            self._closing = closing_all.pop_all()
-        self._late = False
-        # Waiting with a timeout polls, and would wake up among the samples.
-        self._waiter = threading.Thread(target=self._process.wait, daemon=True)
-        self._waiter.start()
+    It is kept stopped meanwhile, since a thread pool spins for a while after its work.
+    """
+
+    def __init__(self, environment: Environment, job: Job, cwd: Path, turns: Turns) -> None:
+        self._hidden, self._has_rival, self._turns = environment.hidden, job.has_rival, turns
+        variables = _variables(environment)
+        if job.has_rival:  # rivals then lay out their dictionaries alike, and each pair differently
+            variables.setdefault("PYTHONHASHSEED", str(turns.hash_seed))
+        # The command holds the machine's lock, for which a benchmark's `speedup` would wait.
+        variables[LOCKS_VARIABLE] = str(cwd.parent)
+        self._output = tempfile.TemporaryFile()  # noqa: SIM115 - closed on leaving the block
+        self._link, far_link = Pipe()
+        try:
+            self._process = subprocess.Popen(
+                [environment.python, _START, environment.fallback, *_lent_packages()],
+                cwd=cwd,
+                env=variables,
+                stdin=far_link.fileno(),
+                stdout=self._output,
+                stderr=self._output,
+                process_group=0,
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f"{environment.python}: cannot start it: {error}.") from None
+        finally:
+            far_link.close()
+        self._send(job)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        if self._process.poll() is None:  # interrupted
-            self._kill()
-        self._closing.close()
+    def __exit__(self, error: object, *_: object) -> None:
+        self._link.close()
+        self._end(0 if error else _EXIT_SECONDS)
+        self._output.close()
 
-    def has_ended(self, within: float) -> bool:
-        """Wait that many seconds at most, and end the process if its cell has overstayed."""
-        self._waiter.join(within)
-        if not self._waiter.is_alive():
-            return True
-        if self._pulse.read()[2] and self._pulse.read()[2]:  # one reading could fall in a write
-            self._late = True
-            self._kill()
-        return self._late
+    def ask(self, function: Callable[..., object], *args: object) -> None:
+        """Have it call `function(session, *args)`."""
+        self._signal(signal.SIGCONT)
+        self._send((function, args, self._turns.cpu))
 
-    def resume(self) -> None:
-        self._process.send_signal(signal.SIGCONT)
+    def answer(self, seconds: float = IMPORT_SECONDS) -> Any:
+        """Wait for that call's result. Raises Failed, or Died."""
+        message: Any = BEAT
+        try:
+            while message == BEAT:
+                if not self._link.poll(min(seconds + BEAT_SECONDS, _LONGEST_POLL)):
+                    self._end(0)
+                    raise Died(Outcome("timeout", f"took longer than {seconds:g} s", self._tail()))
+                message = self._link.recv()
+        except (EOFError, OSError):
+            raise Died(Outcome("failed", _death(self._end(_EXIT_SECONDS)), self._tail())) from None
+        if self._has_rival:
+            self._signal(signal.SIGSTOP)
+        reply, self._turns.cpu = message
+        if isinstance(reply, Failed):
+            said = reply.outcome
+            reason = said.reason and self._hidden(said.reason)
+            traceback = said.traceback and self._hidden(said.traceback)
+            raise Failed(Outcome(said.status, reason, traceback))
+        if isinstance(reply, JudgeError):
+            raise reply
+        return reply
 
-    def report(self) -> Report:
-        position, seconds, _ = self._pulse.read()
-        # More is read than is kept, so that no cut leaves half of a secret.
+    def _send(self, message: object) -> None:
+        with suppress(OSError):  # if it has died, `answer` will tell
+            self._link.send(message)
+
+    def _signal(self, number: int) -> None:
+        """Signal it and the processes that it started."""
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, number)
+
+    def _end(self, patience: float) -> int:
+        """Kill it unless it exits within so many seconds, and return its status."""
+        self._signal(signal.SIGCONT)
+        with suppress(subprocess.TimeoutExpired):
+            return self._process.wait(patience)
+        self._signal(signal.SIGKILL)
+        return self._process.wait()
+
+    def _tail(self) -> str | None:
+        """The last that it printed. More is read than is kept, so that no cut splits a secret."""
         self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - 2 * _TAIL_BYTES))
-        tail = self._hidden(self._output.read().decode(errors="replace"))[-_TAIL_BYTES:].strip()
-        messages = list(map(self._without_secrets, receive(self._folder / MESSAGES)))
-        for message in messages:
-            if isinstance(message, Fault):
-                raise JudgeError(f"a benchmark worker failed.\n{message.traceback}")
-        if self._late:
-            return messages, Ending(position, "timeout", f"took longer than {seconds:g} s", tail)
-        return messages, Ending(position, "failed", _death(self._process.returncode), tail)
-
-    def _without_secrets(self, message: Message) -> Message:
-        if isinstance(message, Discovery):
-            return replace(message, problems=list(map(self._hidden, message.problems)))
-        if isinstance(message, Outcome):
-            reason = message.reason and self._hidden(message.reason)
-            traceback = message.traceback and self._hidden(message.traceback)
-            return replace(message, reason=reason, traceback=traceback)
-        return message
-
-    def _kill(self) -> None:
-        with suppress(psutil.Error):
-            worker = psutil.Process(self._process.pid)
-            for member in (worker, *worker.children(recursive=True)):
-                with suppress(psutil.Error):
-                    member.kill()
-        self._process.wait()
-
-
-def run_worker(launch: Launch) -> Report:
-    with _Worker(launch) as worker:
-        while not worker.has_ended(_POLL_SECONDS):
-            pass
-        return worker.report()
-
-
-def run_rivals(launches: Sequence[Launch], keys: Sequence[dict[Cell, Cell]]) -> list[Report]:
-    """Run two timing jobs that take turns. Cells with equal `keys` are sampled back to back."""
-    seed = random.Random().getrandbits(32)
-    with ExitStack() as closing_all:
-        links = [closing_all.enter_context(link) for link in socket.socketpair()]
-        workers = []
-        for side, launch in enumerate(launches):
-            pairing = Pairing(links[side].fileno(), side == seed % 2, seed, keys[side])
-            paired = launch._replace(job=replace(launch.job, pairing=pairing))
-            workers.append(closing_all.enter_context(_Worker(paired)))
-        running = {0, 1}
-        while running:
-            for side in list(running):
-                if workers[side].has_ended(_POLL_SECONDS):
-                    running.remove(side)
-                    # It may have died in its turn, with its rival stopped and waiting.
-                    with suppress(OSError):
-                        links[side].shutdown(socket.SHUT_RDWR)
-                    workers[1 - side].resume()
-        return [worker.report() for worker in workers]
+        text = self._hidden(self._output.read().decode(errors="replace"))
+        return text[-_TAIL_BYTES:].strip() or None
 
 
 def _lent_packages() -> list[str]:
@@ -204,7 +161,7 @@ def _lent_packages() -> list[str]:
     return homes
 
 
-def _variables(environment: Environment, job: Job, folder: Path) -> dict[str, str]:
+def _variables(environment: Environment) -> dict[str, str]:
     variables = dict(os.environ) | environment.variables
     given = variables["PYTHONPATH"].split(os.pathsep) if variables.get("PYTHONPATH") else []
     # The worker runs in another folder.
@@ -212,10 +169,6 @@ def _variables(environment: Environment, job: Job, folder: Path) -> dict[str, st
         variables["PYTHONPATH"] = os.pathsep.join(map(str, paths))
     if file := environment.suite.configuration:
         variables.setdefault("ASV_CONF_DIR", str(file.parent))
-    if job.pairing:  # rivals then lay out their dictionaries alike, and each pair differently
-        variables.setdefault("PYTHONHASHSEED", str(job.pairing.seed))
-    # The command holds the machine's lock, for which a benchmark that calls `speedup` would wait.
-    variables[LOCKS_VARIABLE] = str(folder)
     return {"ASV": "true"} | variables
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from kerneljudge.bench.against import OWN_CODE, Installation, Reference, Trees, find_reference
+from kerneljudge.bench.against import OWN_CODE, Reference, Trees, find_reference
 from kerneljudge.bench.checkout import Checkout, describe, elsewhere_warning, find_checkout, git
 from kerneljudge.bench.launch import Environment
 from kerneljudge.bench.options import Settings
-from kerneljudge.bench.protocol import Benchmark, Discovery
+from kerneljudge.bench.protocol import Benchmark, Cell, Discovery
 from kerneljudge.bench.selection import (
     Selected,
     compile_patterns,
@@ -22,8 +22,10 @@ from kerneljudge.bench.selection import (
     narrow,
 )
 from kerneljudge.bench.workers import Workers
-from kerneljudge.errors import InputError, suggestion
+from kerneljudge.errors import InputError, some, suggestion
 from kerneljudge.store.bench_records import Result
+
+Tell = Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,17 @@ class OtherSide:
 
     reference: Reference
     workers: Workers
-    discovery: Discovery
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Rival:
+    """What a benchmark takes turns with: itself in other code, or the one that --versus names."""
+
+    benchmark: Benchmark
+    partners: dict[Cell, Cell]  # its cell, for each of ours that has one
+    workers: Workers
+    label: str
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,7 @@ class Plan:
     workers: Workers
     discovery: Discovery
     selected: list[Selected]
-    rival: Benchmark | None = None  # that --versus names
+    rivals: dict[str, Rival] = field(default_factory=dict)  # by the name of our benchmark
     other: OtherSide | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -86,25 +98,28 @@ class Plan:
 
 
 @contextmanager
-def plan(settings: Settings, tell: Callable[[str], object] = lambda _: None) -> Iterator[Plan]:
+def plan(settings: Settings, tell: Tell = lambda _: None) -> Iterator[Plan]:
     """Find the cells to run. Nothing is measured or stored. Its trees last as long as the block."""
     compile_patterns(settings.patterns)
     checkout = find_checkout(settings.suite)
     reference = None if settings.against is None else find_reference(settings.against, checkout)
-    plain = Environment(settings.python, settings.suite, settings.env, fallback=Path.cwd())
+    plain = Environment(settings.python, settings.suite, settings.env, checkout, Path.cwd())
     with tempfile.TemporaryDirectory(prefix="kerneljudge-", ignore_cleanup_errors=True) as folder:
         scratch = Path(folder).resolve()
         trees = None
         if checkout and reference and reference.commit:
             trees = Trees(settings, checkout, scratch, tell)
-        ours = trees.working_tree(plain) if trees else Installation(plain, checkout)
-        planned = _select(settings, checkout, Workers(ours.environment, scratch, ours.checkout))
-        if reference and trees:
-            theirs = trees.commit(plain, reference, planned.discovery)
-            planned = _with_other_side(planned, reference, theirs, scratch)
-        elif reference and reference.python:
-            theirs = Installation(replace(plain, python=reference.python), checkout)
-            planned = _with_other_side(planned, reference, theirs, scratch)
+        ours = trees.working_tree(plain) if trees else plain
+        planned = _select(settings, checkout, Workers(ours, scratch, settings.layers))
+        if settings.versus_benchmark:
+            planned = _with_rival(planned, settings.versus_benchmark)
+        if reference:
+            if trees:
+                theirs = trees.commit(plain, reference, planned.discovery, planned.warnings.append)
+            else:
+                theirs = replace(plain, python=str(reference.python))
+            workers = Workers(theirs, scratch, settings.layers)
+            planned = _with_other_side(planned, reference, workers)
         planned.check_sides()
         yield planned
 
@@ -116,9 +131,7 @@ def _select(settings: Settings, checkout: Checkout | None, workers: Workers) -> 
     for modules in attempts:
         discovery = workers.discover(modules)
         if chosen := matching(discovery.benchmarks, patterns):
-            planned = Plan(settings, checkout, workers, discovery, narrow(chosen, settings))
-            name = settings.versus_benchmark
-            return planned if name is None else _with_rival(planned, name)
+            return Plan(settings, checkout, workers, discovery, narrow(chosen, settings))
     names = [benchmark.name for benchmark in discovery.benchmarks]
     if names and patterns:
         cause = f"No benchmark matches {' or '.join(patterns)}.{suggestion(patterns[0], names)}"
@@ -133,41 +146,51 @@ def _select(settings: Settings, checkout: Checkout | None, workers: Workers) -> 
 def _with_rival(planned: Plan, name: str) -> Plan:
     """Add the benchmark to compare with, even where the selection left it out."""
     rival = named_benchmark(planned.discovery.benchmarks, name)
-    timed = [each for each in planned.selected if each.benchmark.kind in ("time", "timeraw")]
+    timed = [each for each in planned.selected if each.benchmark.is_timed]
     others = [each for each in timed if each.benchmark is not rival]
-    partners = {each.benchmark.name: counterparts(each, rival) for each in others}
-    cells = sorted({cell for found in partners.values() for cell in found.values()})
-    if not cells:
+    rivals, warnings = {}, []
+    for each in others:
+        if partners := counterparts(each, rival):
+            rivals[each.benchmark.name] = Rival(rival, partners, planned.workers, rival.name)
+        else:
+            warnings.append(
+                f"{each.benchmark.name} is not compared with {rival.name}: their parameters' "
+                "values differ."
+            )
+    if not rivals:
         raise InputError(
             f"--versus {name}: no other selected benchmark has the parameter values of "
             f"{rival.name}."
         )
-    warnings = [
-        f"{other} is not compared with {rival.name}: their parameters' values differ."
-        for other, found in partners.items()
-        if not found
-    ]
     selected = planned.selected
     if len(others) == len(timed):
-        selected = [Selected(rival, cells), *selected]
-    return replace(planned, selected=selected, rival=rival, warnings=warnings)
+        cells = {cell for each in rivals.values() for cell in each.partners.values()}
+        selected = [Selected(rival, sorted(cells)), *selected]
+    return replace(planned, selected=selected, rivals=rivals, warnings=warnings)
 
 
-def _with_other_side(
-    planned: Plan, reference: Reference, theirs: Installation, scratch: Path
-) -> Plan:
-    workers = Workers(theirs.environment, scratch, theirs.checkout)
+def _with_other_side(planned: Plan, reference: Reference, workers: Workers) -> Plan:
     modules = list(dict.fromkeys(each.benchmark.address.module for each in planned.selected))
-    discovery = workers.discover(modules)
-    problems = [f"For {reference.label}, {problem}" for problem in discovery.problems]
-    known = {benchmark.name for benchmark in discovery.benchmarks}
-    if known.isdisjoint(each.benchmark.name for each in planned.selected):
-        cause = f"None of the selected benchmarks exists for {reference.label}."
-        raise InputError("\n".join([cause, *problems]))
+    discovery, label = workers.discover(modules), reference.label
+    warnings = [f"For {label}, {problem}" for problem in discovery.problems]
+    known = {benchmark.name: benchmark for benchmark in discovery.benchmarks}
+    if not any(each.benchmark.name in known for each in planned.selected):
+        cause = f"None of the selected benchmarks exists for {label}."
+        raise InputError("\n".join([cause, *warnings]))
     if reference.commit and planned.checkout:
         _refuse_leaks(planned.checkout, reference, discovery)
-    other = OtherSide(reference, workers, discovery)
-    return replace(planned, other=other, warnings=theirs.warnings + problems)
+    rivals = {}
+    for each in planned.selected:
+        ours, theirs = each.benchmark, known.get(each.benchmark.name)
+        partners = counterparts(each, theirs) if theirs and theirs.kind == ours.kind else {}
+        if theirs and partners:
+            rivals[ours.name] = Rival(theirs, partners, workers, label)
+            if theirs.source != ours.source:
+                warnings.append(f"Since {label}, the source of {ours.name} changed.")
+        if absent := [ours.title(cell) for cell in each.cells if cell not in partners]:
+            warnings.append(f"{label} has no benchmark {some(absent, 1)}.")
+    other = OtherSide(reference, workers, discovery.versions)
+    return replace(planned, rivals=rivals, other=other, warnings=planned.warnings + warnings)
 
 
 def _refuse_leaks(checkout: Checkout, reference: Reference, seen: Discovery) -> None:

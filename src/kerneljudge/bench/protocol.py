@@ -1,30 +1,24 @@
 """What the command and its workers say to each other. Needs the standard library alone.
 
-A worker gets a folder. It reads its job there, appends messages to a file, and keeps a pulse up
-to date, so that a crash or a hang is charged to the right cell without any talk while it times.
+A worker gets a `Job`, and then requests: a function of the worker's, to call on its `Session`. It
+answers each with the result or an exception. So the command always knows which cell is running,
+and charges a crash or a hang to that one.
 """
 
-import mmap
-import pickle
-import struct
-import time
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from kerneljudge.bench.strategy import Layers
 from kerneljudge.store.bench_records import Profile, Quantity, Series, Status, Strategy, cell_title
-from kerneljudge.timing.context import Context
+from kerneljudge.timing.context import Context, Load
 from kerneljudge.timing.scope import Scope
 
 Kind = Literal["time", "timeraw", "mem", "peakmem", "track"]
-Action = Literal["discover", "cache", "time", "value", "peak", "audit", "profile"]
 Cell = tuple[int, ...]
 """An index into each parameter's values."""
 
-JOB, MESSAGES, PULSE = "job", "messages", "pulse"
-IMPORT_SECONDS = 300.0
-NO_CELL = -1
+BEAT = "beat"  # sent ahead of a reply, it starts the request's timeout again
+BEAT_SECONDS = 0.1  # the least time between two, since each wakes the command
 
 
 @dataclass(frozen=True)
@@ -54,6 +48,10 @@ class Benchmark:
     cache_key: str | None = None
     cache_timeout: float | None = None
 
+    @property
+    def is_timed(self) -> bool:
+        return self.kind in ("time", "timeraw")
+
     def params(self, cell: Cell) -> dict[str, Any]:
         return {p.name: p.values[index] for p, index in zip(self.parameters, cell, strict=True)}
 
@@ -62,21 +60,6 @@ class Benchmark:
 
     def title(self, cell: Cell) -> str:
         return cell_title(self.name, self.labels(cell))
-
-
-def row_of(cell: Cell, axis: int) -> Cell:
-    """What a cell shares with its rivals along one parameter."""
-    return cell[:axis] + cell[axis + 1 :]
-
-
-@dataclass(frozen=True)
-class Pairing:
-    """How a worker takes turns with another that times the rival side."""
-
-    socket: int  # an inherited file descriptor
-    leads: bool  # whether it has the first turn
-    seed: int  # of the order of turns, the same for both
-    keys: dict[Cell, Cell]  # cells with equal keys are rivals
 
 
 class Imported(NamedTuple):
@@ -88,17 +71,15 @@ class Imported(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    action: Action
-    root: str = ""  # the suite's folder
-    modules: list[str] | None = None  # to discover in; None is all
-    benchmark: Benchmark | None = None
+    """What one worker is for."""
+
+    root: str  # the suite's folder
+    packages: tuple[str, ...]  # the top-level names to report, if they get imported
+    benchmark: Benchmark | None = None  # None for discovery
     cells: list[Cell] = field(default_factory=list)
     layers: Layers = field(default_factory=Layers)
     quantities: tuple[Quantity, ...] = ()
-    axis: int | None = None  # the parameter along which cells are paired
-    processes: int = 1  # that share the sampling
-    packages: tuple[str, ...] = ()  # the top-level names to report, if they get imported
-    pairing: Pairing | None = None
+    has_rival: bool = False  # another process, with which it takes turns
 
 
 @dataclass(frozen=True)
@@ -111,11 +92,20 @@ class Discovery:
     files: list[str]  # of every module loaded
 
 
+class WarmedUp(NamedTuple):
+    """What a cell's warm-up showed."""
+
+    strategy: Strategy  # as its set-up left it
+    number: int  # calls a sample
+    is_fixed: bool  # whether that number was given, and not found
+    cost: float  # seconds of a sample with its set-up
+    kept: int  # how many of its samples count already
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What one process made of one cell."""
 
-    cell: Cell
     status: Status
     reason: str | None = None
     traceback: str | None = None
@@ -123,66 +113,25 @@ class Outcome:
     strategy: Strategy | None = None
     synchronized: list[str] = field(default_factory=list)
     wait_share: float = 0.0  # of its time that waiting for idle devices takes
-    paired: bool = False  # a rival process took turns with this one throughout
     scope: Scope | None = None
     profile: Profile | None = None
 
 
-@dataclass(frozen=True)
+class Failed(Exception):
+    """Users' code raised, or declined to run."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+
+@dataclass
 class Observation:
     """What one process saw of its surroundings."""
 
-    module: str
-    context: Context  # once that was imported, before any cell ran
-    changes: list[str]
-    canary: list[float]
-    stretches: list[float]
+    context: Context  # once the benchmark was imported, before any cell ran
     files: dict[str, tuple[int, int]]
-    imported: dict[str, Imported]
-
-
-@dataclass(frozen=True)
-class Fault:
-    """The worker failed by a fault of its own."""
-
-    traceback: str
-
-
-Message = Discovery | Outcome | Observation | Fault
-
-
-def send(file: Path, message: Job | Message) -> None:
-    with file.open("ab") as stream:
-        stream.write(pickle.dumps(message, protocol=5))
-
-
-def receive(file: Path) -> list[Any]:
-    messages = []
-    with file.open("rb") as stream:
-        while True:
-            try:
-                messages.append(pickle.load(stream))
-            except (EOFError, pickle.UnpicklingError):  # a kill can cut the last one short
-                return messages
-
-
-class Pulse:
-    """Which of the job's cells is running, and until when it may, in memory that both share."""
-
-    _LAYOUT = struct.Struct("qdd")
-
-    def __init__(self, folder: Path) -> None:
-        with (folder / PULSE).open("a+b") as file:
-            file.truncate(self._LAYOUT.size)
-            self._memory = mmap.mmap(file.fileno(), 0)
-
-    def beat(self, position: int, seconds: float) -> None:
-        self._memory[:] = self._LAYOUT.pack(position, seconds, time.monotonic() + seconds)
-
-    def read(self) -> tuple[int, float, bool]:
-        """The cell's position, the seconds that it was given, and whether they are up."""
-        position, seconds, deadline = self._LAYOUT.unpack(self._memory[:])
-        return position, seconds, time.monotonic() > deadline
-
-    def close(self) -> None:
-        self._memory.close()
+    changes: dict[str, str] = field(default_factory=dict)  # and where each was first seen
+    canary: list[float] = field(default_factory=list)
+    loads: list[Load] = field(default_factory=list)
+    imported: dict[str, Imported] = field(default_factory=dict)

@@ -77,7 +77,7 @@ def narrow(chosen: list[Selected], settings: Settings) -> list[Selected]:
 
 def named_benchmark(benchmarks: Sequence[Benchmark], text: str) -> Benchmark:
     """The timed benchmark whose name is `text`, or else ends in it, or else holds it."""
-    timed = {each.name: each for each in benchmarks if each.kind in ("time", "timeraw")}
+    timed = {each.name: each for each in benchmarks if each.is_timed}
     names = (
         [name for name in timed if name == text]
         or [name for name in timed if name.endswith(f".{text}")]

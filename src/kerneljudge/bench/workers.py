@@ -1,98 +1,186 @@
-"""Getting jobs done by workers, so that a cell that crashes or hangs costs only itself."""
+"""Getting cells done by workers, so that a cell that crashes or hangs costs only itself."""
 
 import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from kerneljudge.bench.checkout import Checkout
 from kerneljudge.bench.drift import Drift
-from kerneljudge.bench.launch import Environment, Launch, Report, run_worker
+from kerneljudge.bench.launch import Died, Environment, Turns, Worker
 from kerneljudge.bench.protocol import (
-    NO_CELL,
+    Benchmark,
     Cell,
     Discovery,
+    Failed,
     Imported,
     Job,
     Observation,
     Outcome,
 )
+from kerneljudge.bench.strategy import Layers
+from kerneljudge.bench.worker.instrument import TimedCell
+from kerneljudge.bench.worker.session import Session
 from kerneljudge.errors import InputError
-from kerneljudge.store.bench_records import Project
+from kerneljudge.store.bench_records import Project, Quantity
 
-Outcomes = dict[Cell, Outcome]
+_Args = ParamSpec("_Args")
+_Result = TypeVar("_Result")
 
 
 class Workers:
-    """Workers run in scratch folders, as under asv; one `setup_cache` keeps one folder."""
+    """The workers of one environment. They run in scratch folders, as under asv."""
 
-    def __init__(self, environment: Environment, scratch: Path, checkout: Checkout | None) -> None:
-        self.environment, self._scratch, self._checkout = environment, scratch, checkout
-        self._homes: dict[str | None, tuple[Path, Outcome | None]] = {None: (self._folder(), None)}
-        self._imported: dict[str, Imported] = {}
+    def __init__(self, environment: Environment, scratch: Path, layers: Layers) -> None:
+        self.environment, self._scratch = environment, scratch
+        packages = environment.checkout.packages if environment.checkout else ()
+        self.job = Job(str(environment.suite.root), packages, layers=layers)
+        self._homes: dict[str | None, Path | Outcome] = {None: self._folder()}
+        self.imported: dict[str, Imported] = {}
         self.drift = Drift()
 
     @property
     def project(self) -> Project | None:
         """The checkout's package, as the workers have imported it so far."""
-        return self._checkout.project(self._imported) if self._checkout else None
+        checkout = self.environment.checkout
+        return checkout.project(self.imported) if checkout else None
 
     def discover(self, modules: list[str] | None) -> Discovery:
-        messages, ending = run_worker(
-            self._launch(Job("discover", modules=modules), self._folder())
-        )
-        for message in messages:
-            if isinstance(message, Discovery):
-                self._imported |= message.imported
-                return message
-        python, root = self.environment.python, self.environment.suite.root
-        raise InputError(f"{python} could not load {root}: {ending.reason}.\n{ending.output}")
+        with Worker(self.environment, self.job, self._folder(), Turns()) as worker:
+            worker.ask(Session.discover, modules)
+            try:
+                found: Discovery = worker.answer()
+            except Died as died:
+                raise InputError(
+                    f"{self.environment.python} could not load {self.job.root}: "
+                    f"{died.outcome.reason}.\n{died.outcome.traceback or ''}"
+                ) from None
+        self.imported |= found.imported
+        return replace(found, problems=list(map(self.environment.hidden, found.problems)))
 
-    def run(self, job: Job, begun: Report | None = None) -> Outcomes:
-        """An outcome for every cell. After a death, a new worker takes up the others.
-
-        `begun` is the report of a worker that has had the job already.
-        """
-        home, no_cache = self._home(job)
-        if no_cache:
-            return {cell: replace(no_cache, cell=cell) for cell in job.cells}
-        done: Outcomes = {}
-        while left := [cell for cell in job.cells if cell not in done]:
-            messages, ending = begun or run_worker(self._launch(replace(job, cells=left), home))
-            begun = None
-            for message in messages:
-                if isinstance(message, Outcome):
-                    done[message.cell] = message
-                elif isinstance(message, Observation) and job.action not in ("audit", "profile"):
-                    self.drift.add(message)
-                    self._imported |= message.imported
-            blamed = left if ending.position == NO_CELL else [left[ending.position]]
-            for cell in blamed:
-                done.setdefault(
-                    cell, Outcome(cell, ending.status, ending.reason, ending.output or None)
-                )
-        return done
-
-    def launch(self, job: Job) -> Launch | None:
-        """How to start a worker on the job; None if it has nothing to run."""
-        home, no_cache = self._home(job)
-        return self._launch(job, home) if job.cells and not no_cache else None
-
-    def _launch(self, job: Job, cwd: Path) -> Launch:
-        packages = self._checkout.packages if self._checkout else ()
-        job = replace(job, root=str(self.environment.suite.root), packages=packages)
-        return Launch(job, self.environment, cwd)
-
-    def _home(self, job: Job) -> tuple[Path, Outcome | None]:
-        """The benchmark's working folder, and what kept its cache from being made."""
+    def home(self, job: Job, timeout: float) -> Path:
+        """The benchmark's folder, in which `setup_cache` has run once. Raises Failed."""
         assert job.benchmark is not None
         if (key := job.benchmark.cache_key) not in self._homes:
-            folder = self._folder()
-            messages, ending = run_worker(self._launch(replace(job, action="cache"), folder))
-            died = Outcome((), ending.status, ending.reason, ending.output or None)
-            made = next((message for message in messages if isinstance(message, Outcome)), died)
-            problem = replace(made, reason=f"setup_cache: {made.reason or 'not implemented'}")
-            self._homes[key] = (folder, None if made.status == "ok" else problem)
-        return self._homes[key]
+            if job.benchmark.cache_timeout and "timeout" not in job.layers.flags:
+                timeout = job.benchmark.cache_timeout
+            self._homes[key] = self._make_cache(job, timeout)
+        if isinstance(home := self._homes[key], Outcome):
+            raise Failed(home)
+        return home
+
+    def _make_cache(self, job: Job, timeout: float) -> Path | Outcome:
+        with Worker(self.environment, job, folder := self._folder(), Turns()) as worker:
+            try:
+                worker.ask(Session.load)
+                worker.answer()
+                worker.ask(Session.make_cache)
+                worker.answer(timeout)
+            except Failed as failed:
+                reason = f"setup_cache: {failed.outcome.reason or 'not implemented'}"
+                return replace(failed.outcome, reason=reason)
+        return folder
 
     def _folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self._scratch))
+
+
+class Pass:
+    """Some cells of a benchmark, on their way to an outcome each from one more process."""
+
+    def __init__(
+        self, workers: Workers, benchmark: Benchmark, cells: list[Cell], quantities: list[Quantity]
+    ) -> None:
+        self._workers, self.benchmark, self._cells = workers, benchmark, cells
+        self._job = replace(workers.job, benchmark=benchmark, quantities=tuple(quantities))
+        self._timeout = self._job.layers.resolve(self.benchmark.attributes).timeout
+        self.outcomes: dict[Cell, Outcome] = {}
+        if self._cells:
+            try:
+                self._home = workers.home(self._job, self._timeout)
+            except Failed as failed:
+                self._fail(self._cells, failed)
+
+    @property
+    def left(self) -> list[Cell]:
+        return [cell for cell in self._cells if cell not in self.outcomes]
+
+    def start(self, turns: Turns, has_rival: bool) -> Worker:
+        """Start a process, which loads the benchmark. `answer` waits for that."""
+        job = replace(self._job, cells=self.left, has_rival=has_rival)
+        self._worker = Worker(self._workers.environment, job, self._home, turns)
+        self._worker.ask(Session.load)
+        return self._worker
+
+    def answer(self) -> Any:
+        """The answer to a request outside any cell, whose failure is that of all."""
+        try:
+            return self._worker.answer()
+        except Failed as failed:
+            self._fail(self.left, failed)
+            raise
+
+    def call(self, method: Callable[..., _Result], *args: object) -> _Result:
+        """Call a method of the worker's session."""
+        self._worker.ask(method, *args)
+        result: _Result = self.answer()
+        return result
+
+    def in_cell(
+        self,
+        cell: Cell,
+        step: Callable[Concatenate[TimedCell, _Args], _Result],
+        *args: _Args.args,
+        **_: _Args.kwargs,
+    ) -> _Result | None:
+        """Take one step of a cell. None if the cell has failed, now or before."""
+        if cell in self.outcomes:
+            return None
+        self._worker.ask(Session.in_cell, cell, step, *args)
+        try:
+            result: _Result = self._worker.answer(self._timeout)
+        except Failed as failed:
+            self._fail([cell], failed)
+            if isinstance(failed, Died):
+                raise
+            return None
+        return result
+
+    def observe(self) -> Observation:
+        """Add what the process saw of its surroundings to what is known of the run."""
+        seen = self.call(Session.observation)
+        self._workers.drift.add(self.benchmark.address.module, seen)
+        self._workers.imported |= seen.imported
+        return seen
+
+    def each_once(
+        self, step: Callable[[TimedCell], Outcome], *, observed: bool = True
+    ) -> dict[Cell, Outcome]:
+        """Get every cell's outcome by a single step."""
+
+        def work(_: list[Pass]) -> None:
+            for cell in self.left:
+                if outcome := self.in_cell(cell, step):
+                    self.outcomes[cell] = outcome
+                self.call(Session.look, self.benchmark.title(cell))
+            if observed:
+                self.observe()
+
+        complete([self], work)
+        return self.outcomes
+
+    def _fail(self, cells: Sequence[Cell], failed: Failed) -> None:
+        self.outcomes |= dict.fromkeys(cells, failed.outcome)
+
+
+def complete(passes: Sequence[Pass], work: Callable[[list[Pass]], None]) -> None:
+    """Give each pass a process and do the work. After a death, new ones take up what is left."""
+    while active := [each for each in passes if each.left]:
+        with suppress(Failed), ExitStack() as workers:
+            turns = Turns()
+            for each in active:
+                workers.enter_context(each.start(turns, has_rival=len(active) > 1))
+            for each in active:
+                each.answer()
+            work(active)

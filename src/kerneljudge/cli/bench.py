@@ -184,7 +184,7 @@ def _run(path: Path, patterns: list[str], options: Options, output: Output) -> E
         if curves := _curves(output):
             curves.check(planned.params())
         terminal.print_warnings(out, planned.wrong_code())  # early enough to stop the run
-        found = run.run(planned, run.Progress(doing, lambda new: terminal.print_results(out, new)))
+        found = run.run(planned, doing, lambda new: terminal.print_results(out, new))
     _print_saved(out, options, f"run {found.run.id}")
     _finish(found, output)
     return Exit.KERNEL_FAILED if planned.incomplete else _status(found, output.fail_on_regression)

@@ -159,7 +159,7 @@ class Variant:
             params.append(found._params[axis][here.index(spelled) if spelled in here else index])
         found._current_params = tuple(params)
         found.set_cache(cache)
-        self._benchmark, self._arguments = benchmark, found._build_params()
+        self.benchmark, self._arguments = benchmark, found._build_params()
         self.function: Callable[..., object] = found.func
         self.call = partial(found.func, *self._arguments)
         self.has_hooks = bool(found._setups or found._teardowns)
@@ -202,8 +202,8 @@ class Variant:
 
     def attributes(self) -> dict[str, Any]:
         """The strategy's attributes as they stand, since a set-up may assign them."""
-        timed = self._benchmark.kind in ("time", "timeraw")
-        return self._benchmark.attributes | _attributes(self._found, _AFTER_SETUP if timed else ())
+        read = _AFTER_SETUP if self.benchmark.is_timed else ()
+        return self.benchmark.attributes | _attributes(self._found, read)
 
     def timer(self) -> Callable[[], float] | None:
         timer = _attribute(self._found, "timer")

@@ -3,14 +3,21 @@
 import math
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from kerneljudge.bench.protocol import Outcome
-from kerneljudge.bench.worker.running import RunningCell, Session
+from kerneljudge.bench.protocol import Job, Outcome, WarmedUp
+from kerneljudge.bench.worker.adapter import Variant
+from kerneljudge.bench.worker.cells import RunningCell
 from kerneljudge.store.bench_records import Canaries, Series
 from kerneljudge.timing.devices import synchronizers, wait_for_devices
 from kerneljudge.timing.sampler import CallArm, Clock, calibrate
+
+_FIRST, _SECOND = -2, -1  # the opening rounds, which warm up
+# A call this long has warmed itself up, and is too dear to throw away.
+_LONG_SECONDS = 0.05
+_SAME_AS_SECOND = 1.25
 
 
 class Batch(NamedTuple):
@@ -41,87 +48,105 @@ class _BothClocks:
 
 
 class TimedCell(RunningCell):
-    def __init__(self, session: Session, position: int) -> None:
-        super().__init__(session, position)
-        self._raw = session.benchmark.kind == "timeraw"
-        self._quantities = session.job.quantities
+    """A timing's steps, in order: `first_call`, `warm_up`, `take_sample` and `outcome`."""
+
+    def __init__(self, job: Job, variant: Variant, beat: Callable[[], None]) -> None:
+        super().__init__(job, variant, beat)
+        self._raw = variant.benchmark.kind == "timeraw"
         self._timer: Clock | None = None
-        self.number = 0  # calls a sample; zero until it is known
-        self.last = Batch(0.0, 0.0, 0.0)
-        self.cost = math.inf  # of a sample that nothing interrupted
-        self.kept: dict[int, Batch] = {}  # by round
+        self._kept: dict[int, Batch] = {}  # by round
 
-    @property
-    def isolates_calls(self) -> bool:
-        return self.strategy.setup_per == "call" and self.variant.has_hooks and not self._raw
+    def first_call(self) -> None:
+        awaited = synchronizers().keys()
+        self._first = self._sample()
+        if awaited != synchronizers().keys():  # it started a device, which was not waited for
+            self._first = self._first._replace(wall=math.inf)
 
-    @property
-    def given_number(self) -> int:
-        return self.strategy.number or int(self._raw)
+    def warm_up(self, paired: bool) -> WarmedUp:
+        """Find the number of calls a sample and finish the warm-up, keeping what can count."""
+        self._number, cost = self._settle(paired)
+        is_fixed = bool(self._given_number)
+        return WarmedUp(self.strategy, self._number, is_fixed, cost, len(self._kept))
 
-    def sample(self, number: int = 0) -> Batch:
-        """Time one batch; by default of the strategy's number of calls, or else of one."""
-        start = time.perf_counter()
-        with self.guarded():
-            with self.prepared():
-                number = number or self.given_number or 1  # the set-up may have just given it
-                at_once = 1 if self.isolates_calls else number
-                wall, cpu = self._time(at_once)
-            for _ in range(number - at_once):
-                self.beat()
-                with self.prepared():
-                    more_wall, more_cpu = self._time(1)
-                wall, cpu = wall + more_wall, cpu + more_cpu
-            self.last = Batch(wall, cpu, time.perf_counter() - start)
-        return self.last
-
-    def calibrate(self) -> None:
-        """Find how many calls fill a sample, in real time whatever the benchmark's timer says."""
-        seconds = max(self.strategy.sample_time, 1e-9)
-        if self.given_number:
-            self.number = self.given_number
-        elif self.isolates_calls:
-            self.number = calibrate(
-                lambda n: self.sample(n).cost if self.alive else seconds, seconds
-            )
-        else:
-            with self.guarded(), self.prepared():
-                arm = CallArm(self.variant.call, finish=wait_for_devices())
-                self.number = calibrate(arm, seconds)
+    def take_sample(self, round_: int, number: int) -> None:
+        self._kept[round_], self._number = self._sample(number), number
 
     def outcome(self, canaries: Canaries) -> Outcome:
-        rounds = sorted(self.kept)
-        totals = {
-            "wall_time": [self.kept[index].wall for index in rounds],
-            "cpu_time": [self.kept[index].cpu for index in rounds],
-        }
-        series = {
-            quantity: Series(
-                [total / self.number for total in totals[quantity]],
-                number=self.number,
-                rounds=rounds,
-                canaries=canaries,
-            )
-            for quantity in self._quantities
-        }
-        if not all(0 <= total < math.inf for total in totals["wall_time"]):
+        rounds = sorted(self._kept)
+        walls, cpus, _ = zip(*(self._kept[index] for index in rounds), strict=True)
+        if not all(0 <= wall < math.inf for wall in walls):
             raise ValueError("the benchmark's timer ran backwards, or gave no number")
+        series = {}
+        for quantity in self.job.quantities:
+            totals = walls if quantity == "wall_time" else cpus
+            samples = [total / self._number for total in totals]
+            series[quantity] = Series(samples, self._number, rounds=rounds, canaries=canaries)
         timer = getattr(self._timer, "__name__", "of the benchmark") if self._timer else None
         return Outcome(
-            self.cell,
             "ok",
             series=series,
             strategy=replace(self.strategy, timer=timer),
             synchronized=[] if self._raw else list(synchronizers()),
-            wait_share=self._wait_share(statistics.median(totals["wall_time"])),
+            wait_share=self._wait_share(statistics.median(walls)),
         )
+
+    @property
+    def _isolates_calls(self) -> bool:
+        return self.strategy.setup_per == "call" and self.variant.has_hooks and not self._raw
+
+    @property
+    def _given_number(self) -> int:
+        return self.strategy.number or int(self._raw)
+
+    def _settle(self, paired: bool) -> tuple[int, float]:
+        """Return the calls a sample, and the cost of a sample that nothing interrupted."""
+        strategy, given, first = self.strategy, self._given_number, self._first
+        if given and strategy.warmup_time == 0:
+            self._kept = {_FIRST: first} if first.wall < math.inf else {}
+            return given, first.cost
+        second = self._sample()
+        spent = second.cost if given or self._isolates_calls else min(second.wall, second.cost)
+        if spent >= max(_LONG_SECONDS, strategy.sample_time) and first.cost >= strategy.warmup_time:
+            if not paired:
+                self._kept[_SECOND] = second
+                plain = "warmup_time" not in strategy.origins and strategy.repeat != 1
+                if plain and first.wall <= _SAME_AS_SECOND * second.wall:
+                    self._kept[_FIRST] = first
+            return given or 1, min(first.cost, second.cost)
+        number = given or self._calibrate()
+        spent = least = self._sample(number).cost
+        while spent < strategy.warmup_time:
+            cost = self._sample(number).cost
+            spent, least = spent + cost, min(least, cost)
+        return number, least
+
+    def _calibrate(self) -> int:
+        """Find how many calls fill a sample, in real time whatever the benchmark's timer says."""
+        seconds = max(self.strategy.sample_time, 1e-9)
+        if self._isolates_calls:
+            return calibrate(lambda number: self._sample(number).cost, seconds)
+        with self.prepared():
+            return calibrate(CallArm(self.variant.call, finish=wait_for_devices()), seconds)
+
+    def _sample(self, number: int = 0) -> Batch:
+        """Time one batch; by default of the strategy's number of calls, or else of one."""
+        start = time.perf_counter()
+        with self.prepared():
+            number = number or self._given_number or 1  # the set-up may have just given it
+            at_once = 1 if self._isolates_calls else number
+            wall, cpu = self._time(at_once)
+        for _ in range(number - at_once):
+            with self.prepared():
+                more_wall, more_cpu = self._time(1)
+            wall, cpu = wall + more_wall, cpu + more_cpu
+        return Batch(wall, cpu, time.perf_counter() - start)
 
     def _time(self, number: int) -> tuple[float, float]:
         if self._raw:
             return self.variant.time_raw(number), 0.0
         self._timer = self._timer or self.variant.timer()
         clock = self._timer or time.perf_counter
-        both = _BothClocks(clock) if "cpu_time" in self._quantities else None
+        both = _BothClocks(clock) if "cpu_time" in self.job.quantities else None
         wall = CallArm(self.variant.call, finish=wait_for_devices(), clock=both or clock)(number)
         return float(wall), both.cpu if both else 0.0
 
@@ -129,4 +154,4 @@ class TimedCell(RunningCell):
         if self._raw or self._timer or not synchronizers() or not batch_seconds:
             return 0.0
         idle = min(CallArm(wait_for_devices())(1) for _ in range(3))
-        return min(1.0, idle * (self.number if self.isolates_calls else 1) / batch_seconds)
+        return min(1.0, idle * (self._number if self._isolates_calls else 1) / batch_seconds)

@@ -36,7 +36,7 @@ def _typed(value: Any, label: str) -> Any:
     if isinstance(value, Enum):
         return label
     if isinstance(value, str):
-        return _printable(value) if len(value) <= _LONGEST_LABEL else label
+        return encodable(value) if len(value) <= _LONGEST_LABEL else label
     if isinstance(value, Integral):
         return int(value)
     if isinstance(value, Real) and math.isfinite(value):
@@ -58,9 +58,9 @@ def _label(value: Any) -> str:
 
 
 def _short(text: str) -> str:
-    text = _printable(re.sub(r"\s*\n\s*", " ", _ADDRESS.sub("", text)))
+    text = encodable(re.sub(r"\s*\n\s*", " ", _ADDRESS.sub("", text)))
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
 
 
-def _printable(text: str) -> str:
+def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()

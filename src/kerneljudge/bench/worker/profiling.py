@@ -12,31 +12,33 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from kerneljudge.bench.worker.running import RunningCell
+from kerneljudge.bench.protocol import Outcome
+from kerneljudge.bench.worker.cells import RunningCell
 from kerneljudge.store.bench_records import Hotspot, Profile
 from kerneljudge.timing.devices import wait_for_devices
-from kerneljudge.timing.scope import Scope, audit
+from kerneljudge.timing.scope import audit
 
 _PASS_SECONDS = 0.05
 _SHOWN, _LEAST_SHARE = 8, 0.01
 
 
-def audit_cell(cell: RunningCell) -> Scope:
+def audit_cell(cell: RunningCell) -> Outcome:
     with cell.prepared():
         cell.variant.call()  # what happens only once is outside the timings too
     with ExitStack() as hooks:
 
         def prepare() -> None:
-            cell.beat()
             hooks.close()
             hooks.enter_context(cell.prepared())
             if cell.strategy.setup_per == "sample" and cell.strategy.number != 1:
                 cell.variant.call()  # as most calls of a batch follow another
 
-        return audit(cell.variant.call, prepare=prepare, finish=wait_for_devices())
+        scope = audit(cell.variant.call, prepare=prepare, finish=wait_for_devices())
+    return Outcome("ok", scope=scope)
 
 
-def profile_cell(cell: RunningCell) -> Profile:
+def profile_cell(cell: RunningCell) -> Outcome:
+    scope = audit_cell(cell).scope
     lines = _LineTimer(getattr(inspect.unwrap(cell.variant.function), "__code__", None))
     _repeat(cell, lines.run)
     profiler = cProfile.Profile()
@@ -45,13 +47,12 @@ def profile_cell(cell: RunningCell) -> Profile:
     for entry in profiler.getstats():
         if "_lsprof.Profiler" not in (place := _place(entry.code)):
             functions[place] += entry.inlinetime
-    return Profile(_hotspots(lines.spent), _hotspots(functions))
+    return Outcome("ok", scope=scope, profile=Profile(_hotspots(lines.spent), _hotspots(functions)))
 
 
 def _repeat(cell: RunningCell, run: Callable[[Callable[[], object]], object]) -> None:
     end = time.perf_counter() + _PASS_SECONDS
     while True:
-        cell.beat()
         with cell.prepared():
             run(cell.variant.call)
         if time.perf_counter() > end:

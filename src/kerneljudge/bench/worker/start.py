@@ -1,4 +1,4 @@
-"""The script that starts a worker: `python start.py FOLDER FALLBACK_PATH NAME=FOLDER...`.
+"""The script that starts a worker: `python start.py FALLBACK_PATH NAME=FOLDER...`.
 
 It lends the worker the named packages, and nothing else that is installed beside them.
 """
@@ -21,7 +21,7 @@ class _Lender:
         return PathFinder.find_spec(name, [self._homes[name]]) if name in self._homes else None
 
 
-def _start(folder: str, fallback_path: str, *lent: str) -> None:
+def _start(fallback_path: str, *lent: str) -> None:
     if sys.version_info < _OLDEST:
         sys.exit(f"Benchmarks need Python 3.11 or later, and this is {sys.version.split()[0]}.")
     if not sys.flags.safe_path:
@@ -31,9 +31,9 @@ def _start(folder: str, fallback_path: str, *lent: str) -> None:
     sys.meta_path.insert(0, _Lender({name: homes[name] for name in _OURS}))
     sys.meta_path.append(_Lender(homes))
 
-    from kerneljudge.bench.worker.jobs import main
+    from kerneljudge.bench.worker.session import main
 
-    main(folder)
+    main()
 
 
 if __name__ == "__main__":

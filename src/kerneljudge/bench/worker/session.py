@@ -174,5 +174,4 @@ def _move_to(cpu: int | None) -> None:
     """Go on where the last request ended, since CPUs differ in speed. Nothing stays pinned."""
     if cpu is not None and cpu in (allowed := os.sched_getaffinity(0)):
         os.sched_setaffinity(0, {cpu})
-        os.sched_yield()  # the command needs a moment to sleep, and a rival to stop
         os.sched_setaffinity(0, allowed)

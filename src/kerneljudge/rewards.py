@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from kerneljudge.api.judge import Judge
-from kerneljudge.api.judge.languages import DEFAULT_LANGUAGE, find_language
+from kerneljudge.api.judge.languages import DEFAULT_LANGUAGE, check_usable, find_language
 from kerneljudge.api.judge.replies import Reply, code_of
-from kerneljudge.api.judge.toolchains import check_usable
 from kerneljudge.errors import InputError
 
 _RETRIES = 2

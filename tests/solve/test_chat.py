@@ -15,11 +15,11 @@ from kerneljudge.solve.options import Access
 from kerneljudge.solve.study import Model
 
 
-def ask(url, max_tokens=None, **access):
+def ask(url, max_tokens=None, prompt="?", **access):
     async def asked():
         chat = Chat(Model("m", id="m", base_url=url), Access(**access), max_tokens)
         try:
-            return await chat.ask([{"role": "user", "content": "?"}], None)
+            return await chat.ask([{"role": "user", "content": prompt}], None)
         finally:
             await chat.close()
 
@@ -58,6 +58,14 @@ def test_a_reasoning_model_gets_its_own_name_for_the_limit(endpoint):
     endpoint.script = [lambda body: refusal if "max_tokens" in body else says("thought")]
     assert ask(endpoint.url, max_tokens=99, retries=0).text == "thought"
     assert endpoint.requests[-1]["max_completion_tokens"] == 99
+
+
+def test_a_prompt_that_the_server_cut_short_is_too_long(endpoint):
+    endpoint.script = [says("an answer to half of it", prompt=2048, output=9)]
+    assert ask(endpoint.url, prompt="x = 1\n" * 1000).tokens.total == 2057
+    with pytest.raises(ServerFailure, match="read only 2048 tokens") as raised:
+        ask(endpoint.url, prompt="x = 1\n" * 5000)
+    assert raised.value.maybe_too_long and raised.value.billed.charged == 2057
 
 
 def test_reasoning_that_only_the_total_counts_is_output():

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 from solve.script import RIGHT, WRONG, fails, says, writes
 
+from kerneljudge.api.judge.judges import Judges
 from kerneljudge.cli import main
 from kerneljudge.cli.solve import exit_status
 from kerneljudge.core.records import TaskRecord, Verdict
@@ -40,7 +41,9 @@ class Scripted:
         self.awaited = pool.awaited
         self.verdicts, self.settings = list(verdicts), []
 
-    def grade(self, task, settings):
+    verdict_on = Judges.verdict_on
+
+    def grade(self, task, settings, fail_fast):
         self.settings.append(settings)
         verdict = self.verdicts.pop(0)
         record = TaskRecord(*task.key[:2], Verdict(verdict or "untested"), passed=7, total=9)

@@ -68,6 +68,8 @@ def test_the_example_in_each_prompt_works(judge, language):
         pytest.importorskip("triton")
     code = example(language)
     assert code in judge.prompt("neg", language)
+    machine = "a CPU" if language == "c" else "a GPU (sm_90)"
+    assert f"Write it for {machine}." in judge.prompt("neg", language)
     source = f"{code.replace('2 * ', '-')}\nneg__default_kernel_impl = twice\n"
     assert judge.grade("neg", source, language=language).verdict == "pass"
     assert "of its own computes" in judge.grade("relu", RIGHT, language=language).feedback

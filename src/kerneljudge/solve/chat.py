@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from http import HTTPStatus
 from typing import Annotated, Any
 
 import msgspec
@@ -18,6 +19,8 @@ _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)]
 _NO_KEY = "none"  # the client insists on one, and local servers ignore it
 _SHORTEST_SECRET = 6  # local servers are given words such as EMPTY, which code may hold too
 _REFUSALS, _TOO_LONG = (401, 402, 403, 404, 405), (400, 413, 422)
+# No tokenizer gets so many characters a token out of code, and no context is shorter than this.
+_MOST_CHARACTERS_A_TOKEN, _LEAST_CONTEXT = 8, 1024
 
 
 class ServerFailure(Exception):
@@ -155,6 +158,13 @@ class Chat:
         if choice.message is None or choice.finish_reason in ("error", "abort"):
             failure = self._failure(f"gave up: {completion.error or 'it sent no whole reply'}")
             failure.billed = reply if tokens else None
+            raise failure
+        # Ollama cuts a prompt that passes its context, and answers as if it had read it all.
+        read = tokens.fresh_input + tokens.cached_input if tokens else 0
+        if _LEAST_CONTEXT <= read < asked / _MOST_CHARACTERS_A_TOKEN:
+            cut = f"read only {read} tokens of {asked} characters. Give the model a longer context"
+            failure = self._failure(cut, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+            failure.billed = reply
             raise failure
         return reply
 

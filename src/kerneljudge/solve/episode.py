@@ -1,19 +1,17 @@
 """One model working on one kernel. Each step is saved, so a resumed episode repeats none."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from kerneljudge.api.judge.feedback import feedback
-from kerneljudge.core.records import REFUSED, Task, TaskRecord
-from kerneljudge.core.settings import Settings
-from kerneljudge.errors import JudgeError
+from kerneljudge.api.judge.judges import Judges
 from kerneljudge.solve.budget import Budget, estimate
 from kerneljudge.solve.chat import Chat, Messages, ServerFailure, characters
 from kerneljudge.solve.episode_plan import PlannedEpisode
 from kerneljudge.solve.study import Study
 from kerneljudge.store.episodes import Attempt, Graded, Reply
 
-Grader = Callable[[Task, Settings], Awaitable[TaskRecord]]
 _USUAL_REPLY = 4096  # tokens set aside for a reply whose length has no limit
 
 
@@ -22,7 +20,7 @@ class Player:
     study: Study
     chats: dict[str, Chat]
     budget: Budget
-    grade: Grader
+    judges: Judges
     save: Callable[[PlannedEpisode], None]
 
     async def play(self, plan: PlannedEpisode) -> None:
@@ -81,9 +79,7 @@ class Player:
     async def _graded(self, plan: PlannedEpisode, attempt: Attempt, timed: bool) -> Graded:
         untimed = self.study.settings.no_timing or not timed
         settings = replace(self.study.settings, seed=None, no_timing=untimed).resolved()
-        record = await self.grade(plan.submission(attempt), settings)
-        # The language was checked, so a reply that needs what this machine lacks is to blame.
-        if record.judge_failed or REFUSED in record.labels:
-            raise JudgeError(record.reason)
+        task = plan.submission(attempt)
+        record = await self.judges.awaited(partial(self.judges.verdict_on, task, settings))
         assert settings.seed is not None
         return Graded(settings.seed, record)

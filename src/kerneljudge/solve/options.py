@@ -15,54 +15,36 @@ NO_PACKET, SERVER_TEMPERATURE = "none", "default"
 
 @dataclass(frozen=True, kw_only=True)
 class Design(Sizes, Timing, Judging):
-    """What is tried.
-
-    Parameters
-    ----------
-    ops
-        The operators to write, separated by commas: aten.relu.default.
-    problems
-        A problem to solve, or a folder of them.
-    tag
-        The kernels: a file with one name a line, or a tag registered in pyproject.toml.
-    model
-        The model's name at the endpoint, or several.
-    attempts
-        Replies that an episode may use.
-    language
-        One or more of pytorch, c, triton and cuda.
-    packet
-        A file of guidance for the model, or several. a.md+b.md combines two; none is the control.
-    temperature
-        One or more; default leaves it to the server.
-    slots
-        Episodes for each setup and kernel.
-    improve
-        Go on after a kernel passes, and ask for a faster one.
-    hide_score
-        Keep the speedup and the count of passed cases from the model.
-    max_tokens
-        The longest reply. Default: the server's.
-    experiment
-        Names the results. Running it again fills only what is owed.
-    dtype
-        The one dtype that kernels are judged in.
-    """
+    """What is tried."""
 
     ops: tuple[str, ...] = ()
+    """The operators to write, separated by commas: aten.relu.default."""
     problems: Path | None = None
+    """A problem to solve, or a folder of them."""
     tag: Path | None = None
+    """The kernels: a file with one name a line, or a tag registered in pyproject.toml."""
     model: tuple[str, ...] = ()
+    """The model's name at the endpoint, or several."""
     attempts: int = 3
+    """Replies that an episode may use."""
     language: tuple[str, ...] = (DEFAULT_LANGUAGE,)
+    """One or more of pytorch, c, triton and cuda."""
     packet: tuple[str, ...] = (NO_PACKET,)
+    """A file of guidance for the model, or several. a.md+b.md combines two; none is the control."""
     temperature: tuple[str, ...] = (SERVER_TEMPERATURE,)
+    """One or more; default leaves it to the server."""
     slots: int = 1
+    """Episodes for each setup and kernel."""
     improve: bool = False
+    """Go on after a kernel passes, and ask for a faster one."""
     hide_score: bool = False
+    """Keep the speedup and the count of passed cases from the model."""
     max_tokens: int | None = None
+    """The longest reply. Default: the server's."""
     experiment: str | None = None
+    """Names the results. Running it again fills only what is owed."""
     dtype: str = Settings.dtype[0]
+    """The one dtype that kernels are judged in."""
 
     def check(self) -> None:
         _at_least(1, attempts=self.attempts, slots=self.slots, max_tokens=self.max_tokens)
@@ -74,33 +56,22 @@ class Design(Sizes, Timing, Judging):
 
 @dataclass(frozen=True)
 class Access:
-    """How the models are reached. These may change when a study is resumed.
-
-    Parameters
-    ----------
-    base_url
-        An OpenAI-compatible endpoint, such as http://localhost:8000/v1. It has no default.
-    api_key_env
-        The environment variable that holds the key. Default: OPENAI_API_KEY, if it is set.
-    max_tokens_total
-        Ask no more once the experiment has spent this many tokens.
-    concurrency
-        Episodes in progress at once. Default: 4.
-    request_timeout
-        Seconds that one request may take, up to the last byte of its reply.
-    retries
-        Further tries of a request after a rate limit, a time-out, a server error or a broken reply.
-    jobs
-        Kernels judged at once. Timing always runs alone.
-    """
+    """How the models are reached. These may change when a study is resumed."""
 
     base_url: str | None = None
+    """An OpenAI-compatible endpoint, such as http://localhost:8000/v1. It has no default."""
     api_key_env: str | None = None
+    """The environment variable that holds the key. Default: OPENAI_API_KEY, if it is set."""
     max_tokens_total: int | None = None
+    """Ask no more once the experiment has spent this many tokens."""
     concurrency: int | None = None
+    """Episodes in progress at once. Default: 4."""
     request_timeout: float = 600.0
+    """Seconds that one request may take, up to the last byte of its reply."""
     retries: int = 5
+    """Further tries of a request after a rate limit, time-out, server error or broken reply."""
     jobs: int = 1
+    """Kernels judged at once. Timing always runs alone."""
 
     def check(self) -> None:
         _at_least(0, retries=self.retries, max_tokens_total=self.max_tokens_total)

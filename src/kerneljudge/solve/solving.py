@@ -4,17 +4,14 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from kerneljudge.api.judge.judges import Judges
-from kerneljudge.api.judge.toolchains import check_usable
-from kerneljudge.core.records import Task, TaskRecord
-from kerneljudge.core.settings import Settings
+from kerneljudge.api.judge.languages import check_usable
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.solve.budget import Budget, Exhausted
 from kerneljudge.solve.chat import Chat, ServerFailure
-from kerneljudge.solve.episode import Grader, Player
+from kerneljudge.solve.episode import Player
 from kerneljudge.solve.episode_plan import PlannedEpisode, check_size, plan_episodes
 from kerneljudge.solve.experiments import open_experiment, sole_player
 from kerneljudge.solve.options import DEFAULT_CONCURRENCY
@@ -51,20 +48,13 @@ def solve(study: Study, pool: Judges, store: Path, out: Path, seen: OnEpisode) -
             owed = [plan for plan in plans if not plan.episode.done]
             # Those that met a failure go last, or a few that always do would stop all the rest.
             owed.sort(key=lambda plan: plan.episode.reason is not None)
-            session = _Session(Player(study, chats, budget, _grader(pool), saver.save), saver)
+            session = _Session(Player(study, chats, budget, pool, saver.save), saver)
             asyncio.run(session.play(owed, seen))
         if all(plan.episode.done for plan in plans):
             finish_run(connection, experiment.run)
     episodes = [summarise(plan, saver.folder(plan)) for plan in plans]
     earlier = len(plans) - len(owed)
     return Summary(experiment.run, experiment.name, episodes, earlier, budget.spent, session.stops)
-
-
-def _grader(pool: Judges) -> Grader:
-    async def grade(task: Task, settings: Settings) -> TaskRecord:
-        return await pool.awaited(partial(pool.grade, task, settings))
-
-    return grade
 
 
 @dataclass
@@ -108,6 +98,6 @@ class _Session:
             self.stops[Stop.REFUSED if failure.refused else Stop.SERVER] = episode.reason
         except (JudgeError, InputError) as error:
             self._failures[""] += 1  # replies that cannot be graded are not worth buying
-            self.stops[Stop.JUDGE] = episode.reason = str(error)
+            self.stops[Stop.JUDGE] = episode.reason = str(error).partition("\n")[0]
         self.saver.save(plan)
         return True

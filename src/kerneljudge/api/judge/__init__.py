@@ -19,7 +19,6 @@ from kerneljudge.api.judge.judges import Judges, judges_for
 from kerneljudge.api.judge.languages import DEFAULT_LANGUAGE, find_language
 from kerneljudge.api.judge.problems import Scopes
 from kerneljudge.api.judge.replies import Reply, code_of
-from kerneljudge.core.records import REFUSED
 from kerneljudge.core.settings import Settings, stored_settings
 from kerneljudge.errors import InputError, JudgeError, suggestion
 from kerneljudge.timing.ratio import Speedup
@@ -192,9 +191,7 @@ class Judge:
         self, kernel: str | Path, code: str, language: str, settings: Settings, fail_fast: bool
     ) -> Grade:
         task = self._assignment(kernel).submission(code, find_language(language))
-        record = self._pool.grade(task, settings, fail_fast)
-        if record.judge_failed or REFUSED in record.labels:
-            raise JudgeError(f"{record.reason}\n{record.traceback or ''}")
+        record = self._pool.verdict_on(task, settings, fail_fast)
         assert settings.seed is not None
         scores = (reward(record), record.passed, record.total, record.speedup)
         scope = (record.refused, record.unjudged, record.domain, tuple(record.labels))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from kerneljudge.api.judge.languages import Language
 from kerneljudge.core.python_files import bound_names, parsed
 from kerneljudge.core.records import Kernel, Source, Task
+from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.process.reads import Stamps
 
@@ -22,11 +23,16 @@ class Assignment:
     defines: str
     folder: str  # its name in a kernel folder
     depends_on: str = ""  # a digest of what its problem imports or reads from elsewhere
+    device: str = Settings.device
+    target: str = Settings.target  # the GPU that emulated code is compiled for
 
     def prompt(self, language: Language) -> str:
         rule = _OWN_WORK.format(language.title) if language.required else ""
+        machine = "a GPU (CUDA)"
+        if self.device == "cpu":
+            machine = f"a GPU ({self.target})" if language.for_gpu else "a CPU"
         return (
-            f"{self.statement}\n\n{rule}{language.guide}\n\n"
+            f"{self.statement}\n\nWrite it for {machine}. {rule}{language.guide}\n\n"
             f"Reply with one complete Python file that defines `{self.defines}`, with its imports, "
             "in a fenced code block. Only the last code block of your reply is judged."
         )

@@ -8,8 +8,9 @@ from contextlib import ExitStack
 from typing import TypeVar
 
 from kerneljudge.api.judge.assignment import Assigned, Assignment
-from kerneljudge.core.records import Provenance, Task, TaskRecord
+from kerneljudge.core.records import REFUSED, Provenance, Task, TaskRecord
 from kerneljudge.core.settings import Settings
+from kerneljudge.errors import JudgeError
 from kerneljudge.judge.executors.pool import Pool
 from kerneljudge.process.reads import Stamps, has_changed
 from kerneljudge.process.server import Launch
@@ -35,6 +36,13 @@ class Judges(Pool):
 
     async def awaited(self, call: Callable[[], _Result]) -> _Result:
         return await asyncio.wrap_future(self._waiters.submit(call))
+
+    def verdict_on(self, task: Task, settings: Settings, fail_fast: bool = False) -> TaskRecord:
+        """Grade a task. Raises JudgeError where the record would say nothing of its kernel."""
+        record = self.grade(task, settings, fail_fast)
+        if record.judge_failed or REFUSED in record.labels:
+            raise JudgeError(f"{record.reason}\n{record.traceback or ''}".strip())
+        return record
 
     def assign(self, settings: Settings) -> list[Assignment]:
         """What the settings' scope asks for. Refuses a kernel that could not be judged.

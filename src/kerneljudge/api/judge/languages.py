@@ -1,8 +1,10 @@
 """The languages that a kernel may be asked for in. Every answer is one Python file."""
 
+import importlib.util
+import shutil
 from dataclasses import dataclass
 
-from kerneljudge.errors import InputError, suggestion
+from kerneljudge.errors import InputError, missing_extra, suggestion
 
 
 @dataclass(frozen=True)
@@ -10,6 +12,7 @@ class Language:
     name: str
     title: str
     guide: str
+    for_gpu: bool = False
 
     @property
     def required(self) -> str | None:
@@ -100,8 +103,8 @@ LANGUAGES = {
     for language in (
         Language("pytorch", "PyTorch", "Build it in Python from other PyTorch operators."),
         Language("c", "C", _C),
-        Language("triton", "Triton", _TRITON),
-        Language("cuda", "CUDA", _CUDA),
+        Language("triton", "Triton", _TRITON, for_gpu=True),
+        Language("cuda", "CUDA", _CUDA, for_gpu=True),
     )
 }
 
@@ -112,3 +115,19 @@ def find_language(name: str) -> Language:
         hint = suggestion(folded, LANGUAGES) or f" There are {', '.join(LANGUAGES)}."
         raise InputError(f"Unknown language '{name}'.{hint}")
     return LANGUAGES[folded]
+
+
+def check_usable(language: Language, device: str) -> None:
+    """Refuse a language that this machine could not judge, before anyone pays for it."""
+    if language.name == "triton" and not importlib.util.find_spec("triton"):
+        raise missing_extra("The language triton", "triton")
+    if language.name == "c" and device != "cpu":
+        raise InputError("The language c needs --device cpu.")
+    compiler = {"c": "cc", "cuda": "nvcc"}.get(language.name)
+    if language.name == "cuda" and device == "cpu":  # where NVIDIA's wheels will do
+        from kerneljudge.runtimes.cuda import toolkit  # which imports PyTorch
+
+        if not toolkit.find_nvcc():
+            raise InputError(f"The language cuda needs nvcc: {toolkit.HOW_TO_INSTALL}.")
+    elif compiler and not shutil.which(compiler):
+        raise InputError(f"The language {language.name} needs {compiler} on the PATH.")

@@ -43,5 +43,12 @@ def _assignment(task: Task, settings: Settings) -> Assignment:
         problem = open_problem(task, replace(settings, seed=0))
     except InputError as error:
         raise InputError(f"{task.key.name}: {error}") from None
-    names = problem.contract.defines, problem.folder_name
-    return Assignment(task, problem.statement(), *names, dependencies([task]))
+    return Assignment(
+        task,
+        problem.statement(),
+        problem.contract.defines,
+        problem.folder_name,
+        depends_on=dependencies([task]),
+        device=settings.device,
+        target=settings.target,
+    )

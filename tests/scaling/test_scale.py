@@ -21,9 +21,11 @@ from kerneljudge.errors import InputError
 from kerneljudge.formats.distributed.problem import gather
 from kerneljudge.process.child import Ended
 from kerneljudge.process.server import Launch
-from kerneljudge.scale.curves import ScalePlan, crowding, measure, run_scale
+from kerneljudge.scale.curves import crowding, measure, run_scale
+from kerneljudge.scale.group import Group
 from kerneljudge.scale.measuring import check_clock
 from kerneljudge.scale.options import ScaleOptions
+from kerneljudge.scale.plan import ScalePlan
 from kerneljudge.scale.server import start_rank_server
 from kerneljudge.scale.sites import Node, local_indices, open_site
 from kerneljudge.store.database import open_store
@@ -72,7 +74,8 @@ def plan(tmp_path):
     def make(before="pass", after="pass", problem=PROBLEM, **options):
         (tmp_path / "problem.py").write_text(problem)
         (tmp_path / "kernel.py").write_text(KERNEL.format(before=before, after=after))
-        return ScalePlan(tmp_path, ScaleOptions(seconds=0, **options).resolved())
+        options = {"seconds": 0, "processes": 1} | options
+        return ScalePlan(tmp_path, ScaleOptions(**options).resolved())
 
     return make
 
@@ -96,7 +99,8 @@ def test_a_missing_all_reduce_is_wrong_on_two_ranks_and_a_hole_in_the_figure(cli
 
 @pytest.mark.parametrize(("name", "ranks"), [("split_matmul", 2), ("heat", 3)])
 def test_the_examples_pass(site, name, ranks):
-    point = measure(ScalePlan(EXAMPLES / name, ScaleOptions(seconds=0).resolved()), site, ranks)
+    options = ScaleOptions(seconds=0, processes=1).resolved()
+    point = measure(ScalePlan(EXAMPLES / name, options), site, ranks)
     assert (point.kernel.verdict, point.reference.verdict) == ("pass", "pass")
     assert point.speedup.low <= point.speedup.value <= point.speedup.high
 
@@ -124,7 +128,7 @@ INPUT_SPLITS, OUTPUT_SPLITS = (0, None, None), (0, 0)
 get_inputs = lambda scale: [torch.randn(33, 16), torch.randn(16), torch.randperm(16)]
 whole = reference = kernel = lambda x, w, order: (x[:, order] * w, x.amax(1))
 """)
-    options = ScaleOptions(kernel=tmp_path / "p.py", seconds=0).resolved()
+    options = ScaleOptions(kernel=tmp_path / "p.py", seconds=0, processes=1).resolved()
     assert measure(ScalePlan(tmp_path / "p.py", options), site, 2).kernel.verdict == "pass"
 
 
@@ -157,20 +161,37 @@ def test_a_hang_is_located_and_leaves_no_process(site, plan, tmp_path, monkeypat
     child = "subprocess.Popen(['sleep', '600'], start_new_session=True).pid"
     note = f"print(os.getpid(), {child}, file=open({str(pids)!r}, 'w'), flush=True)"
     hang = f"if last: {note}; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
-    # The kernel's allowance alone is short, so that a slow start cannot fail the reference.
-    monkeypatch.setattr(
-        "kerneljudge.process.child.Allowance.renew",
-        lambda allowance: setattr(allowance, "left", 4),
-    )
+    # The allowance is short only once the kernel is loaded, so that a slow start cannot fail.
+    join = Group.join
+
+    def join_and_hurry(group, plan, side):
+        join(group, plan, side)
+        if side == "kernel":
+            group.allowance.left = 4
+
+    monkeypatch.setattr(Group, "join", join_and_hurry)
     kernel = measure(plan(hang), site, 2).kernel
     assert kernel.verdict == "timeout" and "ranks 0, 1 not done" in kernel.reason
     assert 'rank 1 is at File "kernel.py", line 8' in kernel.traceback
     assert [psutil.pid_exists(int(pid)) for pid in pids.read_text().split()] == [False, False]
 
 
-def test_a_kernel_that_slows_its_reference_is_flagged(site, plan):
-    point = measure(plan(after="dist.all_reduce = lambda total: time.sleep(0.05)"), site, 1)
-    assert "the speedup is doubtful" in " ".join(point.flags)
+def test_a_kernel_cannot_slow_its_reference(site, plan):
+    slowing = "dist.all_reduce = lambda total: time.sleep(0.05)"
+    point = measure(plan(after=slowing, processes=2), site, 1)
+    assert point.speedup.verdict != "faster" and point.speedup.value < 0.5
+
+
+def test_the_interval_covers_how_groups_of_ranks_differ(site, plan, tmp_path):
+    groups = tmp_path / "groups"
+    before = f"if calls == 1: kept = open({str(groups)!r}, 'a'); kept.write('x')"
+    after = "time.sleep(0.01 if kept.tell() % 2 else 0.03); kept.flush()"
+    slow = PROBLEM.replace(
+        "    return total", "    __import__('time').sleep(0.02)\n    return total"
+    )
+    speedup = measure(plan(before, after, problem=slow, processes=3), site, 1).speedup
+    assert groups.read_text() == "xxx"
+    assert speedup.low < 1 < speedup.high and speedup.verdict == "cannot tell"
 
 
 def test_a_wrong_reference_is_the_fault_of_the_problem(site, plan, tmp_path):
@@ -260,7 +281,16 @@ def test_under_torchrun_each_process_hosts_a_rank(plan, tmp_path):
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "WORLD_SIZE": "2"}
     shared |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "LOCAL_RANK": "0"}
     shared |= {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    words = ["scale", ".", "--ranks", "2,4", "--seconds", "0", "--json", "--no-sandbox"]
+    words = [
+        "scale",
+        ".",
+        "--ranks",
+        "2,4",
+        "--seconds=0",
+        "--processes=2",
+        "--json",
+        "--no-sandbox",
+    ]
     judge, relay = (
         subprocess.Popen(
             [sys.executable, "-m", "kerneljudge", *words],

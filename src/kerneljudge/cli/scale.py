@@ -38,7 +38,8 @@ def scale(
     launch = Launch.of(options, [output.store], trusted=options.kernel_file(problem) is None)
     # Started first, so that its import of PyTorch runs beside ours.
     with start_rank_server(launch) as server, redirect_stdout(sys.stderr):
-        from kerneljudge.scale.curves import ScalePlan, run_scale
+        from kerneljudge.scale.curves import run_scale
+        from kerneljudge.scale.plan import ScalePlan
         from kerneljudge.scale.sites import is_relay, open_site, relay
 
         if is_relay():

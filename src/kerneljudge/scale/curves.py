@@ -3,60 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
-from functools import lru_cache
-from pathlib import Path
 from sqlite3 import Connection
 
 import psutil
 
-from kerneljudge.core.devices import check_device, device_facts
+from kerneljudge.core.devices import device_facts
 from kerneljudge.core.records import Verdict
-from kerneljudge.errors import InputError
-from kerneljudge.formats.distributed.format import problem_file
-from kerneljudge.formats.distributed.problem import (
-    DistributedProblem,
-    distributed_task,
-    read_source,
-)
-from kerneljudge.numerics.expectation import Expectation
-from kerneljudge.numerics.formats import set_precision
-from kerneljudge.numerics.tensors import tensors
-from kerneljudge.process.child import Ended
-from kerneljudge.scale.group import Group
-from kerneljudge.scale.measuring import Measurement, failed
-from kerneljudge.scale.messages import LOOPBACK, Confine, Host, Join
-from kerneljudge.scale.options import ScaleOptions
-from kerneljudge.scale.sites import Node, Site, local_indices
+from kerneljudge.scale.measuring import measure_point
+from kerneljudge.scale.plan import ScalePlan
+from kerneljudge.scale.sites import Node, Site
 from kerneljudge.stats.scaling import efficiency
-from kerneljudge.store.observations import REFERENCE_SETUP, Scaling, setup_name
+from kerneljudge.store.observations import REFERENCE_SETUP, Scaling
 from kerneljudge.store.provenance import gather
 from kerneljudge.store.runs import finish_run, insert_source, start_run
 from kerneljudge.store.scaling import Curves, Measured, Point, save_point
 from kerneljudge.timing.locks import alone_on_machine
 
-_RANK_BYTES = 64 << 20  # the least that a forked rank comes to own
-
-
-class ScalePlan:
-    """Refuses bad input before any rank starts."""
-
-    def __init__(self, path: Path, options: ScaleOptions) -> None:
-        check_device(options.device)
-        set_precision("full")
-        self.problem_file, self.options = problem_file(path), options
-        self.problem = DistributedProblem(distributed_task(self.problem_file), options.settings)
-        self.file = options.kernel_file(path)
-        self.kernel = read_source(self.file) if self.file else None
-        name = (options.setup or "").strip() or (self.file.stem if self.file else "kernel")
-        self.setup = setup_name(options.experiment, name, "")
-        if self.setup == REFERENCE_SETUP:
-            raise InputError(f"'{name}' names the reference's curve. Give the kernel a --setup.")
-        self.cases = lru_cache(maxsize=1)(self._cases)
-        first = tensors(self.cases(1)[0].reference.result)
-        self.dtype = str(first[0].dtype).removeprefix("torch.") if first else ""
-
-    def _cases(self, scale: int) -> list[Expectation]:
-        return [self.problem.expect(case) for case in self.problem.cases(scale)]
+_RANK_BYTES = 64 << 20  # the least that a forked rank comes to own; each side has its ranks
 
 
 def run_scale(
@@ -89,19 +52,8 @@ def measure(plan: ScalePlan, site: Site, ranks: int) -> Point:
         work_ratio=plan.problem.work_ratio(ranks) if weak else None,
         flags=list(crowding(nodes, options.threads)),
     )
-    with alone_on_machine(), Group(site, ranks, options.timeout) as group:
-        cases = plan.cases(ranks if weak else 1)
-        measurement = Measurement(group, plan.problem, cases, options.seconds)
-        try:
-            _join(group, site, plan)
-            point = replace(point, reference=measurement.reference())
-        except Ended as ended:
-            return replace(point, reference=failed(ended))
-        try:
-            kernel, speedup = measurement.kernel(plan.kernel) if plan.kernel else (None, None)
-        except Ended as ended:
-            return replace(point, kernel=failed(ended))
-    return replace(point, kernel=kernel, speedup=speedup, flags=point.flags + measurement.flags)
+    with alone_on_machine():
+        return measure_point(plan, site, point)
 
 
 def crowding(nodes: list[Node], threads: int) -> Iterator[str]:
@@ -117,24 +69,9 @@ def _impossible(site: Site, nodes: list[Node], ranks: int, device: str) -> str |
     for node, count in Counter(nodes).items():
         if device == "cuda" and count > node.gpus:
             return f"{count} ranks on the {node.gpus} GPUs of {node.name}: NCCL needs one each"
-    if site.most is None and ranks * _RANK_BYTES > psutil.virtual_memory().available:
+    if site.most is None and 2 * ranks * _RANK_BYTES > psutil.virtual_memory().available:
         return f"too little memory is free for {ranks} ranks"
     return None
-
-
-def _join(group: Group, site: Site, plan: ScalePlan) -> None:
-    options, indices = plan.options, local_indices(site.nodes(group.ranks))
-    group.tell_all(Confine(plan.kernel or plan.problem.source, plan.problem.worker_memory()))
-    if (meeting := site.meeting()) is None:
-        ((hosted, _),) = group.tell([(Host(), [])])
-        meeting = LOOPBACK, hosted.port, "group"
-    devices = ["cpu" if options.device == "cpu" else f"cuda:{index}" for index in indices]
-    group.tell(
-        [
-            (Join(rank, group.ranks, device, options.threads, meeting, options.timeout), [])
-            for rank, device in enumerate(devices)
-        ]
-    )
 
 
 def _start(store: Connection, plan: ScalePlan) -> int:

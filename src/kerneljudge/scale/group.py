@@ -7,10 +7,21 @@ from typing import Self
 
 from torch import Tensor
 
-from kerneljudge.core.records import Verdict
+from kerneljudge.core.records import Kernel, Verdict
 from kerneljudge.process.child import Allowance, Child, Ended
-from kerneljudge.scale.messages import Done, Failed, Reply, Request
-from kerneljudge.scale.sites import Site
+from kerneljudge.scale.messages import (
+    LOOPBACK,
+    Confine,
+    Done,
+    Failed,
+    Host,
+    Join,
+    Reply,
+    Request,
+    Side,
+)
+from kerneljudge.scale.plan import ScalePlan
+from kerneljudge.scale.sites import Site, local_indices
 
 Received = tuple[Done, list[Tensor]]
 _GRACE_SECONDS = 0.3
@@ -19,7 +30,7 @@ _STACKS_SHOWN = 4
 
 class Group:
     def __init__(self, site: Site, ranks: int, timeout: float) -> None:
-        self.ranks, self.allowance = ranks, Allowance(timeout)
+        self._site, self.ranks, self.allowance = site, ranks, Allowance(timeout)
         self._children: list[Child[Reply]] = []
         with ExitStack() as closing:
             for rank in range(ranks):
@@ -36,6 +47,25 @@ class Group:
     def __exit__(self, *error: object) -> None:
         """Returns once every rank, and all that it started, has ended."""
         self._closing.close()
+
+    def join(self, plan: ScalePlan, side: Side) -> None:
+        """Confine the ranks, have them find each other, and load that side's function."""
+        options = plan.options
+        source = plan.kernel if side == "kernel" and plan.kernel else plan.problem.source
+        self.tell_all(Confine(Kernel(source=source, defines=side), plan.problem.worker_memory()))
+        if (meeting := self._site.meeting()) is None:
+            ((hosted, _),) = self.tell([(Host(), [])])
+            meeting = LOOPBACK, hosted.port, "group"
+        joins = []
+        for rank, index in enumerate(local_indices(self._site.nodes(self.ranks))):
+            device = "cpu" if options.device == "cpu" else f"cuda:{index}"
+            joins.append(Join(rank, self.ranks, device, options.threads, meeting, options.timeout))
+        self.tell([(join, []) for join in joins])
+
+    def pause(self) -> None:
+        """Stop the ranks until their next request, so that they take no core meanwhile."""
+        for child in self._children:
+            child.pause()
 
     def tell_all(self, request: Request) -> list[Received]:
         return self.tell([(request, [])] * self.ranks)

@@ -1,21 +1,17 @@
-"""One rank count: check and time the reference, and only then load the kernel."""
+"""One rank count: the reference and the kernel, each on ranks of its own, checked and timed."""
 
 import math
 import random
 import statistics
 import time
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
 from typing import Any
 
 from kerneljudge.core.case import Case
-from kerneljudge.core.records import Failure, Source, Verdict
-from kerneljudge.formats.distributed.problem import (
-    Args,
-    DistributedProblem,
-    expected_values,
-    gather,
-)
+from kerneljudge.core.records import Failure, Verdict
+from kerneljudge.formats.distributed.problem import Args, expected_values, gather
 from kerneljudge.formats.distributed.shares import FreshShare
 from kerneljudge.inputs.fresh import DRAWS
 from kerneljudge.numerics.calls import Outcome, describe
@@ -23,18 +19,21 @@ from kerneljudge.numerics.expectation import Expectation
 from kerneljudge.process import wire
 from kerneljudge.process.child import Ended
 from kerneljudge.scale.group import Group
-from kerneljudge.scale.messages import Call, Define, Fetch, Give, Prepare, Side
+from kerneljudge.scale.messages import Call, Fetch, Give, Prepare, Side
+from kerneljudge.scale.plan import ScalePlan
+from kerneljudge.scale.sites import Site
 from kerneljudge.stats.order import median
-from kerneljudge.store.scaling import Measured
+from kerneljudge.store.scaling import Measured, Point
 from kerneljudge.timing.clocks import hides_time
-from kerneljudge.timing.paired import sample_rounds
-from kerneljudge.timing.ratio import Speedup, paired_speedup
+from kerneljudge.timing.paired import Rounds, sample_rounds
+from kerneljudge.timing.replicates import PROCESSES, Replicates, Visit
 from kerneljudge.timing.stopping import Pace
 
 _MAX_ROUNDS = DRAWS // 4  # so that no two calls get the same values
 # Barriers and messages are outside a rank's clock and inside ours, and a busy machine delays them.
 _LATENCY_SECONDS = 0.01
-_DOUBTFUL_SLOWDOWN = 1.5
+_UNSTEADY = "the {}'s time was still changing when timing ended"
+_SHAPE = "timed"  # a rank count has only one
 
 
 class Wrong(Ended):
@@ -43,95 +42,133 @@ class Wrong(Ended):
         self.failure = failure
 
 
-def failed(ended: Ended) -> Measured:
-    failure = ended.failure if isinstance(ended, Wrong) else None
-    return Measured(ended.verdict, ended.reason, ended.traceback, failure)
+class _SideFailed(Exception):
+    def __init__(self, side: Side, ended: Ended) -> None:
+        failure = ended.failure if isinstance(ended, Wrong) else None
+        self.side = side
+        self.measured = Measured(ended.verdict, ended.reason, ended.traceback, failure)
 
 
-@dataclass
-class _Timing:
-    claimed: list[float] = field(default_factory=list)
-    unclaimed: list[float] = field(default_factory=list)  # what our clock saw beyond that
-    kept: tuple[int, list[Any]] | None = None  # one call's draw, and each rank's outcome
+def measure_point(plan: ScalePlan, site: Site, point: Point) -> Point:
+    """Fill in the reference's time, and then the kernel's and its speedup, until one fails."""
+    try:
+        with _ranks("reference", plan, site, point.ranks, checked=True) as reference:
+            rounds = _sample([reference], plan.options.seconds)
+        flags = [] if rounds.steady else [_UNSTEADY.format("reference")]
+        point = replace(point, reference=_passed(rounds.samples[0]), flags=point.flags + flags)
+        return _with_kernel(plan, site, point) if plan.kernel else point
+    except _SideFailed as failed:
+        if failed.side == "kernel":
+            return replace(point, kernel=failed.measured)
+        return replace(point, reference=failed.measured)
 
 
-class Measurement:
-    """Each step raises Ended when its side fails."""
+def _with_kernel(plan: ScalePlan, site: Site, point: Point) -> Point:
+    """Time it in turns with its reference, in as many fresh groups as `run` takes processes."""
+    options, visits = plan.options, list[Visit]()
+    replicates = Replicates(options.processes, allow_disturbed=True)
+    while replicates.wants_more():
+        start = time.monotonic()
+        with (
+            _ranks("kernel", plan, site, point.ranks, checked=not visits) as kernel,
+            _ranks("reference", plan, site, point.ranks, checked=False) as reference,
+        ):
+            seconds = options.seconds / (options.processes or PROCESSES)
+            rounds = _sample([reference, kernel], seconds)
+            kernel.check_timing(rounds.samples[1], reference.unclaimed)
+        first_calls = reference.first_call, kernel.first_call
+        visits.append(Visit(first_calls, (rounds.samples[0], rounds.samples[1]), rounds.steady))
+        replicates.add({_SHAPE: visits[-1]}, time.monotonic() - start)
+    steady = 2 * sum(visit.steady for visit in visits) > len(visits)
+    return replace(
+        point,
+        kernel=_passed([sample for visit in visits for sample in visit.samples[1]]),
+        speedup=replicates.speedup([_SHAPE]),
+        flags=point.flags + ([] if steady else [_UNSTEADY.format("kernel")]),
+    )
 
-    def __init__(
-        self, group: Group, problem: DistributedProblem, cases: list[Expectation], seconds: float
-    ) -> None:
-        self._group, self._problem, self._cases, self._seconds = group, problem, cases, seconds
+
+def _sample(sides: list["_Ranks"], seconds: float) -> Rounds:
+    pace = Pace(seconds, patience=seconds, max_rounds=_MAX_ROUNDS)
+    return sample_rounds([side.timed_call for side in sides], pace)
+
+
+@contextmanager
+def _ranks(
+    side: Side, plan: ScalePlan, site: Site, count: int, *, checked: bool
+) -> Iterator["_Ranks"]:
+    with Group(site, count, plan.options.timeout) as group:
+        ranks = _Ranks(side, group, plan)
+        ranks.start(checked)
+        yield ranks
+
+
+class _Ranks:
+    """One side on its group, which is stopped between calls. Each step may raise _SideFailed."""
+
+    def __init__(self, side: Side, group: Group, plan: ScalePlan) -> None:
+        self._side, self._group, self._plan, self._problem = side, group, plan, plan.problem
+        self._cases = plan.cases(group.ranks if plan.options.mode == "weak" else 1)
         self._rng = random.SystemRandom()
-        self._clean = _Timing()
-        self.flags: list[str] = []
+        self._kept: tuple[int, list[Any]] | None = None  # one call's draw, and each rank's outcome
+        self.unclaimed: list[float] = []  # what our clock saw of each call beyond the ranks'
 
-    def reference(self) -> Measured:
-        self._check("reference", self._problem.source)
-        (self._clean,) = self._time("reference")
-        return _passed(self._clean)
+    def start(self, checked: bool) -> None:
+        """Load the function, check it on every case if it is to be `checked`, and call it once."""
+        with self._running():
+            self._group.join(self._plan, self._side)
+            for number, case in enumerate(self._cases):
+                if checked:
+                    self._give(case)
+                    self._call(None)
+                    self._compare(f"inputs/{number}", case, self._fetch())
+            self._give(self._cases[-1])
+            self.first_call = self._call(0)
+            self.unclaimed.clear()
 
-    def kernel(self, source: Source) -> tuple[Measured, Speedup]:
-        self._group.allowance.renew()
-        self._check("kernel", source)
-        paired, own = self._time("reference", "kernel")
-        check_clock(own.claimed, own.unclaimed, self._clean.unclaimed)
-        slowdown = min(paired.claimed) / statistics.median(self._clean.claimed)
-        if slowdown > _DOUBTFUL_SLOWDOWN:
-            self.flags.append(
-                f"the speedup is doubtful: the reference took {slowdown:.3g} times as long "
-                "once the kernel was loaded"
-            )
-        assert own.kept is not None
-        draw, outcomes = own.kept
+    def timed_call(self, number: int) -> float:
+        with self._running():
+            draw = len(self.unclaimed) + 1
+            seconds = self._call(draw)
+            # Each call has an equal chance to be the one checked, and learns of it too late.
+            if self._side == "kernel" and self._rng.randrange(draw) == 0:
+                self._kept = draw, self._fetch()
+        return seconds
+
+    def check_timing(self, counted: list[float], usual: list[float]) -> None:
+        """Hold the counted calls' times against our clock, and check the call that was kept."""
+        assert self._kept is not None
+        draw, outcomes = self._kept
         shares = [FreshShare(share, self._seed).draw(draw) for share in self._shares]
         inputs = gather(shares, self._problem.input_splits, self._cases[-1].inputs.args, 0)
         case = Case(f"timed@{draw}", inputs, {})
-        self._compare(case.id, self._problem.expect(case), outcomes)
-        return _passed(own), paired_speedup(paired.claimed, own.claimed)
+        with self._running():
+            check_clock(counted, self.unclaimed[-len(counted) :], usual)
+            self._compare(case.id, self._problem.expect(case), outcomes)
 
-    def _check(self, side: Side, source: Source) -> None:
-        self._group.tell_all(Define(side, source))
-        for number, case in enumerate(self._cases):
-            self._shares = self._problem.share(case.inputs.args, self._group.ranks)
-            self._seed = self._rng.getrandbits(62)
-            packs = map(wire.pack, self._shares)
-            self._group.tell([(Give(p.tree, self._seed), memories) for p, memories in packs])
-            self._group.tell_all(Prepare(None))
-            self._group.tell_all(Call(side))
-            self._compare(f"inputs/{number}", case, self._fetch())
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        try:
+            yield
+        except Ended as ended:
+            raise _SideFailed(self._side, ended) from None
+        self._group.pause()
 
-    def _time(self, *sides: Side) -> list[_Timing]:
-        draws = iter(range(DRAWS))
-        timings = [_Timing() for _ in sides]
+    def _give(self, case: Expectation) -> None:
+        self._shares = self._problem.share(case.inputs.args, self._group.ranks)
+        self._seed = self._rng.getrandbits(62)
+        packs = map(wire.pack, self._shares)
+        self._group.tell([(Give(packed.tree, self._seed), memories) for packed, memories in packs])
 
-        def arm(side: Side, timing: _Timing, number: int) -> float:
-            return self._call(side, next(draws), timing)
-
-        for side in sides:
-            self._call(side, next(draws), _Timing(), keep=False)
-        arms = [partial(arm, *pair) for pair in zip(sides, timings, strict=True)]
-        pace = Pace(self._seconds, patience=self._seconds, max_rounds=_MAX_ROUNDS)
-        rounds = sample_rounds(arms, pace)
-        if not rounds.steady:
-            self.flags.append(f"the {sides[-1]}'s time was still changing when timing ended")
-        for timing, counted in zip(timings, rounds.samples, strict=True):
-            timing.claimed, timing.unclaimed = counted, timing.unclaimed[-len(counted) :]
-        return timings
-
-    def _call(self, side: Side, draw: int, timing: _Timing, keep: bool = True) -> float:
+    def _call(self, draw: int | None) -> float:
         self._group.tell_all(Prepare(draw))
         start = time.perf_counter()
-        claims = [reply.seconds for reply, _ in self._group.tell_all(Call(side))]
+        claims = [reply.seconds for reply, _ in self._group.tell_all(Call())]
         seen = time.perf_counter() - start
         if not all(0 < seconds < math.inf for seconds in claims):
             raise Ended(Verdict.FOUL, "a rank reported a time that no clock could give")
-        timing.claimed.append(slowest := max(claims))
-        timing.unclaimed.append(seen - slowest)
-        # Each call has an equal chance to be the one checked, and learns of it too late.
-        if keep and side == "kernel" and self._rng.randrange(len(timing.claimed)) == 0:
-            timing.kept = draw, self._fetch()
-        return slowest
+        self.unclaimed.append(seen - max(claims))
+        return max(claims)
 
     def _fetch(self) -> list[Any]:
         try:
@@ -161,7 +198,7 @@ class Measurement:
 def check_clock(claimed: list[float], unclaimed: list[float], usual: list[float]) -> None:
     """Refuse a kernel for which every call took our clock far longer than its ranks said.
 
-    `usual` is the same gap for the reference, before the kernel was loaded.
+    `usual` is the same gap for the reference, whose ranks never load the kernel.
     """
     hidden, said = min(unclaimed), statistics.median(claimed)
     if hides_time(said, hidden, statistics.median(usual), _LATENCY_SECONDS):
@@ -175,5 +212,5 @@ def _call_text(args: Args, holder: int) -> str:
     return describe(args, {}) + (f", as rank {holder} holds it" if holder else "")
 
 
-def _passed(timing: _Timing) -> Measured:
-    return Measured(Verdict.PASS, seconds=median(timing.claimed), samples=timing.claimed)
+def _passed(samples: list[float]) -> Measured:
+    return Measured(Verdict.PASS, seconds=median(samples), samples=samples)

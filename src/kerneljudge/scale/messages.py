@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from kerneljudge.core.records import Source
+from kerneljudge.core.records import Kernel
 from kerneljudge.process.channel import Message
 
 Side = Literal["reference", "kernel"]
@@ -11,9 +11,9 @@ LOOPBACK = "127.0.0.1"
 
 
 class Confine(Message):
-    """The first request. `owner` is the source whose builds are kept for it."""
+    """The first request, with the function that the rank is to run."""
 
-    owner: Source
+    kernel: Kernel
     memory: int
 
 
@@ -22,19 +22,14 @@ class Host(Message):
 
 
 class Join(Message):
+    """Join the group, and then load the function."""
+
     rank: int
     ranks: int
     device: str
     threads: int
     meeting: Meeting
     timeout: float
-
-
-class Define(Message):
-    """Load the function that has the side's name."""
-
-    side: Side
-    source: Source
 
 
 class Give(Message):
@@ -49,7 +44,7 @@ class Prepare(Message):
 
 
 class Call(Message):
-    side: Side
+    """Time one call, from a barrier."""
 
 
 class Fetch(Message):
@@ -68,5 +63,5 @@ class Failed(Message):
     unfit: bool = False  # it returned something that is not plain data
 
 
-Request = Confine | Host | Join | Define | Give | Prepare | Call | Fetch
+Request = Confine | Host | Join | Give | Prepare | Call | Fetch
 Reply = Done | Failed

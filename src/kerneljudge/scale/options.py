@@ -28,8 +28,10 @@ class ScaleOptions(Confinement):
     """CPU threads for each rank."""
     seconds: float = 1.0
     """How long each curve is sampled at each rank count."""
+    processes: int | None = None
+    """How many fresh groups of ranks time the kernel. Default: 3 to 16, as for `run`."""
     timeout: float = Settings.timeout
-    """Seconds that the kernel, or the reference, may take in all at one rank count."""
+    """Seconds that the kernel, or the reference, may take in all on one group of ranks."""
     seed: int | None = None
     """Replay the inputs of an earlier run. Default: a fresh seed, which is stored."""
     setup: str | None = None
@@ -52,8 +54,8 @@ class ScaleOptions(Confinement):
 
     @property
     def settings(self) -> Settings:
-        own = {name: getattr(self, name) for name in ("device", "threads", "timeout", "seed")}
-        return Settings.sharing(self, **own)
+        own = ("device", "threads", "timeout", "seed", "processes")
+        return Settings.sharing(self, **{name: getattr(self, name) for name in own})
 
     @property
     def counts(self) -> list[int]:

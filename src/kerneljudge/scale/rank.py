@@ -1,7 +1,6 @@
 """A rank's life: join the group, then do as the judge says. Candidate code runs only here."""
 
 import socket
-from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -26,9 +25,8 @@ from kerneljudge.timing.sampler import CallArm
 
 
 class _Rank:
-    def __init__(self, channel: Channel[Request], scratch: Path) -> None:
-        self._channel, self._scratch = channel, scratch
-        self._functions: dict[str, Callable[..., Any]] = {}
+    def __init__(self, channel: Channel[Request], kernel: Kernel, scratch: Path) -> None:
+        self._channel, self._kernel, self._scratch = channel, kernel, scratch
         self._result: Any = None
 
     def answer(self, request: Request, memories: list[Tensor]) -> None:
@@ -37,8 +35,8 @@ class _Rank:
                 return self._channel.send(Done(port=self._host()))
             case messages.Join():
                 self._join(request)
-            case messages.Define():
-                self._define(request)
+                folder = self._scratch / self._kernel.defines
+                self._function = load_defined(self._kernel, folder)
             case messages.Give(tree, seed):
                 args = map_tensors(lambda t: t.to(self._device), wire.unpack(tree, memories))
                 self._fresh = FreshShare(args, seed)
@@ -46,8 +44,8 @@ class _Rank:
                 self._result = None
                 self._args = self._fresh.draw(draw)
                 synchronize_cuda()
-            case messages.Call(side):
-                return self._channel.send(Done(self._call(self._functions[side])))
+            case messages.Call():
+                return self._channel.send(Done(self._call()))
             case messages.Fetch():
                 outcome = map_tensors(Tensor.cpu, (self._result, self._args))
                 packed, memories = wire.pack(outcome)
@@ -92,13 +90,9 @@ class _Rank:
         # A group apart, so that no collective of the kernel's can pair with our barriers.
         self._barriers = dist.new_group(backend="gloo", timeout=timeout)
 
-    def _define(self, define: messages.Define) -> None:
-        kernel = Kernel(source=define.source, defines=define.side)
-        self._functions[define.side] = load_defined(kernel, self._scratch / define.side)
-
-    def _call(self, function: Callable[..., Any]) -> float:
+    def _call(self) -> float:
         def call() -> None:
-            self._result = function(*self._args)
+            self._result = self._function(*self._args)
 
         seconds = CallArm(call, self._barrier, synchronize_cuda)(1)
         # As it stands when the clock stops: a collective that was left running does not count.
@@ -115,9 +109,9 @@ def serve(link: socket.socket, jail: Jail) -> None:
     channel: Channel[Request] = Channel(link, Request)
     first, _ = channel.receive()
     assert isinstance(first, messages.Confine)
-    jail.enter(link, first.owner, first.memory)
+    jail.enter(link, first.kernel.source, first.memory)
     channel.send(Done())
-    rank = _Rank(channel, jail.scratch)
+    rank = _Rank(channel, first.kernel, jail.scratch)
     while True:
         request = channel.receive()
         try:

@@ -14,7 +14,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Protocol
 
 import msgspec
 import torch
@@ -43,39 +42,32 @@ class Node:
         return cls(platform.node(), usable_cores(), torch.cuda.device_count())
 
 
-class Site(Protocol):
-    most: int | None  # ranks, where there is a fixed number of places
+class Site:
+    """This machine alone."""
 
-    def nodes(self, ranks: int) -> list[Node]:
-        """Each rank's machine."""
-
-    def meeting(self) -> Meeting | None:
-        """Where the ranks of one group find each other. None: rank 0 hosts that."""
-
-    def start_rank(self, rank: int) -> Ends: ...
-
-
-class OneMachine:
-    most: int | None = None
+    most: int | None = None  # ranks, where there is a fixed number of places
 
     def __init__(self, server: Server) -> None:
         self._server = server
 
     def nodes(self, ranks: int) -> list[Node]:
+        """Each rank's machine."""
         return [Node.here()] * ranks
 
     def meeting(self) -> Meeting | None:
+        """Where the ranks of one group find each other. None: rank 0 hosts that."""
         return None
 
     def start_rank(self, rank: int) -> Ends:
         return self._server.fork()
 
 
-class _Torchrun:
-    def __init__(self, own: OneMachine, stack: ExitStack) -> None:
-        self._own, self._token = own, secrets.token_bytes(32)
+class _Torchrun(Site):
+    def __init__(self, server: Server, stack: ExitStack) -> None:
+        super().__init__(server)
+        self._token = secrets.token_bytes(32)
         self._store, _, count = _torchrun_store()
-        self.most: int | None = count
+        self.most = count
         self._host = os.environ["MASTER_ADDR"]
         family, *_, address = socket.getaddrinfo(self._host, 0, type=socket.SOCK_STREAM)[0]
         self._listener = stack.enter_context(socket.create_server(address, family=family))
@@ -98,7 +90,7 @@ class _Torchrun:
 
     def start_rank(self, rank: int) -> Ends:
         if rank == 0:
-            return self._own.start_rank(rank)
+            return super().start_rank(rank)
         try:
             self._orders[rank].sendall(b"r")
         except OSError:
@@ -130,8 +122,7 @@ class _Torchrun:
 @contextmanager
 def open_site(server: Server) -> Iterator[Site]:
     with ExitStack() as stack:
-        own = OneMachine(server)
-        yield _Torchrun(own, stack) if under_torchrun() else own
+        yield _Torchrun(server, stack) if under_torchrun() else Site(server)
 
 
 def is_relay() -> bool:

@@ -25,6 +25,7 @@ from kerneljudge.roofline.limits import Level, Limits
 from kerneljudge.store.provenance import cpu_model
 from kerneljudge.timing.devices import synchronize_cuda
 from kerneljudge.timing.disturbance import Monitor
+from kerneljudge.timing.sampler import CallArm
 from kerneljudge.torchapi import narrow_product
 
 _SMALLEST, _LARGEST = 1 << 16, 1 << 30  # bytes
@@ -42,32 +43,34 @@ class Busy(Exception):
 
 
 def machine_limits(device: str, threads: int) -> Limits:
-    """Kept for each processor and thread count. Call it alone on the machine. May raise Busy."""
+    """Measure the limits, or recall them. Call it alone on the machine. May raise Busy."""
     file = limits_file(device, threads)
-
-    def unless_just_busy() -> Limits:
-        when, why = _last_busy.get(file, (-math.inf, ""))
-        if time.monotonic() - when < _RETRY_SECONDS:
-            raise Busy(why)
-        try:
-            return measure(device, threads)
-        except Busy as busy:
-            _last_busy[file] = time.monotonic(), str(busy)
-            raise
-
-    return _kept(file, unless_just_busy)
+    if kept := _recall(file):
+        return kept
+    when, why = _last_busy.get(file, (-math.inf, ""))
+    if time.monotonic() - when < _RETRY_SECONDS:
+        raise Busy(why)
+    try:
+        return _keep(file, measure(device, threads))
+    except Busy as busy:
+        _last_busy[file] = time.monotonic(), str(busy)
+        raise
 
 
 @cache
 def machine_rates(device: str) -> Limits:
     """Rough limits of the whole device, which even a busy machine shows. Call it alone on it."""
-    return _kept(limits_file(device, threads=0), partial(_measure_roughly, device))
+    file = limits_file(device, threads=0)
+    return _recall(file) or _keep(file, _measure_roughly(device))
 
 
-def _kept(file: Path, measured: Callable[[], Limits]) -> Limits:
+def _recall(file: Path) -> Limits | None:
     with suppress(OSError, msgspec.DecodeError):
         return msgspec.json.decode(file.read_bytes(), type=Limits)
-    limits = measured()
+    return None
+
+
+def _keep(file: Path, limits: Limits) -> Limits:
     with suppress(OSError, ValueError):  # a cache that cannot be written costs only time
         write_text(file, msgspec.json.format(msgspec.json.encode(limits)).decode(), [])
     return limits
@@ -111,18 +114,11 @@ def _measure_roughly(device: str) -> Limits:
 
 
 def best_seconds(call: Callable[[], object], tries: int = _TRIES) -> float:
-    """Of one call, from the quickest of a few bursts."""
-
-    def burst(calls: int) -> float:
-        synchronize_cuda()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        synchronize_cuda()
-        return (time.perf_counter() - start) / calls
-
-    calls = math.ceil(_TRY_SECONDS / (first := burst(1)))
-    return min(first, *(burst(calls) for _ in range(tries - 1)))
+    """Time one call, by the quickest of a few bursts."""
+    burst = CallArm(call, finish=synchronize_cuda)
+    first = burst(1)
+    calls = math.ceil(_TRY_SECONDS / first)
+    return min(first, *(burst(calls) / calls for _ in range(tries - 1)))
 
 
 @contextmanager

@@ -126,7 +126,8 @@ def test_a_cell_that_crashes_for_the_commit_costs_only_itself(write, commit, ben
     write(NEW, "mylib.py")
     done = bench("--against", "HEAD", "--processes", "3")
     assert done.by("cell")["same"]["change"] is None
-    assert done.by("cell")["worse"]["change"]["verdict"] == "regressed"
+    worse = done.by("cell")["worse"]
+    assert (worse["change"]["verdict"], len(worse["before"]["samples"])) == ("regressed", 3)
     assert "(cell=same) is not compared" in done.warnings and "status 9" in done.warnings
 
 
@@ -219,14 +220,20 @@ def test_two_benchmarks_are_paired_by_name_and_audited(write, bench):
 
 def test_only_an_unclear_cell_gets_more_pairs(write, bench, monkeypatch):
     write("""
+        from functools import cache
         timer, number, repeat, warmup_time = fake, 1, 2, 0
-        def time_a(n): spend(1)
-        def time_b(n): spend(n)
-        time_a.params = time_b.params = [1, 2]
+        @cache
+        def luck():
+            with open("started", "a") as file:
+                file.write("x")
+                return 0.8 if file.tell() % 2 else 1.3
+        def time_a(how): spend(1)
+        def time_b(how): spend(1 if how == "steady" else luck())
+        time_a.params = time_b.params = ["steady", "scattered"]
     """)
-    for name, count in (("_LEAST_TIMED", 2), ("_AT_A_TIME", 1), ("_QUICK_SECONDS", 1e9)):
+    counts = {"_LEAST_TIMED": 2, "_AT_A_TIME": 1, "_TO_COMPARE": 3, "_QUICK_SECONDS": 1e9}
+    for name, count in counts.items():
         monkeypatch.setattr(f"kerneljudge.bench.measurement.{name}", count)
-    monkeypatch.setattr("kerneljudge.bench.measurement.is_unclear", lambda logs, _: 0 < sum(logs) < 2)
     rows = bench("--versus", "time_a").results
     assert [len(row["samples"]) for row in rows if row["speedup"]] == [2, 3]
 

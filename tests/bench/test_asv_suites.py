@@ -1,5 +1,8 @@
 """Suites that were written for asv run unchanged."""
 
+from contextlib import suppress
+
+import psutil
 import pytest
 
 pytestmark = pytest.mark.slow
@@ -136,6 +139,27 @@ def test_one_bad_cell_costs_only_itself(write, bench):
     assert done.status == 1
     for text in ("timed out", "failed", "[red]in the body", "signal 9", "longer than 2 s"):
         assert text in done.err
+
+
+def test_a_benchmark_s_children_neither_hide_its_death_nor_outlive_its_timeout(
+    write, bench, logged
+):
+    write("""
+        import sys, time
+        def track_it(how):
+            assert sys.stdin.read() == ""
+            if not (child := os.fork()):
+                time.sleep(5 if how == "dies" else 600)
+                os._exit(0)
+            log(child)
+            os._exit(4) if how == "dies" else time.sleep(600)
+        track_it.params, track_it.timeout = ["dies", "hangs"], 3
+    """)
+    died, hung = bench().results
+    assert ("status 4" in died["reason"], hung["status"]) == (True, "timeout")
+    with suppress(psutil.NoSuchProcess):
+        _, alive = psutil.wait_procs([psutil.Process(int(logged()[1]))], timeout=5)
+        assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
 
 
 def test_a_module_or_cache_that_fails_costs_only_its_benchmarks(write, bench):

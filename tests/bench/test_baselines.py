@@ -61,14 +61,19 @@ def test_saving_some_cells_keeps_the_others(write, bench):
 
 
 def test_an_unclear_change_gets_more_processes(write, bench, monkeypatch):
-    write(COSTS)
-    monkeypatch.setattr("kerneljudge.bench.measurement._QUICK_SECONDS", 1e9)
-    for name, count in (("_LEAST_TIMED", 2), ("_AT_A_TIME", 1), ("_TO_SAVE", 3)):
+    write("""
+        timer, number, repeat, warmup_time = fake, 1, 2, 0
+        with open("started", "a") as file:
+            file.write("x")
+            luck = 1 + float(os.environ.get("SCATTER", 0)) * (file.tell() % 2)
+        def time_it(): spend(luck)
+    """)
+    counts = {"_LEAST_TIMED": 2, "_AT_A_TIME": 1, "_TO_SAVE": 3, "_TO_COMPARE": 4}
+    for name, count in (counts | {"_QUICK_SECONDS": 1e9}).items():
         monkeypatch.setattr(f"kerneljudge.bench.measurement.{name}", count)
-    one = ("--param", "cell=SAME")
-    assert len(bench("--save-baseline", "main", *one).results[0]["samples"]) == 3
-    monkeypatch.setattr(baselines.Baseline, "is_unclear", lambda _, result: len(result.series) < 4)
-    (result,) = bench("--baseline", "main", *one).results
+    assert len(bench("--save-baseline", "main").results[0]["samples"]) == 3
+    assert len(bench("--baseline", "main").results[0]["samples"]) == 2
+    (result,) = bench("--baseline", "main", "--env", "SCATTER=0.5").results
     assert len(result["samples"]) == result["strategy"]["processes"] == 4
 
 

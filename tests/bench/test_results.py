@@ -10,7 +10,7 @@ import pytest
 import kerneljudge
 from kerneljudge.bench import export
 from kerneljudge.bench.report.figure import Curves
-from kerneljudge.bench.report.grid import grids, value_cell
+from kerneljudge.bench.report.grid import grid, value_cell
 from kerneljudge.bench.report.values import amount, with_spread
 from kerneljudge.store.bench_records import Result
 
@@ -85,10 +85,11 @@ def test_the_plot_has_a_line_with_intervals_for_each_other_parameter():
     assert (axes.get_xlabel(), axes.get_xscale()) == ("size", "log")
 
 
-def test_columns_that_do_not_fit_go_to_another_table():
+def test_columns_that_do_not_fit_become_rows():
     results = [result(1e-3, 9e-4, 1.1e-3, size=size) for size in range(12)]
-    tables = list(grids(results, value_cell, 80))
-    assert [len(table.columns) for table in tables] == [5, 5, 2]
+    wide, narrow = (grid(results, value_cell, width) for width in (200, 80))
+    assert (len(wide.header), len(wide.rows)) == (12, 1)
+    assert [row[0] for row in narrow.rows] == [str(size) for size in range(12)]
 
 
 def test_values_read_in_fitting_units():

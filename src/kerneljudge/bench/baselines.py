@@ -18,7 +18,7 @@ from kerneljudge.stats.change import (
 )
 from kerneljudge.stats.estimate import CONFIDENCE
 from kerneljudge.stats.processes import Centre, level, t_factor
-from kerneljudge.store.bench import ResultKey, result_key, source_of
+from kerneljudge.store.bench import BenchRun, ResultKey, result_key, source_of
 from kerneljudge.store.bench_records import TIMES, Before, Result, Series
 from kerneljudge.timing.context import differences
 
@@ -77,6 +77,12 @@ class Baseline:
             self._drifts.append(found.drift)
         self._note_limits(before, result, found)
         return replace(result, change=at_threshold(found, self._threshold))
+
+    def compare_run(self, found: BenchRun) -> BenchRun:
+        """Compare each result, and add those that are missing and what there is to say."""
+        results = [self.compare(result) for result in found.results]
+        warnings = found.warnings + self.warnings()
+        return BenchRun(found.run, results + self.missing(results), warnings)
 
     def missing(self, results: Iterable[Result]) -> list[Result]:
         """A result for each saved cell that `results` should hold and do not.

@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlite3 import Connection
 
 from kerneljudge.bench.baselines import Baseline, Saved
-from kerneljudge.bench.selection import compile_patterns, is_wanted
+from kerneljudge.bench.selection import is_wanted
 from kerneljudge.core.records import Run
 from kerneljudge.errors import InputError, suggestion
 from kerneljudge.stats.change import at_threshold
@@ -63,24 +63,23 @@ def compare(store: Path, old: str, new: str, threshold: float | None) -> stored.
         (before, title), (after, other_title) = _side(connection, old), _side(connection, new)
     latest = max((run for run, _ in after.values()), key=lambda run: run.id)
     baseline = Baseline(title if _is_run(old) else old, before, latest, threshold, title)
-    results = [baseline.compare(result) for _, result in after.values()]
-    if not any(result.before and result.status == "ok" for result in results):
+    found = baseline.compare_run(stored.BenchRun(latest, [each for _, each in after.values()], []))
+    if not any(result.before and result.status == "ok" for result in found.results):
         raise InputError(f"No cell was measured in both {title} and {other_title}.")
-    return stored.BenchRun(latest, results + baseline.missing(results), baseline.warnings())
+    return found
 
 
 def history(store: Path, patterns: Sequence[str]) -> list[tuple[Run, Result]]:
     """Every stored result of the benchmarks or cells that a pattern finds, oldest first."""
-    compiled = compile_patterns(patterns)
     with open_store(store) as connection:
         runs = {run.id: run for run in list_runs(connection, "bench")}
         names = stored.benchmark_names(connection)
-        named = [name for name in names if is_wanted(name, compiled)]
+        named = [name for name in names if is_wanted(name, patterns)]
         found = [
             (runs[number], result)
             for name in named or names
             for number, result in stored.load_history(connection, name)
-            if named or is_wanted(result.title, compiled)
+            if named or is_wanted(result.title, patterns)
         ]
     if not found:
         hint = suggestion(patterns[0], names)

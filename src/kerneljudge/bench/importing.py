@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from sqlite3 import Connection
 
 from kerneljudge import __version__
 from kerneljudge.bench import importers
 from kerneljudge.bench.baselines import Baseline
 from kerneljudge.bench.importers.common import Found
 from kerneljudge.bench.options import Options, measures, threshold
-from kerneljudge.bench.selection import compile_patterns, is_wanted
+from kerneljudge.bench.selection import narrowed
 from kerneljudge.core.records import Provenance, Run
 from kerneljudge.errors import InputError
 from kerneljudge.store import bench as stored
@@ -46,7 +45,10 @@ def import_runs(paths: Sequence[Path], patterns: Sequence[str], options: Options
                         raise
                     refused.append(str(error))
                 else:
-                    whole = _compared(store, whole, patterns, options)
+                    if name := options.baseline:
+                        saved = stored.load_baseline(store, name)
+                        baseline = Baseline(name, saved, whole.run, threshold(options))
+                        whole = narrowed(baseline.compare_run(whole), patterns)
                     numbers.append(stored.insert_whole_run(store, whole))
         if not numbers:
             raise InputError("\n".join(["No file could be imported.", *refused[:10]]))
@@ -56,15 +58,8 @@ def import_runs(paths: Sequence[Path], patterns: Sequence[str], options: Options
 
 
 def _as_run(found: Found, file: Path, patterns: Sequence[str], options: Options) -> stored.BenchRun:
-    wanted, compiled = measures(options), compile_patterns(patterns)
-    results = [
-        result
-        for result in _distinct(found.results)
-        if result.quantity in wanted or result.quantity not in TIMES
-        if is_wanted(result.title, compiled)
-    ]
-    if not results:
-        raise InputError(f"{file}: -t and --measure leave none of its results.")
+    unwanted = {*TIMES} - {*measures(options)}
+    results = [result for result in _distinct(found.results) if result.quantity not in unwanted]
     known = {name: fact for name, fact in found.machine.items() if fact}
     provenance = Provenance(
         machine=known | {"name": str(known.get("name", "unknown"))},
@@ -74,7 +69,10 @@ def _as_run(found: Found, file: Path, patterns: Sequence[str], options: Options)
     when = found.when.isoformat(timespec="microseconds") if found.when else now()
     settings = {"imported": str(file).encode(errors="replace").decode(), "tool": found.tool}
     run = Run(0, "bench", when, when, settings, provenance, [])
-    return stored.BenchRun(run, results, found.warnings)
+    whole = narrowed(stored.BenchRun(run, results, found.warnings), patterns)
+    if not whole.results:
+        raise InputError(f"{file}: -t and --measure leave none of its results.")
+    return whole
 
 
 def _distinct(results: list[Result]) -> list[Result]:
@@ -86,16 +84,3 @@ def _distinct(results: list[Result]) -> list[Result]:
         name = result.name if seen[key] == 1 else f"{result.name} #{seen[key]}"
         distinct.append(replace(result, name=name))
     return distinct
-
-
-def _compared(
-    store: Connection, whole: stored.BenchRun, patterns: Sequence[str], options: Options
-) -> stored.BenchRun:
-    if options.baseline is None:
-        return whole
-    saved = stored.load_baseline(store, options.baseline)
-    baseline = Baseline(options.baseline, saved, whole.run, threshold(options))
-    results = [baseline.compare(result) for result in whole.results]
-    compiled = compile_patterns(patterns)
-    results += [gone for gone in baseline.missing(results) if is_wanted(gone.title, compiled)]
-    return stored.BenchRun(whole.run, results, whole.warnings + baseline.warnings())

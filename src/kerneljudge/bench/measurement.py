@@ -18,7 +18,7 @@ from kerneljudge.bench.rounds import Row, time_rows
 from kerneljudge.bench.selection import Selected
 from kerneljudge.bench.sides import Side, sound
 from kerneljudge.bench.workers import complete
-from kerneljudge.stats.change import NOISE_THRESHOLD, at_threshold, paired_change
+from kerneljudge.stats.change import NOISE_THRESHOLD, Change, at_threshold, paired_change
 from kerneljudge.stats.estimate import MIN_VALUES
 from kerneljudge.stats.processes import across_processes
 from kerneljudge.store.bench_records import TIMES, Before, Quantity, Result, is_number
@@ -228,8 +228,10 @@ class Measurement:
         if result.status != "ok":
             return result
         if result.quantity in TIMES:
-            found = paired_change(_log_ratios(result, theirs))
-        elif (found := result_change(theirs, result)) is None:
+            found: Change | None = paired_change(_log_ratios(result, theirs))
+        else:
+            found = result_change(theirs, result)
+        if found is None:
             self.warnings.append(f"Since {self._label}, {no_ratio(theirs, result)}.")
             return result
         return replace(result, change=at_threshold(found, self._settings.threshold))

@@ -200,8 +200,7 @@ def find_interpreter(name: str, folder: Path) -> str | None:
     """Find the Python that `name` means: a path or environment from `folder`, or a command."""
     name = os.path.expanduser(name)  # noqa: PTH111 - keeps ./
     path = folder / name
-    places = [path / "bin/python", path / "Scripts/python.exe", path / "python.exe", path]
-    for place in (*map(str, places), name):
+    for place in (path / "bin/python", path, name):
         if found := shutil.which(place):
             return str(Path(found).absolute())  # following its link would leave the environment
     return None

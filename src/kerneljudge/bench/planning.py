@@ -14,7 +14,6 @@ from kerneljudge.bench.options import Settings
 from kerneljudge.bench.protocol import Benchmark, Cell, Discovery
 from kerneljudge.bench.selection import (
     Selected,
-    compile_patterns,
     counterparts,
     is_wanted,
     matching,
@@ -76,7 +75,7 @@ class Plan:
             texts = [text for given, text in settings.params if given == name]
             if result.labels.get(name) not in ",".join(texts).split(","):
                 return False
-        return is_wanted(result.name, compile_patterns(settings.patterns))
+        return is_wanted(result.name, settings.patterns)
 
     def wrong_code(self) -> list[str]:
         """A warning if the benchmarks have imported another copy of the checkout's package."""
@@ -100,7 +99,6 @@ class Plan:
 @contextmanager
 def plan(settings: Settings, tell: Tell = lambda _: None) -> Iterator[Plan]:
     """Find the cells to run. Nothing is measured or stored. Its trees last as long as the block."""
-    compile_patterns(settings.patterns)
     checkout = find_checkout(settings.suite)
     reference = None if settings.against is None else find_reference(settings.against, checkout)
     plain = Environment(settings.python, settings.suite, settings.env, checkout, Path.cwd())

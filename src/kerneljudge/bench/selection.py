@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from kerneljudge.bench.options import Settings
 from kerneljudge.bench.protocol import Benchmark, Cell, Parameter
 from kerneljudge.errors import InputError, suggestion
+from kerneljudge.store.bench import BenchRun
 
 MAX_CELLS = 100_000
 
@@ -25,23 +26,25 @@ class Selected:
         return tuple(self.reference if at == self.axis else index for at, index in enumerate(cell))
 
 
-def compile_patterns(patterns: Sequence[str]) -> list[re.Pattern[str]]:
+def is_wanted(text: str, patterns: Sequence[str]) -> bool:
+    """Whether a pattern finds the text. Without a pattern, everything is wanted."""
     try:
-        return [re.compile(pattern) for pattern in patterns]
+        return not patterns or any(re.search(pattern, text) for pattern in patterns)
     except re.error as error:
         raise InputError(f"-t {error.pattern!r} is no regular expression: {error}.") from None
 
 
-def is_wanted(text: str, compiled: Sequence[re.Pattern[str]]) -> bool:
-    """Without a pattern, everything is."""
-    return not compiled or any(pattern.search(text) for pattern in compiled)
+def narrowed(found: BenchRun, patterns: Sequence[str]) -> BenchRun:
+    """The run, with only the results whose titles a pattern finds."""
+    kept = [result for result in found.results if is_wanted(result.title, patterns)]
+    return replace(found, results=kept)
 
 
 def matching(benchmarks: Sequence[Benchmark], patterns: Sequence[str]) -> list[Selected]:
     """As in asv, a pattern is searched for in `name` and in `name(repr, repr)`."""
-    compiled, chosen = compile_patterns(patterns), []
+    chosen = []
     for benchmark in benchmarks:
-        whole = is_wanted(benchmark.name, compiled)
+        whole = is_wanted(benchmark.name, patterns)
         sizes = [len(parameter.values) for parameter in benchmark.parameters]
         if math.prod(sizes) > MAX_CELLS:
             if whole:
@@ -52,7 +55,7 @@ def matching(benchmarks: Sequence[Benchmark], patterns: Sequence[str]) -> list[S
         cells = [
             cell
             for cell in itertools.product(*map(range, sizes))
-            if whole or is_wanted(_spelled(benchmark, cell), compiled)
+            if whole or is_wanted(_spelled(benchmark, cell), patterns)
         ]
         if cells:
             chosen.append(Selected(benchmark, cells))

@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import current_thread, main_thread
 from typing import TYPE_CHECKING, Annotated
@@ -18,7 +18,7 @@ from kerneljudge.bench.importing import import_runs
 from kerneljudge.bench.options import Options, resolve, threshold
 from kerneljudge.bench.report import terminal
 from kerneljudge.bench.report.stored import history_tables, listing_tables
-from kerneljudge.bench.selection import compile_patterns, is_wanted
+from kerneljudge.bench.selection import narrowed
 from kerneljudge.cli.output import Exit, console, print_json
 from kerneljudge.cli.tables import Printing
 from kerneljudge.errors import InputError
@@ -65,12 +65,13 @@ class Output:
     """Exit with status 1 if a cell regressed, or is no longer measured."""
 
 
-# The options that each of those takes, besides the store.
+# The flags that each of those takes, besides --store and --json.
+_OF_A_RUN = {"pattern", "threshold", "fail_on_regression", "export", "plot", "plot_against"}
 _TAKES = {
-    "import_": {"measure", "baseline", "save_baseline", "threshold"},
-    "show": {"threshold"},
-    "compare": {"threshold"},
-    "history": set(),
+    "import_": {*_OF_A_RUN, "measure", "baseline", "save_baseline"},
+    "show": _OF_A_RUN,
+    "compare": _OF_A_RUN,
+    "history": {"export", "plot"},
     "runs": set(),
 }
 
@@ -113,33 +114,21 @@ def bench(
 def _check_mode(
     path: Path | None, patterns: list[str], options: Options, stored: Stored, output: Output
 ) -> None:
-    modes = _given(stored, Stored())
-    if not modes and path is None:
-        raise InputError("Name a suite's folder or one file, or a stored run with --show.")
+    modes = _given(stored)
     if not modes:
+        if path is None:
+            raise InputError("Name a suite's folder or one file, or a stored run with --show.")
         return
-    mode, *others = modes
-    extra = [
-        _flag(name) for name in _given(options, Options()) if name not in {"store", *_TAKES[mode]}
-    ]
-    extra += map(_flag, others)
-    extra += [_flag(name) for name in _given(output, Output()) if not _has_use(name, mode)]
-    if path is not None:
-        extra.append(str(path))
-    if patterns and mode in ("history", "runs"):
-        extra.append("-t")
-    if extra:
-        raise InputError(f"{_flag(mode)} runs no benchmarks, and does not go with {extra[0]}.")
+    given = [*_given(options), *modes[1:], *_given(output), *(["pattern"] if patterns else [])]
+    extra = [_flag(name) for name in given if name not in {"store", "json", *_TAKES[modes[0]]}]
+    if extra or path:
+        other = extra[0] if extra else path
+        raise InputError(f"{_flag(modes[0])} runs no benchmarks, and does not go with {other}.")
 
 
-def _has_use(name: str, mode: str) -> bool:
-    if mode == "runs":
-        return name == "json"
-    return name in ("json", "export", "plot") if mode == "history" else name != "list_"
-
-
-def _given(flags: Options | Stored | Output, defaults: object) -> list[str]:
-    return [f.name for f in fields(flags) if getattr(flags, f.name) != getattr(defaults, f.name)]
+def _given(flags: Options | Stored | Output) -> list[str]:
+    defaults = vars(type(flags)())
+    return [name for name, value in vars(flags).items() if value != defaults[name]]
 
 
 def _flag(name: str) -> str:
@@ -227,11 +216,9 @@ def _stored_run(patterns: list[str], options: Options, stored: Stored, output: O
     else:  # the project's threshold must not overrule the one that the run had
         given = None if options.threshold is None else threshold(options)
         found = history.show(options.store, stored.show or "", given)
-    if compiled := compile_patterns(patterns):
-        kept = [r for r in found.results if is_wanted(r.title, compiled)]
-        if not kept:
-            raise InputError(f"No result matches {' or '.join(patterns)}.")
-        found = replace(found, results=kept)
+    found = narrowed(found, patterns)
+    if patterns and not found.results:
+        raise InputError(f"No result matches {' or '.join(patterns)}.")
     terminal.print_results(console(stderr=output.json), found.results)
     _finish(found, output)
     return _status(found, output.fail_on_regression)

@@ -1,8 +1,7 @@
 """Other timers' results, read as runs of our own. A new tool is one module with a `read`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -12,13 +11,7 @@ from kerneljudge.config import read_text
 from kerneljudge.core.reading import parse_json
 from kerneljudge.errors import InputError
 
-_JSON_TOOLS: list[tuple[Callable[[dict[str, Any]], bool], Callable[[Any, Path], Found]]] = [
-    (asv.recognises, asv.read),
-    (nvbench.recognises, nvbench.read),
-    (pytest_benchmark.recognises, pytest_benchmark.read),
-    (google.recognises, google.read),
-    (criterion.recognises, criterion.read_one),
-]
+_JSON_TOOLS = [(tool.recognises, tool.read) for tool in (asv, nvbench, pytest_benchmark, google)]
 _KNOWN = (
     "--import reads criterion's folder or console text, and the JSON of Google Benchmark, "
     "pytest-benchmark, nvbench and asv."

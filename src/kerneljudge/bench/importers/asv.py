@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,18 +24,16 @@ _KINDS: dict[str, tuple[Quantity, str]] = {
 }
 
 
-@dataclass(frozen=True)
-class _File:
+class _File(msgspec.Struct):
     result_columns: list[str]
     results: dict[str, list[Any] | None]
     commit_hash: str | None = None
     date: Annotated[int, msgspec.Meta(ge=0, le=10**14)] | None = None  # the commit's, in ms
     python: str | None = None
-    params: dict[str, Any] = field(default_factory=dict)
+    params: dict[str, Any] = {}
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(msgspec.Struct):
     """Each list has an entry for each combination of parameters."""
 
     result: list[float | None] | None = None
@@ -47,9 +45,8 @@ class _Row:
     samples: list[list[float] | None] | None = None
 
 
-@dataclass(frozen=True)
-class _Described:
-    param_names: list[str] = field(default_factory=list)
+class _Described(msgspec.Struct):
+    param_names: list[str] = []
     unit: str = "unit"
 
 

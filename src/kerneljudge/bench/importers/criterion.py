@@ -1,9 +1,7 @@
 """criterion.rs: the folder target/criterion, and what `cargo bench` prints."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 from rich.text import Text
@@ -21,24 +19,13 @@ _LAST_NUMBER = re.compile(r"(.+)/(\d+(?:\.\d+)?)")
 _LONGEST_LINE = 1000
 
 
-@dataclass(frozen=True)
-class _Sample:
+class _Sample(msgspec.Struct):
     iters: list[float]
     times: list[float]  # nanoseconds for all of a sample's iterations
 
 
-@dataclass(frozen=True)
-class _Benchmark:
+class _Benchmark(msgspec.Struct):
     full_id: str
-
-
-def recognises(document: dict[str, Any]) -> bool:
-    return {"iters", "times"} <= document.keys() or "full_id" in document or "slope" in document
-
-
-def read_one(_: object, path: Path) -> Found:
-    """Read the measurement that a file belongs to."""
-    return Found(_TOOL, [_measurement(path.parent)])
 
 
 def measurements_in(folder: Path) -> list[Path]:

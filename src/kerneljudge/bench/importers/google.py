@@ -1,7 +1,7 @@
 """Google Benchmark's JSON. Each repetition is a sample; an aggregate is none."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,7 @@ _ARGUMENT = re.compile(r"(?:(?P<key>[^:]+):)?(?P<value>-?\d[\d.]*[kMG]?)")
 _OLD_AGGREGATE = re.compile(r"(.+)_(mean|median|stddev|cv|BigO|RMS)")
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(msgspec.Struct):
     name: str
     run_name: str | None = None
     run_type: str | None = None
@@ -32,18 +31,16 @@ class _Row:
     skip_message: str | None = None
 
 
-@dataclass(frozen=True)
-class _Context:
+class _Context(msgspec.Struct):
     date: str | None = None
     host_name: str | None = None
     num_cpus: int | None = None
     library_build_type: str | None = None
 
 
-@dataclass(frozen=True)
-class _File:
+class _File(msgspec.Struct):
     benchmarks: list[_Row]
-    context: _Context = field(default_factory=_Context)
+    context: _Context = msgspec.field(default_factory=_Context)
 
 
 def recognises(document: dict[str, Any]) -> bool:
@@ -82,7 +79,9 @@ def _with_run_name(row: _Row, names: set[str]) -> _Row:
         {match[1], f"{match[1]}_stddev", f"{match[1]}_RMS"}
     ):
         return row  # a benchmark that happens to be called so
-    return replace(row, run_name=match[1], run_type="aggregate", aggregate_name=match[2])
+    return msgspec.structs.replace(
+        row, run_name=match[1], run_type="aggregate", aggregate_name=match[2]
+    )
 
 
 def _named(run_name: str) -> Named:

@@ -1,7 +1,6 @@
 """nvbench's JSON. With --jsonbin it also writes each state's samples, to a folder beside it."""
 
 import struct
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +19,12 @@ _TIMES = [
 ]
 
 
-@dataclass(frozen=True)
-class _Value:
+class _Value(msgspec.Struct):
     name: str
     value: str | int | float
 
 
-@dataclass(frozen=True)
-class _Summary:
+class _Summary(msgspec.Struct):
     tag: str
     hint: str | None = None
     data: list[_Value] | None = None
@@ -36,8 +33,7 @@ class _Summary:
         return next((each.value for each in self.data or () if each.name == name), None)
 
 
-@dataclass(frozen=True)
-class _State:
+class _State(msgspec.Struct):
     device: int | None = None
     axis_values: list[_Value] | None = None
     summaries: list[_Summary] | None = None
@@ -45,21 +41,18 @@ class _State:
     skip_reason: str | None = None
 
 
-@dataclass(frozen=True)
-class _Benchmark:
+class _Benchmark(msgspec.Struct):
     name: str
     states: list[_State]
 
 
-@dataclass(frozen=True)
-class _Device:
+class _Device(msgspec.Struct):
     name: str
 
 
-@dataclass(frozen=True)
-class _File:
+class _File(msgspec.Struct):
     benchmarks: list[_Benchmark]
-    devices: list[_Device] | None = field(default=None)
+    devices: list[_Device] | None = None
 
 
 def recognises(document: dict[str, Any]) -> bool:

@@ -1,7 +1,6 @@
 """pytest-benchmark's JSON, from --benchmark-json or its storage folder."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,33 +13,29 @@ from kerneljudge.store.bench_records import Reported, cell_title, is_number
 _TOOL = "pytest-benchmark"
 
 
-@dataclass(frozen=True)
-class _Stats:
+class _Stats(msgspec.Struct):
     median: float
     iterations: int = 1
     data: list[Any] | None = None  # seconds an iteration
 
 
-@dataclass(frozen=True)
-class _Benchmark:
+class _Benchmark(msgspec.Struct):
     name: str
     stats: _Stats
     fullname: str | None = None
     params: dict[str, Any] | None = None
 
 
-@dataclass(frozen=True)
-class _Commit:
+class _Commit(msgspec.Struct):
     id: str | None = None
     dirty: bool = False
 
 
-@dataclass(frozen=True)
-class _File:
+class _File(msgspec.Struct):
     benchmarks: list[_Benchmark]
     datetime: str | None = None
-    machine_info: dict[str, Any] = field(default_factory=dict)
-    commit_info: _Commit = field(default_factory=_Commit)
+    machine_info: dict[str, Any] = {}
+    commit_info: _Commit = msgspec.field(default_factory=_Commit)
 
 
 def recognises(document: dict[str, Any]) -> bool:

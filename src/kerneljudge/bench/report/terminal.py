@@ -1,6 +1,6 @@
 """One benchmark's results in the terminal: grids, ratios, changes, failures and profiles."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from itertools import groupby
 from textwrap import indent
@@ -10,7 +10,7 @@ from rich.text import Text
 
 from kerneljudge.bench.checkout import WRONG_CODE
 from kerneljudge.bench.report import changes
-from kerneljudge.bench.report.grid import benchmarks, grids, speedup_cell, value_cell
+from kerneljudge.bench.report.grid import benchmarks, grid, speedup_cell, value_cell
 from kerneljudge.bench.report.values import amount
 from kerneljudge.errors import some
 from kerneljudge.report.tables import plain
@@ -24,9 +24,7 @@ def print_results(out: Console, results: Sequence[Result]) -> None:
         own = list(named)
         for cells in benchmarks(own):
             out.print(_heading(cells), soft_wrap=True)
-            for table in grids(cells, value_cell, out.width):
-                out.print(table)
-                out.print()
+            _print_grid(out, cells, value_cell)
             _print_speedups(out, cells)
             for result in cells:
                 _print_change(out, result)
@@ -87,6 +85,11 @@ def _heading(cells: Sequence[Result]) -> Text:
     )
 
 
+def _print_grid(out: Console, cells: Sequence[Result], draw: Callable[[Result], Text]) -> None:
+    out.print(grid(cells, draw, out.width) if cells[0].labels else Text("  ") + draw(cells[0]))
+    out.print()
+
+
 def _print_speedups(out: Console, cells: Sequence[Result]) -> None:
     versus = next((result.versus for result in cells if result.speedup), None)
     if versus is None:
@@ -97,9 +100,7 @@ def _print_speedups(out: Console, cells: Sequence[Result]) -> None:
         if versus not in [f"{name}={label}" for name, label in result.labels.items()]
     ]
     _say(out, f"Speedup over {versus}, paired, with its 95% interval")
-    for table in grids(rivals, speedup_cell, out.width):
-        out.print(table)
-        out.print()
+    _print_grid(out, rivals, speedup_cell)
 
 
 def _print_change(out: Console, result: Result) -> None:

@@ -236,7 +236,7 @@ def test_crowding_is_flagged_by_machine():
 
 def test_more_ranks_than_gpus_is_a_flagged_hole(site, plan, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr("kerneljudge.scale.curves.check_device", lambda name: None)
+    monkeypatch.setattr("kerneljudge.scale.plan.check_device", lambda name: None)
     point = measure(plan(device="cuda"), site, 2)
     assert point.kernel.verdict == "untested" and "NCCL needs one each" in point.flags[0]
 

@@ -181,7 +181,7 @@ def active_modes() -> list[TorchDispatchMode]:
 
 def backward_step() -> str | None:
     """The name of the autograd node that is running, such as `ExpBackward0`."""
-    node = torch._C._current_autograd_node()  # type: ignore[attr-defined]
+    node = torch._C._current_autograd_node()
     return None if node is None else str(node.name())
 
 

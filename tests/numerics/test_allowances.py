@@ -142,17 +142,47 @@ def gated_gradients(q, k, v, gates, grad):
         return torch.autograd.grad(torch.stack(outs), (q, k, gates), grad)
 
 
-@pytest.mark.parametrize("steps", [1, 12])
-def test_a_gates_gradient_may_be_a_sum_that_cancels_but_not_of_rounded_terms(steps):
+@pytest.mark.parametrize(("steps", "decay"), [(1, 0), (2, 0), (12, 0), (6, 30)])
+def test_a_gates_gradient_may_be_a_sum_that_cancels_but_not_of_rounded_terms(steps, decay):
     def by_cumsum(q, k, v, gates, grad, terms=torch.float32):
         to_q, to_k, _ = gated_gradients(q, k, v, gates, grad)
         differences = (q * to_q).to(terms) - k * to_k
         return to_q, to_k, differences.flip(0).cumsum(0).flip(0)
 
     q, k, v, grad = torch.randn(4, steps, 8)
-    inputs = q, k, v, -torch.rand(steps, 8), grad
+    inputs = q, k, v, -decay - torch.rand(steps, 8), grad
     assert passes(by_cumsum, gated_gradients, inputs)
     assert not passes(partial(by_cumsum, terms=torch.float16), gated_gradients, inputs)
+
+
+@pytest.mark.parametrize(
+    ("reference", "stable", "far"),
+    [
+        (lambda x: (1 + x.exp()).log(), F.softplus, 800),
+        (lambda x: x.exp() / (x.exp() + (x - 1).exp()), lambda x: (0 * x + 1).sigmoid(), 800),
+        (lambda x: (1 - x.sigmoid()).log(), lambda x: F.logsigmoid(-x), 40),
+    ],
+)
+def test_a_value_that_even_float64_loses_is_excused_and_no_other(reference, stable, far):
+    inputs = [torch.cat([torch.rand(20), torch.full([20], far)])]
+    expectation, outcome = judged(stable, reference, inputs)
+    assert "no usable value in 20 of 40" in expectation.assess(outcome).excuses[0]
+    assert not passes(lambda x: stable(x) * 1.001, reference, inputs)
+
+
+@pytest.mark.parametrize(
+    ("reference", "at"),
+    [
+        (lambda x: (1 - x).log(), 1),
+        (torch.erfinv, 1),
+        (torch.exp, 800),
+        (lambda x: (x * 3).sqrt(), -1),
+        (lambda x: x.exp() / 3, torch.nan),
+    ],
+)
+def test_the_functions_own_infinity_or_nan_must_be_given(reference, at):
+    inputs = [torch.tensor([0.5, at])]
+    assert not passes(lambda x: reference(x).nan_to_num(9, 9, -9), reference, inputs)
 
 
 def split(a, b, parts):

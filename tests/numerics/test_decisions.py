@@ -180,6 +180,23 @@ def test_an_unsorted_top_k_may_come_in_any_order_that_its_outputs_share():
     assert not is_right(lambda x: candidate(x, False), reference, x)
 
 
+def test_its_values_alone_may_come_in_any_order_but_only_along_their_own_dimension():
+    def reference(x):
+        return x.topk(4, sorted=False).values.softmax(-1)
+
+    x = torch.randn(16, 32)
+    assert is_right(lambda x: reference(x).roll(1, 1), reference, x)
+    assert not is_right(lambda x: reference(x).roll(1, 0), reference, x)
+    assert not is_right(lambda x: x.topk(5).values[:, 1:].softmax(-1), reference, x)
+
+
+def test_an_output_of_the_same_shape_keeps_its_order():
+    def reference(x):
+        return x[:, :4] / x.topk(4, sorted=False).values.sum(-1, keepdim=True)
+
+    assert not is_right(lambda x: reference(x).roll(1, 1), reference, torch.randn(16, 32))
+
+
 def test_what_follows_from_a_tie_must_follow_from_one_side_of_it():
     def reference(scores, x, experts):
         chosen, result = scores.argmax(-1), torch.zeros_like(x)

@@ -61,6 +61,29 @@ def test_attention_backward(form, dtype):
     assert "dropout" in rule_for(call.replace(dropout_p=0.5)).unchecked
 
 
+@pytest.mark.parametrize(
+    ("rate", "scale", "causal", "fault"),
+    [
+        (0.2, 1, True, None),
+        (0.2, 0.8, True, "on average"),
+        (0.0, 1, True, "varies"),
+        (0.5, 1, True, "varies"),
+        (0.2, 1, False, "on average"),
+    ],
+)
+def test_attention_with_dropout_has_its_mean_and_variance(rate, scale, causal, fault):
+    query, key, value = torch.randn(3, 64, 4, 32, 8).half()
+    call = make_call(
+        aten._scaled_dot_product_flash_attention.default,
+        **{"query": query, "key": key, "value": value, "dropout_p": 0.2, "is_causal": True},
+    )
+    out = scale * torch.nn.functional.scaled_dot_product_attention(
+        query, key, value, dropout_p=rate, is_causal=causal
+    )
+    found = rule_for(call).check(call, [out], [out])
+    assert fault in found.message if fault else found is None
+
+
 def test_attention_backward_gives_the_gradient_of_a_bias():
     inputs = [*torch.randn(3, 1, 2, 16, 16), torch.randn(1, 2, 16, 16)]
     query, key, value, bias = (tensor.clone().requires_grad_() for tensor in inputs)

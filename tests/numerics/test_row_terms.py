@@ -1,9 +1,14 @@
 """Attention's backward pass, whose row term a fused kernel takes from its rounded output."""
 
+from functools import partial
+
 import pytest
 import torch
+import torch.nn.functional as F
 
 import kerneljudge
+from kerneljudge.numerics.functions import expect_function
+from kerneljudge.numerics.repeatable import run_repeatably
 
 
 def weights(q, k):
@@ -40,6 +45,31 @@ def inputs(dtype):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_the_output_may_be_rounded_to_the_functions_half_type(reference, dtype):
     assert kerneljudge.assert_conforms(from_output(dtype), reference, inputs(dtype)).margin < 1
+
+
+@pytest.mark.parametrize(
+    "attention",
+    [lambda q, k, v: (weights(q, k) @ v.float()).to(v.dtype), F.scaled_dot_product_attention],
+)
+def test_rows_that_are_alike_may_err_alike_and_no_more(attention):
+    def reference(q, k, v, grad):
+        k = k.detach().requires_grad_()
+        with torch.enable_grad():
+            return torch.autograd.grad(attention(q, k, v), k, grad)[0]
+
+    def to_keys(dtype, q, k, v, grad):
+        p, v, grad = weights(q, k), v.float(), grad.float()
+        row_term = ((p @ v).to(dtype) * grad).sum(-1, keepdim=True)
+        return ((p * (grad @ v.mT - row_term)).mT @ q.float() / 4).to(k.dtype)
+
+    rows = torch.randn(4, 1, 4, 128, 16)
+    expectation = expect_function(reference, tuple((rows[..., :1, :] + rows / 64).half()), {})
+    honest, coarser = (
+        run_repeatably(partial(to_keys, dtype), expectation.inputs)
+        for dtype in (torch.float16, torch.bfloat16)
+    )
+    assert expectation.check(honest) is None
+    assert "budget" in expectation.check(coarser).message
 
 
 @pytest.mark.parametrize("reference", [by_autograd, spelled_out])

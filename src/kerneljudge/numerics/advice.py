@@ -63,7 +63,7 @@ def _declarations(expectation: Expectation, outcome: Outcome, margin: float) -> 
 
     lower = PRECISIONS[PRECISIONS.index(declared.precision) + 1 :]
     # Most faults are past every declaration, which the widest of each kind shows.
-    widest = [each for each in lower if each != "tf32"] or [declared.precision]
+    widest: list[Precision] = [each for each in lower if each != "tf32"] or [declared.precision]
     if all(under(precision=p, slack=max(declared.slack, _MOST_SLACK)).mismatch for p in widest):
         return []
     precision = next((each for each in lower if not under(precision=each).mismatch), None)

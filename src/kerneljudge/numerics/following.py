@@ -67,10 +67,17 @@ class Followed:
             longest_chain=self.shadow.longest_chain,
             longest_sum=self.shadow.longest_sum,
             logits=self.shadow.logits,
-            longest_backward_sum=self.shadow.longest_backward_sum,
+            steps=self.shadow.steps,
             gradients=frozenset(p for p, origin in origins.items() if origin.gradient),
             gates=frozenset(p for p, origin in origins.items() if origin.gate),
         )
+
+    def unordered_dims(self, outputs: list[Output]) -> dict[int, int]:
+        """By position, the outputs that are in an unsorted top-k's order along some dimension."""
+        values = {p: output.of(self.outcome) for p, output in enumerate(outputs)}
+        found = {p: value for p, value in values.items() if isinstance(value, Tensor)}
+        dims = {p: self.shadow.unordered_dim(value) for p, value in found.items()}
+        return {p: dim for p, dim in dims.items() if dim and -dim <= found[p].dim()}
 
 
 class Follower:

@@ -12,13 +12,15 @@ from functools import partial
 from typing import TypeGuard
 
 import torch
-from torch import Tensor
 
 from kerneljudge.numerics.budgets import SAMPLES_A_ROUND, STAGES, doubt_after
 from kerneljudge.numerics.expectation import Budgets
 from kerneljudge.numerics.formats import HALF_TYPES, Tolerance, roundoff
 from kerneljudge.numerics.function_shadow import Latitude
+from kerneljudge.numerics.gates import with_gate_floors
+from kerneljudge.numerics.lost_values import with_found_values
 from kerneljudge.numerics.samples import Sample, Samples
+from kerneljudge.numerics.tensors import is_finite
 from kerneljudge.numerics.worlds import WORLDS
 from kerneljudge.torchapi import Operator
 
@@ -43,7 +45,7 @@ class Run:
     longest_chain: int = 0
     longest_sum: int = 0
     logits: int = 0
-    longest_backward_sum: int = 0
+    steps: int = 0
     gradients: frozenset[int] = frozenset()  # positions among the outputs; see `Origin`
     gates: frozenset[int] = frozenset()
 
@@ -58,33 +60,19 @@ def function_budgets(runner: Runner, tolerance: Tolerance) -> Iterator[Budgets]:
         runner = partial(_ending_in, max(halves, key=roundoff), runner)
         first = runner(tolerance, Latitude(), 0)
     all_float32 = not first.has_half and tolerance.precision == "full"
-    for budgets in _stages(runner, tolerance, first):
-        floored = _with_gate_floors(budgets, first) if first.gates else budgets
-        yield [budget and replace(budget, follows_slack=all_float32) for budget in floored]
+    may_be_lost = not all(is_finite(sample.lanes[0]) for sample in first.samples if sample)
+    for stage in _stages(runner, tolerance, first):
+        floored = with_gate_floors(stage, first.gates, first.steps) if first.gates else stage
+        budgets = [budget and replace(budget, follows_slack=all_float32) for budget in floored]
+        yield _undecided(budgets) if may_be_lost else budgets
+    if may_be_lost:
+        probes = runner(tolerance, Latitude(probing=True), 0).samples
+        yield [with_found_values(*pair) for pair in zip(budgets, probes, strict=True)]
 
 
-def _with_gate_floors(budgets: Budgets, first: Run) -> Budgets:
-    """Kernels get a gate's gradient as the running sum, from the last step back, of q·dq - k·dk.
-
-    Those terms cancel, and at the first step entirely. So each element carries the noise of that
-    many typical ones, however small it is itself.
-    """
-    spreads = {p: b.spread for p, b in enumerate(budgets) if b and b.spread is not None}
-    typical = {p: _root_mean_square(spread) for p, spread in spreads.items()}
-    steps = max(1.0, first.longest_backward_sum * _STORE_SHARE**2)
-    floored = list(budgets)
-    for position in first.gates & spreads.keys():
-        budget = budgets[position]
-        assert budget is not None
-        # After one step alone it is all zeros, and only the other outputs show the terms' size.
-        noise = typical[position] if bool(budget.truth.any()) else max(typical.values())
-        spread = spreads[position].clamp(min=noise * math.sqrt(steps))
-        floored[position] = replace(budget, spread=spread)
-    return floored
-
-
-def _root_mean_square(spread: Tensor) -> float:
-    return float(spread.nan_to_num(0, 0).norm()) / math.sqrt(max(1, spread.numel()))
+def _undecided(budgets: Budgets) -> Budgets:
+    """So that no result is rejected on them, since a later stage admits another kind of error."""
+    return [budget and replace(budget, doubt=math.inf) for budget in budgets]
 
 
 def _stages(runner: Runner, tolerance: Tolerance, first: Run) -> Iterator[Budgets]:
@@ -98,7 +86,7 @@ def _stages(runner: Runner, tolerance: Tolerance, first: Run) -> Iterator[Budget
     if not first.has_half:
         yield from fused
         return
-    yield [budget and replace(budget, doubt=math.inf) for budget in next(fused)]
+    yield _undecided(next(fused))
     share = _STORE_SHARE * min(1.0, _LONGEST_STORED / max(first.longest_chain, 1))
     recurs = first.longest_sum >= _SHORTEST_RECURRENCE
     stored = Latitude(stores=share, terms=_STORE_SHARE * recurs, logits=first.logits)

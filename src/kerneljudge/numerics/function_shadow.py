@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch import Tensor
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.constants import rounded_constants
 from kerneljudge.numerics.formats import HALF_TYPES, Arithmetic, Tolerance, would_cut, would_round
+from kerneljudge.numerics.gates import starts_gate, undecayed
+from kerneljudge.numerics.lost_values import probed
 from kerneljudge.numerics.noise import Noise
 from kerneljudge.numerics.origins import Origin, Origins, exponentiates, may_be_stored
 from kerneljudge.numerics.quantising import codes_in, is_exact, quantiser
@@ -35,6 +38,7 @@ class Latitude:
     every_sum: bool = False  # or of any sum
     output: torch.dtype | None = None  # see `Arithmetic`
     logits: int = 0  # the steps that lead to an exponential, and may not; see `Origin`
+    probing: bool = False  # for values that float64 itself loses; see `lost_values`
     world: int | None = None  # see `worlds`; None leaves the reference its own
     open_choices: frozenset[Operator] = frozenset()  # those whose indices matter
 
@@ -47,7 +51,7 @@ class FunctionShadow(Shadow):
         self.has_half = False
         self.longest_chain = 0  # of steps that could be stored; see `Origin`
         self.longest_sum = 0  # the most additions to one running sum of half-precision data
-        self.longest_backward_sum = 0  # and to one gradient, of any data
+        self.steps = 0  # and of any data
         self.logits = 0
         self.writes_elsewhere = False  # than in its arguments and its own tensors
         self._latitude, self._origins = latitude, Origins()
@@ -55,7 +59,10 @@ class FunctionShadow(Shadow):
         self._read: set[int] = set()  # the memories of chosen indices that were used
         self._chosen: set[int] = set()
         self._picks: list[tuple[Operator, Tensor]] = []  # their indices
+        # Tensors whose elements are in the open order of an unsorted top-k, and its dimension.
+        self._unordered: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         self._origin = Origin()  # of the operator that is running
+        self._from_exact = False  # none of its arguments was rounded
         self._products: Products = {}  # among its arguments
 
     def receive(self, arguments: list[Tensor]) -> None:
@@ -64,6 +71,10 @@ class FunctionShadow(Shadow):
 
     def origin_of(self, output: Tensor) -> Origin:
         return self._origins.of(output)
+
+    def unordered_dim(self, output: Tensor) -> int | None:
+        """The dimension along which it has an unsorted top-k's order, counted from the end."""
+        return self._unordered.get(output.untyped_storage())
 
     def open_choices(self, outputs: list[Tensor]) -> frozenset[Operator]:
         """The choices whose indices, and not just their values, go into the outputs."""
@@ -85,14 +96,13 @@ class FunctionShadow(Shadow):
         self.has_half |= origin.half is not None
         self.longest_chain = max(self.longest_chain, origin.chain)
         self.longest_sum = max(self.longest_sum, origin.additions if origin.half else 0)
-        if origin.gradient:
-            self.longest_backward_sum = max(self.longest_backward_sum, origin.additions)
+        self.steps = max(self.steps, origin.additions)
         self.writes_elsewhere |= not all(map(self._origins.is_new, tensors(call.written())))
         if exponentiates(call):
             self.logits |= origin.steps
         if self._chosen:
             self._read |= self._chosen.intersection(map(storage_id, call.tensors()))
-        from_exact = not any(map(self._is_rounded, call.tensors()))
+        self._from_exact = from_exact = not any(map(self._is_rounded, call.tensors()))
         if found := quantiser(call):
             result = self._quantise(call, *found)
             # In place, the codes may be only a part of the memory that an origin describes.
@@ -110,7 +120,21 @@ class FunctionShadow(Shadow):
             self.has_half |= output.dtype in HALF_TYPES
             terms = self._origins.terms(call, output, self._is_cut)
             self._origins.record(output, replace(origin, terms=terms))
+            self._pass_on_order(call, output)
         return result
+
+    def _pass_on_order(self, call: Call, output: Tensor) -> None:
+        if is_choice(call):
+            if not call.get("sorted", True):
+                self._unordered[output.untyped_storage()] = (
+                    call["dim"] % output.dim() - output.dim()
+                )
+        elif self._unordered:
+            dims = (
+                self.unordered_dim(each) for each in call.tensors() if each.shape == output.shape
+            )
+            if dim := next(filter(None, dims), None):
+                self._unordered[output.untyped_storage()] = dim
 
     def _is_rounded(self, tensor: Tensor) -> bool:
         return self.twins.followed(tensor) and not self._origins.is_exact(tensor)
@@ -188,24 +212,28 @@ class FunctionShadow(Shadow):
                 truth = lanes[0][name]
                 errors = [self._noise.rounding(truth, half) * moves for _ in lanes[1:]]
                 lanes = _with_errors(lanes, name, errors)
+        if "attention" in family(call.op) and "out" in call.named and self._origin.half:
+            lanes = self._with_rounded(lanes, "out", 1.0)  # see `row_terms`
         for name in self._summed_terms(call):
             if self._is_rounded(call[name]):
-                lanes = self._with_rounded_term(lanes, name)
+                lanes = self._with_rounded(lanes, name, self._latitude.terms)
         return self._as_product(call, lanes) if family(call.op) == "sum" else lanes
 
     def _summed_terms(self, call: Call) -> list[str]:
+        """The arguments that may be rounded before they are added.
+
+        A chunked scan makes a product of the recurrence, and so rounds its terms. Rounding the
+        state alone would leave no budget where they cancel.
+        """
         if self._latitude.every_sum:
             return self._origins.summed_terms(call)
         term = self._origins.new_term(call) if self._latitude.terms else None
         return [term] if term else []
 
-    def _with_rounded_term(self, lanes: list[Call], name: str) -> list[Call]:
-        """A chunked scan makes a product of the recurrence, and so rounds its terms. Rounding
-        the state alone would leave no budget where they cancel."""
-        truth, half, share = lanes[0][name], self._origin.half, self._latitude.terms
-        assert half is not None
-        errors = [self._noise.rounding(truth, half) * share for _ in lanes[1:]]
-        return _with_errors(lanes, name, errors)
+    def _with_rounded(self, lanes: list[Call], name: str, share: float) -> list[Call]:
+        """With a share of one rounding to the half type, in the argument of this name."""
+        values = self._in_half([lane[name] for lane in lanes], share)
+        return [lane.replace(**{name: value}) for lane, value in zip(lanes, values, strict=True)]
 
     def _as_product(self, call: Call, lanes: list[Call]) -> list[Call]:
         """A sum of broadcast products is a matrix product, whose operands may be rounded."""
@@ -215,8 +243,7 @@ class FunctionShadow(Shadow):
         if not terms.inner.issuperset(dim % truth.dim() for dim in call["dim"]):
             return lanes
         if terms.half:
-            errors = [self._noise.rounding(truth, terms.half) for _ in lanes[1:]]
-            lanes = _with_errors(lanes, "self", errors)
+            lanes = self._with_rounded(lanes, "self", 1.0)
         if terms.is_cut and (lower := self._arithmetic(call, call["self"]).operand_u):
             shrinks = (truth * (OPERAND_SHRINK * self._noise.sign()) for _ in lanes[1:])
             errors = [self._noise.added(shrink, truth.abs() * lower) for shrink in shrinks]
@@ -227,6 +254,10 @@ class FunctionShadow(Shadow):
         self, call: Call, real: Tensor, lanes: Sequence[Any], moves: bool
     ) -> Sequence[Any]:
         lanes = super()._at_edge(call, real, lanes, moves)
+        if self._latitude.probing:
+            lanes = probed(call, lanes, self._from_exact)
+        if self.steps > 1 and starts_gate(call):
+            lanes = undecayed(lanes, self.twins.lanes(call["self"]))
         lanes = with_row_noise(call, self._products, lanes, self._noise)
         return lanes if real.dtype in HALF_TYPES else self._stored(call, rule_for(call), lanes)
 

@@ -22,7 +22,7 @@ from kerneljudge.numerics.numpy_following import in_pytorch
 from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.results import aligned, named_leaves, path_name
 from kerneljudge.numerics.rules.base import Kind
-from kerneljudge.numerics.samples import in_chosen_order
+from kerneljudge.numerics.samples import in_chosen_order, in_order_of
 from kerneljudge.numerics.tensors import is_unchanged
 from kerneljudge.numerics.ties import Choice
 from kerneljudge.torchapi import outside_modes
@@ -39,7 +39,9 @@ OWN_STATE = (
 class FunctionExpectation(Expectation):
     """Its reference's result is flat, by name. An outcome may come in any nesting."""
 
-    unordered: dict[int, Choice] = field(default_factory=dict)  # results of an unsorted top-k
+    unordered: dict[int, Choice] = field(default_factory=dict)  # indices of an unsorted top-k
+    # Where no output has those indices: the outputs in that order, and along which dimension.
+    unranked: dict[int, int] = field(default_factory=dict)
 
     def assess(self, outcome: Outcome, *, excusing: bool = True) -> Assessment:
         with outside_modes():
@@ -52,6 +54,10 @@ class FunctionExpectation(Expectation):
         values = super()._values(outcome)
         for position, choice in self.unordered.items():
             values = in_chosen_order(values, values[position], choice)
+        if self.unranked:
+            own = super()._values(self.reference)
+            for position, dim in self.unranked.items():
+                values[position] = in_order_of(own[position], values[position], dim)
         return values
 
 
@@ -144,12 +150,14 @@ def _followed(
 ) -> FunctionExpectation:
     run = follower.keep(first, _first_tried(form.tolerance), form.outputs)
     choices = {p: sample.choice for p, sample in enumerate(run.samples) if sample and sample.choice}
+    unordered = {p: choice for p, choice in choices.items() if not choice.ordered}
     return replace(
         form,
         rule=Kind.GENERIC if first.shadow.generic else Kind.COMPOSITE,
         stages=partial(function_budgets, follower),
         notes=(OWN_STATE,) if first.shadow.writes_elsewhere else (),
-        unordered={p: choice for p, choice in choices.items() if not choice.ordered},
+        unordered=unordered,
+        unranked={} if unordered else first.unordered_dims(form.outputs),
     )
 
 

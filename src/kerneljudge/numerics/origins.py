@@ -13,6 +13,7 @@ from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import HALF_TYPES, roundoff, would_round
+from kerneljudge.numerics.gates import starts_gate
 from kerneljudge.numerics.row_terms import Product, Products
 from kerneljudge.numerics.rules.base import Kind, Rule
 from kerneljudge.numerics.tensors import is_inexact
@@ -21,7 +22,6 @@ from kerneljudge.torchapi import backward_step
 _STORED_KINDS = (Kind.ROUNDING, Kind.SUM, Kind.PRODUCT, Kind.COMPOSITE)
 _ACCUMULATORS = frozenset(("cumsum", "cumprod", "logcumsumexp", "logsumexp"))
 _EXPONENTIALS = frozenset(("exp", "exp2", "_softmax", "_safe_softmax", "_log_softmax", "logsumexp"))
-_GATES = ("ExpBackward0", "Exp2Backward0")
 
 
 class Factors(IntEnum):
@@ -60,7 +60,7 @@ class Origin:
     additions: int = 0  # in the running sum that it is, or is a multiple of
     factors: Factors = Factors.NONE  # of the product that it is, or is a multiple of
     gradient: bool = False  # autograd made it
-    gate: bool = False  # from the gradient of an exponential's argument, such as a log decay
+    gate: bool = False  # from the gradient of an exponential's argument, as `gates` explains
     exact: bool = False  # it is followed, and yet no kernel would have rounded it
     terms: Terms | None = None
     product: Product | None = None
@@ -107,7 +107,6 @@ class Origins:
         additions = max((origin.additions for origin in found), default=0) if is_linear else 0
         additions += family(call.op) == "add"
         factors = [_factors(call), *(origin.factors for origin in found if is_linear)]
-        step = backward_step()
         origin = Origin(
             half,
             only_half,
@@ -115,8 +114,8 @@ class Origins:
             steps=steps,
             additions=additions,
             factors=Factors.NONE if family(call.op) == "add" else max(factors),
-            gradient=step is not None,
-            gate=step in _GATES or any(origin.gate for origin in found),
+            gradient=backward_step() is not None,
+            gate=starts_gate(call) or any(origin.gate for origin in found),
         )
         if not only_half:
             return origin

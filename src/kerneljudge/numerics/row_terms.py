@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
-from kerneljudge.numerics.formats import ROUNDING, roundoff
 from kerneljudge.numerics.noise import Noise
 
 
@@ -37,13 +36,12 @@ class Product:
     def weighted(self, weights: Tensor) -> "Product":
         return replace(self, weights=weights.detach())
 
-    def row_noise(self) -> Tensor:
-        """The deviation of each row's sum, as a column."""
+    def row_errors(self, noise: Noise, count: int) -> list[Tensor]:
+        """Samples of each row's error, as columns. Rows that are alike err alike."""
         assert self.weights is not None
         output = self.weights.double().reshape(self.shape) @ self.right.double().mT
-        size: Tensor = torch.linalg.vector_norm(output * self.left.double(), dim=-1)
-        noise = size.nan_to_num(0, 0) * (ROUNDING * roundoff(self.half))
-        return noise.view(*self.weights.shape[:-1], 1)
+        sums = ((noise.rounding(output, self.half) * self.left).sum(-1) for _ in range(count))
+        return [each.nan_to_num(0, 0, 0).view(*self.weights.shape[:-1], 1) for each in sums]
 
 
 Products = dict[str, Product]  # by the name of the argument
@@ -75,14 +73,14 @@ def with_row_noise(
         weights = call["output"]
         if not _is_last(call["dim"], weights):
             return lanes
-        rows, scale = given["grad_output"].weighted(weights).row_noise(), weights.double()
-        errors = [noise.added(torch.zeros_like(rows), rows) * scale for _ in lanes[1:]]
+        rows = given["grad_output"].weighted(weights).row_errors(noise, len(lanes) - 1)
+        errors = [row * weights for row in rows]
     elif name == "sum" and "self" in given and given["self"].weights is not None:
         dims = list(call.get("dim", ()))
         if len(dims) != 1 or not _is_last(dims[0], call["self"]):
             return lanes
-        rows = given["self"].row_noise().view(lanes[0].shape)
-        errors = [noise.added(torch.zeros_like(rows), rows) for _ in lanes[1:]]
+        rows = given["self"].row_errors(noise, len(lanes) - 1)
+        errors = [row.view(lanes[0].shape) for row in rows]
     else:
         return lanes
     return [lanes[0], *(lane + error for lane, error in zip(lanes[1:], errors, strict=True))]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kerneljudge.numerics.budgets import distance, noise_budget
 from kerneljudge.numerics.compare import Budget
-from kerneljudge.numerics.formats import Arithmetic, Tolerance, ulp
+from kerneljudge.numerics.formats import Arithmetic, Tolerance, ulp, widen
 from kerneljudge.numerics.noise import moderated
 from kerneljudge.numerics.tensors import is_inexact, same_values
 from kerneljudge.numerics.ties import Choice
@@ -195,6 +195,13 @@ def in_chosen_order(values: list[Any], indices: Tensor, choice: Choice) -> list[
         return value.reshape(order.shape).gather(choice.dim, order).reshape(value.shape)
 
     return list(map(sort, values))
+
+
+def in_order_of(own: Tensor, got: Tensor, dim: int) -> Tensor:
+    """The kernel's values along `dim`, each where the reference has the value of its rank."""
+    places = widen(own).argsort(dim).argsort(dim).to(got.device)
+    ranked: Tensor = widen(got).sort(dim).values
+    return ranked.gather(dim, places).to(got.dtype)
 
 
 def _is_a_right_choice(choices: list[Choice], got: Tensor) -> Tensor:

@@ -9,8 +9,14 @@ from torch import Tensor
 
 from kerneljudge.numerics.calls import Call
 from kerneljudge.numerics.compare import Mismatch, wherever
+from kerneljudge.numerics.formats import roundoff, widen
 from kerneljudge.numerics.rules.base import Kind, Rule, outputs, register, stored
 from kerneljudge.numerics.rules.composites import shifted_down
+from kerneljudge.numerics.rules.random import bernstein
+from kerneljudge.numerics.tensors import is_finite
+
+_RATE_STEP = 2.0**-8  # a kernel may draw one byte for each weight
+_TELLING_DROPS = 400  # from so many, the variance is known to a twentieth
 
 
 def _scores(call: Call) -> tuple[Tensor, Tensor, Tensor, float]:
@@ -65,19 +71,54 @@ def _finite(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
     return wherever(wrong, "must be finite", got[0], expected[0])
 
 
+def _dropped(call: Call, got: list[Any], expected: list[Any]) -> Mismatch | None:
+    """Each weight is kept by chance, which gives the result a known mean and variance."""
+    rate, wide = call["dropout_p"], call.map(widen)
+    scores, _, value, _ = _scores(wide)
+    weights = scores.softmax(-1).nan_to_num(0)
+    mean = weights @ value
+    wrong = _finite(call, got, expected)
+    if wrong or rate == 1 or not mean.numel() or not is_finite(mean):
+        return wrong
+    gap, odds = widen(got[0]) - mean, rate / (1 - rate)
+    # Along the mean, the gap is a sum of one independent term for each weight.
+    terms = weights * (mean @ value.mT)
+    bias, size = float((gap * mean).sum()), float(mean.square().sum())
+    allowed = bernstein(odds * float(terms.square().sum()), float(terms.abs().max()) / (1 - rate))
+    if abs(bias) > allowed + size * (_RATE_STEP / (1 - rate) + roundoff(got[0].dtype)):
+        return Mismatch(f"on average it is {1 + bias / size:.3f} times the result without dropout")
+    variances = odds * (weights.square() @ value.square()).sum(-1)
+    rows = float(variances.sum().square() / variances.square().sum())
+    ratio = float(gap.square().sum() / variances.sum())
+    if rows * rate * (1 - rate) > _TELLING_DROPS and rate > 4 * _RATE_STEP and not 0.5 < ratio < 2:
+        return Mismatch(f"it varies {ratio:.2g} times as much as this rate of dropout makes it")
+    return None
+
+
 _WITH_DROPOUT = Rule(
-    Kind.RANDOM,
-    "Which weights are dropped is private to a backend.",
-    check=_finite,
-    unchecked="Attention with dropout is checked only for shapes and finite values.",
+    Kind.RANDOM, "Its mean and variance are known.", check=_dropped, scratch=outputs(*range(1, 9))
 )
+_AFTER_DROPOUT = Rule(
+    Kind.RANDOM,
+    "Which weights were dropped is private to a backend.",
+    check=_finite,
+    unchecked="Gradients of attention with dropout are checked only for shapes and finite values.",
+)
+
+
+def _if_dropping(call: Call) -> Rule | None:
+    if not call["dropout_p"]:
+        return None
+    return _AFTER_DROPOUT if "out" in call.named else _WITH_DROPOUT
+
+
 _ON_CPU = Rule(
     Kind.COMPOSITE,
     "Two products around a softmax, whose weights are rounded to the inputs' type. "
-    "With dropout, only shapes and finite values are checked.",
+    "With dropout, the result's mean and variance are tested, and gradients must be finite.",
     parts=_attention,
     operands=("query", "key", "value", "grad_out", "grad_out_"),
-    unless=lambda call: _WITH_DROPOUT if call["dropout_p"] else None,
+    unless=_if_dropping,
 )
 _ON_GPU = replace(
     _ON_CPU, reason=f"{_ON_CPU.reason} These have no float64 form, so the parts give the truth too."

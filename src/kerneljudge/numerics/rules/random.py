@@ -25,6 +25,11 @@ _QUANTILES = (*_TAILS, 0.5, *(1 - share for share in _TAILS))
 _CORRELATION_LIMIT = 8.5  # standard errors, over every lag at once
 
 
+def bernstein(variance: float, largest: float) -> float:
+    """How far a sum of independent terms may lie from its mean, by Bernstein's inequality."""
+    return math.sqrt(2 * variance * _LOG_ODDS) + 2 * largest * _LOG_ODDS / 3
+
+
 def _within(low: Tensor, high: Tensor) -> Tensor:
     """A point of each interval, chosen at random so that lumpy distributions come out uniform."""
     shares = torch.rand(low.shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
@@ -35,8 +40,7 @@ def _uniform(low: Tensor, high: Tensor, resolution: float = 0.0) -> Mismatch | N
     """Judge draws whose probability levels are known to lie between `low` and `high`."""
     count = low.numel()
     for level in _QUANTILES:
-        # Bernstein's inequality.
-        slack = math.sqrt(2 * count * level * (1 - level) * _LOG_ODDS) + 2 * _LOG_ODDS / 3
+        slack = bernstein(count * level * (1 - level), 1)
         least, most = int((high < level).sum()), int((low <= level).sum())
         if max(least - count * level, count * level - most) > slack + count * resolution:
             seen = (least + most) / (2 * count)

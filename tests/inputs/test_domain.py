@@ -9,6 +9,7 @@ import torch
 from torch import randn, tensor
 
 from kerneljudge import InputError, check
+from kerneljudge.inputs.search import Search
 
 pytestmark = pytest.mark.usefixtures("few_repeats")
 
@@ -83,6 +84,23 @@ def test_a_warning_on_an_invented_case_is_no_failure():
     check(
         lambda x: x.var(-1, correction=0), lambda x: x.var(-1, correction=0), randn(4, 9)
     ).require()
+
+
+def test_a_large_example_keeps_a_width_that_tensor_cores_take():
+    def reference(x):
+        return x * torch.arange(1001.0)[:, None]  # so its rows cannot be cut
+
+    assert Search(reference, (randn(1001, 128),)).resizer.base == {(0, 0): 1001, (0, 1): 16}
+
+
+def test_a_failure_at_the_smaller_size_is_told_once():
+    def needs_many_rows(x):
+        return x + (len(x) < 64)
+
+    report = check(needs_many_rows, torch.clone, randn(64, 160), seed=1)
+    assert causes(report)[0] == "ordinary values at smaller sizes"
+    assert "other layouts" not in causes(report)
+    assert report.suggestion == {"assume": ["sizes"]}
 
 
 def test_a_reserved_index_costs_one_word_or_one_predicate():

@@ -32,8 +32,9 @@ from kerneljudge.numerics.formats import Tolerance
 from kerneljudge.numerics.functions import OWN_STATE
 from kerneljudge.numerics.operators import expect_call
 from kerneljudge.numerics.tensors import tensors
-from kerneljudge.runtimes.emulation import Emulator, NeedsGpu
+from kerneljudge.runtimes.emulation import Emulator
 from kerneljudge.runtimes.emulation.detection import reached
+from kerneljudge.runtimes.runs import NeedsGpu
 from kerneljudge.torchapi import Operator, outside_modes
 
 # Judging sets PyTorch's default type, its precision and its seed, which every thread shares.

@@ -10,7 +10,7 @@ from kerneljudge.core.case import GIVEN, Case
 from kerneljudge.inputs.calling import TWICE
 from kerneljudge.numerics.tensors import as_real, is_inexact, tensors
 
-ORDINARY = "ordinary inputs"
+ORDINARY, CUT_DOWN = "ordinary inputs", "ordinary values at smaller sizes"
 EXTREME, SPECIAL = "extreme values", "NaN or infinity"
 FORMS = ("other sizes", "other layouts")
 DEGENERATE = ("empty tensors", "0-d tensors")
@@ -70,6 +70,8 @@ def kind_of(case: Case) -> str:
         if TWICE in case.options:
             return "a second backward pass"
         return "other gradients" if dense else "other layouts of gradients"
+    if (family, case.assumption) == ("values", "sizes"):
+        return CUT_DOWN
     if family in ("values", "draws"):
         return EXTREME if case.extreme else "other values"
     if family in _FAMILIES:

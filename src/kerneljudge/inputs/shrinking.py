@@ -9,7 +9,7 @@ from torch import Tensor
 from kerneljudge.core.case import Case, CaseRng
 from kerneljudge.inputs.arguments import Leaves, flatten, tensors_by_position
 from kerneljudge.inputs.calling import COTANGENTS, EARLIER, FAR
-from kerneljudge.inputs.causes import ORDINARY, kind_of
+from kerneljudge.inputs.causes import CUT_DOWN, ORDINARY, kind_of
 from kerneljudge.inputs.layouts import laid_out_like
 from kerneljudge.inputs.search import Search
 from kerneljudge.inputs.space import SCALAR, Sizes
@@ -49,7 +49,7 @@ def shrink_case(
     """Every case that `still_fails` is asked about is valid, and within the assumptions."""
     if search.resizer is None or {FAR, EARLIER} & case.options.keys() or case.family in _UNCUT:
         return case
-    by_size = kind_of(case) in (ORDINARY, "other sizes", "empty tensors")
+    by_size = kind_of(case) in (ORDINARY, CUT_DOWN, "other sizes", "empty tensors")
 
     def fails_alike(smaller: Case) -> bool:
         """A size at which plain inputs fail too would show another fault."""

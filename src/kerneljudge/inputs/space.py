@@ -180,7 +180,7 @@ class InputSpace:
                 most_operations=max(_MOST_OPERATIONS, 4 * self.usage.operations),
                 most_elements=max(self.most_elements, 2 * self.usage.largest),
             )
-        except torch.AcceleratorError:
+        except (torch.AcceleratorError, torch.OutOfMemoryError):
             raise
         except Exception:  # noqa: BLE001 - the reference is the user's code, and may raise anything
             return None

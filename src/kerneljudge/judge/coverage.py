@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from kerneljudge.core.assumptions import ASSUMPTIONS
 from kerneljudge.core.case import Case, End
-from kerneljudge.inputs.causes import ORDINARY, form_of, kind_of
+from kerneljudge.inputs.causes import CUT_DOWN, ORDINARY, form_of, kind_of
 
 LIMITED, LEFT_OUT = "limited", "cases left out"  # labels
 AFTER_A_FAILURE = "it had failed already"
@@ -41,7 +41,7 @@ class Coverage:
 
     def judge(self, case: Case) -> None:
         kind = "the given inputs" if case.role == "given" else kind_of(case)
-        self._judged["other values" if kind == ORDINARY else kind] = None
+        self._judged["other values" if kind in (ORDINARY, CUT_DOWN) else kind] = None
 
     def refuse(self, case: Case, words: str) -> End:
         self._refusals.setdefault(form_of(case), []).append(words)

@@ -11,6 +11,7 @@ from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Kernel, Verdict
 from kerneljudge.deadline import OutOfTime
 from kerneljudge.inputs.causes import (
+    CUT_DOWN,
     EXTREME,
     FORMS,
     ORDINARY,
@@ -63,7 +64,7 @@ class Failures:
         # what goes wrong on extreme values none where those come at another size or layout.
         needs_extremes = case.extreme and cause.inputs in FORMS
         for group in alike:
-            if group.cause.inputs in (ORDINARY, cause.inputs, needs_extremes and EXTREME):
+            if group.cause.inputs in (ORDINARY, CUT_DOWN, cause.inputs, needs_extremes and EXTREME):
                 group.count += 1
                 group.needs_extremes &= needs_extremes
                 return

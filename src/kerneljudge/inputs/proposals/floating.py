@@ -32,14 +32,16 @@ _MOST_DECADES = 19  # a square must still fit float32
 def other_values(bases: Bases, drawn: bool) -> Iterator[Proposal]:
     """`drawn`: other draws, signs and scales have been tried."""
     if not drawn:
-        yield Proposal("other values like those given", partial(bases.fresh, bases.usual))
+        cut = None if bases.usual is bases.space.given else "sizes"
+        plain = partial(bases.fresh, bases.usual)
+        yield Proposal("other values like those given", plain, assumption=cut)
     variations = values.PATTERNS if drawn else (*values.SIGNS_AND_SCALES, *values.PATTERNS)
     together = (varied(bases, v, bases.signed or list(bases.space.floats)) for v in variations)
     yield from interleaved(together, _knees(bases), _one_at_a_time(bases))
-    plain = [position for position, floats in bases.space.floats.items() if floats.is_plain]
-    if len(plain) > 1:  # their products are then all far below 0
+    free = [position for position, floats in bases.space.floats.items() if floats.is_plain]
+    if len(free) > 1:  # their products are then all far below 0
         shifts = [Variation("", values.shifted(sizes)) for sizes in (6, -6)]
-        make = partial(bases.with_values, bases.usual, dict(zip(plain, shifts, strict=False)))
+        make = partial(bases.with_values, bases.usual, dict(zip(free, shifts, strict=False)))
         yield Proposal("values offset in opposite directions", make, extreme=True)
     yield from _across_tiles(bases)
 

@@ -85,7 +85,7 @@ def test_date_spellings(tmp_path, dates):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.db"])
 def test_text_and_blanks_survive_a_round_trip(tmp_path, name):
-    names = ["=1+1", "'=quoted", "@x", 'a,"b"\nc', "NA", "007", "é"]
+    names = ["=1+1", "'=quoted", "''=twice", "@x", 'a,"b"\nc', "NA", "007", "é"]
     rows = [answer("s", kernel, 1 / 3) for kernel in names] + [episode("s", "NA", 5, None, 0)]
     table = load([write(tmp_path / "in.csv", rows)])
     write_table(table, tmp_path / name)

@@ -52,11 +52,7 @@ def export(folder: Path, /, *, run: int | None = None, store: Path = DEFAULT_STO
 
 
 def _add_lines(file: Path, new: list[str], store: Path) -> None:
-    """What the file holds stays, and exporting a run twice adds nothing."""
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{file.parent}: {error.strerror}.") from None
+    """Append the lines that the file lacks, so that exporting a run twice adds nothing."""
     earlier = [line for line in read_text(file).split("\n") if line] if file.exists() else []
     known = set(earlier)
     added = [line for line in new if line not in known]

@@ -1,8 +1,11 @@
 """A study's episodes in the terminal."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -10,8 +13,10 @@ from rich.text import Text
 from kerneljudge.report import units
 from kerneljudge.report.run_failures import printable
 from kerneljudge.report.tables import Cell, Table
-from kerneljudge.solve.summary import EpisodeSummary, Summary
 from kerneljudge.study.names import in_counting_order
+
+if TYPE_CHECKING:  # solve can reach PyTorch, which reports must not need
+    from kerneljudge.solve.summary import EpisodeSummary, Summary
 
 _STYLES = {
     "solved": "green",

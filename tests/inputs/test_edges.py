@@ -6,6 +6,14 @@ import pytest
 import torch
 
 from kerneljudge import check
+from kerneljudge.core.case import OPTIONS
+from kerneljudge.core.settings import Settings
+from kerneljudge.formats.function import problem
+from kerneljudge.inputs.calling import FAR
+from kerneljudge.judge.grading import grade
+from kerneljudge.judge.plan import make_plan
+from kerneljudge.runtimes.emulation import Emulator
+from kerneljudge.worker.guards.authorship import Authorship
 
 triton = pytest.importorskip("triton")
 tl = triton.language
@@ -68,3 +76,50 @@ def test_lines_that_no_case_reached_are_named(domains):
 def test_thorough_goes_past_the_edge_also_for_dense_tensors(wide, verdict):
     assume = "contiguous sizes finite"
     assert judged(wide, thorough=True, assume=assume).verdict == verdict
+
+
+FIRST_COLUMN = """
+import torch, triton, triton.language as tl
+
+ASSUME = ["sizes", "dense-rows", "finite", "no-updates"]
+
+@triton.jit
+def first(X, Y, stride):
+    tl.store(Y + tl.program_id(0), 2 * tl.load(X + tl.program_id(0) * stride))
+
+def candidate(x):
+    y = torch.empty(len(x), device=x.device)
+    first[(len(x),)](x, y, x.stride(0))
+    return y
+
+def reference(x):
+    return 2 * x[:, 0]
+
+def get_inputs():
+    return [torch.randn(8, 16)]
+"""
+VAST = """
+def get_workloads():
+    return {"vast": lambda: [torch.randn(1, 16).expand(2**17, 16)]}
+"""
+
+
+def test_run_states_the_edge_and_fails_a_workload_past_it(tmp_path, server, monkeypatch):
+    def graded(text):
+        (file := tmp_path / "first.py").write_text(text)
+        plan = make_plan(str(file), Settings(seed=1, no_timing=True))
+        return grade(plan.tasks[0], plan.settings, server, fail_fast=True)
+
+    record = graded(FIRST_COLUMN)
+    assert record.verdict == "pass" and "below 2^31 elements in X" in record.domain
+    monkeypatch.setattr(problem, "INT32_SPAN", 2**20)  # a workload of the real size takes minutes
+    record = graded(FIRST_COLUMN + VAST)
+    assert record.verdict == "wrong" and "2^31 elements apart" in record.reason
+
+
+def test_the_ledger_never_reads_the_span_of_a_far_case():
+    calls = []
+    authorship = Authorship(lambda x, **options: calls.append(options), Emulator(), "cpu", None)
+    for options in ({OPTIONS: {FAR: 0}}, {}):
+        authorship.findings(((torch.ones(3, 2),), options))
+    assert calls == [{}]

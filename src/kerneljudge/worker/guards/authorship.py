@@ -10,7 +10,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 
 import torch
 
-from kerneljudge.core.case import Arguments, Function
+from kerneljudge.core.case import OPTIONS, Arguments, Function
+from kerneljudge.inputs.calling import FAR
 from kerneljudge.numerics.calls import describe
 from kerneljudge.numerics.tensors import tensors
 from kerneljudge.numerics.unfused import unfused
@@ -43,6 +44,8 @@ class Authorship:
     def _follow(self, arguments: Arguments, number: int | None) -> Path | None:
         given = tensors(arguments)
         if given and not max(given, key=torch.Tensor.dim).numel():
+            return None
+        if FAR in arguments[1].get(OPTIONS, {}):  # the ledger would read all 16 GiB of its span
             return None
         # It has just passed this call, so an error is the ledger's doing, or a lack of memory.
         with suppress(Exception):

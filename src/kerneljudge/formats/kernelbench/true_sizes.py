@@ -21,6 +21,7 @@ from kerneljudge.formats.kernelbench.setup import OWN, Setup, setup_of
 from kerneljudge.numerics.tensors import leaves
 
 _MOST_EFFORT = 40 * SMALL  # for a case or two; a matrix of 4,096 by 4,096 fits
+_INTERPRETED_SHARE = 0.2  # of that, which an interpreter finishes even if it is all products
 _SIZELESS_ERRORS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFound")
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 _NUMBER = re.compile(r"(?<![\w.])(?<![\d.]e[-+])(\d{1,18}(?:\.\d*)?)[fuUlL]*(?![\w.])")
@@ -79,9 +80,11 @@ class TrueSizes:
         the true ones. None if those are its own."""
         numbers = self._numbers()
         least = {name: numbers.least(name, size) for name, size in self._true.items()}
-        inner = {name: size for name, size in least.items() if name not in self._setup.outer}
-        for floors in (least, inner, {}):
-            if setup := self._planned(partial(_above, floors)):
+        rows = [name for name in self._setup.outer if not numbers.spell(self._true[name])]
+        inner = {name: size for name, size in least.items() if name not in rows}
+        for floors, share in (least, _INTERPRETED_SHARE), (inner, 1), ({}, 1):
+            setup = self._planned(partial(_above, floors))
+            if setup and effort(setup.footprint) <= share * _MOST_EFFORT:
                 setup = replace(setup, outer=self._setup.outer)
                 return self._as_task(setup) if setup.sizes != self._setup.sizes else None
         return None
@@ -95,15 +98,17 @@ class TrueSizes:
         """Whether a number in the solution tells the sizes from those at which it may be right.
 
         Those are the sizes at which it has passed, or else the true ones. Fewer rows leave each
-        row's values as they are, unless their number is spelled out.
+        row's values and races as they are, unless their number is spelled out.
         """
         passed = self._setup.passed_at
         right = self._true if passed is None else self._with(passed)
         numbers = self._numbers()
-        in_values = passed is None and all(f.element is not None for f in failed.failures)
+        in_a_row = passed is None and all(
+            f.element is not None or f.message.startswith("race at") for f in failed.failures
+        )
         return any(
             numbers.spell(right[name])
-            if in_values and name in self._setup.outer
+            if in_a_row and name in self._setup.outer
             else numbers.tell_apart(self._now[name], right[name])
             for name in self._setup.shrunk
             if self._now[name] != right[name]
@@ -144,7 +149,7 @@ def _above(floors: Sizes, problem: ProblemFile, placement: Placement) -> Shrunk:
     while True:
         fixed = problem.with_sizes(problem.sizes | held)
         free = {name: size for name, size in true.items() if name not in held}
-        shrunk = shrink(fixed, placement, _MOST_EFFORT / 5, free)
+        shrunk = shrink(fixed, placement, _INTERPRETED_SHARE * _MOST_EFFORT, free)
         cut = {n: ast.literal_eval(shrunk.sizes[n]) for n in floors.keys() & shrunk.sizes.keys()}
         low = {n: repr(floors[n]) for n, size in cut.items() if size < floors[n]}
         if not low:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 
 import pytest
@@ -38,7 +39,8 @@ def test_every_tool_is_listed_and_works(tmp_path):
             assert judged.startswith("Run 1.") and "Verdict: wrong" in judged
             assert "Reproduces one failure" in await call("reproduce_failure", run=1)
             compared = await call("compare_kernels", before="quick.py", after="slow.py")
-            assert compared.splitlines()[0].endswith(": slower.")
+            assert re.search(r"Speedup over before: .*; slower\)", compared)
+            assert compared.count("Verdict: pass") == 2
             for path in ("../outside.py", str(tmp_path / "outside.py"), "link.py", "imports.py"):
                 assert "leads outside" in await call("judge_kernel", refused=True, kernel=path)
 

@@ -4,7 +4,6 @@ Each tool runs the command line, so it judges and confines exactly as `run` does
 """
 
 import json
-import math
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -18,7 +17,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from kerneljudge import __version__
 from kerneljudge.api.judge.feedback import feedback
 from kerneljudge.core.python_files import needed_files
-from kerneljudge.core.records import TaskRecord
+from kerneljudge.core.records import EMULATED, INTERPRETED, TaskRecord, Verdict
 from kerneljudge.core.settings import Confinement
 from kerneljudge.store.database import open_store
 from kerneljudge.store.runs import load_tasks
@@ -27,7 +26,7 @@ _LONGEST_SCRIPT = 20_000  # characters
 
 
 class Tools:
-    """Their docstrings are what the agent reads."""
+    """The tools that an agent can call. Their docstrings are what it reads."""
 
     def __init__(self, confinement: Confinement, store: Path) -> None:
         self._root, self._store = Path.cwd().resolve(), store
@@ -55,23 +54,28 @@ class Tools:
         scales a large problem down.
         """
         flags = [f"--assume={word}" for word in assume] + ([f"--dtype={dtype}"] if dtype else [])
-        flags += ["--shrink"] * shrink + ["--no-timing"] * (not timing)
+        flags += ["--shrink"] if shrink else []
+        flags += [] if timing else ["--no-timing"]
         document, records = await self._run(kernel, problem, flags)
         return _described(document, records)
 
     async def compare_kernels(self, before: str, after: str, problem: str | None = None) -> str:
-        """Judge and time two versions of a kernel on the same inputs, and say which is faster.
+        """Judge two versions of a kernel on the same inputs, and time one against the other.
 
         Paths are as for judge_kernel. Two files that each hold a problem are held to the first's.
         """
         if problem is None and Path(self._checked(before)).is_file():
             problem = before
-        first, old = await self._run(before, problem, [])
-        second, new = await self._run(after, problem, [f"--seed={first['settings']['seed']}"])
-        earlier = {record.key: record for record in old}
-        changes = [_change(earlier[record.key], record) for record in new if record.key in earlier]
-        parts = [f"Before: {_described(first, old)}", f"After: {_described(second, new)}"]
-        return "\n\n".join([*changes, *parts])
+        first, old = await self._run(before, problem, ["--no-timing"])
+        can_be_timed = all(
+            record.verdict == Verdict.PASS and {INTERPRETED, EMULATED}.isdisjoint(record.labels)
+            for record in old
+        )
+        timing = f"--against={self._checked(before)}" if can_be_timed else "--no-timing"
+        second, new = await self._run(
+            after, problem, [f"--seed={first['settings']['seed']}", timing]
+        )
+        return f"After: {_described(second, new, 'before')}\n\nBefore: {_described(first, old)}"
 
     async def reproduce_failure(self, run: int, task: str | None = None) -> str:
         """Shrink a failure of an earlier call, and give a script that fails until it is fixed.
@@ -116,21 +120,12 @@ class Tools:
         return f"./{path.relative_to(self._root)}"
 
 
-def _described(document: Any, records: list[TaskRecord]) -> str:
-    tasks = ["\n".join([f"{r.title} ({r.dtype})", feedback(r), *r.notes]) for r in records]
-    return "\n\n".join([f"Run {document['run']}.", *tasks, *document["warnings"]])
-
-
-def _change(old: TaskRecord, new: TaskRecord) -> str:
-    """Both were timed against one baseline, in runs whose errors are independent."""
-    if not (old.speedup and new.speedup):
-        return f"{new.title}: {old.verdict} before, {new.verdict} after. Not both were timed."
-    ratio = new.speedup.value / old.speedup.value
-    error = math.hypot(*(math.log(s.high / s.low) / 2 for s in (old.speedup, new.speedup)))
-    low, high = ratio / math.exp(error), ratio * math.exp(error)
-    verdict = "faster" if low > 1 else "slower" if high < 1 else "cannot tell"
-    interval = f"95% interval {low:.3g} to {high:.3g}"
-    return f"{new.title}: after is {ratio:.3g}x as fast as before ({interval}): {verdict}."
+def _described(document: Any, records: list[TaskRecord], baseline: str = "PyTorch") -> str:
+    parts = [f"Run {document['run']}."]
+    for record in records:
+        lines = [f"{record.title} ({record.dtype})", feedback(record, baseline=baseline)]
+        parts.append("\n".join([*lines, *record.notes]))
+    return "\n\n".join([*parts, *document["warnings"]])
 
 
 def serve(confinement: Confinement, store: Path) -> None:

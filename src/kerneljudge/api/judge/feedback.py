@@ -8,14 +8,14 @@ _FAILURES_SHOWN = 3
 _LINE, _TRACEBACK = 300, 1500  # characters: feedback is paid for as input on every later turn
 
 
-def feedback(record: TaskRecord, *, score: bool = True) -> str:
+def feedback(record: TaskRecord, *, score: bool = True, baseline: str = "PyTorch") -> str:
     """The score is the count of cases passed, and the speedup. Causes are always given."""
     lines = [f"Verdict: {record.verdict}."]
     if score and record.total:
         lines[0] += f" {record.counts}."
     if score and (speed := record.speedup):
         lines.append(
-            f"Speedup over PyTorch: {speed.value:.3g}x "
+            f"Speedup over {baseline}: {speed.value:.3g}x "
             f"(95% interval {speed.low:.3g} to {speed.high:.3g}; {speed.verdict})."
         )
     if score and (timing := record.heaviest_timing) and timing.roofline:
@@ -70,6 +70,6 @@ def _failure(failure: Failure) -> str:
 
 
 def _shortened(text: str) -> str:
-    """Both ends: a compiler's first error matters most, and Python's last line."""
+    """Keep both ends: a compiler's first error matters most, and Python's last line."""
     half = _TRACEBACK // 2
     return text if len(text) <= _TRACEBACK else f"{text[:half]}\n[...]\n{text[-half:]}"

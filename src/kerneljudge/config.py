@@ -21,7 +21,7 @@ MAX_TEXT_BYTES = 64 << 20
 
 
 def home() -> Path | None:
-    """None for a user with no HOME and no entry in the password file, as in many containers."""
+    """The home folder. None without HOME or an entry in the password file, as in containers."""
     try:
         return Path.home()
     except RuntimeError:

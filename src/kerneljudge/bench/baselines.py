@@ -153,7 +153,7 @@ class Baseline:
 
 
 def result_change(before: Result, after: Result) -> Change | None:
-    """By the best method that both results allow. None if they have no ratio."""
+    """Find the change by the best method that both results allow. None if they have no ratio."""
     assert before.value is not None and after.value is not None
     found = None
     if min(len(before.series), len(after.series)) >= 2:
@@ -189,8 +189,9 @@ def _log_value(result: Result) -> Centre | None:
 def _between_processes(before: Result, after: Result) -> Change | None:
     batch = min(min(series.samples) * series.number for series in before.series)
     # Short samples fit between a scheduler's interruptions, and CPU time leaves those out.
-    exposure = min(1.0, max(0.0, (batch - _UNINTERRUPTED) / (_INTERRUPTED - _UNINTERRUPTED)))
-    exposure *= before.quantity == "wall_time"
+    exposure = 0.0
+    if before.quantity == "wall_time":
+        exposure = min(1.0, max(0.0, (batch - _UNINTERRUPTED) / (_INTERRUPTED - _UNINTERRUPTED)))
     old, new = ([_process(each, exposure) for each in run.series] for run in (before, after))
     return change(old, new) if all(process.value > 0 for process in (*old, *new)) else None
 

@@ -22,11 +22,11 @@ _INSTALL = "in-dir={env_dir} python -m pip install {wheel_file}"
 _NATIVE_BUILD_FILES = ("meson.build", "CMakeLists.txt", "Cargo.toml")
 _EXTENSIONS = re.compile(rb"ext[_-]modules|rust_extensions|cffi_modules")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
-_SITE_FOLDERS = (
-    "import json, site; "
-    "print(json.dumps([site.getusersitepackages()] * bool(site.ENABLE_USER_SITE) "
-    "+ site.getsitepackages()))"
-)
+_SITE_FOLDERS = """
+import json, site
+user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+print(json.dumps(user + site.getsitepackages()))
+"""
 _TAIL = 3000
 
 

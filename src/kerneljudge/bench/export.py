@@ -146,7 +146,7 @@ def row(result: Result, run: Run) -> Row:
 
 
 def _table(found: list[Row]) -> tuple[list[str], list[list[Any]]]:
-    """Parameters and small records take a column for each of their keys: `params.size`."""
+    """Flatten the rows. Each key of a small record gets a column, as in `params.size`."""
     keys = {name: [f.name for f in fields(record)] for name, record in _SPREAD.items()}
     for name in ("params", "versions", "threads"):
         keys[name] = list(dict.fromkeys(key for each in found for key in getattr(each, name)))

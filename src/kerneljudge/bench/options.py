@@ -140,7 +140,7 @@ def measures(options: Options) -> list[Quantity]:
 
 
 def threshold(options: Options) -> float | None:
-    """As a fraction. A bare number is one already if it is below 1, and otherwise a percentage."""
+    """Read the threshold as a fraction. A bare number from 1 up is a percentage."""
     project, where = _project()
     given = project.get("threshold") if options.threshold is None else options.threshold
     if given is None:

@@ -41,7 +41,7 @@ def narrowed(found: BenchRun, patterns: Sequence[str]) -> BenchRun:
 
 
 def matching(benchmarks: Sequence[Benchmark], patterns: Sequence[str]) -> list[Selected]:
-    """As in asv, a pattern is searched for in `name` and in `name(repr, repr)`."""
+    """Select the cells whose `name` or `name(repr, repr)` a pattern finds, as asv does."""
     chosen = []
     for benchmark in benchmarks:
         whole = is_wanted(benchmark.name, patterns)

@@ -18,7 +18,7 @@ _Size = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class Message(msgspec.Struct, tag=True, array_like=True):
-    """Tensors' memory follows each."""
+    """A request or a reply. The memory of its tensors follows it."""
 
 
 class Garbled(ValueError):
@@ -26,7 +26,7 @@ class Garbled(ValueError):
 
 
 class Channel(Generic[Incoming]):
-    """`wait(writing)` is called whenever a non-blocking socket is not ready."""
+    """One end of a link. `wait(writing)` is called when a non-blocking socket is not ready."""
 
     def __init__(
         self, link: socket.socket, incoming: Any, wait: Callable[[bool], object] = lambda _: None

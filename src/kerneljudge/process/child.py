@@ -43,7 +43,7 @@ class Allowance:
 
 
 class Child(Generic[Incoming]):
-    """One of a `group` shares its allowance, and any wait ends when one of them dies."""
+    """A forked process. Those of a `group` share an allowance, and any death ends a wait."""
 
     def __init__(
         self,
@@ -137,7 +137,7 @@ class Child(Generic[Incoming]):
         return Ended(Verdict.CRASH, why, self.last_words())
 
     def ask_for_stack(self) -> None:
-        """It will be among its last words."""
+        """Have it print where it is, which will be among its last words."""
         self._tell_server(DUMP_STACK)
 
     def pause(self) -> None:

@@ -7,9 +7,9 @@ from types import ModuleType
 
 
 def import_frozen(name: str) -> ModuleType:
-    """No collection walks what the import makes: not during it, not later, and not at exit.
+    """Import a module so that no collection ever walks what the import makes.
 
-    A collection in a forked process would also copy every page that it touches.
+    That takes time, and in a forked process it also copies every page that it touches.
     """
     if name in sys.modules or not gc.isenabled():
         return import_module(name)

@@ -77,7 +77,7 @@ class Jail:
         faulthandler.register(signal.SIGUSR1, all_threads=False)  # to show where a hang is
 
     def _keep_headers(self, builds: Path) -> None:
-        """Inductor precompiles its headers, for seconds, in a folder that no variable moves."""
+        """Keep Inductor's precompiled headers, whose folder no variable moves, with the builds."""
         with suppress(KeyError, OSError):
             (builds / "inductor").mkdir(exist_ok=True)
             (self.scratch / f"torchinductor_{getpass.getuser()}").symlink_to(builds / "inductor")
@@ -111,7 +111,7 @@ class Jail:
 
 
 def end_children(but: Container[int] = ()) -> None:
-    """Whatever left a worker's group has become our child, and its children will in turn."""
+    """Kill this process's children. What left a worker's group has become one of them."""
     while orphans := [p for p in psutil.Process().children() if p.pid not in but]:
         for orphan in orphans:
             os.kill(orphan.pid, signal.SIGKILL)

@@ -59,13 +59,13 @@ def can_confine() -> bool:
 
 
 def write_only_in(folders: Iterable[Path]) -> None:
-    """It can signal only its own descendants, too."""
+    """Let this process write only in those folders, and signal only its descendants."""
     if landlock_version():
         _restrict(_writing(), [(folder, _writing()) for folder in folders])
 
 
 def confine(access: Access, folders: Iterable[Path]) -> None:
-    """It may use `folders` freely, read what `access` lists, and reach no network."""
+    """Let this process use `folders`, read what `access` lists, and reach no network."""
     every = _READ | _writing()
     # CUDA names its threads through /proc. Landlock itself guards other processes' secrets there.
     rules = [(path, every) for path in (*folders, Path("/proc/self"))]

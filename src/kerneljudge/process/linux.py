@@ -35,7 +35,7 @@ def steady_allocations() -> None:
 
 
 def landlock_version() -> int:
-    """0 for the first version too, which refuses the renames that compilers' caches make."""
+    """Landlock's version, or 0. The first counts as 0: it refuses compilers' renames."""
     version = call("syscall", CREATE_RULESET, 0, 0, 1)
     return version if version >= 2 else 0
 

@@ -6,7 +6,7 @@ import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
@@ -87,15 +87,24 @@ def _package_files(texts: Iterable[str]) -> Iterator[str]:
         if (name := waiting.pop()) in seen:
             continue
         seen.add(name)
-        with suppress(ValueError):  # a module that was made, and never found
-            spec = find_spec(name)
-            folders = spec and spec.submodule_search_locations
-            files = [file for folder in folders or () for file in code_files(Path(folder), "**/*")]
-            files += [Path(spec.origin)] if spec and spec.origin and spec.has_location else []
-            own, python = _users(map(str, files)), {str(f) for f in files if f.suffix == ".py"}
-            yield from own | python  # an installed package's libraries change with its Python
-            for file in own & python:
-                waiting += imported_packages(Path(file).read_bytes())
+        files = _files_of(name)
+        own, python = _users(files), {file for file in files if file.endswith(".py")}
+        yield from own | python  # an installed package's libraries change with its Python
+        for file in own & python:
+            waiting += imported_packages(Path(file).read_bytes())
+
+
+def _files_of(package: str) -> list[str]:
+    try:
+        spec = find_spec(package)
+    except ValueError:  # a module that was made, and never found
+        return []
+    if spec is None:
+        return []
+    files = [spec.origin] if spec.origin and spec.has_location else []
+    for folder in spec.submodule_search_locations or ():
+        files += map(str, code_files(Path(folder), "**/*"))
+    return files
 
 
 def _paths_in(spec: Any) -> Iterator[str]:
@@ -122,7 +131,7 @@ def _stamp(path: Path) -> str:
 
 
 def _users(paths: Iterable[str]) -> set[str]:
-    """Without Python's files, the system's, and our own copies and caches."""
+    """Drop Python's files, the system's, and our own copies and caches."""
     folders = [sysconfig.get_path("stdlib"), *kerneljudge.__path__, tempfile.gettempdir()]
     folders += [str(cache_folder("")), "/proc", "/sys", "/dev", "/etc"]
     others = tuple(f"{folder}/" for folder in folders)

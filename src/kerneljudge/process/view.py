@@ -99,7 +99,7 @@ def _named(environment: Mapping[str, str]) -> set[Path]:
 
 
 def _compilers(environment: Mapping[str, str]) -> Iterator[Path]:
-    """Those of a cluster's modules, say, which lie outside the system's folders."""
+    """Find the compilers and their folders, which a cluster's modules keep outside /usr."""
     chosen = [word for name in ("CC", "CXX") for word in environment.get(name, "").split()]
     for compiler in (*chosen, "cc", "c++", "gcc", "g++", "clang", "clang++"):
         if found := shutil.which(compiler, path=environment.get("PATH")):

@@ -51,7 +51,7 @@ def is_problem_file(name: str) -> bool:
 
 
 def admit(problem: str) -> None:
-    """Call before a problem's code is run. Raises InputError if it has ended a judge before."""
+    """Note that a problem's code is to run. Raises InputError if it has ended a judge before."""
     if problem in _refused:
         raise InputError(_refused[problem])
     if _notes is not None:
@@ -88,7 +88,7 @@ class CallWatch:
             self._busy.clear()
 
     def _run(self) -> None:
-        """Ticks are counted, and not the clock, so that a suspended run loses nothing."""
+        """Time the running call in ticks, and not by the clock, so that a suspension is free."""
         call, spent = None, 0.0
         while True:
             if not self._busy.is_set():
@@ -106,7 +106,7 @@ class CallWatch:
                 signal.raise_signal(_STOP)
 
     def _postpone(self) -> None:
-        """Code that keeps Python's lock would stop the ticks, and then this timer ends it."""
+        """Restart the timer that ends code which keeps Python's lock, and so stops the ticks."""
         seconds = min(max(self._seconds, _LEAST_LOCKED_SECONDS), 1e6)
         signal.setitimer(signal.ITIMER_PROF, seconds)
 

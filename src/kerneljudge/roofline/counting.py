@@ -76,7 +76,7 @@ def count_work(
 
 
 def _from_outside(inputs: list[tuple[Tensor, Tensor]], result: Any) -> Work:
-    """From each input before and after. One that changed may be a buffer that was never read."""
+    """Count bytes from the inputs before and after. One that changed may never have been read."""
     changed = sum(now.nbytes for was, now in inputs if not bool(same_values(was, now).all()))
     own = {storage_id(now) for _, now in inputs}
     return Work(
@@ -89,7 +89,7 @@ def _from_outside(inputs: list[tuple[Tensor, Tensor]], result: Any) -> Work:
 
 
 def _follow_back(steps: list[_Step], needs: Marks) -> Counter[str]:
-    """Leaves in `needs` what the first step must find. Returns the arithmetic that was needed."""
+    """Count the arithmetic that was needed, and leave in `needs` what must be read."""
     operations: Counter[str] = Counter()
     for step in reversed(steps):
         parts = [step.needed or needs.part(region) for region in step.writes]

@@ -49,7 +49,7 @@ class Level(msgspec.Struct, frozen=True):
     write: float
 
     def bandwidth(self, work: Work) -> float:
-        """Between the patterns that were measured, by the share of the bytes that is written."""
+        """Interpolate between the measured patterns, by the share of the bytes that is written."""
         share = work.written / work.bytes
         mixed = self.copy
         if work.updated:
@@ -63,7 +63,7 @@ class Limits(msgspec.Struct, frozen=True):
     rates: dict[str, float]  # of products, by type
 
     def memory_seconds(self, work: Work, cold: bool) -> float:
-        """With `cold` caches, what is read comes from memory, but what is written may stay."""
+        """The least time to move the bytes. With `cold` caches, what is read comes from memory."""
         if not work.bytes:
             return 0.0
         below = [level.size for level in self.levels if level.size <= work.working_set]
@@ -107,7 +107,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def read_limits(path: Path) -> Limits:
-    """From a data sheet's figures. `docs/roofline.md` shows the file."""
+    """Read a data sheet's figures. `docs/roofline.md` shows the file."""
     try:
         file = msgspec.convert(read_toml(path), _File, strict=False)
     except msgspec.ValidationError as error:

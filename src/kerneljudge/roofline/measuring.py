@@ -77,7 +77,7 @@ def _keep(file: Path, limits: Limits) -> Limits:
 
 
 def limits_file(device: str, threads: int) -> Path:
-    """Named for all that the figures depend on, this module's code included."""
+    """The file that keeps the figures, named for all they depend on, this module included."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
     cpus = f"{cpu_model()} {os.cpu_count()} {allowed} {psutil.virtual_memory().total >> 30}"
     kind = cpus if device == "cpu" else torch.cuda.get_device_name(device)
@@ -100,7 +100,7 @@ def measure(device: str, threads: int) -> Limits:
 
 
 def _measure_roughly(device: str) -> Limits:
-    """On one core and within its caches, where load disturbs the best of many tries least."""
+    """Measure on one core and within its caches, where load disturbs the best try least."""
     cpu = device == "cpu"
     cores, elements, side = (os.cpu_count() or 1, 1 << 15, 256) if cpu else (1, 1 << 26, 4096)
     source, target = torch.ones(2, elements, device=device)

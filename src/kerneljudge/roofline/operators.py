@@ -38,7 +38,7 @@ def product_operands(call: Call) -> list[Tensor]:
 
 
 def product_operations(call: Call, result: Any) -> int:
-    """Of a matrix product, a convolution or attention; a multiply-add is two. Otherwise 0."""
+    """Count a product's, a convolution's or attention's operations; a multiply-add is two."""
     name, results = family(call.op), tensors(result)
     if name == "convolution_backward":
         places = call["input"] if call["transposed"] else call["grad_output"]

@@ -19,7 +19,7 @@ from kerneljudge.store.observations import REFERENCE_SETUP, setup_name
 
 
 class ScalePlan:
-    """Refuses bad input before any rank starts."""
+    """A problem and its kernel, read and checked before any rank starts."""
 
     def __init__(self, path: Path, options: ScaleOptions) -> None:
         check_device(options.device)

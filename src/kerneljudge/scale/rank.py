@@ -58,7 +58,7 @@ class _Rank:
         self._channel.send(Failed(str(error) if unfit else summary, details, unfit))
 
     def _host(self) -> int:
-        """Our own socket, since PyTorch's would listen on every interface."""
+        """Open the store on our own socket, since PyTorch's would listen on every interface."""
         listener = socket.create_server((LOOPBACK, 0))
         port: int = listener.getsockname()[1]
         self._hosted = dist.TCPStore(

@@ -70,7 +70,7 @@ def characters(messages: Messages) -> int:
 
 
 def read_tokens(usage: Any) -> Tokens | None:
-    """None unless it is a report. No request has an empty prompt, so zeros are a placeholder."""
+    """Read a usage report, or give None. No prompt is empty, so zeros are a placeholder."""
     try:
         report = msgspec.convert(usage, _Usage, strict=False)
     except msgspec.ValidationError:
@@ -175,7 +175,7 @@ class Chat:
         return ServerFailure(f"{self._model.base_url} {words}", status, transient)
 
     def _scrubbed(self, text: str) -> str:
-        """Servers repeat a key that they refuse."""
+        """Take the key out of a server's text, since servers repeat one that they refuse."""
         return text.replace(self._key, "[key]") if len(self._key) >= _SHORTEST_SECRET else text
 
 

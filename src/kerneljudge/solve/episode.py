@@ -24,7 +24,7 @@ class Player:
     save: Callable[[PlannedEpisode], None]
 
     async def play(self, plan: PlannedEpisode) -> None:
-        """Raises ServerFailure, Exhausted or JudgeError, and the episode then stays owed."""
+        """Play an episode to its end. It stays owed on ServerFailure, Exhausted or JudgeError."""
         attempts = plan.episode.attempts
         while not self._over(attempts):
             if attempts and attempts[-1].seen is None:

@@ -47,7 +47,7 @@ def plan_episodes(
     assignments: list[Assignment],
     stored: dict[EpisodeKey, EpisodeRecord],
 ) -> list[PlannedEpisode]:
-    """Slot by slot and kernel by kernel, so that a study which stops early is still paired."""
+    """List the episodes slot by slot, so that a study which stops early is still paired."""
     plans = []
     prompts: dict[tuple[str, str, str], str] = {}
     for slot in range(study.design.slots):

@@ -54,7 +54,7 @@ def open_experiment(
 
 @contextmanager
 def sole_player(store: Path, experiment: Experiment) -> Iterator[None]:
-    """Two commands at once would both pay for what is owed."""
+    """Lock the experiment, since two commands at once would both pay for what is owed."""
     real = store.resolve()
     with real.with_name(f".{real.name}.solve-{experiment.run}.lock").open("a") as lock:
         try:

@@ -81,7 +81,7 @@ class _Session:
                 await chat.close()
 
     async def _play(self, plan: PlannedEpisode) -> bool:
-        """False if it was left as it was."""
+        """Play an episode and note what stopped it. Returns False if it was left as it was."""
         model, episode = plan.setup.model.name, plan.episode
         if max(self._failures[model], self._failures[""]) >= _FAILURES_IN_A_ROW:
             return False

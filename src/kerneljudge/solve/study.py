@@ -85,7 +85,7 @@ class Study:
 def make_study(
     design: Design, access: Access, models: Sequence[Model] = (), folder: Path = Path()
 ) -> Study:
-    """`folder` is where relative paths start."""
+    """Check the flags and make their setups. Relative paths start from `folder`."""
     design.check()
     access.check()
     named = [*models, *map(Model, _words("--model", design.model))]

@@ -29,6 +29,7 @@ _NOT_SETTINGS = (
     "tag_file",
     "problems",
     "attempt",
+    "against",
     "seed",
     "no_timing",
     "penalty",
@@ -193,9 +194,19 @@ class Judge:
         task = self._assignment(kernel).submission(code, find_language(language))
         record = self._pool.verdict_on(task, settings, fail_fast)
         assert settings.seed is not None
-        scores = (reward(record), record.passed, record.total, record.speedup)
-        scope = (record.refused, record.unjudged, record.domain, tuple(record.labels))
-        return Grade(record.verdict.value, feedback(record), *scores, settings.seed, *scope)
+        return Grade(
+            verdict=record.verdict.value,
+            feedback=feedback(record),
+            reward=reward(record),
+            passed=record.passed,
+            total=record.total,
+            speedup=record.speedup,
+            seed=settings.seed,
+            refused=record.refused,
+            unjudged=record.unjudged,
+            domain=record.domain,
+            labels=tuple(record.labels),
+        )
 
 
 def _lanes(problems: Sequence[object], width: int) -> list[list[int]]:

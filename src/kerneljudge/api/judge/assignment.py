@@ -50,7 +50,7 @@ class Assignment:
         return replace(self.task, kernel=kernel)
 
     def _under_its_name(self, text: str) -> str:
-        """`relu_kernel_impl` answers for `relu__default_kernel_impl`, as in a bare folder."""
+        """Let `relu_kernel_impl` answer for `relu__default_kernel_impl`, as in a bare folder."""
         tree = parsed(text)
         found = set(bound_names(tree)) if tree else set()
         bare = f"{self.folder.rpartition('__')[0]}_kernel_impl"

@@ -96,7 +96,7 @@ def _results(name: str, row: _Row, about: _Described) -> list[Result]:
 
 
 def _label(spelled: str) -> str:
-    """As our own runs label it: text loses its quotes."""
+    """Label a value as our own runs do: text loses its quotes."""
     quoted = len(spelled) > 2 and spelled[0] == spelled[-1] and spelled[0] in "'\""
     return spelled[1:-1] if quoted else spelled
 

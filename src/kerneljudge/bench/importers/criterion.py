@@ -77,6 +77,6 @@ def _measurement(folder: Path) -> Result:
 
 
 def _named(full_id: str) -> Named:
-    """By one rule for the folder and the console, so that the two can be compared."""
+    """Split off a last number as a parameter, alike for the folder and for the console."""
     match = _LAST_NUMBER.fullmatch(full_id)
     return Named(match[1], {"input": match[2]}) if match else Named(full_id)

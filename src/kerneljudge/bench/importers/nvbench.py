@@ -96,7 +96,7 @@ def _result(named: Named, state: _State, path: Path) -> Result:
 
 
 def _samples(summary: _Summary, path: Path) -> list[float]:
-    """Little-endian float32 seconds, if their folder came along with the file."""
+    """Read little-endian float32 seconds, if their folder came along with the file."""
     written = Path(str(summary.get("filename")))
     file = path.parent / written.parent.name / written.name
     if not file.is_file() or file.stat().st_size > MAX_TEXT_BYTES:

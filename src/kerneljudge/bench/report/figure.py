@@ -134,7 +134,7 @@ def draw_history(history: History) -> Figure:
 
 
 def _panels(heights: Sequence[float]) -> tuple[Figure, list[Axes]]:
-    """Each in a figure of its own, so that one's long labels do not narrow the others."""
+    """Make a column of panels, each in a subfigure so that long labels narrow no other."""
     figure = Figure(figsize=(Width.ICLR.inches, sum(heights)), layout="constrained")
     parts = figure.subfigures(len(heights), 1, squeeze=False, height_ratios=heights)
     return figure, [part.add_subplot() for part in parts.flat]
@@ -241,6 +241,6 @@ def _value_axis(axes: Axes, axis: Axis, cells: Sequence[Result]) -> None:
 
 
 def _label(text: str) -> str:
-    """The end of a long name tells more than its start."""
+    """Shorten a long name to its end, which tells more than its start."""
     text = printable(text)
     return text if len(text) <= _LONGEST_LABEL else "…" + text[1 - _LONGEST_LABEL :]

@@ -3,7 +3,8 @@ import threading
 import pytest
 import torch
 
-from kerneljudge.runtimes.emulation import Emulator, NeedsGpu, cuda_means_cpu
+from kerneljudge.runtimes.emulation import Emulator, cuda_means_cpu
+from kerneljudge.runtimes.runs import NeedsGpu
 
 
 def test_every_spelling_of_cuda_gives_the_cpu():

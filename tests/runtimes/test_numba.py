@@ -82,5 +82,6 @@ def test_a_typing_error_is_the_kernels_and_a_missing_device_is_not():
 
 def test_half_precision_is_linked_in():
     x = torch.arange(4.0).half()
-    Emulator().wrap(lambda x: scale[1, 4](x, np.float16(1.5), 4))(x)
+    hidden = {"kernel": scale}  # so that only its failure shows that it wants a GPU
+    Emulator().wrap(lambda x: hidden["kernel"][1, 4](x, x.numpy()[3] / 2, 4))(x)
     assert x.tolist() == [0, 1.5, 3, 4.5]

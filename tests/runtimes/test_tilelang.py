@@ -5,7 +5,7 @@ import torch
 
 import kerneljudge
 from kerneljudge.runtimes.emulation import Emulator
-from kerneljudge.runtimes.runs import Refusal
+from kerneljudge.runtimes.runs import NeedsGpu, Refusal
 
 tilelang = pytest.importorskip("tilelang")
 import tilelang.language as T  # noqa: E402
@@ -16,8 +16,9 @@ pytestmark = [
 ]
 
 
+@tilelang.autotune(configs=[{"stages": 2}, {"stages": 3}])
 @tilelang.jit(out_idx=[2])
-def product(depth):
+def product(depth, stages=1):
     assert depth % 32 == 0, "whole tiles only"
 
     @T.prim_func
@@ -30,7 +31,7 @@ def product(depth):
             a, b = T.alloc_shared((64, 32), "float16"), T.alloc_shared((32, 64), "float16")
             total = T.alloc_fragment((64, 64), "float32")
             T.clear(total)
-            for step in T.Pipelined(depth // 32, num_stages=2):
+            for step in T.Pipelined(depth // 32, num_stages=stages):
                 T.copy(A[0, step * 32], a)
                 T.copy(B[step * 32, 0], b)
                 T.gemm(a, b, total)
@@ -40,7 +41,7 @@ def product(depth):
 
 
 def candidate(a, b):
-    return product(len(b))(a, b)
+    return product(len(b), stages=2)(a, b)
 
 
 def test_a_pipelined_product_conforms_and_refuses_what_it_does_not_declare():
@@ -51,6 +52,8 @@ def test_a_pipelined_product_conforms_and_refuses_what_it_does_not_declare():
         Emulator().wrap(candidate)(a, a.T)
     with pytest.raises(AssertionError, match="whole tiles only"):
         Emulator().wrap(candidate)(a[:, :5], b[:5])
+    with pytest.raises(NeedsGpu, match="autotuner has configurations"):
+        Emulator().wrap(lambda: product(96))()
 
 
 def test_what_cannot_be_lowered_is_the_kernels_error():

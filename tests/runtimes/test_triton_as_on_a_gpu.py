@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from kerneljudge.runtimes.emulation import Emulator, Endless, NeedsGpu, Refusal
+from kerneljudge.runtimes.emulation import Emulator
+from kerneljudge.runtimes.runs import Endless, NeedsGpu, Refusal
 
 triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402

@@ -9,8 +9,8 @@ import tracemalloc
 import pytest
 import torch
 
-from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu, TooLarge
-from kerneljudge.runtimes.runs import with_remarks
+from kerneljudge.runtimes.emulation import Emulator
+from kerneljudge.runtimes.runs import KernelFault, NeedsGpu, TooLarge, with_remarks
 
 triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402

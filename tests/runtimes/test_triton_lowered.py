@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 
-from kerneljudge.runtimes.emulation import KernelFault
+from kerneljudge.runtimes.runs import KernelFault
 
 triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402
@@ -36,6 +36,16 @@ def test_inline_assembly_is_run_and_its_accesses_are_checked(launch):
     assert x.tolist() == [1 << 10 - n for n in range(10)]
     with pytest.raises(KernelFault, match=r"out of bounds.*tl.load.*offset 10 of X"):
         launch(reversed_bits, (2,), x, 11, 0.5)
+
+
+def test_an_assertion_that_fails_in_ptx_is_the_kernels(launch):
+    @triton.jit
+    def kernel(X):
+        tl.device_assert(libdevice.popc(tl.load(X)) == 1, "a power of two")
+
+    launch(kernel, (1,), torch.tensor([4]), debug=True)
+    with pytest.raises(RuntimeError, match="assertion failed"):
+        launch(kernel, (1,), torch.tensor([5]), debug=True)
 
 
 def test_gluon_is_run(launch):

@@ -5,8 +5,9 @@ import re
 import pytest
 import torch
 
-from kerneljudge.runtimes.emulation import Emulator, KernelFault, NeedsGpu, cuda_means_cpu
+from kerneljudge.runtimes.emulation import Emulator, cuda_means_cpu
 from kerneljudge.runtimes.gpu import TARGETS
+from kerneljudge.runtimes.runs import KernelFault, NeedsGpu
 from kerneljudge.worker.tuning import Tuning
 
 triton = pytest.importorskip("triton")

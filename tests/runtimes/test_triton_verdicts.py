@@ -2,6 +2,7 @@
 
 import runpy
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import torch
@@ -109,7 +110,9 @@ def test_a_kernel_behind_a_custom_operator_is_seen_before_its_launcher_asks_for_
     def fill(x: torch.Tensor) -> None:
         x.fill_(1)
 
-    callers = [fill, torch.ops.seen.fill, lambda x: torch.ops.seen.fill(x)]
+    module = ModuleType("imported_in_a_function")
+    module.fill = fill
+    callers = [torch.ops.seen.fill, lambda x: torch.ops.seen.fill(x), lambda x: module.fill(x)]
     assert not any(map(reaches_gpu_code, callers))
     fill.register_kernel("cuda")(lambda x: kernel[(1,)](x))
     assert all(map(reaches_gpu_code, callers))

@@ -15,6 +15,7 @@ from torch._library.custom_ops import OPDEFS, CustomOpDef
 from kerneljudge.core.records import Kernel
 from kerneljudge.core.settings import Settings
 from kerneljudge.runtimes.languages import EMULATED
+from kerneljudge.runtimes.runs import Refusal
 
 _LIBRARIES = ("torch", "triton", "kerneljudge")
 # Libraries too, but they are told of a GPU, as the user's code is.
@@ -62,6 +63,8 @@ def other_language(text: str) -> str | None:
 
 def raised_in_other_language(error: BaseException) -> str | None:
     """The package, if the error is one of theirs. Without a device they fail in many ways."""
+    if isinstance(error, Refusal):
+        return None
     names = [str(frame.f_globals.get("__name__")) for frame, _ in walk_tb(error.__traceback__)]
     if isinstance(error, AttributeError) and str(type(error.obj).__module__).startswith(_STAND_INS):
         names.append(type(error.obj).__module__)
@@ -81,9 +84,11 @@ def is_emulated(kernel: Kernel | None, settings: Settings) -> bool:
 
 
 def may_want_cuda(error: BaseException) -> bool:
-    """Whether its message names a GPU, or the user's function that raised it does."""
+    """Whether a GPU's language raised it, or its message or the user's function names a GPU."""
     if torch.cuda.is_available():  # then it is about the real one, such as its memory
         return False
+    if raised_in_other_language(error):
+        return True
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
     own = [frame.f_code for frame in frames if not is_library(frame.f_globals.get("__name__"))]
     return any(map(_GPU_WORD.search, [str(error), *(words(own[-1]) if own else ())]))
@@ -132,7 +137,9 @@ def reached(function: Any) -> Iterator[Any]:
         elif not is_library(value.__module__):
             yield value
             names = set(_names(value.__code__))
-            queue += _named(value.__globals__, names)
+            modules = [part for part in _parts(value) if isinstance(part, ModuleType)]
+            spaces = [vars(module) for module in modules if is_users(module.__name__)]
+            queue += [item for own in (value.__globals__, *spaces) for item in _named(own, names)]
             queue += [op for op in OPDEFS.values() if {"ops", op._name} <= names]
         queue += _parts(value)
 

@@ -1,8 +1,8 @@
 """Calling a function, under emulation if it was written for a GPU."""
 
 import sys
-from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from itertools import count
 from typing import Any
@@ -25,7 +25,7 @@ from kerneljudge.runtimes.emulation.detection import (
 )
 from kerneljudge.runtimes.gpu import DEFAULT_TARGET, TARGETS
 from kerneljudge.runtimes.reach import Reach
-from kerneljudge.runtimes.runs import WORK_LIMIT, NeedsGpu, Refusal, Run, current_run
+from kerneljudge.runtimes.runs import WORK_LIMIT, NeedsGpu, Run, current_run
 from kerneljudge.runtimes.triton.hooks import interpreted_launches
 
 
@@ -213,11 +213,6 @@ class Emulator:
         return result
 
     def _run(self, call: Callable[[], Any], inputs: list[Tensor], pretending: bool) -> Any:
-        with self._running(inputs, pretending):
-            return call()
-
-    @contextmanager
-    def _running(self, inputs: list[Tensor], pretending: bool) -> Iterator[None]:
         run = current_run.get()  # a model's, if this is one of its kernels
         if run is None or not run.judged:
             run = Run(self.configuration, self.work_limit, inputs, judged=True, reach=self.reach)
@@ -231,20 +226,21 @@ class Emulator:
                     stack.enter_context(cuda_means_cpu(run))
                 elif triton := sys.modules.get("triton"):
                     stack.enter_context(interpreted_launches(triton))
-                yield
+                result = call()
             run.stopped = run.stopped or next(iter(run.misfits.values()), None)
             if self._in_case and self._language and not (run.launches or self.interpreted):
                 run.stopped = run.stopped or NeedsGpu(
                     f"it needs a GPU: it imports {self._language}, and launched no kernel here"
                 )
         except Exception as error:
-            run.stopped = run.stopped or self._needs_gpu(error)
+            run.stopped = run.stopped or self._needs_gpu(error, pretending)
             if run.stopped is None or run.stopped is error:
                 raise
         finally:
             self._remember(run)
         if run.stopped:
             raise run.stopped
+        return result
 
     def _remember(self, run: Run) -> None:
         self._unbuilt = self._unbuilt or run.unbuilt
@@ -255,12 +251,12 @@ class Emulator:
         self.for_gpu = self.for_gpu or self.interpreted
         self.emulated = self.emulated or self.interpreted or run.used_cuda
 
-    def _needs_gpu(self, error: Exception) -> NeedsGpu | None:
+    def _needs_gpu(self, error: Exception, pretending: bool) -> NeedsGpu | None:
         if extension := self._unbuilt or self.last.unbuilt:
             return unbuilt(extension)  # such as an operator that it would have registered
         if isinstance(error, ImportError) and str(error.name).partition(".")[0] == self._language:
             return NeedsGpu(f"it needs {self._language}, which could not be imported")
-        if not isinstance(error, Refusal) and (language := raised_in_other_language(error)):
+        if pretending and (language := raised_in_other_language(error)):
             why = str(error).strip().partition("\n")[0][:200]
             return NeedsGpu(f"it needs a GPU: this use of {language} cannot be emulated ({why})")
         lacking = missing_gpu(error)

@@ -8,7 +8,7 @@ from typing import Any
 from warnings import catch_warnings, filterwarnings
 
 import tilelang
-from tilelang.autotuner import AutoTuner
+from tilelang.autotuner.tuner import AutoTuneImpl
 from torch import Tensor
 
 from kerneljudge.runtimes.cuda import stand_ins
@@ -32,7 +32,7 @@ def emulated() -> Iterator[None]:
     with (
         patched(_jit, cached=_build),
         patched(tilelang.JITKernel, __call__=_refusing),
-        patched(AutoTuner, run=_tune),
+        patched(AutoTuneImpl, __call__=_untuned),
         patched(Tensor, data_ptr=address_of),
     ):
         yield
@@ -68,7 +68,13 @@ def _refusing(kernel: Any, *args: Any, **kwargs: Any) -> Any:
         raise Refusal(str(mismatch)) from None
 
 
-def _tune(*args: Any, **kwargs: Any) -> None:
-    (current_run.get() or Run()).stop(
-        NeedsGpu("it needs a GPU: TileLang's autotuner times kernels")
-    )
+def _untuned(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """For an autotuner that is left with one configuration, as when the call names its values."""
+    function = tuner.jit_impl.compile if kwargs.pop("__return_kernel", False) else tuner.jit_impl
+    given = tuner.jit_impl.signature.bind_partial(*args, **kwargs).arguments
+    offered = tuner.configs(*args, **kwargs) if callable(tuner.configs) else tuner.configs
+    first, *others = ({k: v for k, v in config.items() if k not in given} for config in offered)
+    if any(other != first for other in others):
+        why = NeedsGpu("it needs a GPU: TileLang's autotuner has configurations to choose from")
+        (current_run.get() or Run()).stop(why)
+    return function(*args, **kwargs, **first)

@@ -1,7 +1,8 @@
 """Where Triton's launches, autotuner and driver are taken over, for one call."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pkgutil import resolve_name
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -12,7 +13,9 @@ from kerneljudge.runtimes.patching import PATCHING, once_imported, patched
 from kerneljudge.runtimes.runs import NeedsGpu, Run, current_run
 
 OLDEST = (3, 6)  # what PyTorch 2.11, the oldest supported, comes with
-_Launcher = Callable[[Any, Run, tuple[Any, ...], dict[str, Any]], Any]
+# These modules import Triton, and take a while to load, so they wait for a launch.
+_LAUNCH = "kerneljudge.runtimes.triton.launch:launch"
+_LAUNCH_TUNED = "kerneljudge.runtimes.triton.autotune:launch_tuned"
 
 
 @contextmanager
@@ -20,18 +23,18 @@ def interpreted_launches(triton: ModuleType) -> Iterator[None]:
     """Classes are patched, so it holds for kernels that were defined earlier."""
 
     def own_interpreter(module: ModuleType) -> AbstractContextManager[None]:
-        return _taken_over(triton, module.InterpretedFunction, _launch)
+        return _taken_over(triton, module.InterpretedFunction, _LAUNCH)
 
     with (
         PATCHING,
-        _taken_over(triton, triton.runtime.JITFunction, _launch),
-        _taken_over(triton, triton.runtime.Autotuner, _launch_tuned),
+        _taken_over(triton, triton.runtime.JITFunction, _LAUNCH),
+        _taken_over(triton, triton.runtime.Autotuner, _LAUNCH_TUNED),
         once_imported("triton.runtime.interpreter", own_interpreter),
     ):
         yield
 
 
-def _taken_over(triton: ModuleType, kind: Any, launcher: _Launcher) -> AbstractContextManager[None]:
+def _taken_over(triton: ModuleType, kind: Any, launcher: str) -> AbstractContextManager[None]:
     original = kind.run
 
     def run_kernel(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -41,22 +44,9 @@ def _taken_over(triton: ModuleType, kind: Any, launcher: _Launcher) -> AbstractC
         with run.interpreting(), emulated_driver(triton):
             if doubt := _doubt(triton):
                 run.stop(NeedsGpu(f"it needs a GPU: with Triton {triton.__version__}, {doubt}"))
-            return launcher(kernel, run, args, kwargs)
+            return resolve_name(launcher)(kernel, run, args, kwargs)
 
     return patched(kind, run=run_kernel)
-
-
-# The modules below import Triton, and take a while to load, so they wait for a launch.
-def _launch(kernel: Any, run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    from kerneljudge.runtimes.triton.launch import launch
-
-    return launch(kernel, run, args, kwargs)
-
-
-def _launch_tuned(tuner: Any, run: Run, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    from kerneljudge.runtimes.triton.autotune import launch_tuned
-
-    return launch_tuned(tuner, run, args, kwargs)
 
 
 def _doubt(triton: ModuleType) -> str | None:

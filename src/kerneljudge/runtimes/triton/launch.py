@@ -12,6 +12,7 @@ import torch
 from triton.runtime import _allocation
 
 from kerneljudge.runtimes.memory.buffers import Buffers, tag_of
+from kerneljudge.runtimes.ptx.findings import DeviceAssertion
 from kerneljudge.runtimes.reach import LARGEST_GRID
 from kerneljudge.runtimes.runs import (
     KernelFault,
@@ -28,7 +29,7 @@ from kerneljudge.runtimes.triton.frontend import Variant, interpreter_faults, sp
 from kerneljudge.runtimes.triton.ir import Value, entry
 from kerneljudge.runtimes.triton.kernel import Kernel
 from kerneljudge.runtimes.triton.lowered import run_lowered
-from kerneljudge.runtimes.triton.machine import DeviceAssertion, Machine
+from kerneljudge.runtimes.triton.machine import Machine
 from kerneljudge.runtimes.triton.promises import Promises
 from kerneljudge.runtimes.triton.reach import see_launch
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from kerneljudge.runtimes.memory.buffers import Buffers, address_of, tag_of
+from kerneljudge.runtimes.ptx.findings import DeviceAssertion
 from kerneljudge.runtimes.runs import Endless, Run, Unsupported
 from kerneljudge.runtimes.triton import arithmetic, libdevice, products, shapes
 from kerneljudge.runtimes.triton.endless import Trips
@@ -256,10 +257,6 @@ class Machine:
         for program, *own in zip(scope.programs, *whole, strict=True):
             print(f"pid {program}{op.attributes['prefix']}", *own)
         return []
-
-
-class DeviceAssertion(RuntimeError):
-    """A `tl.device_assert` failed, in a kernel compiled with `debug`."""
 
 
 def _by_group(scope: _Scope, keys: Value, run: Callable[[_Scope, int], list[Value]]) -> list[Value]:

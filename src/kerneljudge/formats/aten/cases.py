@@ -38,7 +38,7 @@ class OperatorCases:
     assume: tuple[str, ...] = ()
 
     def of(self, suite: str) -> Iterator[Case]:
-        """Nothing for a suite that is not made of one operator's cases."""
+        """The cases of a suite; none if it is not made of one operator's."""
         made = {"opinfo": self.opinfo, "stress": self.stress, "promotion": self.promotion}
         return made[suite]() if suite in made else iter(())
 

@@ -56,7 +56,7 @@ def summarise(suite: str, counts: Mapping[str, int]) -> Census:
 
 
 def take_census(settings: Settings, progress: Progress) -> list[Census]:
-    """Of each suite that a run with these settings would use."""
+    """Count the tests of each suite that a run with these settings would use."""
     check_device(settings.device)
     if "models" in settings.suite:
         raise InputError("--suite models has whole models, and no tests per operator to count.")

@@ -26,7 +26,7 @@ _BUILTINS = {
 
 
 def reproducer(task: Task, settings: Settings, replay: Replay) -> str | None:
-    """Every value from a user or a kernel enters through `repr`, so it stays data."""
+    """The script. Every value from a user or a kernel enters through `repr`, and so stays data."""
     kernel, case, expectation = task.kernel, replay.case, replay.expectation
     assert replay.failure is not None and kernel is not None
     family, overload = task.key.name.split(".")[1:]
@@ -106,9 +106,8 @@ class _Memories:
         if storage_id(tensor) not in self._names:
             name = self._names[storage_id(tensor)] = f"memory_{len(self._names)}"
             data = raw_bytes(tensor).cpu()
-            if len(data) <= _SPELLED_OUT * tensor.itemsize and not (
-                tensor.is_complex() and len(data)
-            ):
+            most = 0 if tensor.is_complex() else _SPELLED_OUT
+            if len(data) <= most * tensor.itemsize:
                 values = data.view(tensor.dtype).tolist() if len(data) else []
                 made = f"torch.tensor({values!r}, dtype={tensor.dtype})"
             else:

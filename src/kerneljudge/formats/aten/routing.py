@@ -66,7 +66,7 @@ class Routing(DispatchMode):
                 yield
 
     def _chain(self, op: Operator, /, *args: Any, **kwargs: Any) -> Any:
-        """PyTorch takes `linear` or `layer_norm` apart before any backend sees them."""
+        """Route `linear` or `layer_norm` whole, which PyTorch would first take apart."""
         graph = torch.is_grad_enabled() and any(t.requires_grad for t in tensors((args, kwargs)))
         if self not in active_modes() or (graph and torch.Tag.nondeterministic_seeded in op.tags):
             return run_chain(op, *args, **kwargs)

@@ -36,7 +36,7 @@ _MOST_ELEMENTS = 1 << 59  # so that the bytes of any type can be counted in 63 b
 
 
 def resolved(definition: Definition, given: Mapping[str, int], complete: bool = True) -> Sizes:
-    """With the constants, and the expressions that follow."""
+    """The given sizes, with the constants and the expressions that follow."""
     sizes = {n: axis.value or 0 for n, axis in definition.axes.items() if axis.type == "const"}
     sizes |= given
     for name, size in sizes.items():
@@ -69,7 +69,7 @@ def shape_of(operand: Operand, sizes: Mapping[str, int]) -> list[int]:
 
 
 def elements(definition: Definition, given: Mapping[str, int]) -> int:
-    """Of all its inputs and outputs."""
+    """How many all its inputs and outputs have."""
     sizes = resolved(definition, given)
     operands = (*definition.inputs.values(), *definition.outputs.values())
     return sum(math.prod(shape_of(operand, sizes)) for operand in operands)
@@ -99,7 +99,7 @@ def unread_constraints(definition: Definition) -> Iterator[str]:
 def broken_constraint(
     definition: Definition, sizes: Sizes, arguments: Sequence[Any] | None = None
 ) -> Expression | None:
-    """Without `arguments`, those on the inputs' values are passed over."""
+    """The first that fails. Without `arguments`, those on the inputs' values are passed over."""
     known: dict[str, Any] = dict(sizes)
     if arguments is not None:
         known |= dict(zip(definition.inputs, arguments, strict=True))

@@ -38,7 +38,7 @@ def blob_inputs(workload: Workload) -> dict[str, Input]:
 
 
 def locate(given: Input, near: Path) -> Path | None:
-    """From the definition's folder or one above it. A Git LFS pointer is no blob."""
+    """Find a blob from the definition's folder or one above. A Git LFS pointer is no blob."""
     for folder in near.absolute().parents:
         file = folder / (given.path or "")
         if file.is_file():

@@ -17,7 +17,7 @@ _BLOCK = 128  # elements that share a scale, in block-scaled types
 
 
 def constants(definition: Definition) -> Sizes:
-    """But for counts and sizes of blocks, which follow the others or stay."""
+    """Its constant axes, but for counts and sizes of blocks, which follow the others or stay."""
     return {
         name: axis.value or 0
         for name, axis in definition.axes.items()
@@ -43,7 +43,7 @@ def changed_lines(before: Definition, after: Definition) -> dict[str, str]:
 
 
 def with_lines_changed(text: str, changes: Mapping[str, str]) -> str:
-    """For a solution, in the lines that it shares with the reference."""
+    """A solution's text, changed in the lines that it shares with the reference."""
     return "".join(
         line.replace(line.strip(), changes.get(line.strip(), line.strip()), 1)
         for line in text.splitlines(keepends=True)
@@ -68,7 +68,7 @@ def _rewritten(text: str, by_value: Mapping[int, int]) -> str:
 
 
 def _sizes_in(node: ast.AST, asserted: bool = False) -> Iterator[ast.Constant]:
-    """A small number counts only where it is given a name, or asserted."""
+    """The numbers that may be sizes. A small one counts only where it is named, or asserted."""
     match node:
         case ast.Assign([name], ast.Constant() as number):
             if not _TILING.search(ast.unparse(name)):

@@ -92,7 +92,7 @@ def find_solutions(path: Path, names: Collection[str]) -> tuple[dict[str, list[E
 
 
 def _is_own(file: Path) -> bool:
-    """A trace names a definition too."""
+    """Whether it is no trace, which names a definition too."""
     return not _key(file, "solution")
 
 

@@ -42,7 +42,7 @@ def make_arguments(
     sol: bool,
     device: str = "cpu",
 ) -> tuple[Any, ...]:
-    """An input that the workload does not list is drawn, as in both harnesses."""
+    """A workload's arguments. One that it does not list is drawn, as in both harnesses."""
     sizes = resolved(definition, workload.axes)
     custom = _custom_inputs(definition, workload, module, sizes, device)
     arguments: list[Any] = []
@@ -118,7 +118,7 @@ def _sol_values(name: str, shape: Shape, dtype: torch.dtype) -> Tensor:
 
 
 def _integers(definition: Definition, name: str, shape: Shape, sizes: Sizes) -> Tensor:
-    """A definition does not say what its integers mean, so its constraints and names must."""
+    """Draw valid integers, going by constraints and names: nothing else says what they mean."""
     operand, page = definition.inputs[name], sizes.get("page_size", 1)
     pools = [size for axis, size in sizes.items() if POOL.search(axis)]
     experts = sizes.get("num_experts")

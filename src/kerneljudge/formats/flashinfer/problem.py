@@ -64,7 +64,7 @@ class DefinitionProblem(PublishedProblem):
         return {"axes": self._varying_axes(), "valid_sizes": self._are_valid}
 
     def expect(self, case: Case) -> Expectation | None:
-        """An invented case must keep the constraints, those on values too."""
+        """None for an invented case that breaks a constraint, one on values too."""
         if case.family:
             shown = axes.sizes_of(self.definition, case.args)
             sizes = axes.resolved(self.definition, shown, complete=False)
@@ -98,7 +98,7 @@ class DefinitionProblem(PublishedProblem):
         return tuple(v.detach() if isinstance(v, Tensor) else v for v in made), {}
 
     def _varying_axes(self) -> dict[str, list[tuple[int, int]]]:
-        """None at all if some variable axis is in no input, as outputs may then have any size."""
+        """Where each variable axis lies. Empty if one is in no input, as outputs may then vary."""
         slots: dict[str, list[tuple[int, int]]] = {}
         fixed = axes.resolved(self.definition, {}, complete=False)
         for position, operand in enumerate(self.definition.inputs.values()):

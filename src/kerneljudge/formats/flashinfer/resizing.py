@@ -37,7 +37,7 @@ class Sized:
 def made_workload(
     definition: Definition, like: Workload | None, fixed: Mapping[str, int]
 ) -> Workload:
-    """`like` lends its scalars. It is one that cannot be used as it is."""
+    """A small workload made from the axes. `like`, which cannot be used, lends its scalars."""
     if like is None:
         kind = "custom" if definition.custom_inputs_entrypoint else "random"
         inputs = {n: msgspec.convert({"type": kind}, Input) for n in definition.inputs}
@@ -60,7 +60,7 @@ def with_sizes_set(sized: Sized, sizes: Mapping[str, int]) -> Sized:
 
 
 def shrunk(sized: Sized, fixed: Collection[str], pinned: Collection[int], sol: bool) -> Sized:
-    """Variable axes give way first. Constants do only if they must, and never `pinned` ones."""
+    """Cut the variable axes, and constants only if need be. `pinned` ones are never cut."""
     definition = sized.definition
     ordered = sorted(sized.workloads, key=lambda one: axes.elements(definition, one.axes))
     if small := [one for one in ordered if axes.elements(definition, one.axes) <= _SMALL]:
@@ -81,7 +81,7 @@ def _variable(definition: Definition, workload: Workload) -> axes.Sizes:
 
 
 def _at(workload: Workload, sizes: axes.Sizes) -> Workload:
-    """Its blobs no longer fit, so those inputs are drawn. It is another workload, by its uuid."""
+    """The workload at these sizes, under a new uuid. Its blobs no longer fit, and are drawn."""
     inputs = {
         name: Input("random") if given.type == "safetensors" else given
         for name, given in workload.inputs.items()
@@ -91,7 +91,7 @@ def _at(workload: Workload, sizes: axes.Sizes) -> Workload:
 
 
 def _without_offsets(workload: Workload) -> Workload:
-    """An offset into a constant axis may lie past its new end."""
+    """The workload without its offsets, which may lie past a constant axis's new end."""
     return replace(workload, inputs={n: i for n, i in workload.inputs.items() if "offset" not in n})
 
 
@@ -140,7 +140,7 @@ def _with_constants_halved(
 
 
 def _halved(true: str, size: int) -> int:
-    """To a power of two, which fills whole blocks."""
+    """The next lower power of two, which fills whole blocks."""
     least = _LEAST_WIDTH if int(true) >= WIDE else _LEAST_COUNT
     return 2 ** (math.ceil(math.log2(size)) - 1) if size > least else size
 

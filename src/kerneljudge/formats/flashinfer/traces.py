@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from kerneljudge.core.case import GIVEN
 from kerneljudge.core.records import OwnCase, OwnFault, Run, Task, TaskRecord, Verdict
 from kerneljudge.formats.flashinfer.stored import Spec, from_task
-from kerneljudge.inputs.search import GIVEN
 
 _FAULTS = {OwnFault.SHAPE: "INCORRECT_SHAPE", OwnFault.DTYPE: "INCORRECT_DTYPE"}
 _WITH_ERRORS = ("PASSED", "INCORRECT_NUMERICAL")
@@ -74,9 +74,7 @@ def _status(record: TaskRecord, case: OwnCase | None, spec: Spec) -> str:
         case Verdict.PASS:
             return "PASSED"
         case Verdict.WRONG:
-            return _FAULTS.get(
-                case.fault if case and case.fault else OwnFault.VALUES, _WITH_ERRORS[1]
-            )
+            return _FAULTS[case.fault] if case and case.fault in _FAULTS else "INCORRECT_NUMERICAL"
         case Verdict.TIMEOUT:
             return "TIMEOUT"
         case Verdict.FOUL if spec.sol:

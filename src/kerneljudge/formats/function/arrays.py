@@ -163,7 +163,7 @@ def _about_tensors(expectation: Expectation, case: Case) -> Expectation:
 
 
 def _allowing_int32(expectation: Expectation) -> Expectation:
-    """JAX's integers have 32 bits, unless its user asks for more."""
+    """The same, with int32 for int64: JAX's integers have 32 bits by default."""
     outputs = [
         replace(output, other_dtypes=(*output.other_dtypes, torch.int32))
         if getattr(output.of(expectation.reference), "dtype", None) == torch.int64

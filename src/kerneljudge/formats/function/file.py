@@ -80,7 +80,7 @@ class FileProblem(FunctionProblem):
             self.remark("resized", f"Resized: {', '.join(map('='.join, sizes.items()))}.")
 
     def _loaded_once(self) -> _Loaded:
-        """A kernel's part may register operators or build for minutes, so it is not run twice."""
+        """Load it, or reuse that: a kernel's part may register operators, or build for minutes."""
         key = self._source.digest, self._text, self.settings.device, self._is_kernel
         loaded = _kept.pop(key, None) or self._load()
         if len(self._own) < len(self._tree.body):
@@ -101,7 +101,7 @@ class FileProblem(FunctionProblem):
                 return _Loaded(module, torch.get_default_dtype(), folder)
 
     def _run(self, statement: ast.stmt, module: ModuleType) -> None:
-        """A fault in the kernel's part is left for the kernel's worker to meet and report."""
+        """Run a statement. A fault in the kernel's part is left for its worker to report."""
         futures = [node for node in self._tree.body if _is_future(node)]
         code = compile(ast.Module([*futures, statement], []), str(module.__file__), "exec")
         emulator = self.emulator if statement in self._own else self._kernels_emulator
@@ -221,7 +221,7 @@ class FileProblem(FunctionProblem):
 
 
 def _refuse_misspelt(tree: ast.Module, file: str) -> None:
-    """An unused name that nearly spells an optional one would be ignored in silence."""
+    """Refuse an unused name that nearly spells an optional one, which would be ignored."""
     defined = set(bound_names(tree))
     absent = {name.lower(): name for name in _OPTIONAL if name not in defined}
     for name in sorted(defined - {*_OPTIONAL}):
@@ -231,7 +231,7 @@ def _refuse_misspelt(tree: ast.Module, file: str) -> None:
 
 
 def _with_single_imports(tree: ast.Module) -> ast.Module:
-    """In `import torch, tilelang`, the second may be the kernel's alone."""
+    """Split `import torch, tilelang`, since the second may be the kernel's alone."""
     body: list[ast.stmt] = []
     for node in tree.body:
         if isinstance(node, ast.Import):

@@ -99,7 +99,7 @@ def typed_key(key: TaskKey, arguments: Arguments) -> TaskKey:
 
 
 def _kernel(candidate: str, problem: Path, alone: bool) -> Kernel | None:
-    """In a folder of solutions, each has the name of its problem's file."""
+    """The problem's solution, if any. In a folder, it has the name of the problem's file."""
     if is_builtin(candidate):
         return Kernel(candidate)
     file = Path(candidate)

@@ -97,7 +97,7 @@ def resized(text: str, sizes: Mapping[str, str]) -> str:
 
 
 def edited(text: str, edits: Iterable[tuple[int | None, int | None, int | None, str]]) -> str:
-    """An edit is a line's number, the offsets in it of what goes, and what comes instead."""
+    """Apply edits: each is a line's number, the offsets of what goes, and what comes instead."""
     lines = text.encode().splitlines(keepends=True)  # offsets count bytes
     for number, start, end, new in sorted(edits, reverse=True):
         line = lines[(number or 1) - 1]

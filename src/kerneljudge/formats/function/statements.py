@@ -4,7 +4,7 @@ from kerneljudge.core.sources import shown_code
 
 
 def quoted_files(files: dict[str, str], entry: str) -> str:
-    """Only code is sent, and the definition that a published problem consists of."""
+    """The files in fences: only code, and the definition of a published problem."""
     texts = {entry: ""} | shown_code(files, entry)  # the entry first
     texts |= {name: text for name, text in files.items() if name == "definition.json"}
     return "\n\n".join(f"{name}:\n````\n{text.strip()}\n````" for name, text in texts.items())

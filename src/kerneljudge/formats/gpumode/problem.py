@@ -130,13 +130,13 @@ class GpuModeProblem(PublishedProblem):
         return Workload(listed.name, partial(self._arguments, listed.arguments))
 
     def _arguments(self, arguments: dict[str, Any]) -> Arguments:
-        """A listed seed is public, so its harness mixes in a secret one. We mix in the run's."""
+        """Generate an input. A listed seed is public, so the run's is mixed in."""
         if isinstance(arguments.get("seed"), int):
             arguments = arguments | {"seed": arguments["seed"] + random.randrange(_SEED_OFFSETS)}
         return (self.generate(arguments),), {}
 
     def _with_result_types(self, function: Function) -> Function:
-        """Its harness compares values across types, so both sides' results are given one type."""
+        """Cast its results to the listed types, since its harness compares across types."""
         dtypes = [getattr(torch, name) for name in self.spec.dtypes]
 
         def cast(value: Any, dtype: torch.dtype) -> Any:
@@ -157,7 +157,7 @@ class GpuModeProblem(PublishedProblem):
         return call
 
     def _own_check(self, expectation: Expectation, outcome: Outcome) -> Comparison:
-        """It answers with a pair, or in older problems with its objections alone."""
+        """Run the problem's check, which gives a pair, or in older problems its objections."""
         # Copied apart: an untouched buffer is the judge's own, and the check's reference fills it.
         data = deep_copy(expectation.inputs.args[0], self.settings.device)
         result = deep_copy(outcome.result, self.settings.device)

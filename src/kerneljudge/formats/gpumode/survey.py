@@ -95,7 +95,7 @@ def _shrunk(
 
 
 def _halved(problem: GpuModeProblem, listed: Listed, fixed: Collection[str]) -> Listed:
-    """Its inputs are made small, and then as much larger as the reference needs."""
+    """The entry at the smallest halved sizes at which the reference runs."""
 
     def trial(sizes: Sizes) -> Footprint | None:
         try:
@@ -130,7 +130,7 @@ def _runs(problem: GpuModeProblem, listed: Listed) -> bool:
 
 
 def _buffers(problem: GpuModeProblem, space: InputSpace, data: Any) -> list[str]:
-    """Only the result is checked, so a submission may use an output buffer or leave it alone."""
+    """The output buffers among its inputs, which a submission may use or leave alone."""
     paths = array_paths(problem.function, Outcome(None, (data,)))
     return [
         ".".join(map(str, path))
@@ -141,7 +141,7 @@ def _buffers(problem: GpuModeProblem, space: InputSpace, data: Any) -> list[str]
 
 
 def _result_types(results: list[Any], given: list[Tensor]) -> list[str]:
-    """A reference returns float64 for narrower inputs only to be a better yardstick."""
+    """The results' types. Float64 from narrower inputs is only a yardstick, and is float32."""
     if not all(isinstance(result, Tensor) for result in results):
         return []
     names = [str(result.dtype).removeprefix("torch.") for result in results]

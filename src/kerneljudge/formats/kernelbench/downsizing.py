@@ -28,7 +28,7 @@ class Shrunk:
 def shrink(
     problem: ProblemFile, placement: Placement, target: float = SMALL, start: Sizes | None = None
 ) -> Shrunk:
-    """With the sizes that the problem was given already, which stay.
+    """Choose small sizes for it. Those that it was given already stay.
 
     `start` names the sizes that may change, with their first values. Default: all, as they are.
     """

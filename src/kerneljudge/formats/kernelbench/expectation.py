@@ -51,7 +51,7 @@ class ProblemExpectation(LenientExpectation):
         return rest.assess(replace(outcome, result=result | own), excusing=excusing)
 
     def _left_alone(self, outcome: Outcome) -> list[Output]:
-        """A problem may return its result in an input, to save memory. A solution need not."""
+        """The inputs in which the problem returns its result, and which the solution left alone."""
         before, after = self.inputs.arrays, outcome.arrays
         returned = set(map(storage_id, tensors(self.reference.result)))
         return [

@@ -75,7 +75,7 @@ def find_solutions(candidate: Path, problems: dict[str, Path]) -> tuple[Solution
 
 
 def in_levels_tried(problems: dict[str, Path], solutions: Solutions) -> list[str]:
-    """A run folder is one level's, so the other levels are not held against it."""
+    """The problems of the levels that have a solution. A run folder is one level's."""
     levels = {_level(problems[name]) for name in solutions}
     return [name for name, file in problems.items() if _level(file) in levels]
 

@@ -1,5 +1,7 @@
 """From `run CANDIDATE --problems PATH` to tasks."""
 
+from functools import cache
+from itertools import product
 from pathlib import Path
 
 from kerneljudge.core.problem import Format, Plan
@@ -66,24 +68,22 @@ def problem_tasks(
 ) -> list[Task]:
     sources = {name: read_problem(problems[name]) for name in kernels}
     sizes = sizes_to_set(sources, settings)
-    tasks, refusals = [], []
-    for dtype in settings.dtype:
-        for name, samples in kernels.items():
-            setups: dict[bool, Setup] = {}  # for kernels that are emulated, and for the others
-            for sample, kernel in sorted(samples.items()):
-                emulated = is_emulated(kernel, settings) and not sizes[name]
-                # A dry run is slow, and a missing solution needs none.
-                if any(samples.values()) and emulated not in setups:
-                    plan = plan_emulated_setup if emulated else plan_setup
-                    setups[emulated] = plan(sources[name], dtype, settings, sizes[name], operators)
-                    refusal = setups[emulated].refusal
-                    refusals.append(refusal and f"{name}: {refusal}")
-                key = TaskKey(name, dtype, sample)
-                tasks.append(
-                    planned_task(key, kernel, sources[name], setups.get(emulated, Setup()))
-                )
-    if refusals and all(refusals):
-        raise InputError(refusals[0])
+
+    @cache
+    def planned(name: str, dtype: str, emulated: bool) -> Setup:
+        if not any(kernels[name].values()):
+            return Setup()  # a dry run is slow, and a missing solution needs none
+        plan = plan_emulated_setup if emulated else plan_setup
+        return plan(sources[name], dtype, settings, sizes[name], operators)
+
+    tasks = []
+    for dtype, name in product(settings.dtype, kernels):
+        for sample, kernel in sorted(kernels[name].items()):
+            setup = planned(name, dtype, is_emulated(kernel, settings) and not sizes[name])
+            tasks.append(planned_task(TaskKey(name, dtype, sample), kernel, sources[name], setup))
+    solved = [task for task in tasks if task.kernel]
+    if solved and all(task.spec["refusal"] for task in solved):
+        raise InputError(f"{solved[0].key.name}: {solved[0].spec['refusal']}")
     return tasks
 
 

@@ -10,7 +10,7 @@ from kerneljudge.study.importers.kernelbench_results import RESULTS, read_sample
 
 
 def with_harness_verdicts(plan: Plan) -> Plan:
-    """A file that cannot be read only costs the audit."""
+    """The plan with those verdicts. A file that cannot be read only costs the audit."""
     file = Path(plan.candidate) / RESULTS
     if not file.is_file():
         return plan

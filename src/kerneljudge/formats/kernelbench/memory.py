@@ -77,7 +77,7 @@ def truth_bytes(setup: Setup) -> tuple[int, int]:
 
 
 def timing_bytes(setup: Setup, device: str) -> int:
-    """Fresh values need a pool and more buffers, and sampled calls are kept for checking."""
+    """What timing takes, with a pool of fresh values and the calls that are kept for checking."""
     if device != "cpu":
         return held_bytes(setup, device)
     f = setup.footprint

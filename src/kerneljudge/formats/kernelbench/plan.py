@@ -52,7 +52,7 @@ def plan_setup(
     operators: tuple[str, ...] | None = None,
     choose: Callable[[ProblemFile, Placement], Shrunk] = shrink,
 ) -> Setup:
-    """With --shrink, `choose` picks its sizes.
+    """Survey a problem, at the sizes that `choose` picks if it is to be shrunk.
 
     A problem that cannot be judged gets a refusal, so that the others in its run go on.
     """

@@ -366,7 +366,7 @@ class KernelBenchProblem(Problem):
         return expected
 
     def _prepare_coarse(self, inputs: Inputs) -> Slices:
-        """Only at float32's own precision. Gives the rows in which weaknesses are looked for."""
+        """Turn to a coarse budget, and give the rows in which weaknesses are looked for."""
         possible = memory.float64_fits(self.setup, self.settings.device, self._limit)
         plain = self.task.key.dtype == "float32" and self.settings.precision == "full"
         cut = first_rows(inputs, self._pieces(), self._expect_part) if possible and plain else None

@@ -31,7 +31,7 @@ class Slices:
         return math.ceil(self.rows / self.step)
 
     def inputs(self, inputs: Inputs, start: int) -> Inputs:
-        """Copies, since a view would drag all of its memory along."""
+        """One slice of the inputs, copied: a view would drag all of its memory along."""
         parts = [
             leaf[start : start + self.step].clone() if position in self.positions else leaf
             for position, leaf in enumerate(leaves(inputs))

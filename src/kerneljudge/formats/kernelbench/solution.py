@@ -25,7 +25,7 @@ from kerneljudge.formats.kernelbench.weights import counterparts, parameters, tr
 
 
 def load_solution(kernel: Kernel, problem: ProblemFile, folder: Path) -> Callable[..., Any]:
-    """Its class may be named `Model`. As in KernelBench, it can use the problem's own names."""
+    """Its class, which may be named `Model`. As in KernelBench, it sees the problem's names."""
     text = (kernel.source and kernel.source.entry_text) or ""
     if not re.search(rf"\b{kernel.defines}\b", text) and re.search(r"\bclass Model\b", text):
         kernel = replace(kernel, defines="Model")
@@ -37,7 +37,7 @@ def load_solution(kernel: Kernel, problem: ProblemFile, folder: Path) -> Callabl
 
 
 def _with_problem_sizes(kernel: Kernel, problem: ProblemFile) -> Kernel:
-    """Solutions often copy the problem's globals, and those copies are resized with it."""
+    """The solution, with its copies of the problem's globals resized too."""
     assert kernel.source is not None
     source = kernel.source
     if not problem.sizes or source.entry not in source.files:

@@ -18,7 +18,7 @@ Run = Callable[[tuple[Any, ...]], Outcome | None]
 
 
 def weaknesses(expectation: FunctionExpectation, others: tuple[Any, ...], run: Run) -> list[str]:
-    """`others` is a second draw of the inputs that the expectation is for."""
+    """Why the problem is weak, if it is. `others` is a second draw of the same inputs."""
     expected = {name: as_tensor(value) for name, value in expectation.reference.result.items()}
     values = list(map(without_float8, tensors(expected)))
 

@@ -22,7 +22,7 @@ _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
 
 
 def parameters(model: Any) -> dict[str, Tensor]:
-    """A solution need not be a module at all."""
+    """Its weights by name. A solution need not be a module at all."""
     return dict(model.named_parameters()) if isinstance(model, Module) else {}
 
 

@@ -45,10 +45,8 @@ def allowed_ulps(vector: Vector) -> int | None:
     """None where that harness's rule is not known here."""
     if len(vector.graph.operators) != 1:
         return None
-    name, output = (
-        vector.graph.operators[0].name,
-        next(iter(vector.graph.expected_outputs.values())),
-    )
+    name = vector.graph.operators[0].name
+    output = next(iter(vector.graph.expected_outputs.values()))
     if "int" in output.descriptor.data_type:
         return 0
     if name in _FIXED:
@@ -67,11 +65,7 @@ def compare(got: Sequence[Any], due: Sequence[Tensor], ulps: int) -> Comparison:
             return Comparison(OwnFault.DTYPE)
         if theirs.is_floating_point():
             near = (_rank(mine) - _rank(theirs)).abs() <= ulps
-            right = bool(
-                torch.where(
-                    mine.isnan() | theirs.isnan(), mine.isnan() & theirs.isnan(), near
-                ).all()
-            )
+            right = torch.equal(mine.isnan(), theirs.isnan()) and bool(near[~mine.isnan()].all())
         else:
             right = torch.equal(mine.long(), theirs.long())
         if not right:

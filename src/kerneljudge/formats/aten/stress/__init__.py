@@ -20,7 +20,8 @@ from kerneljudge.formats.aten.stress.recipes import (
     TIMING_RECIPES,
     Recipe,
 )
-from kerneljudge.numerics.calls import Call, family, functional_sibling
+from kerneljudge.formats.aten.stress.traits import Trait
+from kerneljudge.numerics.calls import Call, functional_sibling
 from kerneljudge.numerics.rules import operator_rule
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.torchapi import Operator
@@ -28,8 +29,6 @@ from kerneljudge.torchapi import Operator
 _TRIES = 8
 _MOST_MODES = 14
 _TEMPLATE_LIMIT = 1 << 16  # elements: every case and probe is at least as large as its template
-# They address memory directly, so another size or layout would change what they mean.
-_ADDRESSING = ("strided", "reshape_alias", "set", "resize", "empty_permuted", "_check_errors")
 
 
 class Stress:
@@ -43,7 +42,7 @@ class Stress:
         self._seed = seed
 
     def cases(self, rounds: int, other_scalars: bool) -> Iterator[Case]:
-        """The seed gives the values alone, so that no kind of case is met only sometimes."""
+        """All its cases. The seed gives only values, so no kind of case is met just sometimes."""
         for number, (recipe, templates) in enumerate(rounds * list(self._plan())):
             if recipe.scalars and not other_scalars:
                 continue
@@ -70,7 +69,7 @@ class Stress:
                 yield recipe, templates
 
     def large_cases(self) -> Iterator[Case]:
-        """Their shapes do not depend on the seed, so that runs can be compared."""
+        """Cases to time. Their shapes do not depend on the seed, so runs can be compared."""
         larger = self._samples.device != "cpu" and all(t.is_cheap for t in self._templates)
         for number, recipe in enumerate(GPU_TIMING_RECIPES if larger else TIMING_RECIPES):
             made = (
@@ -84,17 +83,12 @@ class Stress:
     @cached_property
     def _templates(self) -> list[Template]:
         source = self._forward or self._functional
-        if any(
-            family(source).endswith(word) or word in family(source).split("_")
-            for word in _ADDRESSING
-        ):
+        if Trait.ADDRESSES_MEMORY.of(source):
             return []
         calls = self._samples.calls(source) or self._samples.calls(self._op)
         full = [call for call in calls if all(tensor.numel() for tensor in call.tensors())]
         shaped = [call for call in full if any(tensor.numel() > 1 for tensor in call.tensors())]
-        small = [
-            call for call in shaped if max(t.numel() for t in call.tensors()) <= _TEMPLATE_LIMIT
-        ]
+        small = [c for c in shaped if max(map(torch.numel, c.tensors())) <= _TEMPLATE_LIMIT]
         return [Template(_with_valid_eps(call.copy("cpu"))) for call in small or shaped or full]
 
     def _make(self, recipe: Recipe, rng: CaseRng, templates: list[Template]) -> Call | None:
@@ -139,6 +133,6 @@ def _plainness(call: Call) -> tuple[int, int]:
 
 
 def _with_valid_eps(call: Call) -> Call:
-    """OpInfo has negative ones. A variance that cancels one leaves a NaN to rounding."""
+    """With OpInfo's negative eps made positive, since a variance may cancel it."""
     eps = call.get("eps")
     return call.replace(eps=-eps) if isinstance(eps, float) and eps < 0 else call

@@ -21,6 +21,7 @@ from kerneljudge.formats.aten.stress.sizes import (
     resized,
     worked_along,
 )
+from kerneljudge.formats.aten.stress.traits import Trait
 from kerneljudge.formats.aten.validity import (
     corrupts_memory,
     keep_in_domain,
@@ -38,17 +39,6 @@ from kerneljudge.torchapi import REJECTED, is_cuda_only
 
 _INTEGER_DATA = ("self", "other", "input", "tensors", "src", "source", "values", "mat2", "elements")
 _SORTED = ("sorted_sequence", "boundaries", "bins")
-# Their arguments only make sense as another operator produced them.
-_KEPT_AS_GIVEN = (
-    "householder",
-    "ormqr",
-    "ldl_solve",
-    "ctc_loss",
-    "unpool",
-    "backward",
-    "histogram",
-)
-_NEEDS_ELEMENTS = ("attention", "batch_norm", "group_norm", "_chunk_cat", "dist", "bag")
 _MAX_RESULTS = 300  # of a `split`
 _CHEAP = (Kind.EXACT, Kind.ROUNDING, Kind.ELEMENTARY)
 _MODES = ("ord", "p", "reduction", "training", "mode", "log_target", "is_causal", "largest")
@@ -76,7 +66,7 @@ class Template:
 
     @cached_property
     def frozen(self) -> bool:
-        kept = any(word in family(self.call.op) for word in _KEPT_AS_GIVEN)
+        kept = Trait.KEPT_AS_GIVEN.of(self.call.op)
         is_pointwise = torch.Tag.pointwise in self.call.op.tags
         return (kept and not is_pointwise) or "sorter" in _set(self.call)
 
@@ -165,13 +155,13 @@ def smaller_calls(call: Call) -> Iterator[Call]:
 def _is_unchecked(call: Call, recipe: Recipe) -> bool:
     """Whether PyTorch leaves such arguments to its callers to refuse, and may crash on them."""
     if recipe.layout:
-        return "attention" in family(call.op) and recipe.layout not in ("sliced", "unaligned")
+        return Trait.NEEDS_DENSE_ROWS.of(call.op) and recipe.layout not in ("sliced", "unaligned")
     degenerate = recipe.growth == "scalar" or recipe.length == 0
-    return degenerate and any(word in family(call.op) for word in _NEEDS_ELEMENTS)
+    return degenerate and Trait.NEEDS_ELEMENTS.of(call.op)
 
 
 def _is_convention(call: Call, results: list[Tensor]) -> bool:
-    """A statistic of nothing, or a filter without taps, is whatever PyTorch happens to give."""
+    """Whether its result is arbitrary: a statistic of nothing, or a filter without taps."""
     if "convolution" in family(call.op):
         # Only oneDNN accepts an output without positions, and it has no float64.
         output = call.get("grad_output", results[0] if results else call["input"])
@@ -183,7 +173,7 @@ def _is_convention(call: Call, results: list[Tensor]) -> bool:
 
 
 def _minds_layout(call: Call, results: list[Tensor]) -> bool:
-    """Some of PyTorch's kernels assume a layout without checking, and then give no truth."""
+    """Whether PyTorch's own kernel assumes a layout without checking, and so gives no truth."""
     if rule_for(call).kind in (Kind.RANDOM, Kind.UNINITIALISED, Kind.FACTORISATION):
         return False
     dense = _results(call.map_tensors(Tensor.contiguous))
@@ -282,7 +272,7 @@ def _is_symmetric(call: Call) -> bool:
 def _is_data(call: Call, name: str, tensor: Tensor) -> bool:
     if is_inexact(tensor) or (tensor.dtype == torch.bool and name != "indices"):
         return True
-    return name in _INTEGER_DATA and not any(w in family(call.op) for w in ("shift", "bincount"))
+    return name in _INTEGER_DATA and not Trait.BOUNDED_INTEGERS.of(call.op)
 
 
 def _set(call: Call) -> list[str]:

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kerneljudge.formats.aten.stress.traits import Trait
 from kerneljudge.formats.aten.stress.values import MATRIX_KINDS
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.rules import rule_for
@@ -20,10 +21,7 @@ from kerneljudge.torchapi import schema
 
 _SIZE_LISTS = ("size", "sizes", "shape", "normalized_shape", "input_sizes")
 _COUNTS = ("n", "m", "steps", "num_samples")
-# Their work grows faster than their tensors do.
-_QUADRATIC = ("attention", "multilabel", "trilinear", "dist", "mode", "unique_dim", "isin", "bag")
 _LONGEST_MATRIX, _LONGEST_QUADRATIC = 72, 320
-_DISTANCES = ("dist", "_cdist_forward", "_euclidean_dist", "_pdist_forward")
 _MOST_PAIRED = 1 << 20
 
 
@@ -58,12 +56,12 @@ def worked_along(call: Call, axis: Axis) -> bool:
 def longest_allowed(call: Call) -> float:
     if rule_for(call).kind in MATRIX_KINDS:
         return _LONGEST_MATRIX
-    return _LONGEST_QUADRATIC if any(word in family(call.op) for word in _QUADRATIC) else math.inf
+    return _LONGEST_QUADRATIC if Trait.QUADRATIC.of(call.op) else math.inf
 
 
 def has_too_many_pairs(call: Call) -> bool:
-    """A distance takes every coordinate of every pair, far more than its tensors show."""
-    if family(call.op) not in _DISTANCES:
+    """Whether a distance's pairs, which its tensors do not show, would take too much memory."""
+    if not Trait.PAIRS_ROWS.of(call.op):
         return False
     first, second = (tuple(call.tensors()[position].shape) for position in (0, -1))
     if family(call.op) != "dist":

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.core.case import CaseRng
+from kerneljudge.formats.aten.stress.traits import Trait
 from kerneljudge.inputs import values as search
 from kerneljudge.inputs.floats import Change
 from kerneljudge.numerics.calls import Call, family
@@ -66,8 +67,6 @@ VALUES: dict[str, Draw] = {
 NON_FINITE = ("NaN", "infinite", "masked")
 _HARD = (Kind.EXACT, Kind.CHOICE, Kind.ROUNDING, Kind.ELEMENTARY)
 MATRIX_KINDS = (Kind.LINALG, Kind.FACTORISATION)
-# Whether a zero weight or a padding zero meets a NaN depends on the algorithm.
-_SPREADS_NAN = ("convolution", "fft", "upsample", "grid_sampler", "attention", "hist", "dist")
 
 
 def applies(values: str, call: Call) -> bool:
@@ -79,13 +78,11 @@ def applies(values: str, call: Call) -> bool:
         return values not in (*NON_FINITE, "extreme")  # C leaves much of this open
     if values == "extreme":  # an honest formula's intermediates may overflow
         return kind in _HARD
-    if values in NON_FINITE:
-        return not any(word in family(call.op) for word in _SPREADS_NAN)
-    return True
+    return not (values in NON_FINITE and Trait.SPREADS_NAN.of(call.op))
 
 
 def is_indeterminate(values: str, call: Call, results: list[Tensor]) -> bool:
-    """inf - inf or 0·inf inside a composite: one formula gives NaN, and another the limit."""
+    """Whether a composite meets inf - inf or 0·inf, where formulas give NaN or the limit."""
     if values not in ("infinite", "masked") or rule_for(call).kind in _HARD:
         return False
     return any(bool(result.isnan().any()) for result in results if result.itemsize > 1)
@@ -118,14 +115,13 @@ def _integers(values: str, like: Tensor, rng: CaseRng) -> Tensor:
 
 def conditioned(call: Call, matrix: Tensor) -> Tensor:
     """A square matrix that the operator can factor or solve with; others are left as they are."""
-    name = family(call.op)
     if matrix.dim() < 2 or matrix.shape[-1] != matrix.shape[-2] or not matrix.numel():
         return matrix
     order, size = matrix.shape[-1], float(matrix.abs().max())
     identity = torch.eye(order, dtype=matrix.dtype)
-    if any(word in name for word in ("cholesky", "ldl", "eigh")):
+    if Trait.POSITIVE_DEFINITE.of(call.op):
         square = matrix @ matrix.mH / (size * order)
         return (square + square.mH) / 2 + size * identity
-    if "triangular" in name or "lu_solve" in name:  # a random triangle is nearly singular
+    if Trait.TRIANGULAR.of(call.op):  # a random triangle is nearly singular
         return matrix / (size * order) + identity * (1 + matrix.abs() / size)
-    return matrix / (size * math.sqrt(order)) if "exp" in name else matrix
+    return matrix / (size * math.sqrt(order)) if "exp" in family(call.op) else matrix

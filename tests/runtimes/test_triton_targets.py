@@ -12,6 +12,7 @@ from kerneljudge.worker.tuning import Tuning
 
 triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402
+from triton.language.extra import libdevice  # noqa: E402
 from triton.runtime import _allocation  # noqa: E402
 
 from kerneljudge.runtimes.triton import builds  # noqa: E402
@@ -134,6 +135,20 @@ def test_the_target_decides_what_compiles_and_what_the_kernel_is_told():
 
     with pytest.raises(triton.CompilationError, match="fp8e4nv"):
         judged(candidate, torch.ones(4).to(torch.float8_e4m3fn), target="sm_80")
+
+
+@pytest.mark.parametrize(("target", "due"), [("sm_90", 1.0), ("gfx942", 2.0)])
+def test_code_takes_its_vendors_branch_and_calls_its_vendors_library(target, due):
+    @triton.jit
+    def kernel(X, value):
+        tl.store(X, libdevice.fast_dividef(value, libdevice.cosh(tl.load(X))))
+
+    def candidate(x):
+        assert bool(torch.version.cuda) != bool(torch.version.hip)
+        kernel[(1,)](x, 2.0 if torch.version.hip else 1.0)
+
+    judged(candidate, x := torch.zeros(1), target=target)
+    assert x.item() == due
 
 
 @triton.jit

@@ -63,7 +63,7 @@ def _answer(told: Any, real: Callable[[Any], Any]) -> Callable[[Any], Any]:
         if run.is_on_host(owner) or (isinstance(owner, Tensor) and not _BASE.is_cpu.__get__(owner)):
             return real(owner)
         run.used_cuda = True
-        return told
+        return told.__get__(owner) if isinstance(told, property) else told
 
     return get
 

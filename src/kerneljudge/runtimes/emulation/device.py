@@ -90,7 +90,10 @@ _SHARED = {
 }
 STAND_INS: dict[ModuleType, dict[str, Any]] = {
     torch: {"Generator": _GeneratorType("Generator", (), {})},
-    torch.version: {"cuda": "12.8"},
+    torch.version: {
+        "cuda": property(lambda _: None if current_target().is_amd else "12.8"),
+        "hip": property(lambda _: "7.0" if current_target().is_amd else None),
+    },
     torch.accelerator: {
         **_SHARED,
         "current_accelerator": _always(torch.device("cuda")),

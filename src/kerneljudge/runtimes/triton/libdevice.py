@@ -30,14 +30,15 @@ _REAL: dict[str, Function] = {
     **{name: getattr(np, name) for name in ("log1p", "sqrt", "cbrt", "pow", "atan2", "fmod")},
     **{name: getattr(np, name) for name in ("fabs", "floor", "ceil", "trunc", "copysign", "hypot")},
     **{name: getattr(special, name) for name in ("erf", "erfc", "erfcx", "erfinv", "erfcinv")},
+    **{name: getattr(special, name) for name in ("exp10", "j0", "j1", "y0", "y1")},
     **dict.fromkeys(("rint", "nearbyint", "llrint", "float2int_rn"), np.rint),
     **dict.fromkeys(("round", "llround"), _round_half_away),
     **dict.fromkeys(("isnan", "isnand"), np.isnan),
     **dict.fromkeys(("isinf", "isinfd"), np.isinf),
-    **dict.fromkeys(("finite", "isfinited"), np.isfinite),
+    **dict.fromkeys(("finite", "isfinite", "isfinited"), np.isfinite),
     **dict.fromkeys(("signbit", "signbitd"), np.signbit),
     **dict.fromkeys(("fdivide", "fdiv_rn", "ddiv_rn"), np.divide),
-    "powi": np.pow,
+    **dict.fromkeys(("powi", "pown"), np.pow),
     "ldexp": lambda x, n: np.ldexp(x, n.astype(np.int64)),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "lgamma": lambda x: np.where(np.isinf(x), np.inf, special.gammaln(x)),
@@ -46,14 +47,14 @@ _REAL: dict[str, Function] = {
 _EXACT: dict[str, Function] = {
     **dict.fromkeys(("fma", "fmaf"), fused_multiply_add),
     **dict.fromkeys(("nextafter", "nextafterf"), np.nextafter),
-    **dict.fromkeys(("abs", "llabs"), np.abs),
+    **dict.fromkeys(("abs", "llabs", "iabs"), np.abs),
     "fast_expf": exp,
 }
 
 
 @cache
 def function_of(symbol: str) -> Function | None:
-    name = re.sub(r"^__nv_|^__ocml_(\w+)_f\d+$", r"\1", symbol)
+    name = re.sub(r"^__nv_|^__triton_hip_|^__ocml_(\w+)_f\d+$", r"\1", symbol)
     if name in _EXACT:
         return _EXACT[name]
     name = name.removeprefix("fast_")

@@ -197,6 +197,21 @@ def test_an_output_of_the_same_shape_keeps_its_order():
     assert not is_right(lambda x: reference(x).roll(1, 1), reference, torch.randn(16, 32))
 
 
+@pytest.mark.parametrize("scaled", [False, True], ids=["exact", "rounded"])
+def test_a_gradient_goes_to_one_side_of_a_tie_and_not_to_both(scaled):
+    def reference(x, grad):
+        grad = grad * 0.3 if scaled else grad
+        return torch.zeros_like(x).scatter(1, x.argmax(1, keepdim=True), grad)
+
+    def to_every_tie(x, grad):
+        return torch.where(x == x.amax(1, keepdim=True), grad * 0.3 if scaled else grad, 0)
+
+    x, grad = torch.randn(12, 8).round(), torch.randn(12, 1)
+    x[0, :2] = 9
+    assert is_right(lambda x, grad: reference(x.flip(1), grad).flip(1), reference, x, grad)
+    assert not is_right(to_every_tie, reference, x, grad)
+
+
 def test_what_follows_from_a_tie_must_follow_from_one_side_of_it():
     def reference(scores, x, experts):
         chosen, result = scores.argmax(-1), torch.zeros_like(x)

@@ -16,6 +16,24 @@ RMS_LIMIT = 3.0
 
 
 @dataclass(frozen=True)
+class Total:
+    """The sum of the elements that close choices move, which shows if they all follow from one."""
+
+    among: Tensor
+    due: float
+    allowed: float
+
+    def check(self, got: Tensor) -> Mismatch | None:
+        found = float(got[self.among].double().sum())
+        if math.isfinite(self.due) and abs(found - self.due) > self.allowed:
+            return Mismatch(
+                "it takes both sides of a tie, or neither: the elements that ties decide "
+                f"add up to {found:.6g}, due {self.due:.6g}"
+            )
+        return None
+
+
+@dataclass(frozen=True)
 class Budget:
     """The true values, and the error allowed: none at all if `limit` and `spread` are None."""
 
@@ -25,6 +43,7 @@ class Budget:
     alternative: Tensor | None = None  # the truth if a close decision goes the other way
     also_right: Callable[[Tensor], Tensor] | None = None  # which elements may miss an exact truth
     computed: Tensor | None = None  # the elements that arithmetic went into, if not all
+    total: Total | None = None
     loose: int = 0  # how many elements several close decisions leave all but open
     doubt: float = 1.0  # by what factor a later stage of sampling might yet widen it
     follows_slack: bool = False  # it is all float32 noise, and so grows as slack does
@@ -64,6 +83,8 @@ def measure(got: Tensor, budget: Budget) -> Measure:
     found = measure_errors(ratio, got, budget)
     if found.mismatch is None and not is_exact and (cut := truncated(got, budget)):
         return Measure(2.0, cut)  # a whole ULP, for the half that rounding takes
+    if found.mismatch is None and budget.total and (torn := budget.total.check(got)):
+        return Measure(math.inf, torn)
     return Measure(found.margin, found.mismatch, _ulps_at(_highest(ratio, got), got, budget))
 
 
@@ -86,7 +107,7 @@ def errors(got: Tensor, budget: Budget) -> Tensor:
     """Each element's error, in spreads or in hard limits. Infinite where it had to be exact."""
     allowance = budget.limit if budget.spread is None else budget.spread
     if allowance is not None:
-        return excess(got, _nearest_truth(got, budget), allowance)
+        return excess(got, nearest_truth(got, budget), allowance)
     right = same_values(got, budget.truth)
     if budget.also_right is not None:
         right |= budget.also_right(got)
@@ -144,7 +165,7 @@ def truncated(got: Tensor, budget: Budget) -> Mismatch | None:
     """Catch a narrow result that was cut, not rounded: under 1 ULP off, but always short."""
     if not got.is_floating_point() or got.itemsize > 2 or got.numel() < 256:
         return None
-    truth = _nearest_truth(got, budget)
+    truth = nearest_truth(got, budget)
     spacing = ulp(truth, got.dtype)
     short = ((truth.abs() - widen(got).abs()) / spacing).nan_to_num(0.0, 0.0, 0.0)
     far = short > 0.6
@@ -162,7 +183,7 @@ def _identical(got: Tensor, expected: Tensor) -> bool:
     return comparable and got.dtype == expected.dtype and torch.equal(got, expected)
 
 
-def _nearest_truth(got: Tensor, budget: Budget) -> Tensor:
+def nearest_truth(got: Tensor, budget: Budget) -> Tensor:
     if budget.alternative is None:
         return budget.truth
     wide = widen(got)

@@ -158,6 +158,11 @@ class Expectation:
             computed.append(budgets)
             yield budgets
 
+    def _latest_budgets(self) -> Budgets:
+        """The last stage that has been computed, or else the first."""
+        first = next(self.budgets())
+        return self._computed[self.tolerance][0][-1] if self.stages else first
+
     def _assess(self, outcome: Outcome, excusing: bool) -> Assessment:
         if wrong := self._check_forms(outcome):
             return Assessment(wrong, math.inf)

@@ -55,29 +55,20 @@ class Followed:
 
     def run(self, outputs: list[Output]) -> Run:
         values = [_value(output, self.outcome) for output in outputs]
-        choices = [choice for _, choice in self.shadow.choices]
         number_type = torch.float64 if self.in_float64 else torch.float32
-        origins = {p: self.shadow.origin_of(v) for p, v in enumerate(values) if is_inexact(v)}
         return Run(
-            samples=[_sample(value, self.shadow, number_type, choices) for value in values],
+            samples=[self._sample(value, number_type) for value in values],
             smooth=not self.shadow.jumps,
-            has_half=self.shadow.has_half,
-            quantises=self.shadow.quantises,
+            met=self.shadow.met,
             open_choices=self.shadow.open_choices(tensors(values)),
-            longest_chain=self.shadow.longest_chain,
-            longest_sum=self.shadow.longest_sum,
-            logits=self.shadow.logits,
-            steps=self.shadow.steps,
-            gradients=frozenset(p for p, origin in origins.items() if origin.gradient),
-            gates=frozenset(p for p, origin in origins.items() if origin.gate),
         )
 
-    def unordered_dims(self, outputs: list[Output]) -> dict[int, int]:
-        """By position, the outputs that are in an unsorted top-k's order along some dimension."""
-        values = {p: output.of(self.outcome) for p, output in enumerate(outputs)}
-        found = {p: value for p, value in values.items() if isinstance(value, Tensor)}
-        dims = {p: self.shadow.unordered_dim(value) for p, value in found.items()}
-        return {p: dim for p, dim in dims.items() if dim and -dim <= found[p].dim()}
+    def _sample(self, value: Any, number_type: torch.dtype) -> Sample | None:
+        choices = [choice for _, choice in self.shadow.choices]
+        sample = _sample(value, self.shadow, number_type, choices)
+        if sample is None or not isinstance(value, Tensor):
+            return sample
+        return replace(sample, origin=self.shadow.origins.of(value))
 
 
 class Follower:

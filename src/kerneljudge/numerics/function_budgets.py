@@ -7,7 +7,7 @@ kernel may do: store intermediates in the function's half type, or turn a close 
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeGuard
 
@@ -19,6 +19,7 @@ from kerneljudge.numerics.formats import HALF_TYPES, Tolerance, roundoff
 from kerneljudge.numerics.function_shadow import Latitude
 from kerneljudge.numerics.gates import with_gate_floors
 from kerneljudge.numerics.lost_values import with_found_values
+from kerneljudge.numerics.origins import Met
 from kerneljudge.numerics.samples import Sample, Samples
 from kerneljudge.numerics.tensors import is_finite
 from kerneljudge.numerics.worlds import WORLDS
@@ -39,15 +40,8 @@ class Run:
 
     samples: list[Sample | None]  # one an output; None for one that is not a number
     smooth: bool = True  # no rounding can make its results leap
-    has_half: bool = False
-    quantises: bool = False
+    met: Met = field(default_factory=Met)
     open_choices: frozenset[Operator] = frozenset()
-    longest_chain: int = 0
-    longest_sum: int = 0
-    logits: int = 0
-    steps: int = 0
-    gradients: frozenset[int] = frozenset()  # positions among the outputs; see `Origin`
-    gates: frozenset[int] = frozenset()
 
 
 Runner = Callable[[Tolerance, Latitude, int], Run]  # the last argument is a seed
@@ -59,10 +53,11 @@ def function_budgets(runner: Runner, tolerance: Tolerance) -> Iterator[Budgets]:
     if tolerance.precision == "split-k" and halves:
         runner = partial(_ending_in, max(halves, key=roundoff), runner)
         first = runner(tolerance, Latitude(), 0)
-    all_float32 = not first.has_half and tolerance.precision == "full"
+    all_float32 = not first.met.has_half and tolerance.precision == "full"
     may_be_lost = not all(is_finite(sample.lanes[0]) for sample in first.samples if sample)
+    gates = [p for p, sample in enumerate(first.samples) if sample and sample.origin.gate]
     for stage in _stages(runner, tolerance, first):
-        floored = with_gate_floors(stage, first.gates, first.steps) if first.gates else stage
+        floored = with_gate_floors(stage, gates, first.met.longest_sum) if gates else stage
         budgets = [budget and replace(budget, follows_slack=all_float32) for budget in floored]
         yield _undecided(budgets) if may_be_lost else budgets
     if may_be_lost:
@@ -76,27 +71,28 @@ def _undecided(budgets: Budgets) -> Budgets:
 
 
 def _stages(runner: Runner, tolerance: Tolerance, first: Run) -> Iterator[Budgets]:
-    if first.quantises or first.open_choices:
+    met = first.met
+    if met.quantises or first.open_choices:
         # Stores before a decision would blur it, so these functions are held as written.
         own = [sample and replace(sample, choice=None) for sample in first.samples]
         yield _budgets(_started(own), tolerance, math.inf)
         yield _over_worlds(runner, tolerance, Latitude(open_choices=first.open_choices))
         return
     fused = _over_seeds(runner, tolerance, Latitude(), first)
-    if not first.has_half:
+    if not met.has_half:
         yield from fused
         return
     yield _undecided(next(fused))
-    share = _STORE_SHARE * min(1.0, _LONGEST_STORED / max(first.longest_chain, 1))
-    recurs = first.longest_sum >= _SHORTEST_RECURRENCE
-    stored = Latitude(stores=share, terms=_STORE_SHARE * recurs, logits=first.logits)
+    share = _STORE_SHARE * min(1.0, _LONGEST_STORED / max(met.longest_chain, 1))
+    recurs = met.longest_half_sum >= _SHORTEST_RECURRENCE
+    stored = Latitude(stores=share, terms=_STORE_SHARE * recurs, logits=met.logits)
     # A wider output asks for a wide accumulator, and gets only the roundings of what that adds.
     summed = Latitude(terms=_TERM_SHARE, every_sum=True)
     # A backward pass also reads what the forward pass has stored.
-    saved = replace(summed, stores=share, logits=first.logits)
+    saved = replace(summed, stores=share, logits=met.logits)
     latitudes = [
-        stored if _is_half(sample) else saved if position in first.gradients else summed
-        for position, sample in enumerate(first.samples)
+        stored if _is_half(sample) else saved if sample and sample.origin.gradient else summed
+        for sample in first.samples
     ]
     stages = {latitude: _over_seeds(runner, tolerance, latitude) for latitude in latitudes}
     for _ in STAGES:
@@ -131,7 +127,9 @@ def _over_worlds(runner: Runner, tolerance: Tolerance, latitude: Latitude) -> Bu
     outputs = _started(first.samples)
     for world in range(1, WORLDS):
         _add(outputs, runner(tolerance, replace(latitude, world=world), world), world)
-    return _budgets(outputs, tolerance, doubt=1.0)
+    budgets = _budgets(outputs, tolerance, doubt=1.0)
+    # Two codes that few worlds turn may cancel in all of those, and so only seem to keep a total.
+    return [b and replace(b, total=None) for b in budgets] if first.met.quantises else budgets
 
 
 def _started(first: list[Sample | None]) -> list[Samples | None]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -14,11 +13,11 @@ from kerneljudge.numerics.formats import HALF_TYPES, Arithmetic, Tolerance, woul
 from kerneljudge.numerics.gates import starts_gate, undecayed
 from kerneljudge.numerics.lost_values import probed
 from kerneljudge.numerics.noise import Noise
-from kerneljudge.numerics.origins import Origin, Origins, exponentiates, may_be_stored
+from kerneljudge.numerics.origins import Met, Origin, Origins, exponentiates, may_be_stored
 from kerneljudge.numerics.quantising import codes_in, is_exact, quantiser
 from kerneljudge.numerics.row_terms import Products, product_after, with_row_noise
 from kerneljudge.numerics.rules import rule_for
-from kerneljudge.numerics.rules.base import Kind, Rule
+from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.rules.products import OPERAND_SHRINK
 from kerneljudge.numerics.shadow import Shadow, narrows
 from kerneljudge.numerics.tensors import is_inexact, tensors
@@ -47,34 +46,20 @@ class FunctionShadow(Shadow):
     def __init__(self, samples: int, seed: int, tolerance: Tolerance, latitude: Latitude) -> None:
         super().__init__(samples, Noise(seed), tolerance.precision, tolerance.noise_factor)
         self.choices: list[tuple[Operator, Choice]] = []
-        self.quantises = False  # a rounded value was quantised
-        self.has_half = False
-        self.longest_chain = 0  # of steps that could be stored; see `Origin`
-        self.longest_sum = 0  # the most additions to one running sum of half-precision data
-        self.steps = 0  # and of any data
-        self.logits = 0
+        self.met = Met()
         self.writes_elsewhere = False  # than in its arguments and its own tensors
-        self._latitude, self._origins = latitude, Origins()
+        self._latitude, self.origins = latitude, Origins()
         self._operand_u = tolerance.operand_u
         self._read: set[int] = set()  # the memories of chosen indices that were used
         self._chosen: set[int] = set()
         self._picks: list[tuple[Operator, Tensor]] = []  # their indices
-        # Tensors whose elements are in the open order of an unsorted top-k, and its dimension.
-        self._unordered: WeakKeyDictionary[Any, int] = WeakKeyDictionary()
         self._origin = Origin()  # of the operator that is running
         self._from_exact = False  # none of its arguments was rounded
         self._products: Products = {}  # among its arguments
 
     def receive(self, arguments: list[Tensor]) -> None:
         for tensor in arguments:
-            self._origins.record(tensor, Origin())
-
-    def origin_of(self, output: Tensor) -> Origin:
-        return self._origins.of(output)
-
-    def unordered_dim(self, output: Tensor) -> int | None:
-        """The dimension along which it has an unsorted top-k's order, counted from the end."""
-        return self._unordered.get(output.untyped_storage())
+            self.origins.record(tensor, Origin())
 
     def open_choices(self, outputs: list[Tensor]) -> frozenset[Operator]:
         """The choices whose indices, and not just their values, go into the outputs."""
@@ -87,19 +72,14 @@ class FunctionShadow(Shadow):
 
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op == _CONSTANT:
-            self._origins.record(args[0], Origin())
+            self.origins.record(args[0], Origin())
         if is_view(op) or is_chain(op):
             return super().dispatch(op, args, kwargs)
         call = Call(op, args, kwargs)
-        self._origin = origin = self._origins.of_result(call, rule_for(call))
-        self._products = products = self._origins.products(call) if origin.half else {}
-        self.has_half |= origin.half is not None
-        self.longest_chain = max(self.longest_chain, origin.chain)
-        self.longest_sum = max(self.longest_sum, origin.additions if origin.half else 0)
-        self.steps = max(self.steps, origin.additions)
-        self.writes_elsewhere |= not all(map(self._origins.is_new, tensors(call.written())))
-        if exponentiates(call):
-            self.logits |= origin.steps
+        self._origin = origin = self.origins.of_result(call, rule_for(call))
+        self._products = products = self.origins.products(call) if origin.half else {}
+        self.met.see(call, origin)
+        self.writes_elsewhere |= not all(map(self.origins.is_new, tensors(call.written())))
         if self._chosen:
             self._read |= self._chosen.intersection(map(storage_id, call.tensors()))
         self._from_exact = from_exact = not any(map(self._is_rounded, call.tensors()))
@@ -117,27 +97,14 @@ class FunctionShadow(Shadow):
         if from_exact and (rule_for(call).kind == Kind.EXACT or is_exact(call, result)):
             origin = replace(origin, exact=origin.exact or not narrows(call))
         for output in tensors(result):
-            self.has_half |= output.dtype in HALF_TYPES
-            terms = self._origins.terms(call, output, self._is_cut)
-            self._origins.record(output, replace(origin, terms=terms))
-            self._pass_on_order(call, output)
+            self.met.has_half |= output.dtype in HALF_TYPES
+            terms = self.origins.terms(call, output, self._is_cut)
+            unordered = self.origins.unordered(call, output)
+            self.origins.record(output, replace(origin, terms=terms, unordered=unordered))
         return result
 
-    def _pass_on_order(self, call: Call, output: Tensor) -> None:
-        if is_choice(call):
-            if not call.get("sorted", True):
-                self._unordered[output.untyped_storage()] = (
-                    call["dim"] % output.dim() - output.dim()
-                )
-        elif self._unordered:
-            dims = (
-                self.unordered_dim(each) for each in call.tensors() if each.shape == output.shape
-            )
-            if dim := next(filter(None, dims), None):
-                self._unordered[output.untyped_storage()] = dim
-
     def _is_rounded(self, tensor: Tensor) -> bool:
-        return self.twins.followed(tensor) and not self._origins.is_exact(tensor)
+        return self.twins.followed(tensor) and not self.origins.is_exact(tensor)
 
     def _has_noise(self, call: Call) -> bool:
         return super()._has_noise(call) or bool(rounded_constants(call))
@@ -152,7 +119,7 @@ class FunctionShadow(Shadow):
         """The codes are part of the function, and so carry no noise."""
         codes = None
         if self._is_rounded(source):
-            self.quantises = True
+            self.met.quantises = True
             if self._latitude.world is not None:
                 codes = codes_in(self._latitude.world, self.twins.lanes(source), code_of)
         result = call.run()
@@ -207,12 +174,12 @@ class FunctionShadow(Shadow):
             lanes = [lanes[0].replace(**constants), *lanes[1:]]
         operands = _operands(call)
         for name, operand in operands.items():
-            half = self._origins.operand_type(operand, list(operands.values()))
+            half = self.origins.operand_type(operand, list(operands.values()))
             if half and bool((moves := would_round(operand, half)).any()):
                 truth = lanes[0][name]
                 errors = [self._noise.rounding(truth, half) * moves for _ in lanes[1:]]
                 lanes = _with_errors(lanes, name, errors)
-        if "attention" in family(call.op) and "out" in call.named and self._origin.half:
+        if "attention" in family(call.op) and "out" in call.named:
             lanes = self._with_rounded(lanes, "out", 1.0)  # see `row_terms`
         for name in self._summed_terms(call):
             if self._is_rounded(call[name]):
@@ -226,18 +193,18 @@ class FunctionShadow(Shadow):
         state alone would leave no budget where they cancel.
         """
         if self._latitude.every_sum:
-            return self._origins.summed_terms(call)
-        term = self._origins.new_term(call) if self._latitude.terms else None
+            return self.origins.summed_terms(call)
+        term = self.origins.new_term(call) if self._latitude.terms else None
         return [term] if term else []
 
     def _with_rounded(self, lanes: list[Call], name: str, share: float) -> list[Call]:
-        """With a share of one rounding to the half type, in the argument of this name."""
+        """As `_in_half`, for the argument of this name."""
         values = self._in_half([lane[name] for lane in lanes], share)
         return [lane.replace(**{name: value}) for lane, value in zip(lanes, values, strict=True)]
 
     def _as_product(self, call: Call, lanes: list[Call]) -> list[Call]:
         """A sum of broadcast products is a matrix product, whose operands may be rounded."""
-        terms, truth = self._origins.of(call["self"]).terms, lanes[0]["self"]
+        terms, truth = self.origins.of(call["self"]).terms, lanes[0]["self"]
         if terms is None or terms.shape != truth.shape or not call.get("dim"):
             return lanes
         if not terms.inner.issuperset(dim % truth.dim() for dim in call["dim"]):
@@ -256,34 +223,33 @@ class FunctionShadow(Shadow):
         lanes = super()._at_edge(call, real, lanes, moves)
         if self._latitude.probing:
             lanes = probed(call, lanes, self._from_exact)
-        if self.steps > 1 and starts_gate(call):
+        if self.met.longest_sum > 1 and starts_gate(call):
             lanes = undecayed(lanes, self.twins.lanes(call["self"]))
         lanes = with_row_noise(call, self._products, lanes, self._noise)
-        return lanes if real.dtype in HALF_TYPES else self._stored(call, rule_for(call), lanes)
+        return lanes if real.dtype in HALF_TYPES else self._stored(call, lanes)
 
     def inside(self, outer: Call, call: Call, lanes: Sequence[Any]) -> Sequence[Any]:
         if torch.Tag.pointwise in outer.op.tags or exponentiates(outer):
             return lanes
         # A norm's backward pass sums such products into the gradient of its weight.
         is_term = self._origin.gradient and family(call.op) == "mul"
-        if self._latitude.every_sum and is_term and self._origin.half:
+        if self._latitude.every_sum and is_term:
             return self._in_half(lanes, self._latitude.terms)
-        return self._stored(call, rule_for(call), lanes)
+        return self._stored(call, lanes)
 
-    def _stored(self, call: Call, rule: Rule, lanes: Sequence[Any]) -> Sequence[Any]:
+    def _stored(self, call: Call, lanes: Sequence[Any]) -> Sequence[Any]:
         """The rounding that this step would have had, had the reference not widened or fused."""
-        share, half, truth = self._latitude.stores, self._origin.half, lanes[0]
-        if not share or half is None or not self._origin.chain:
-            return lanes
-        if not may_be_stored(call, rule) or not truth.is_floating_point():
-            return lanes
-        if self._latitude.logits >> (self._origin.steps.bit_length() - 1) & 1:  # the newest step
+        share, step = self._latitude.stores, self._origin.step
+        is_stored = share and self._origin.chain and may_be_stored(call, rule_for(call))
+        if not is_stored or step & self._latitude.logits:
             return lanes
         return self._in_half(lanes, share)
 
     def _in_half(self, lanes: Sequence[Tensor], share: float) -> list[Tensor]:
+        """With a share of one rounding to the half type of the data that went into this step."""
         truth, half = lanes[0], self._origin.half
-        assert half is not None
+        if half is None or not truth.is_floating_point():
+            return list(lanes)
         noisy = (lane.add(self._noise.rounding(truth, half), alpha=share) for lane in lanes[1:])
         return [truth, *noisy]
 

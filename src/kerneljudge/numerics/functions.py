@@ -151,13 +151,18 @@ def _followed(
     run = follower.keep(first, _first_tried(form.tolerance), form.outputs)
     choices = {p: sample.choice for p, sample in enumerate(run.samples) if sample and sample.choice}
     unordered = {p: choice for p, choice in choices.items() if not choice.ordered}
+    unranked = {
+        position: dim
+        for position, sample in enumerate(run.samples)
+        if sample and (dim := sample.origin.unordered) and -dim <= sample.lanes[0].dim()
+    }
     return replace(
         form,
         rule=Kind.GENERIC if first.shadow.generic else Kind.COMPOSITE,
         stages=partial(function_budgets, follower),
         notes=(OWN_STATE,) if first.shadow.writes_elsewhere else (),
         unordered=unordered,
-        unranked={} if unordered else first.unordered_dims(form.outputs),
+        unranked={} if unordered else unranked,
     )
 
 

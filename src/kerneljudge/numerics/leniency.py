@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.calls import Outcome
+from kerneljudge.numerics.compare import nearest_truth
 from kerneljudge.numerics.expectation import Assessment
 from kerneljudge.numerics.functions import FunctionExpectation
 from kerneljudge.numerics.semantics import as_tensor
@@ -39,7 +40,7 @@ class LenientExpectation(FunctionExpectation):
         args, kwargs = deep_copy((outcome.args, outcome.kwargs))
         outcome = replace(outcome, args=args, kwargs=kwargs)
         result = dict(outcome.result)
-        budgets = next(self.budgets())
+        budgets = self._latest_budgets()
         for number, (output, budget) in enumerate(zip(self.outputs, budgets, strict=True)):
             got, expected = output.of(outcome), output.of(self.reference)
             if not (output.judged and isinstance(got, Tensor) and got.numel()):
@@ -47,7 +48,10 @@ class LenientExpectation(FunctionExpectation):
             waived = torch.zeros_like(got, dtype=torch.bool)
             for waiver in self.waivers:
                 waived |= waiver(number, got, expected).to(got.device)
-            right = budget.truth if budget and budget.truth.shape == got.shape else expected
+            right = expected
+            # At a close choice it stays on the reference's side, so that all elements share one.
+            if budget and budget.truth.shape == got.shape and not budget.also_right:
+                right = nearest_truth(expected, budget)
             mended = torch.where(waived, right.to(got.dtype), got)
             if output.result is None:
                 got.copy_(mended)

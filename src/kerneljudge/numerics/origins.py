@@ -56,14 +56,37 @@ class Origin:
     only_half: bool = False  # without the reference's widening, it would have that type
     quantised: bool = False  # 8-bit codes went into it
     chain: int = 0  # the most steps that could be stored, on a path from half data to here
-    steps: int = 0  # every such step that went into it, a bit each
+    step: int = 0  # the bit of the newest such step
+    steps: int = 0  # the bits of every such step that went into it
     additions: int = 0  # in the running sum that it is, or is a multiple of
     factors: Factors = Factors.NONE  # of the product that it is, or is a multiple of
     gradient: bool = False  # autograd made it
     gate: bool = False  # from the gradient of an exponential's argument, as `gates` explains
+    unordered: int | None = None  # the dimension, from the end, that has an unsorted top-k's order
     exact: bool = False  # it is followed, and yet no kernel would have rounded it
     terms: Terms | None = None
     product: Product | None = None
+
+
+@dataclass
+class Met:
+    """What a run of a function has met so far."""
+
+    has_half: bool = False
+    quantises: bool = False  # a rounded value was quantised
+    longest_chain: int = 0  # of steps that could be stored
+    longest_sum: int = 0  # the most additions to one running sum
+    longest_half_sum: int = 0  # and to one of half-precision data
+    logits: int = 0  # the bits of the steps that lead to an exponential
+
+    def see(self, call: Call, origin: Origin) -> None:
+        self.longest_chain = max(self.longest_chain, origin.chain)
+        self.longest_sum = max(self.longest_sum, origin.additions)
+        if origin.half:
+            self.has_half = True
+            self.longest_half_sum = max(self.longest_half_sum, origin.additions)
+        if exponentiates(call):
+            self.logits |= origin.steps
 
 
 class Origins:
@@ -74,7 +97,7 @@ class Origins:
     def of(self, tensor: Tensor) -> Origin:
         known = self._known.get(tensor.untyped_storage(), Origin())
         if tensor.dtype in HALF_TYPES:
-            return Origin(tensor.dtype, only_half=True, gate=known.gate)
+            return Origin(tensor.dtype, only_half=True, gate=known.gate, unordered=known.unordered)
         is_code = tensor.itemsize == 1 and tensor.dtype != torch.bool
         return Origin(quantised=True) if is_code else known
 
@@ -88,7 +111,7 @@ class Origins:
     def record(self, tensor: Tensor, origin: Origin) -> None:
         if tensor.layout == torch.strided:
             if not is_inexact(tensor):
-                origin = Origin(quantised=origin.quantised)
+                origin = Origin(quantised=origin.quantised, unordered=origin.unordered)
             self._known[tensor.untyped_storage()] = origin
 
     def of_result(self, call: Call, rule: Rule) -> Origin:
@@ -120,10 +143,19 @@ class Origins:
         if not only_half:
             return origin
         chain = max(origin.chain for origin in found)
-        if may_be_stored(call, rule):
-            self._steps += 1
-            chain, steps = chain + 1, steps | 1 << self._steps
-        return replace(origin, chain=chain, steps=steps)
+        if not may_be_stored(call, rule):
+            return replace(origin, chain=chain, step=max(origin.step for origin in found))
+        self._steps += 1
+        step = 1 << self._steps
+        return replace(origin, chain=chain + 1, step=step, steps=steps | step)
+
+    def unordered(self, call: Call, result: Tensor) -> int | None:
+        """An unsorted top-k's order goes on into what has the same shape."""
+        if family(call.op) == "topk" and not call["sorted"] and result.dim():
+            return int(call["dim"]) % result.dim() - result.dim()
+        alike = (each for each in call.tensors() if each.shape == result.shape)
+        dims = (self.of(each).unordered for each in alike if each.layout == torch.strided)
+        return next(filter(None, dims), None)
 
     def operand_type(self, operand: Tensor, others: list[Tensor]) -> torch.dtype | None:
         """The half type that tensor cores may take this operand of a product in."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,16 @@ import torch
 from torch import Tensor
 
 from kerneljudge.numerics.budgets import distance, noise_budget
-from kerneljudge.numerics.compare import Budget
+from kerneljudge.numerics.compare import RMS_LIMIT, WORST_LIMIT, Budget, Total
 from kerneljudge.numerics.formats import Arithmetic, Tolerance, ulp, widen
 from kerneljudge.numerics.noise import moderated
+from kerneljudge.numerics.origins import Origin
 from kerneljudge.numerics.tensors import is_inexact, same_values
 from kerneljudge.numerics.ties import Choice
 from kerneljudge.numerics.worlds import LIKELY_WORLDS, WORLDS
+
+_BEYOND_WORLDS = 8  # they are few, and a kernel may turn decisions that none of them turns together
+_SUM_ROUNDOFF = 2.0**-48
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Sample:
     lanes: Sequence[Tensor]  # the truth, then noisy ones; the truth alone if nothing is rounded
     dtype: torch.dtype
     choice: Choice | None = None  # the one whose indices it is
+    origin: Origin = field(default_factory=Origin)
 
 
 class Samples:
@@ -97,6 +102,7 @@ class Samples:
             truth,
             also_right=lambda got: torch.stack([test(got) for test in tests]).any(0),
             loose=self._worlds.loose if self._worlds else 0,
+            total=self._worlds.total() if self._worlds and len(tests) == 1 else None,
         )
 
 
@@ -107,6 +113,7 @@ class _Worlds:
         self._truth = self._other = self._least = self._most = truth
         self._has_other = self._has_more = torch.zeros_like(truth, dtype=torch.bool)
         self._moves = self._noise = torch.zeros_like(truth, dtype=torch.float64)
+        self._drift = 0.0  # the most by which a world changes the sum of the elements
 
     @property
     def loose(self) -> int:
@@ -121,6 +128,8 @@ class _Worlds:
         self._has_more = self._has_more | (moved & self._has_other & differs(self._other))
         self._other = torch.where(moved & ~self._has_other, values, self._other)
         self._has_other = self._has_other | moved
+        change = values[moved].real.double() - self._truth[moved].real.double()
+        self._drift = max(self._drift, float(change.sum().abs().nan_to_num(math.inf)))
         if noise is not None and is_inexact(values):
             self._moves = self._moves.hypot(distance(values, self._truth) * _weight(world))
             self._noise = torch.maximum(self._noise, noise)
@@ -135,7 +144,18 @@ class _Worlds:
         spread = torch.where(self._has_other, either, own)
         spread = torch.where(self._has_more, spread.hypot(self._moves), spread)
         other = torch.where(self._has_more, self._truth, self._other)
-        return replace(budget, spread=spread, alternative=other, loose=self.loose)
+        total = self.total(spread)
+        return replace(budget, spread=spread, alternative=other, loose=self.loose, total=total)
+
+    def total(self, spread: Tensor | None = None) -> Total | None:
+        """What the moved elements must add up to, as a gradient that goes to one of two ties."""
+        moved = self._has_other
+        if self.loose or self._truth.is_complex() or not bool(moved.any()):
+            return None
+        values = self._truth[moved].double()
+        noise = values.abs() * _SUM_ROUNDOFF if spread is None else spread[moved]
+        allowed = _BEYOND_WORLDS * self._drift + RMS_LIMIT * float(noise.sum())
+        return Total(moved, float(values.sum()), allowed + WORST_LIMIT * float(noise.norm()))
 
     def holds(self, got: Tensor) -> Tensor:
         """Which exact values belong to some world, or lie among those of several decisions."""

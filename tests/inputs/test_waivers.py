@@ -67,7 +67,7 @@ def test_a_waiver_still_rejects_its_faulty_twin(name):
     assert {group.cause for group in report.failures} <= {"extreme values", "NaN or infinity"}
 
 
-def test_the_waiver_for_attentions_gradients_still_rejects_its_faulty_twins():
+def test_attentions_gradients_are_held_to_a_budget_on_similar_rows():
     honest, faulty = (
         next(kernel for kernel in KERNELS if kernel.name == f"flash_backward_fp16{fault}")
         for fault in ("", "-tile_delta")
@@ -81,5 +81,5 @@ def test_the_waiver_for_attentions_gradients_still_rejects_its_faulty_twins():
         return expectation.check(run_repeatably(kernel, expectation.inputs)) is None
 
     assert passes(honest.candidate, similar)
-    assert not passes(lambda *args: [t * torch.inf for t in honest.candidate(*args)], similar)
+    assert not passes(lambda *args: [t * 1.1 for t in honest.candidate(*args)], similar)
     assert not passes(faulty.candidate, search.given())

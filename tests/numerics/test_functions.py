@@ -187,9 +187,21 @@ def test_a_failure_says_when_it_takes_two_declarations():
 
 
 def test_a_failure_points_at_a_reference_that_is_the_cause():
-    x = torch.tensor([[1.0, 2], [1000, 1]])
-    report = failure(lambda x: x.softmax(-1), lambda x: x.exp() / x.exp().sum(-1, True), x)
+    x = torch.tensor([1.0, 0.0])
+    report = failure(lambda x: x.xlogy(x), lambda x: x * x.log(), x)
     assert "The reference may be the cause: it gives nan" in str(report)
+
+
+def test_allclose_is_tried_on_written_arguments_too():
+    def written_with(error):
+        def kernel(out, x):
+            out.copy_(x + error)
+
+        return kernel
+
+    args = torch.zeros(4), torch.randn(4)
+    reports = [str(failure(written_with(error), written_with(0), args)) for error in (1, 1e-3)]
+    assert ["would have missed" in report for report in reports] == [False, True]
 
 
 def test_a_reference_is_not_blamed_for_passing_on_a_nan():

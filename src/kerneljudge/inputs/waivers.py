@@ -5,9 +5,8 @@ from functools import cache
 
 from kerneljudge.core.case import Case
 from kerneljudge.inputs.arguments import flatten, replaced, unflatten
-from kerneljudge.inputs.calling import COTANGENTS
 from kerneljudge.inputs.space import InputSpace
-from kerneljudge.inputs.usage import ABSORBING, PRODUCTS
+from kerneljudge.inputs.usage import ABSORBING
 from kerneljudge.numerics import leniency
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.functions import FunctionExpectation
@@ -37,22 +36,9 @@ def waivers_for(
         return []
     eps = leniency.half_eps(space.tensors.values())
     waivers = [leniency.negligible(space.usual_sizes, eps)]
-    if eps and (first := _first_attention_gradient(space, case)) is not None:
-        waivers.append(leniency.finite_from(first))
     if special := special_positions(space, case):
         waivers.append(_around_specials(space, case, special, expectation))
     return waivers
-
-
-def _first_attention_gradient(space: InputSpace, case: Case) -> int | None:
-    """The number of the first output that is a gradient through attention, if any is."""
-    names = set().union(*space.usage.reached.values())
-    is_fused = any("attention" in name for name in names)
-    if not (is_fused or (names & PRODUCTS and names & {"_softmax", "_safe_softmax"})):
-        return None
-    if COTANGENTS in case.options:
-        return len(case.options[COTANGENTS])  # the gradients follow the results
-    return 0 if any("backward" in name for name in names) else None
 
 
 def special_positions(space: InputSpace, case: Case) -> list[int]:

@@ -20,7 +20,7 @@ from torch import Tensor
 from kerneljudge.numerics.arrays import is_array, is_jax, to_array, to_tensor
 from kerneljudge.numerics.budgets import SAMPLES_A_ROUND
 from kerneljudge.numerics.calls import Outcome
-from kerneljudge.numerics.expectation import Output
+from kerneljudge.numerics.expectation import Output, values_of
 from kerneljudge.numerics.following import as_reference
 from kerneljudge.numerics.formats import (
     HALF_TYPES,
@@ -34,10 +34,10 @@ from kerneljudge.numerics.function_budgets import Run
 from kerneljudge.numerics.function_shadow import Latitude
 from kerneljudge.numerics.nested import leaves, map_leaves
 from kerneljudge.numerics.noise import Noise
+from kerneljudge.numerics.origins import Met
 from kerneljudge.numerics.repeatable import run_repeatably
 from kerneljudge.numerics.results import named_leaves
 from kerneljudge.numerics.samples import Sample
-from kerneljudge.numerics.semantics import as_tensor
 from kerneljudge.numerics.tensors import is_inexact
 
 Change = Callable[[Tensor], Tensor]
@@ -55,7 +55,7 @@ class Estimator:
     ) -> None:
         self._function, self._inputs, self._outputs = function, inputs, outputs
         self._with_gradients = torch.is_grad_enabled()
-        self._own = self._values(reference)
+        self._own = values_of(outputs, reference)
         wide = self._run(widen, wide=True)
         self.has_truth = wide is not None and all(map(_agrees, wide, self._own))
         self._truth = wide if wide and self.has_truth else [widen(v) for v in self._own]
@@ -71,7 +71,7 @@ class Estimator:
             Sample([truth, *noisy], own.dtype) if isinstance(own, Tensor) else None
             for own, truth, *noisy in zip(self._own, self._truth, *lanes, strict=True)
         ]
-        return Run(samples, smooth=False, has_half=self._has_half)
+        return Run(samples, smooth=False, met=Met(has_half=self._has_half))
 
     def _lane(self, tolerance: Tolerance, noise: Noise) -> list[Any]:
         u = self._u * tolerance.noise_factor
@@ -116,13 +116,9 @@ class Estimator:
             outcome = replace(outcome, result=named_leaves(outcome.result))
             if len(outcome.results) != sum(o.result is not None for o in self._outputs):
                 return None
-            values = self._values(outcome)
+            values = values_of(self._outputs, outcome)
         shapes = [[getattr(value, "shape", None) for value in side] for side in (values, self._own)]
         return [widen(value) for value in values] if shapes[0] == shapes[1] else None
-
-    def _values(self, outcome: Outcome) -> list[Any]:
-        values = (as_tensor(output.of(outcome)) for output in self._outputs)
-        return [value.detach() if isinstance(value, Tensor) else value for value in values]
 
     @staticmethod
     def _changed(inputs: Outcome, change: Change, wide: bool) -> Outcome:

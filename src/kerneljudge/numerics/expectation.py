@@ -60,6 +60,12 @@ class Output:
         return outcome.arrays[self.argument or 0]
 
 
+def values_of(outputs: Iterable[Output], outcome: Outcome) -> list[Any]:
+    """With numbers as tensors, and without gradients."""
+    values = (as_tensor(output.of(outcome)) for output in outputs)
+    return [value.detach() if isinstance(value, Tensor) else value for value in values]
+
+
 @dataclass(frozen=True)
 class Assessment:
     """The verdict on one outcome."""
@@ -283,12 +289,15 @@ class Expectation:
         )
 
     def _values(self, outcome: Outcome) -> list[Any]:
-        values = (as_tensor(output.of(outcome)) for output in self.outputs)
-        return [value.detach() if isinstance(value, Tensor) else value for value in values]
+        return values_of(self.outputs, outcome)
 
     def _allclose(self, outcome: Outcome) -> bool:
-        """Whether the usual check, of results alone against the reference's, would accept this."""
-        got, expected = (list(map(as_tensor, one)) for one in (outcome.results, self.own_results))
+        """Whether the usual check, of results and written arguments, would accept this."""
+        if len(outcome.arrays) != len(self.reference.arrays):
+            return False
+        written = [output for output in self.outputs if output.judged and output.result is None]
+        got = [*map(as_tensor, outcome.results), *values_of(written, outcome)]
+        expected = [*map(as_tensor, self.own_results), *values_of(written, self.reference)]
         return len(got) == len(expected) and all(
             check_form(mine, theirs) is None and all(map(_are_close, pieces(mine), pieces(theirs)))
             for mine, theirs in zip(got, expected, strict=True)

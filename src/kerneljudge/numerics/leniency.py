@@ -93,21 +93,6 @@ def negligible(usual_sizes: list[float], eps: float) -> Waiver:
     return waiver
 
 
-def finite_from(first: int) -> Waiver:
-    """For gradients through half-precision attention, which are the outputs from `first` on.
-
-    They are the difference of two equal terms, and flash attention takes one from its rounded
-    output. The budget adds those errors as if they were independent; on similar rows they are not.
-    """
-
-    def waiver(number: int, got: Tensor, expected: Tensor) -> Tensor:
-        return (
-            without_float8(got).isfinite() & without_float8(expected).isfinite() & (number >= first)
-        )
-
-    return waiver
-
-
 def indeterminate(
     with_finite: Callable[[], list[list[object]]], has_nan: bool, masks: bool, chooses: bool
 ) -> Waiver:

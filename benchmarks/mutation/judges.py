@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 import kerneljudge
 
-CAUGHT = ("wrong", "error", "crashed", "looped")
+CAUGHT = ("wrong", "error", "timeout", "crashed", "looped")
 KERNELBENCH_TRIALS = 5
 
 

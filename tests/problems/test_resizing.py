@@ -68,6 +68,14 @@ def test_a_size_is_cut_only_as_far_as_the_code_cannot_tell(code, least):
     assert numbers.least("width", 64) == least
 
 
+def test_a_sum_over_every_size_is_judged_as_long_as_fits(write_problem, judge, judged, monkeypatch):
+    monkeypatch.setattr(true_sizes, "_MOST_EFFORT", 1 << 18)
+    problem = write_problem("return x.sum()", INPUTS, sizes=SIZES)
+    record = judge(problem, "return x.flatten()[:99_999].sum()", shrink=True)
+    assert record.verdict == "wrong"
+    assert "at the largest sizes" in judge(problem, "return x.sum(0).sum()", shrink=True).domain
+
+
 def test_a_failure_that_no_size_explains_stands(judged):
     assert judged("return x.mean(1)", most_effort=1 << 13).verdict == "wrong"
 

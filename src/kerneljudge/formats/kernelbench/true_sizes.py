@@ -22,6 +22,7 @@ from kerneljudge.numerics.tensors import leaves
 
 _MOST_EFFORT = 40 * SMALL  # for a case or two; a matrix of 4,096 by 4,096 fits
 _INTERPRETED_SHARE = 0.2  # of that, which an interpreter finishes even if it is all products
+_ONE_NUMBER = 8  # bytes, at most
 _SIZELESS_ERRORS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFound")
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 _NUMBER = re.compile(r"(?<![\w.])(?<![\d.]e[-+])(\d{1,18}(?:\.\d*)?)[fuUlL]*(?![\w.])")
@@ -74,6 +75,11 @@ class TrueSizes:
                 yield f"{self._words(names)}: the problem is then too large, or does not run"
             else:
                 yield self._as_task(replace(setup, passed_at=self._setup.sizes))
+        # One number sums over all of them at once, and a float stops growing in a long sum.
+        if self._setup.footprint.outputs <= _ONE_NUMBER:
+            setup = self._planned(partial(shrink, target=_MOST_EFFORT))
+            if setup and setup.sizes != self._setup.sizes:
+                yield self._as_task(replace(setup, passed_at=self._setup.sizes))
 
     def nearest(self) -> Task | None:
         """The task at larger sizes, and if it can be judged so, at ones that its code takes for
@@ -92,7 +98,10 @@ class TrueSizes:
     @property
     def restored(self) -> str:
         """For one of `each_alone`."""
-        return self._words([n for n in self._setup.passed_at or () if n not in self._setup.sizes])
+        passed, sizes = self._setup.passed_at or {}, self._setup.sizes
+        if any(self._now[name] > self._with(passed)[name] for name in self._setup.shrunk):
+            return "at the largest sizes that fit"
+        return self._words([name for name in passed if name not in sizes])
 
     def are_told_apart_by(self, failed: TaskRecord) -> bool:
         """Whether a number in the solution tells the sizes from those at which it may be right.

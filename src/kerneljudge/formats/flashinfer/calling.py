@@ -1,6 +1,7 @@
 """A definition's reference and a solution, as functions that take and give the same things."""
 
 import importlib
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,10 +29,12 @@ from kerneljudge.formats.flashinfer.schema import (
 from kerneljudge.formats.function.modules import check_defines, run_module
 from kerneljudge.numerics.arguments import positional_names
 from kerneljudge.runtimes.emulation import Emulator
+from kerneljudge.runtimes.runs import NeedsGpu
 
 ENTRY = "run"
 _COMPILED = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _PACKAGE = "kerneljudge_solution"
+_NO_FLAGS = CompileOptions([], [], [])
 
 
 def load_reference(definition: Definition, emulator: Emulator) -> tuple[ModuleType, Function]:
@@ -111,7 +114,7 @@ def load_solution(
     files = {n: with_lines_changed(text, changed_lines) for n, text in kernel.source.files.items()}
     source = replace(kernel.source, files=files)
     if is_compiled(source):
-        module = _extension(source, (build and build.compile_options) or CompileOptions(), folder)
+        module = _extension(source, (build and build.compile_options) or _NO_FLAGS, folder)
     elif any(re.search(r"(?m)^\s*from\s+\.", text) for text in files.values()):
         module = _package(source, folder)
     else:
@@ -131,17 +134,37 @@ def _package(source: Source, folder: Path) -> ModuleType:
 
 
 def _extension(source: Source, options: CompileOptions, folder: Path) -> ModuleType:
-    from torch.utils.cpp_extension import load
+    """Built as SOL-ExecBench builds it, and among the kernel's builds, so only once."""
+    from torch.utils import cpp_extension
 
-    write_source(source, folder)
-    (folder / "build").mkdir(exist_ok=True)
-    module: ModuleType = load(
-        _PACKAGE,
-        [str(folder / name) for name in source.files if name.endswith(_COMPILED)],
-        extra_cflags=options.cflags,
-        extra_cuda_cflags=options.cuda_cflags,
-        extra_ldflags=options.ld_flags,
-        extra_include_paths=[str(folder)],
-        build_directory=str(folder / "build"),
-    )
+    folder = Path(os.environ.get("TORCH_EXTENSIONS_DIR", folder), source.digest[:16])
+    if not (folder / "build.ninja").exists():  # ninja would take new copies for changes
+        write_source(source, folder)
+    cutlass = Path(os.environ.get("CUTLASS_DIR", "/usr/local/cutlass"))
+    headers = folder, cutlass / "include", cutlass / "tools/util/include"
+    for_gpu = any(name.endswith(".cu") for name in source.files)
+    linking = [flag for flag in options.ld_flags if for_gpu or flag != "-lcuda"]
+    try:
+        module: ModuleType = cpp_extension.load(
+            _PACKAGE,
+            [str(folder / name) for name in source.files if name.endswith(_COMPILED)],
+            extra_cflags=options.cflags,
+            extra_cuda_cflags=_with_architecture(options.cuda_cflags) if for_gpu else [],
+            # A container often has the driver's library only under its numbered name.
+            extra_ldflags=[*linking, f"-L{cpp_extension.CUDA_HOME}/lib64/stubs"],
+            extra_include_paths=[str(path) for path in headers],
+            build_directory=str(folder),
+        )
+    except RuntimeError as error:
+        if not cutlass.is_dir() and re.search(r"(cutlass|cute)/\S+: No such file", str(error)):
+            raise NeedsGpu("it needs CUTLASS. Set CUTLASS_DIR to a checkout of it") from None
+        raise
     return module
+
+
+def _with_architecture(flags: list[str]) -> list[str]:
+    """From Hopper on, a GPU's own matrix instructions need the target with an `a`."""
+    major, minor = torch.cuda.get_device_capability()
+    if major < 9 or any("-gencode" in flag or "-arch" in flag for flag in flags):
+        return flags
+    return [f"-gencode=arch=compute_{major}{minor}a,code=sm_{major}{minor}a", *flags]

@@ -77,9 +77,11 @@ class SourceFile(msgspec.Struct):
 
 
 class CompileOptions(msgspec.Struct):
+    """The defaults are SOL-ExecBench's. As there, they hold only if a solution has this table."""
+
     cflags: list[str] = []
-    cuda_cflags: list[str] = []
-    ld_flags: list[str] = []
+    cuda_cflags: list[str] = msgspec.field(default_factory=lambda: ["-O3", "--use_fast_math"])
+    ld_flags: list[str] = msgspec.field(default_factory=lambda: ["-lcuda"])
 
 
 class Build(msgspec.Struct):

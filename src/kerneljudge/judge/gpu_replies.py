@@ -2,16 +2,19 @@
 
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
+from kerneljudge.core.memory import show_size
 from kerneljudge.core.records import Verdict
-from kerneljudge.errors import InputError
-from kerneljudge.judge import gpus
+from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.process.child import Allowance, Ended
 from kerneljudge.worker.messages import Raised
 
 _COMPILING_TIMEOUTS = 10  # in all. A kernel could claim any time, so it has an end
 _SECONDS_A_BYTE = 4 / 2**30  # through the host and the socket, on a loaded machine
+# In CUDA's words. No kernel causes these.
+_HARDWARE_FAULTS = ("uncorrectable ECC error", "uncorrectable NVLink error")
 
 
 class Refunds:
@@ -34,13 +37,17 @@ class Refunds:
 def end_if_fatal(raised: Raised, device: str, end_worker: Callable[[], object]) -> None:
     """Raises if the task cannot go on; `Ended` only where the kernel is to blame."""
     if raised.poisoned:
-        gpus.check_hardware(raised.summary)
+        if any(fault in raised.summary for fault in _HARDWARE_FAULTS):
+            raise JudgeError(f"the GPU failed: {raised.summary}")
         why = f"it left its CUDA context unusable: {raised.summary}"
         raise Ended(Verdict.CRASH, why, raised.traceback)
     if raised.out_of_memory is None or device == "cpu":
         return
     end_worker()  # what then stays in use is not its own
-    gpus.check_room(device)
+    free, total = torch.cuda.mem_get_info(device)
+    if free < total / 2:
+        held = f"{show_size(total - free)} of {show_size(total)}"
+        raise JudgeError(f"the worker ran out of GPU memory, while other processes held {held}")
     if raised.out_of_memory == "judge":
         raise InputError(f"the judge's own copies did not fit on the GPU: {raised.summary}")
     raise Ended(Verdict.ERROR, raised.summary, raised.traceback)

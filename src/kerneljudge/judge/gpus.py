@@ -1,18 +1,18 @@
-"""The judge's side of a GPU: taking turns on it, its faults, and its clocks while timing."""
+"""The judge's side of a GPU: taking turns on it, its context, and its clocks while timing."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import pynvml
 import torch
 
 from kerneljudge.core.devices import is_poisoned
-from kerneljudge.core.memory import show_size
 from kerneljudge.core.records import GpuState
 from kerneljudge.errors import JudgeError
 from kerneljudge.timing import locks
 
+_Answer = TypeVar("_Answer")
 # Less idling, and clocks that were set on purpose.
 _THROTTLES = {
     pynvml.nvmlClocksThrottleReasonSwPowerCap: "power cap",
@@ -21,8 +21,6 @@ _THROTTLES = {
     pynvml.nvmlClocksThrottleReasonHwThermalSlowdown: "hardware thermal slowdown",
     pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "power brake",
 }
-# In CUDA's words. No kernel causes these.
-_HARDWARE_FAULTS = ("uncorrectable ECC error", "uncorrectable NVLink error")
 
 
 def sharing(device: str) -> AbstractContextManager[None]:
@@ -52,36 +50,11 @@ def on_device(device: str) -> Iterator[None]:
             torch.cuda.empty_cache()
 
 
-def check_hardware(error: str) -> None:
-    """`error` is what left a worker's context unusable."""
-    if any(fault in error for fault in _HARDWARE_FAULTS):
-        raise JudgeError(f"the GPU failed: {error}")
-
-
-def check_room(device: str) -> None:
-    """Once a worker that ran out of memory has ended: did it have even half of the GPU?"""
-    free, total = torch.cuda.mem_get_info(device)
-    if free < total / 2:
-        raise JudgeError(
-            f"the worker ran out of GPU memory, while other processes held "
-            f"{show_size(total - free)} of {show_size(total)}"
-        )
-
-
 def read_state(device: str) -> GpuState | None:
     """None on a CPU, and where NVML does not know the GPU."""
     if device == "cpu":
         return None
-    try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return None
-    try:
-        return _state(pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{_uuid(device)}"))
-    except pynvml.NVMLError:
-        return None
-    finally:
-        pynvml.nvmlShutdown()
+    return _if_supported(_state, f"GPU-{_uuid(device)}")
 
 
 def throttling(states: list[GpuState]) -> str | None:
@@ -95,7 +68,9 @@ def _uuid(device: str) -> str:
     return str(torch.cuda.get_device_properties(device).uuid)
 
 
-def _state(gpu: Any) -> GpuState:
+def _state(uuid: str) -> GpuState:
+    pynvml.nvmlInit()  # counted, and left open as PyTorch leaves it
+    gpu = pynvml.nvmlDeviceGetHandleByUUID(uuid)
     reasons = _if_supported(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu) or 0
     return GpuState(
         name=pynvml.nvmlDeviceGetName(gpu),
@@ -106,7 +81,7 @@ def _state(gpu: Any) -> GpuState:
     )
 
 
-def _if_supported(query: Callable[..., int], *args: Any) -> int | None:
+def _if_supported(query: Callable[..., _Answer], *args: Any) -> _Answer | None:
     try:
         return query(*args)
     except pynvml.NVMLError:

@@ -13,7 +13,7 @@ VARIABLE_PREFIXES = (
 )
 _DEVICE_FILES = ("nvidia*", "dxg", "kfd", "dri")  # NVIDIA's, WSL's, and AMD's two
 _TOOLKIT_VARIABLES = (
-    *("CUDA_HOME", "CUDA_PATH", "CUDNN_HOME", "CUDNN_PATH", "CUTLASS_PATH"),
+    *("CUDA_HOME", "CUDA_PATH", "CUDNN_HOME", "CUDNN_PATH", "CUTLASS_DIR", "CUTLASS_PATH"),
     *("ROCM_HOME", "ROCM_PATH"),
 )
 _START_DRIVER = "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"

@@ -201,10 +201,11 @@ class Pool:
         if self._judges[number].spent:
             self._replace(number)
         judge = self._judges[number]
-        settings = pool_process.settings_in(request) or Settings()
+        given = next((part for part in request if isinstance(part, Settings)), None)
+        settings = given or Settings()
         try:
             memory = watch.MemoryWatch(judge.process.pid, settings)
-            judge.link.send(request)
+            judge.link.send((given, *request))
             while not judge.link.poll(_LOOK_SECONDS):
                 memory.look()
             reply = judge.link.recv()

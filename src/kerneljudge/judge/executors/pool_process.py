@@ -8,7 +8,6 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from pkgutil import resolve_name
@@ -69,18 +68,14 @@ def _serve(link: Connection, folder: Path, server: Server | None) -> NoReturn:
     clock = watch.CallWatch(folder)
     gc.freeze()  # or every full collection would walk all of PyTorch
     while True:
-        function, *args = link.recv()
-        if settings := settings_in(args):
+        settings, function, *args = link.recv()
+        if settings:
             dedicate_process(settings.device)
         if function == GRADE:
             args.insert(2, server)
         with clock.limiting((settings or Settings()).timeout):
             reply = _try(function, args)
         link.send(reply)
-
-
-def settings_in(request: Sequence[object]) -> Settings | None:
-    return next((part for part in request if isinstance(part, Settings)), None)
 
 
 def _try(function: str, args: list[Any]) -> Any:

@@ -11,7 +11,7 @@ from kerneljudge.core.case import Arguments, Function
 from kerneljudge.core.problem import Problem
 from kerneljudge.numerics.calls import family, find_operator
 from kerneljudge.numerics.tensors import deep_copy, raw_bytes, tensors
-from kerneljudge.runtimes.emulation import KernelFault
+from kerneljudge.runtimes.runs import KernelFault
 from kerneljudge.torchapi import is_view
 from kerneljudge.worker.guards.blocks import Overrun, Side, can_watch_pages
 from kerneljudge.worker.guards.guarded_memory import GuardedMemory, find_overread

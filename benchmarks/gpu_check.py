@@ -57,7 +57,7 @@ class Result:
 
 def all_steps(device):
     def run(name, *words, expected=lambda task: True, **options):
-        arguments = ["-m", "kerneljudge", "run", *words, "--device", device, "--json"]
+        arguments = ["-m", "kerneljudge", "run", *words, "--device", device, "--seed=1", "--json"]
         return Step(name, arguments, read=lambda output: read_run(output, expected), **options)
 
     def tests(name, *parts, words=(), **options):

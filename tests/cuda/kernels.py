@@ -79,7 +79,8 @@ def settings(**given):
 def judge_all(candidate, server, **given):
     plan = make_plan(str(candidate), settings(**given))
     records = [grade(task, plan.settings, server) for task in plan.tasks]
-    assert not [record.traceback or record.reason for record in records if record.judge_failed]
+    for record in records:
+        assert not record.judge_failed, record.traceback or record.reason
     return records
 
 

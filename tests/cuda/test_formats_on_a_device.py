@@ -2,6 +2,15 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
+
+import msgspec
+import torch
+from torch.utils import cpp_extension
+
+from kerneljudge.core.records import Kernel, Source
+from kerneljudge.formats.flashinfer.calling import load_solution
+from kerneljudge.formats.flashinfer.schema import Build
 
 from .kernels import FEW, NEEDS_A_DEVICE, judge_all, judge_problem
 
@@ -85,6 +94,29 @@ def test_flashinfer_bench(server, tmp_path):
     }
     write(tmp_path, files)
     assert_passes(judge_all(tmp_path / "mine.json", server, problems=tmp_path / "set", **FEW))
+
+
+def test_cuda_cpp_is_built_with_sol_execbenchs_flags_in_one_place(tmp_path, monkeypatch):
+    builds = []
+
+    def load(name, sources, **options):
+        Path(options["build_directory"], "build.ninja").touch()
+        builds.append((sources, Path(sources[0]).stat().st_mtime_ns, options))
+        return SimpleNamespace(run=print)
+
+    monkeypatch.setattr(cpp_extension, "load", load)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (10, 0))
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "builds"))
+    monkeypatch.setenv("CUTLASS_DIR", "/opt/cutlass")
+    kernel = Kernel(source=Source("k.cu", {"k.cu": ""}), defines="run")
+    build = msgspec.convert({"entry_point": "k.cu::run", "compile_options": {}}, Build)
+    for worker in ("first", "second"):
+        load_solution(kernel, build, {}, tmp_path / worker)
+    options = builds[0][2]
+    assert builds[0] == builds[1] and "-lcuda" in options["extra_ldflags"]
+    target = "-gencode=arch=compute_100a,code=sm_100a"
+    assert options["extra_cuda_cflags"] == [target, "-O3", "--use_fast_math"]
+    assert "/opt/cutlass/tools/util/include" in options["extra_include_paths"]
 
 
 def test_gpu_mode(server, tmp_path):

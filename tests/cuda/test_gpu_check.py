@@ -1,14 +1,25 @@
-"""The plumbing of `make gpu-check`, on steps that need no GPU."""
+"""`make gpu-check`: its steps on the stand-in device, and its plumbing."""
 
 import json
 import runpy
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from . import stand_in
+
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "gpu_check.py"
 script = SimpleNamespace(**runpy.run_path(str(SCRIPT)))
+STEPS = [step for step in script.all_steps("cuda:0") if not (step.alone or step.compiles)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", STEPS, ids=lambda step: step.name)
+def test_each_step_without_a_clock_or_a_compiler_passes_on_the_stand_in(step, tmp_path):
+    result = script.run_step(replace(step, seconds=1200), tmp_path, stand_in.environment())
+    assert result.status == "passed", result.text
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from .kernels import FEW, NEEDS_A_DEVICE, function_file, judge, judge_all, judge
 
 pytestmark = NEEDS_A_DEVICE
 
+JSON = "--json", "--seed=1"
 ON_CUDA = "torch.randn(33, 65, device='cuda')"
 OUT_OF_BOUNDS = "x.new_ones(1)[x.new_full((1,), 9).long()].item()"
 # It fails, and like a refused launch leaves its error for the next launch to find.
@@ -64,8 +65,8 @@ def test_a_problem_that_does_not_fit_whole_is_sliced(server, tmp_path):
 
 def test_check_searches_on_the_gpu():
     x = torch.randn(33, 65, device="cuda")
-    assert kerneljudge.check(lambda x: x.clamp(min=0), torch.relu, (x,)).verdict == "pass"
-    assert kerneljudge.check(lambda x: x.clamp(0, 6), torch.relu, (x,)).verdict == "wrong"
+    assert kerneljudge.check(lambda x: x.clamp(min=0), torch.relu, (x,), seed=1).verdict == "pass"
+    assert kerneljudge.check(lambda x: x.clamp(0, 6), torch.relu, (x,), seed=1).verdict == "wrong"
 
 
 def test_check_repeats_the_draws_of_the_inputs_own_gpu():
@@ -83,7 +84,7 @@ def test_check_reports_a_refused_launch_on_the_input_that_caused_it():
             eval(REFUSED_CALL)
         return result
 
-    report = kerneljudge.check(candidate, torch.relu, (torch.randn(33, 65, device="cuda"),))
+    report = kerneljudge.check(candidate, torch.relu, (torch.randn(33, 65, device="cuda"),), seed=1)
     assert report.verdict == "error" and "CUDA error" in str(report)
 
 
@@ -99,7 +100,7 @@ def test_check_reports_the_input_that_poisoned_its_context(cli, tmp_path):
     (tmp_path / "script.py").write_text(
         "import torch, kerneljudge\n"
         f"def candidate(x): return x.clamp(min=0) if x.numel() > 1 else {OUT_OF_BOUNDS}\n"
-        f"print(kerneljudge.check(candidate, torch.relu, ({ON_CUDA},)))"
+        f"print(kerneljudge.check(candidate, torch.relu, ({ON_CUDA},), seed=1))"
     )
     ran = cli(module="script")
     assert ran.returncode == 0, ran.stderr
@@ -111,7 +112,7 @@ def test_a_poisoned_context_costs_one_task(cli, tmp_path):
         (tmp_path / name).mkdir()
         text = f"def {name}_kernel_impl(x): return {body}"
         (tmp_path / name / f"{name}_implementation.py").write_text(text)
-    ran = cli("run", tmp_path, "--device", "cuda:0", "--suite", "opinfo", "--no-timing", "--json")
+    ran = cli("run", tmp_path, "--device", "cuda:0", "--suite", "opinfo", "--no-timing", *JSON)
     tasks = json.loads(ran.stdout)["tasks"]
     assert [task["verdict"] for task in tasks] == ["crash", "pass"]
     assert "CUDA context" in tasks[0]["reason"]
@@ -119,7 +120,7 @@ def test_a_poisoned_context_costs_one_task(cli, tmp_path):
 
 def test_a_file_that_names_cuda_is_judged_and_timed_there_without_a_flag(cli, tmp_path):
     file = function_file(tmp_path, "x.relu()", "x.clamp(min=0)", ON_CUDA)
-    ran = cli("run", file, "--processes", "1", "--allow-disturbed", "--json")
+    ran = cli("run", file, *JSON)
     (task,) = json.loads(ran.stdout)["tasks"]
     assert task["verdict"] == "pass" and task["speedup"], (task["reason"], task["notes"])
     assert "Judging on cuda:0" in ran.stderr and "emulated" not in task["labels"]
@@ -128,7 +129,7 @@ def test_a_file_that_names_cuda_is_judged_and_timed_there_without_a_flag(cli, tm
 def test_beside_a_kernel_for_the_cpu_it_is_emulated_though_a_gpu_is_there(cli, tmp_path):
     function_file(tmp_path, "x.relu()", "x.clamp(min=0).cuda()", ON_CUDA, "for_cuda.py")
     function_file(tmp_path, "x.relu()", "torch.from_numpy(x.numpy().clip(0))", name="for_cpu.py")
-    ran = cli("run", tmp_path, "--no-timing", "--jobs", "1", "--assume", "sizes", "--json")
+    ran = cli("run", tmp_path, "--no-timing", "--jobs", "1", "--assume", "sizes", *JSON)
     tasks = {task["name"]: task for task in json.loads(ran.stdout)["tasks"]}
     assert [task["verdict"] for task in tasks.values()] == ["pass", "pass"], tasks
     assert "emulated" in tasks["for_cuda"]["labels"] and "only some name CUDA" in ran.stderr

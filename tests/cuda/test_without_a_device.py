@@ -1,5 +1,6 @@
 """The CUDA path's logic, against a fake of torch.cuda."""
 
+import os
 import threading
 from types import SimpleNamespace
 
@@ -8,8 +9,9 @@ import pytest
 import torch
 
 from kerneljudge.api.judge.languages import find_language
-from kerneljudge.core.devices import check_device, is_poisoned
+from kerneljudge.core.devices import check_device, dedicate_process, is_poisoned
 from kerneljudge.core.records import GpuState, Task, TaskKey, Verdict
+from kerneljudge.core.runtime import find_runtime
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError, JudgeError
 from kerneljudge.judge import gpus
@@ -122,7 +124,6 @@ def test_clocks_and_throttling_are_read(cuda, monkeypatch):
     known = {"GPU-uuid-0": (345, 0x01), "GPU-uuid-1": (1410, 0x24)}
     answers = {
         "nvmlInit": lambda: None,
-        "nvmlShutdown": lambda: None,
         "nvmlDeviceGetHandleByUUID": lambda uuid: known.get(uuid) or unsupported(),
         "nvmlDeviceGetName": lambda gpu: "NVIDIA H100",
         "nvmlDeviceGetClockInfo": lambda gpu, of: gpu[0] if of == pynvml.NVML_CLOCK_SM else 2619,
@@ -181,3 +182,27 @@ def test_asking_for_the_precision_in_force_changes_no_setting():
     after = global_state()
     set_precision("full")
     assert after == before
+
+
+@pytest.mark.parametrize(("precision", "tf32"), [("tf32", 1), ("full", 0)])
+def test_onnx_runtime_is_told_its_gpu_and_its_precision(monkeypatch, precision, tf32):
+    sessions = pytest.importorskip("kerneljudge.runtimes.onnx.sessions")
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 2)
+    set_precision(precision)
+    options = sessions._provider_options("CUDAExecutionProvider")
+    set_precision("full")
+    assert options == {"device_id": 2, "use_tf32": tf32}
+    assert sessions._provider_options("CPUExecutionProvider") == {}
+
+
+def test_an_onnx_runtime_without_dlpack_is_refused(monkeypatch):
+    sessions = pytest.importorskip("kerneljudge.runtimes.onnx.sessions")
+    monkeypatch.delattr(sessions.ort.OrtValue, "from_dlpack")
+    with pytest.raises(InputError, match=r"1\.26 or later"):
+        find_runtime("onnxruntime").check(Settings())
+
+
+def test_jax_is_kept_from_taking_most_of_the_gpu(monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    dedicate_process("cuda:0")
+    assert os.environ == {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

@@ -116,8 +116,8 @@ class AsHost {
   }
 
   ~AsHost() {
-    in_kernel = false;
     exchange_generators();
+    in_kernel = false;
     for (auto& storage : operands_.storages) relabel(storage, *operands_.device);
     for (auto& [tensor, device] : operands_.on_device) relabel(tensor, device);
   }
@@ -136,7 +136,7 @@ class AsHost {
     auto* device = ours.get<at::CPUGeneratorImpl>();
     auto* host = at::detail::getDefaultCPUGenerator().get<at::CPUGeneratorImpl>();
     // Seeded alike, a GPU and a CPU still draw other numbers.
-    if (device->engine_.data().next_ == 0) device->engine_();
+    if (!in_kernel && device->engine_.data().next_ == 0) device->engine_();
     std::swap(device->engine_, host->engine_);
     std::swap(device->next_float_normal_sample_, host->next_float_normal_sample_);
     std::swap(device->next_double_normal_sample_, host->next_double_normal_sample_);

@@ -31,7 +31,9 @@ def tripling(factor, size=int):
         module.get_function("scale<float>")(
             (x.numel() // 64 + 1,), (64,), (given, y, factor, size(y.size))
         )
-        return torch.as_tensor(y, device="cuda")
+        result = torch.as_tensor(y)
+        assert result.is_cuda
+        return result
 
     return candidate
 
@@ -61,7 +63,8 @@ def test_arrays_come_from_the_host_and_go_back():
         arrays = cupy.asarray(x, dtype=np.int32), cupy.zeros(2, np.int32)
         for array in arrays:
             cupy.RawKernel(CODE, "count")((1,), (2,), (array,))
-        return [cupy.asnumpy(array).tolist() for array in arrays]
+        arrays[1].get(out=(second := np.empty(2, np.int32)))
+        return [cupy.asnumpy(arrays[0]).tolist(), second.tolist()]
 
     assert Emulator().wrap(candidate)(np.array([4, 6])) == [[5, 7], [1, 1]]
 

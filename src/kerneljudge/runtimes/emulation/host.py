@@ -45,12 +45,15 @@ def placed(
 
 
 def _names_device(run: Run, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    """Pinned memory counts, since a GPU can reach it."""
+    """Pinned memory counts, since a GPU can reach it. So does another library's device array."""
     if func in (Tensor.to, Tensor.type_as):
         others = (*args[1:], *kwargs.values())
         devices = [value for value in others if type(value) in (str, int, torch.device)]
         return bool(devices) or not all(map(run.is_on_host, tensors(others)))
     named = kwargs.get("device") is not None or kwargs.get("pin_memory")
+    named = named or any(
+        type(value).__module__.startswith(("cupy", "numba.cuda")) for value in args
+    )
     return bool(named) or func in (Tensor.cuda, Tensor.pin_memory)
 
 

@@ -57,7 +57,7 @@ class _RawModule(cupy.RawModule):  # type: ignore[misc]
 
 class _RawKernel(cupy.RawKernel):  # type: ignore[misc]
     expressions: tuple[str, ...] = ()  # instances of templates
-    max_dynamic_shared_size_bytes: int | None = None
+    max_dynamic_shared_size_bytes = 0
 
     def compile(self, log_stream: object = None) -> Entry:
         run = current_run.get() or Run()
@@ -73,11 +73,13 @@ class _RawKernel(cupy.RawKernel):  # type: ignore[misc]
         name = names.get(self.name, self.name)
         if name not in binary.program.module.functions:
             run.stop(LookupError(f'the code has no kernel {name}: is it declared extern "C"?'))
-        return Entry(binary, name, self.max_dynamic_shared_size_bytes)
+        entry = Entry(binary, name)
+        entry.allow_shared(self.max_dynamic_shared_size_bytes)
+        return entry
 
     def __call__(self, grid: Any, block: Any, args: Any, shared_mem: int = 0, **_: Any) -> None:
         run, entry = current_run.get() or Run(), self.compile()
-        arguments = [_bytes(argument, run) for argument in args]
+        arguments = [_bytes(argument) for argument in args]
         due = [part.size for part in entry.binary.program.module.functions[entry.name].parameters]
         given = [len(argument) for argument in arguments[: len(due)]]
         if len(given) < len(due) or any(np.less(given, due)):
@@ -95,14 +97,14 @@ def _compiled(code: str, options: Any, expressions: Any, arch: Any) -> tuple[Bin
     return Binary(ptx, {_FILE: code}), names or {}
 
 
-def _bytes(argument: Any, run: Run) -> bytes:
+def _bytes(argument: Any) -> bytes:
     """A Python number has 64 bits, whatever the kernel takes it for."""
     if isinstance(argument, cupy.ndarray):
         argument = argument.data
     if isinstance(argument, cupy.cuda.MemoryPointer):
         argument = argument.ptr
     if not isinstance(argument, int | float | complex | np.generic | np.ndarray | None):
-        run.stop(TypeError(f"a raw kernel takes no argument of type {type(argument).__name__}"))
+        raise NotImplementedError(f"an argument of type {type(argument).__name__}")
     return np.asarray(0 if argument is None else argument).tobytes()
 
 
@@ -117,9 +119,8 @@ def _array(source: Any, dtype: Any = None, *order: Any, **options: Any) -> Any:
         raise NotImplementedError("an array made with other options than dtype")
     if isinstance(source, cupy.ndarray):
         return source if dtype in (None, source.dtype) else _array(_on_host(source), dtype)
-    on_device = isinstance(source, torch.Tensor) and not (current_run.get() or Run()).is_on_host(
-        source
-    )
+    run = current_run.get() or Run()
+    on_device = isinstance(source, torch.Tensor) and not run.is_on_host(source)
     if not on_device or dtype not in (None, source.numpy().dtype):
         source = as_tensor(np.array(source, dtype))
     values = source.numpy()
@@ -141,8 +142,11 @@ def _on_host(array: Any) -> Any:
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
 
 
-def _get(array: Any, *args: Any, **kwargs: Any) -> Any:
-    return _on_host(array).copy()
+def _get(array: Any, stream: Any = None, order: Any = "C", out: Any = None, **_: Any) -> Any:
+    if out is None:
+        return _on_host(array).copy(order)
+    np.copyto(out, _on_host(array))
+    return out
 
 
 def _dlpack(array: Any, **_: Any) -> Any:

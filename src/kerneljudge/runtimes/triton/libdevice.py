@@ -45,7 +45,8 @@ _REAL: dict[str, Function] = {
 }
 # Computed in their operands' own type, by the whole symbol.
 _EXACT: dict[str, Function] = {
-    **dict.fromkeys(("fma", "fmaf"), fused_multiply_add),
+    "fma": fused_multiply_add,
+    "fmaf": fused_multiply_add,
     **dict.fromkeys(("nextafter", "nextafterf"), np.nextafter),
     **dict.fromkeys(("abs", "llabs", "iabs"), np.abs),
     "fast_expf": exp,

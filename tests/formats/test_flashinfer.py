@@ -185,6 +185,19 @@ def test_shrink_changes_constants_but_none_that_a_solution_spells_out(tmp_path, 
     assert pinned.tasks[0].spec["constants"] == {"n": 128}
 
 
+def test_shrink_cuts_all_experts_with_the_local_ones(tmp_path, plan_of):
+    """Or no token might go to a local one, and zeros would be right."""
+    definition = {
+        "name": "experts",
+        "axes": {"experts": const(256), "local": const(32), "width": const(4096)},
+        "inputs": {"scores": operand("experts"), "w": operand("local", "width", "width")},
+        "outputs": {"y": operand("width", "width")},
+        "reference": "def run(scores, w):\n    return w[scores.argmax() % len(w)]\n",
+    }
+    (task,) = plan_of("aten", data_set(tmp_path, definition), shrink=True).tasks
+    assert task.spec["constants"]["experts"] <= 2 * task.spec["constants"]["local"]
+
+
 def test_custom_inputs_expressions_and_a_workloads_own_tolerance(tmp_path, problem_of, fault_of):
     definition = {
         "name": "halves",

@@ -134,7 +134,7 @@ def _with_constants_halved(
     for least in (WIDE, 0):
         sizes = {str(size): size for size in free.values() if size >= least}
         found += halve(sizes, _halved, trial, _SMALL)[0]
-        if found and effort(found[-1][1]) <= _KEEPS_CONSTANTS:
+        if found and effort(found[-1][1]) <= _SMALL:
             break
     return changed(min(found, key=lambda step: effort(step[1]))[0]) if found else None
 

@@ -38,6 +38,7 @@ from kerneljudge.timing.context import (
 )
 
 _LOOK_SECONDS = 0.05  # between two looks at the context while sampling
+_AWAKE_SECONDS = 0.0005  # several times what the command needs on an idle machine
 _padding: list[bytes] = []
 
 
@@ -63,6 +64,8 @@ class Session:
             except Exception:  # noqa: BLE001 - users' code is guarded further in, so this is ours
                 reply = JudgeError(f"a benchmark worker failed.\n{traceback.format_exc()}")
             self._link.send((reply, _current_cpu()))
+            if not self._job.has_rival:
+                self._stay_awake()
 
     def discover(self, modules: list[str] | None) -> object:
         adapter.import_runner(None)
@@ -132,6 +135,12 @@ class Session:
     @cached_property
     def _shared_cache(self) -> object:
         return pickle.loads(self._cache_file.read_bytes())
+
+    def _stay_awake(self) -> None:
+        """Spin for the next request, since a CPU that is given up comes back with cold caches."""
+        end = time.perf_counter() + _AWAKE_SECONDS
+        while time.perf_counter() < end and not self._link.poll():
+            pass
 
     def _beat(self) -> None:
         if time.perf_counter() - self._beaten > BEAT_SECONDS:

@@ -9,7 +9,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -149,7 +149,7 @@ def _call(
     words: list[str],
     folder: Path | None = None,
     variables: dict[str, str] | None = None,
-    statuses: list[str] | None = None,
+    statuses: Sequence[str] = ("0",),
 ) -> str:
     try:
         done = subprocess.run(
@@ -166,7 +166,7 @@ def _call(
     except OSError as error:
         cause = f"could not start: {error.strerror}."
     else:
-        if {"any", str(done.returncode)} & {*(statuses or ["0"])}:
+        if "any" in statuses or str(done.returncode) in statuses:
             return done.stdout
         output = without_secrets(done.stdout, (variables or {}).items())
         cause = f"ended with status {done.returncode}:\n{output[-_TAIL:].strip()}"

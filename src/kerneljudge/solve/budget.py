@@ -1,6 +1,7 @@
 """The limit on tokens, over requests that run side by side."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -12,7 +13,7 @@ class Exhausted(Exception):
 
 
 def estimate(characters: int) -> int:
-    return -(-characters // _CHARACTERS_A_TOKEN)
+    return math.ceil(characters / _CHARACTERS_A_TOKEN)
 
 
 class Budget:

@@ -3,6 +3,7 @@
 A benchmark with a numeric parameter gets a panel of curves. All others share a panel of rows.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -172,7 +173,7 @@ def _history(axes: Axes, history: History) -> None:
             f"{len(lines)}. Name fewer cells, as in --history 'size=100,'."
         )
     _lines(axes, lines, [result for _, result in history])
-    shown = range(0, len(ticks), -(-len(ticks) // _MAX_TICKS))
+    shown = range(0, len(ticks), math.ceil(len(ticks) / _MAX_TICKS))
     labels = list(ticks.values())
     axes.set_xticks(shown, [_label(labels[at]) for at in shown], rotation=45, ha="right")
     axes.set_xlabel(f"{history[0][0].started_at[:10]} to {history[-1][0].started_at[:10]}")
@@ -184,13 +185,11 @@ def _lines(axes: Axes, lines: Lines, cells: Sequence[Result]) -> None:
         lines.values(), palette.MODEL_COLOURS, cycle(palette.TREATMENT_SHAPES)
     ):
         places, values, *errors = zip(*points, strict=True)
-        style: dict[str, Any] = {
-            "color": colour,
-            "marker": shape,
-            "markersize": 2.5,
-            "capsize": 1.5,
-        }
-        handles.append(axes.errorbar(places, values, errors, **style))
+        handles.append(
+            axes.errorbar(
+                places, values, errors, color=colour, marker=shape, markersize=2.5, capsize=1.5
+            )
+        )
     _value_axis(axes, axes.yaxis, cells)
     axes.set_title(_label(cells[0].name))
     if any(lines):

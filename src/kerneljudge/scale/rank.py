@@ -35,7 +35,7 @@ class _Rank:
                 return self._channel.send(Done(port=self._host()))
             case messages.Join():
                 self._join(request)
-                folder = self._scratch / self._kernel.defines
+                folder = self._scratch / str(self._kernel.defines)
                 self._function = load_defined(self._kernel, folder)
             case messages.Give(tree, seed):
                 args = map_tensors(lambda t: t.to(self._device), wire.unpack(tree, memories))

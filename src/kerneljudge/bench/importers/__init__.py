@@ -1,7 +1,8 @@
 """Other timers' results, read as runs of our own. A new tool is one module with a `read`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -11,7 +12,9 @@ from kerneljudge.config import read_text
 from kerneljudge.core.reading import parse_json
 from kerneljudge.errors import InputError
 
-_JSON_TOOLS = [(tool.recognises, tool.read) for tool in (asv, nvbench, pytest_benchmark, google)]
+_JSON_TOOLS: list[tuple[Callable[[Any], bool], Callable[[Any, Path], Found]]] = [
+    (tool.recognises, tool.read) for tool in (asv, nvbench, pytest_benchmark, google)
+]
 _KNOWN = (
     "--import reads criterion's folder or console text, and the JSON of Google Benchmark, "
     "pytest-benchmark, nvbench and asv."

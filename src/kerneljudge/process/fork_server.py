@@ -24,7 +24,7 @@ import msgspec
 
 from kerneljudge.process.builds import prune, remove_tree
 from kerneljudge.process.imports import import_frozen
-from kerneljudge.process.jail import Jail, end_children
+from kerneljudge.process.jail import SCRATCH_PREFIX, Jail, end_children
 from kerneljudge.process.landlock import Access
 from kerneljudge.process.linux import adopt_orphans, die_with_parent
 from kerneljudge.process.server import DUMP_STACK, PAUSE, RESUME
@@ -86,7 +86,7 @@ class _Server:
         self._end(child)
 
     def _fork(self, link: int, output: int, control: int) -> None:
-        scratch = Path(tempfile.mkdtemp(prefix="kerneljudge-"))
+        scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX))
         pid = os.fork()
         if pid == 0:
             self._become_worker(link, output, self._jail(scratch))

@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 import tempfile
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ import psutil
 
 from kerneljudge.core.records import Source
 from kerneljudge.process.builds import claim, folder_of, remove_tree
-from kerneljudge.process.landlock import Access, confine, write_only_in
+from kerneljudge.process.landlock import Access, confine, keep_apart
 from kerneljudge.process.linux import (
     adopt_orphans,
     die_with_parent,
@@ -26,6 +26,7 @@ from kerneljudge.process.linux import (
 )
 from kerneljudge.timing.locks import LOCKS_VARIABLE
 
+SCRATCH_PREFIX = "kerneljudge-worker-"
 MAX_FILE_BYTES = 4 << 30
 # Beyond the limit on a kernel's memory: thread stacks, BLAS buffers and an imported compiler.
 MEMORY_ALLOWANCE = 1 << 30
@@ -69,12 +70,22 @@ class Jail:
         if self.access:
             confine(self.access, [self.scratch, own])
         elif self.sandbox:
-            write_only_in([self.scratch, own, Path("/dev"), Path("/proc")])
+            keep_apart([self.scratch, own, Path("/dev"), Path("/proc")], self._common(Path("/")))
         if source is None:
             self._keep_headers(own)
         steady_allocations()
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1, all_threads=False)  # to show where a hang is
+
+    def _common(self, folder: Path) -> Iterator[Path]:
+        """All that bubblewrap shows under this folder, but for the folders of workers."""
+        for path in folder.iterdir():
+            if path == self.builds or path.name.startswith(SCRATCH_PREFIX) or path.is_symlink():
+                continue
+            if path in self.scratch.parents or (self.builds and path in self.builds.parents):
+                yield from self._common(path)
+            else:
+                yield path
 
     def _keep_headers(self, builds: Path) -> None:
         """Keep Inductor's precompiled headers, whose folder no variable moves, with the builds."""

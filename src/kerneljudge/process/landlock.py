@@ -58,10 +58,11 @@ def can_confine() -> bool:
     return landlock_version() > 0 and platform.machine() in _CALLS
 
 
-def write_only_in(folders: Iterable[Path]) -> None:
-    """Let this process write only in those folders, and signal only its descendants."""
+def keep_apart(folders: Iterable[Path], readable: Iterable[Path]) -> None:
+    """It may use `folders` freely, read what is `readable`, and signal only its descendants."""
     if landlock_version():
-        _restrict(_writing(), [(folder, _writing()) for folder in folders])
+        every = _READ_FILE | _writing()
+        _restrict(every, [*((f, every) for f in folders), *((f, _READ_FILE) for f in readable)])
 
 
 def confine(access: Access, folders: Iterable[Path]) -> None:

@@ -325,6 +325,17 @@ def test_a_group_size_changes_with_its_groups():
     assert causes(report) == ["other scalars"] and report.failures[0].args[2] == 32
 
 
+def test_a_group_size_leaves_the_powers_of_two_with_the_width_that_it_divides():
+    def padded_means(x, group):
+        return x.unflatten(1, (-1, group)).sum(-1) / (1 << (group - 1).bit_length())
+
+    def means(x, group):
+        return x.unflatten(1, (-1, group)).mean(-1)
+
+    report = check(padded_means, means, (randn(3, 128), 64), seed=1, fail_fast=True)
+    assert "group=96, and x.shape[1] with it" in str(report)
+
+
 def test_an_output_aliases_an_input_only_when_thorough():
     def reference(out, a, b):
         out.copy_(a + b)

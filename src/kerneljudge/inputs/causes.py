@@ -8,7 +8,7 @@ from torch import Tensor
 
 from kerneljudge.core.case import GIVEN, Case
 from kerneljudge.inputs.calling import TWICE
-from kerneljudge.numerics.tensors import as_real, is_inexact, tensors
+from kerneljudge.numerics.tensors import is_finite, tensors
 
 ORDINARY, CUT_DOWN = "ordinary inputs", "ordinary values at smaller sizes"
 EXTREME, SPECIAL = "extreme values", "NaN or infinity"
@@ -76,7 +76,7 @@ def kind_of(case: Case) -> str:
         return EXTREME if case.extreme else "other values"
     if family in _FAMILIES:
         return _FAMILIES[family]
-    if not _is_finite(given):
+    if not all(map(is_finite, given)):
         return SPECIAL
     if not _is_dense(given):
         return "other layouts"
@@ -104,15 +104,11 @@ def is_assumed_away(case: Case, assume: Collection[str]) -> bool:
         shaped = [tensor for tensor in given if tensor.dim()]
         if not shaped or not all(tensor.numel() for tensor in shaped):
             return True
-    if "finite" in assume and not _is_finite(given):
+    if "finite" in assume and not all(map(is_finite, given)):
         return True
     if "dense-rows" in assume and any(t.stride()[-1:] not in ((), (1,)) for t in given):
         return True
     return "contiguous" in assume and not _is_dense(given)
-
-
-def _is_finite(given: list[Tensor]) -> bool:
-    return all(bool(as_real(tensor).isfinite().all()) for tensor in given if is_inexact(tensor))
 
 
 def _is_dense(given: list[Tensor]) -> bool:

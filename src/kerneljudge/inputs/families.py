@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from torch import Tensor
 
@@ -34,7 +35,10 @@ def families(bases: Bases, scope: Scope, first_round: bool) -> dict[str, Iterato
         "structure": (varies, discrete.other_structures(bases, empty)),
         "layouts": (not space.strides, forms.other_layouts(bases)),
         "scalars": (varies, discrete.scalars(bases)),
-        "ratios": (varies and "sizes" not in scope.assume, discrete.ratios(bases)),
+        "ratios": (
+            varies and "sizes" not in scope.assume,
+            chain(discrete.ratios(bases), discrete.divisors(bases)),
+        ),
         "special": (varies, floating.special_values(bases)),
         "gradients": (bool(space.options), forms.other_gradients(bases)),
         "draws": (True, floating.other_draws(bases, scope.draw)),

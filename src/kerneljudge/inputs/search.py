@@ -30,7 +30,7 @@ from kerneljudge.numerics import leniency
 from kerneljudge.numerics.arguments import Scratch
 from kerneljudge.numerics.formats import AS_DERIVED, Tolerance
 from kerneljudge.numerics.functions import FunctionExpectation, expect_function
-from kerneljudge.numerics.tensors import as_real, is_inexact
+from kerneljudge.numerics.tensors import is_finite, is_inexact
 from kerneljudge.torchapi import outside_modes
 
 # Many inputs can tell a noisier algorithm from a small fault, where one cannot.
@@ -179,7 +179,7 @@ class Search:
         if is_assumed(narrowest_assumption(self.space, "sizes", leaves), self.assume):
             return None
         special = special_positions(self.space, case)
-        if special and all(bool(as_real(leaves[p]).isfinite().all()) for p in special):
+        if special and all(is_finite(leaves[p]) for p in special):
             return None
         run = self.space.run(leaves) if special else self.space.valid_run(leaves)
         if run is None:
@@ -355,7 +355,7 @@ class Search:
         options = self.space.options | {COTANGENTS: cotangents}
         backward = self.space.run(leaves, options)
         gradients = backward.results[len(cotangents) :] if backward else []
-        if backward and all(bool(as_real(gradient).isfinite().all()) for gradient in gradients):
+        if backward and all(map(is_finite, gradients)):
             return options
         if leaves is self.space.given:
             self.notes.append("The reference has no finite gradient on the given inputs.")

@@ -132,3 +132,21 @@ def ratios(bases: Bases) -> Iterator[Proposal]:
                 if groups and other > 0 and groups * value % other == 0:
                     made = partial(make, position, other, groups, groups * value)
                     yield Proposal(f"{space.names[position]}={other}", made, kind="ratio")
+
+
+def divisors(bases: Bases) -> Iterator[Proposal]:
+    """An integer that divides a size, as a group's does, leaves the powers of two with it."""
+    space, resizer = bases.space, bases.resizer
+    if resizer is None or not resizer.is_free:
+        return
+    for position, value in enumerate(bases.usual):
+        is_size = (position, SCALAR) in resizer.base
+        if type(value) is not int or value < 4 or is_size or position in space.ignored:
+            continue
+        other = value + value // 2
+        for axis in resizer.axes:
+            parts, rest = divmod(resizer.base[axis[0]], value)
+            if parts and not rest:
+                changed = dict.fromkeys(axis, parts * other) | {(position, SCALAR): other}
+                about = f"{space.names[position]}={other}, and {resizer.name(axis)} with it"
+                yield Proposal(about, partial(space.resized, resizer.base | changed))

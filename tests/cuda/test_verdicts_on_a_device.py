@@ -119,11 +119,13 @@ def test_a_poisoned_context_costs_one_task(cli, tmp_path):
 
 
 def test_a_file_that_names_cuda_is_judged_and_timed_there_without_a_flag(cli, tmp_path):
-    file = function_file(tmp_path, "x.relu()", "x.clamp(min=0)", ON_CUDA)
+    last, plain = f"cuda:{torch.cuda.device_count() - 1}", "torch.ones((), device='cuda')"
+    inputs = f"torch.randn(33, 65, device='{last}')"
+    file = function_file(tmp_path, f"x.relu() * {plain}", "x.clamp(min=0)", inputs)
     ran = cli("run", file, *JSON)
     (task,) = json.loads(ran.stdout)["tasks"]
     assert task["verdict"] == "pass" and task["speedup"], (task["reason"], task["notes"])
-    assert "Judging on cuda:0" in ran.stderr and "emulated" not in task["labels"]
+    assert f"Judging on {last}" in ran.stderr and "emulated" not in task["labels"]
 
 
 def test_beside_a_kernel_for_the_cpu_it_is_emulated_though_a_gpu_is_there(cli, tmp_path):

@@ -204,5 +204,5 @@ def test_an_onnx_runtime_without_dlpack_is_refused(monkeypatch):
 
 def test_jax_is_kept_from_taking_most_of_the_gpu(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
-    dedicate_process("cuda:0")
+    dedicate_process("cuda")
     assert os.environ == {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

@@ -2,6 +2,7 @@
 
 import gc
 import os
+from contextlib import suppress
 
 import torch
 
@@ -32,6 +33,9 @@ def dedicate_process(device: str) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     # JAX would take 75% of a GPU in each process, and a judge shares one with its workers.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if ":" in device:  # where a problem's plain "cuda" is to lead
+        with suppress(RuntimeError, AttributeError):  # `check_device` says what is wrong
+            torch.cuda.set_device(device)
 
 
 def generator_states() -> list[bytes]:

@@ -58,8 +58,8 @@ def _code_in(path: Path | None) -> Iterator[str]:
 
 
 def _text(task: Task) -> str:
-    sources = filter(None, (task.problem, task.kernel and task.kernel.source))
-    return "\n".join(text for source in sources for text in source.files.values())
+    problem = task.problem.files.values() if task.problem else ()
+    return "\n".join([*problem, task.kernel.text if task.kernel else ""])
 
 
 def _names_cuda(text: str) -> bool:

@@ -10,6 +10,7 @@ HOOKS = {
     "torch.cuda": ("provide_bindings", None),
     "torch": (None, "register"),
     "torch.testing._internal.common_methods_invocations": (None, "keep_few_samples"),
+    "kerneljudge.roofline.measuring": (None, "measure_the_host"),
 }
 
 

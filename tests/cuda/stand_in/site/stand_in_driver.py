@@ -150,7 +150,7 @@ class Graph:
 
 
 def provide_bindings(_):
-    """Each is a Python function, since Dynamo hashes them."""
+    """Each is a Python function of its own, since Dynamo keeps a table of them."""
     vars(torch._C).update(
         _has_cuda=True,
         _cuda_getDeviceCount=count_devices,
@@ -158,9 +158,9 @@ def provide_bindings(_):
         _cuda_init=initialise,
         _cuda_getArchFlags=lambda: "sm_90",
         _cuda_getDevice=lambda: library.get_device(),
-        _cuda_setDevice=exchange_device,
+        _cuda_setDevice=lambda index: exchange_device(index),
         _cuda_exchangeDevice=exchange_device,
-        _cuda_maybeExchangeDevice=exchange_device,
+        _cuda_maybeExchangeDevice=lambda index: exchange_device(index),
         _cuda_synchronize=synchronize,
         _cuda_sleep=lambda cycles: library.stall(),
         _cuda_getCurrentStream=lambda index: (library.get_stream(), index, 1),
@@ -220,3 +220,9 @@ def profile_launches(profile):
 
 def keep_few_samples(module):
     module.op_db[:] = [info for info in module.op_db if info.name in SAMPLED]
+
+
+def measure_the_host(module):
+    """It is what computes here, and a GPU's sizes would take it minutes."""
+    measure = module._measure_roughly
+    module._measure_roughly = lambda device: measure("cpu")

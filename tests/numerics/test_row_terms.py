@@ -72,6 +72,27 @@ def test_rows_that_are_alike_may_err_alike_and_no_more(attention):
     assert "budget" in expectation.check(coarser).message
 
 
+def test_weights_may_be_recomputed_from_logits_as_coarse_as_the_references_and_no_coarser():
+    def reference(q, k, v, grad):
+        v = v.detach().requires_grad_()
+        with torch.enable_grad():
+            return torch.autograd.grad((q @ k.mT).float().softmax(-1).to(v.dtype) @ v, v, grad)[0]
+
+    def to_values(dtype, q, k, v, grad):
+        logits = q.float() @ k.float().mT
+        again = (logits.to(dtype) - logits.logsumexp(-1, keepdim=True)).exp()
+        return (again.mT @ grad.float()).to(v.dtype)
+
+    q, k, v, grad = torch.randn(4, 20, 3, 16).half()
+    expectation = expect_function(reference, (16 * q, k, v, grad), {})
+    honest, coarser = (
+        run_repeatably(partial(to_values, dtype), expectation.inputs)
+        for dtype in (torch.float16, torch.bfloat16)
+    )
+    assert expectation.check(honest) is None
+    assert "budget" in expectation.check(coarser).message
+
+
 @pytest.mark.parametrize("reference", [by_autograd, spelled_out])
 @pytest.mark.parametrize(
     ("dtype", "coarser"), [(torch.float16, torch.bfloat16), (torch.float32, torch.float16)]

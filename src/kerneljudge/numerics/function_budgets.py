@@ -83,21 +83,26 @@ def _stages(runner: Runner, tolerance: Tolerance, first: Run) -> Iterator[Budget
         yield from fused
         return
     yield _undecided(next(fused))
-    share = _STORE_SHARE * min(1.0, _LONGEST_STORED / max(met.longest_chain, 1))
-    recurs = met.longest_half_sum >= _SHORTEST_RECURRENCE
-    stored = Latitude(stores=share, terms=_STORE_SHARE * recurs, logits=met.logits)
-    # A wider output asks for a wide accumulator, and gets only the roundings of what that adds.
-    summed = Latitude(terms=_TERM_SHARE, every_sum=True)
-    # A backward pass also reads what the forward pass has stored.
-    saved = replace(summed, stores=share, logits=met.logits)
-    latitudes = [
-        stored if _is_half(sample) else saved if sample and sample.origin.gradient else summed
-        for sample in first.samples
-    ]
+    latitudes = [_with_half_data(met, sample) for sample in first.samples]
     stages = {latitude: _over_seeds(runner, tolerance, latitude) for latitude in latitudes}
     for _ in STAGES:
         budgets = {latitude: next(each) for latitude, each in stages.items()}
         yield [budgets[latitude][position] for position, latitude in enumerate(latitudes)]
+
+
+def _with_half_data(met: Met, output: Sample | None) -> Latitude:
+    """What a kernel may round on its way from half-precision data to this output."""
+    is_gradient = output is not None and output.origin.gradient
+    stored = Latitude(
+        stores=_STORE_SHARE * min(1.0, _LONGEST_STORED / max(met.longest_chain, 1)),
+        logits=met.logits,
+        recomputes=is_gradient and met.has_softmax,
+    )
+    if _is_half(output):
+        return replace(stored, terms=_STORE_SHARE * (met.longest_half_sum >= _SHORTEST_RECURRENCE))
+    # A wider output asks for a wide accumulator, and gets only the roundings of what that adds.
+    # A backward pass also reads what the forward pass has stored.
+    return replace(stored if is_gradient else Latitude(), terms=_TERM_SHARE, every_sum=True)
 
 
 def _is_half(sample: Sample | None) -> TypeGuard[Sample]:

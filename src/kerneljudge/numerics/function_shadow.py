@@ -15,7 +15,7 @@ from kerneljudge.numerics.lost_values import probed
 from kerneljudge.numerics.noise import Noise
 from kerneljudge.numerics.origins import Met, Origin, Origins, exponentiates, may_be_stored
 from kerneljudge.numerics.quantising import codes_in, is_exact, quantiser
-from kerneljudge.numerics.row_terms import Products, product_after, with_row_noise
+from kerneljudge.numerics.row_terms import Products, product_after, recomputed, with_row_noise
 from kerneljudge.numerics.rules import rule_for
 from kerneljudge.numerics.rules.base import Kind
 from kerneljudge.numerics.rules.products import OPERAND_SHRINK
@@ -37,6 +37,7 @@ class Latitude:
     every_sum: bool = False  # or of any sum
     output: torch.dtype | None = None  # see `Arithmetic`
     logits: int = 0  # the steps that lead to an exponential, and may not; see `Origin`
+    recomputes: bool = False  # a softmax, for its gradient; see `row_terms`
     probing: bool = False  # for values that float64 itself loses; see `lost_values`
     world: int | None = None  # see `worlds`; None leaves the reference its own
     open_choices: frozenset[Operator] = frozenset()  # those whose indices matter
@@ -225,6 +226,8 @@ class FunctionShadow(Shadow):
             lanes = probed(call, lanes, self._from_exact)
         if self.met.longest_sum > 1 and starts_gate(call):
             lanes = undecayed(lanes, self.twins.lanes(call["self"]))
+        if self._latitude.recomputes:
+            lanes = recomputed(call, lanes, self.twins, self._noise)
         lanes = with_row_noise(call, self._products, lanes, self._noise)
         return lanes if real.dtype in HALF_TYPES else self._stored(call, lanes)
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.formats import HALF_TYPES, roundoff, would_round
 from kerneljudge.numerics.gates import starts_gate
-from kerneljudge.numerics.row_terms import Product, Products
+from kerneljudge.numerics.row_terms import Product, Products, is_softmax
 from kerneljudge.numerics.rules.base import Kind, Rule
 from kerneljudge.numerics.tensors import is_inexact
 from kerneljudge.torchapi import backward_step
@@ -73,6 +73,7 @@ class Met:
     """What a run of a function has met so far."""
 
     has_half: bool = False
+    has_softmax: bool = False
     quantises: bool = False  # a rounded value was quantised
     longest_chain: int = 0  # of steps that could be stored
     longest_sum: int = 0  # the most additions to one running sum
@@ -85,6 +86,7 @@ class Met:
         if origin.half:
             self.has_half = True
             self.longest_half_sum = max(self.longest_half_sum, origin.additions)
+        self.has_softmax |= is_softmax(call)
         if exponentiates(call):
             self.logits |= origin.steps
 
@@ -97,7 +99,13 @@ class Origins:
     def of(self, tensor: Tensor) -> Origin:
         known = self._known.get(tensor.untyped_storage(), Origin())
         if tensor.dtype in HALF_TYPES:
-            return Origin(tensor.dtype, only_half=True, gate=known.gate, unordered=known.unordered)
+            return Origin(
+                tensor.dtype,
+                only_half=True,
+                gradient=known.gradient,
+                gate=known.gate,
+                unordered=known.unordered,
+            )
         is_code = tensor.itemsize == 1 and tensor.dtype != torch.bool
         return Origin(quantised=True) if is_code else known
 

@@ -13,6 +13,9 @@ from torch import Tensor
 
 from kerneljudge.numerics.calls import Call, family
 from kerneljudge.numerics.noise import Noise
+from kerneljudge.numerics.twins import Twins
+
+_MOST_EXCESS = 100  # past float32's range, and far within float64's
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,29 @@ def with_row_noise(
         errors = [row.view(lanes[0].shape) for row in rows]
     else:
         return lanes
+    return [lanes[0], *(lane + error for lane, error in zip(lanes[1:], errors, strict=True))]
+
+
+def is_softmax(call: Call) -> bool:
+    return family(call.op) in ("_softmax", "_safe_softmax")
+
+
+def recomputed(call: Call, lanes: Sequence[Tensor], twins: Twins, noise: Noise) -> Sequence[Tensor]:
+    """The lanes of a softmax or its gradient, as a fused backward pass has them.
+
+    It recomputes the logits, and may round them otherwise than the forward pass did. The
+    log-sum-exp and the row term are still those of the forward pass.
+    """
+    if is_softmax(call):
+        saved, *own = (lane.logsumexp(call["dim"], True) for lane in twins.lanes(call["self"]))
+        excess = ((each - saved).nan_to_num(0, 0, 0).clamp(max=_MOST_EXCESS) for each in own)
+        return [lanes[0], *(lane * by.exp() for lane, by in zip(lanes[1:], excess, strict=True))]
+    if family(call.op) != "_softmax_backward_data":
+        return lanes
+    (saved, *own), gradient = twins.lanes(call["output"]), twins.lanes(call["grad_output"])[0]
+    moves = (((each - saved) * gradient).sum(call["dim"], True) for each in own)
+    # Of either sign, or it would only undo the noise of a kernel that sums its own weights.
+    errors = (each * move * noise.sign() for each, move in zip(own, moves, strict=True))
     return [lanes[0], *(lane + error for lane, error in zip(lanes[1:], errors, strict=True))]
 
 

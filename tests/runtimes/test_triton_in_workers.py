@@ -1,7 +1,10 @@
 """Triton kernels through `run` and `Judge`, which grade in a worker."""
 
+import re
+
 import pytest
 
+from kerneljudge.api.judge.feedback import feedback
 from kerneljudge.core.records import Kernel, Source, Task, TaskKey
 from kerneljudge.core.settings import Settings
 from kerneljudge.judge.grading import grade
@@ -44,6 +47,9 @@ def test_a_right_kernel_is_labelled_and_not_timed(judged):
     record = judged()
     assert (record.verdict, record.labels, record.speedup) == ("pass", ["interpreted"], None)
     assert "Judged with each of 2 autotune configurations." in record.notes
+    assert re.search(
+        r"relu takes 0 bytes of shared memory, \d+ registers.*spills", feedback(record)
+    )
 
 
 def test_a_failure_names_its_configuration(judged):

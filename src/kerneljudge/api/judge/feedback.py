@@ -2,7 +2,15 @@
 
 from dataclasses import replace
 
-from kerneljudge.core.records import DISTURBED, WITHHELD, Failure, Roofline, TaskRecord, Verdict
+from kerneljudge.core.records import (
+    DISTURBED,
+    INTERPRETED,
+    WITHHELD,
+    Failure,
+    Roofline,
+    TaskRecord,
+    Verdict,
+)
 
 _FAILURES_SHOWN = 3
 _LINE, _TRACEBACK = 300, 1500  # characters: feedback is paid for as input on every later turn
@@ -28,6 +36,8 @@ def feedback(record: TaskRecord, *, score: bool = True, baseline: str = "PyTorch
     lines += [_failure(failure) for failure in shown]
     if record.advice:
         lines.append(record.advice[:_LINE])
+    if INTERPRETED in record.labels:  # with no speedup to go by, it has each kernel's resources
+        lines += [note[:_LINE] for note in record.notes]
     if record.reason and not shown:
         lines.append(f"Reason: {record.reason[:_LINE]}")
     if record.traceback and record.verdict != Verdict.WRONG:

@@ -3,16 +3,5 @@
 from kerneljudge.runtimes.emulation.cuda import cuda_means_cpu
 from kerneljudge.runtimes.emulation.detection import is_emulated
 from kerneljudge.runtimes.emulation.emulator import Emulator
-from kerneljudge.runtimes.runs import Endless, KernelFault, NeedsGpu, Refusal, Run, TooLarge
 
-__all__ = [
-    "Emulator",
-    "Endless",
-    "KernelFault",
-    "NeedsGpu",
-    "Refusal",
-    "Run",
-    "TooLarge",
-    "cuda_means_cpu",
-    "is_emulated",
-]
+__all__ = ["Emulator", "cuda_means_cpu", "is_emulated"]

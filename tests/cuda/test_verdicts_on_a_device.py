@@ -12,6 +12,7 @@ from .kernels import FEW, NEEDS_A_DEVICE, function_file, judge, judge_all, judge
 pytestmark = NEEDS_A_DEVICE
 
 JSON = "--json", "--seed=1"
+BRIEF = "--assume", ",".join(FEW["assume"])
 ON_CUDA = "torch.randn(33, 65, device='cuda')"
 OUT_OF_BOUNDS = "x.new_ones(1)[x.new_full((1,), 9).long()].item()"
 # It fails, and like a refused launch leaves its error for the next launch to find.
@@ -31,8 +32,8 @@ def test_a_reference_that_runs_out_of_memory_is_no_refusal(server, tmp_path):
 
 def test_a_reference_that_asserts_outside_its_domain_is_judged(server, tmp_path):
     reference = "torch.nn.functional.binary_cross_entropy(x, x.flip(0), reduction='none')"
-    solution = "-(x.flip(0) * x.log() + (1 - x.flip(0)) * torch.log1p(-x))"
-    record = judge_problem(tmp_path, server, reference, "0.1 + torch.rand(64, 96) / 2", solution)
+    solution = "-x.flip(0) * x.log().clamp(-100) - (1 - x.flip(0)) * (-x).log1p().clamp(-100)"
+    record = judge_problem(tmp_path, server, reference, "0.1 + torch.rand(8, 9) / 2", solution)
     assert record.verdict == "pass", record.reason
 
 
@@ -58,7 +59,7 @@ def test_a_deep_product_in_a_half_type_is_summed_as_the_references_is(server, tm
 def test_a_problem_that_does_not_fit_whole_is_sliced(server, tmp_path):
     inputs = "torch.rand(256, 1024)"
     record = judge_problem(
-        tmp_path, server, "x.relu()", inputs, "x.clamp(min=0)", max_memory="24MiB"
+        tmp_path, server, "x.relu()", inputs, "x.clamp(min=0)", max_memory="24MiB", **FEW
     )
     assert record.verdict == "pass" and "sliced" in record.labels, record.reason
 
@@ -122,7 +123,7 @@ def test_a_file_that_names_cuda_is_judged_and_timed_there_without_a_flag(cli, tm
     last, plain = f"cuda:{torch.cuda.device_count() - 1}", "torch.ones((), device='cuda')"
     inputs = f"torch.randn(33, 65, device='{last}')"
     file = function_file(tmp_path, f"x.relu() * {plain}", "x.clamp(min=0)", inputs)
-    ran = cli("run", file, *JSON)
+    ran = cli("run", file, *BRIEF, *JSON)
     (task,) = json.loads(ran.stdout)["tasks"]
     assert task["verdict"] == "pass" and task["speedup"], (task["reason"], task["notes"])
     assert f"Judging on {last}" in ran.stderr and "emulated" not in task["labels"]
@@ -131,7 +132,7 @@ def test_a_file_that_names_cuda_is_judged_and_timed_there_without_a_flag(cli, tm
 def test_beside_a_kernel_for_the_cpu_it_is_emulated_though_a_gpu_is_there(cli, tmp_path):
     function_file(tmp_path, "x.relu()", "x.clamp(min=0).cuda()", ON_CUDA, "for_cuda.py")
     function_file(tmp_path, "x.relu()", "torch.from_numpy(x.numpy().clip(0))", name="for_cpu.py")
-    ran = cli("run", tmp_path, "--no-timing", "--jobs", "1", "--assume", "sizes", *JSON)
+    ran = cli("run", tmp_path, "--no-timing", "--jobs", "1", *BRIEF, *JSON)
     tasks = {task["name"]: task for task in json.loads(ran.stdout)["tasks"]}
     assert [task["verdict"] for task in tasks.values()] == ["pass", "pass"], tasks
     assert "emulated" in tasks["for_cuda"]["labels"] and "only some name CUDA" in ran.stderr

@@ -3,10 +3,14 @@
 import json
 import random
 from functools import partial
+from time import sleep
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
+from kerneljudge.core.records import Kernel, Source, Task, TaskKey
+from kerneljudge.core.registry import open_problem
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import InputError
 from kerneljudge.judge import grading
@@ -14,6 +18,8 @@ from kerneljudge.judge.grading import grade
 from kerneljudge.judge.plan import make_plan
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.speed import roofline, speedup, turns, visits
+from kerneljudge.judge.trial import load_kernel
+from kerneljudge.process.server import Server
 from kerneljudge.timing import paired
 from kerneljudge.timing.disturbance import Disturbance, Waits
 from kerneljudge.worker.messages import Sampled
@@ -146,3 +152,43 @@ def test_an_edit_of_one_file_is_timed_against_its_earlier_copy(cli, tmp_path):
     (tmp_path / "before.py").unlink()
     (task,) = json.loads(cli("regrade", "--json").stdout)["tasks"]
     assert task["timings"][0]["baseline_seconds"] >= 0.03
+    assert "against before.py" in cli("score").stdout
+
+
+def test_folders_of_other_operators_are_not_paired(tmp_path):
+    for folder, name in (("new", "relu__default"), ("old", "abs__default")):
+        (tmp_path / folder / name).mkdir(parents=True)
+        file = tmp_path / folder / name / f"{name}_implementation_v1.py"
+        file.write_text(f"{name}_kernel_impl = abs")
+    with pytest.raises(InputError, match=r"has no version of aten\.relu"):
+        make_plan(str(tmp_path / "new"), Settings(against=str(tmp_path / "old")))
+
+
+@pytest.mark.parametrize("builtin", [True, False])
+def test_a_paused_worker_ends_with_its_server(builtin):
+    source = Source("k.py", {"k.py": "kernel = abs"})
+    kernel = Kernel("aten") if builtin else Kernel(source=source, defines="kernel")
+    problem = open_problem(Task(TaskKey("aten.abs.default", "float32"), kernel), Settings(seed=1))
+    with Server.start() as own, Worker(own, "cpu", 60) as worker:
+        load_kernel(worker, problem, kernel)
+        forked = psutil.Process(own.process.pid).children(recursive=True)
+        worker.pause()
+        assert becomes(forked, psutil.STATUS_STOPPED)
+        own.process.kill()
+        assert becomes(forked, psutil.STATUS_ZOMBIE)
+
+
+def becomes(processes, status):
+    """A process that is gone counts as a zombie, since nobody may be left to reap it."""
+
+    def status_of(process):
+        try:
+            return process.status()
+        except psutil.NoSuchProcess:
+            return psutil.STATUS_ZOMBIE
+
+    for _ in range(600):
+        if {status_of(process) for process in processes} == {status}:
+            return True
+        sleep(0.05)
+    return False

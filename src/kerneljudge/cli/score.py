@@ -34,7 +34,8 @@ def score(
 
 def _run_tables(runs: list[stored_scores.ScoredRun], policy: Policy | None) -> Iterator[Table]:
     for run in runs:
-        title = f"Run {run.run}: {run.candidate}"
+        over = "" if run.baseline in (None, "aten") else f", against {run.baseline}"
+        title = f"Run {run.run}: {run.candidate}{over}"
         yield scores_table(run.scores, [policy] if policy else list(Policy), title)
         if policy is None:
             yield disagreement_table(run.tasks)

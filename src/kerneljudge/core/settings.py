@@ -260,6 +260,8 @@ class Settings(Execution, Confinement, Timing, Judging, Sizes, Suites):
             parse_size(self.max_memory)
         if self.sandbox and self.no_sandbox:
             raise InputError("--sandbox and --no-sandbox contradict each other. Use one.")
+        if self.against:
+            self.refuse("baseline", why="contradicts --against")
         if "trace" in self.suite and not self.trace:
             raise InputError("--suite trace needs --trace FILE.")
         if self.ops and self.tag_file:

@@ -32,9 +32,10 @@ def make_plan(candidate: str, settings: Settings) -> Plan:
         find_runtime(candidate).check(planning)
     chosen = next(one for one in formats() if one.recognises(candidate, planning))
     plan = chosen.plan(candidate, planning)
+    plan = replace(plan, settings=replace(plan.settings, device=settings.device))
     if settings.against:
-        plan = against(plan, make_plan(settings.against, replace(planning, against=None)))
-    return replace(plan, settings=replace(plan.settings, device=settings.device))
+        return against(plan, make_plan(settings.against, replace(settings, against=None)))
+    return plan
 
 
 def plan_apart(candidate: str, settings: Settings) -> tuple[Plan, str]:

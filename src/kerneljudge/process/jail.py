@@ -95,16 +95,17 @@ class Jail:
 
     def _supervise(self, link: int) -> None:
         """Fork, and return in the child. A kernel that kills its parent then harms no other."""
-        wanted = {signal.SIGCHLD, signal.SIGTERM}
+        server, wanted = os.getppid(), {signal.SIGCHLD, signal.SIGTERM, signal.SIGCONT}
         signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
         if worker := os.fork():
             os.close(link)
-            self._outlive(worker, wanted)
+            die_with_parent(signal.SIGCONT)  # which wakes it even if it is paused
+            self._outlive(worker, server, wanted)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, wanted)
         adopt_orphans()
 
-    def _outlive(self, worker: int, wanted: set[signal.Signals]) -> NoReturn:
-        while signal.sigwait(wanted) == signal.SIGCHLD:
+    def _outlive(self, worker: int, server: int, wanted: set[signal.Signals]) -> NoReturn:
+        while signal.sigwait(wanted) != signal.SIGTERM and os.getppid() == server:
             ended, status = os.waitpid(worker, os.WNOHANG)
             if ended:
                 _end_as(os.waitstatus_to_exitcode(status))

@@ -71,6 +71,7 @@ def held_stamps(reads: Reads) -> Stamps:
 
 def dependencies(tasks: Sequence[Task], files: Iterable[str] = ()) -> str:
     """A digest of `files`, and of the packages and files elsewhere that the tasks refer to."""
+    tasks = [*tasks, *(task.against for task in tasks if task.against)]
     sources = [s for task in tasks for s in (task.problem, task.kernel and task.kernel.source) if s]
     texts = {text for s in sources for name, text in s.files.items() if name.endswith(".py")}
     paths = {*files, *_package_files(texts), *(p for task in tasks for p in _paths_in(task.spec))}

@@ -78,7 +78,7 @@ class ScoredRun:
     candidate: str  # or that setup
     scores: Scores
     tasks: list[TaskScore]
-    baseline: str | None = None  # of that setup's speedups
+    baseline: str | None = None  # of its speedups
     cautions: Sequence[str] = ()
     audit: Sequence[Audited] = ()
 
@@ -104,11 +104,9 @@ def score(options: Options) -> list[ScoredRun]:
     for run, records in zip(runs, tasks, strict=True):
         own = tasks_in_scope(records, scope)
         scores, each = score_tasks(own, scoring, weights)
-        scored.append(
-            ScoredRun(
-                run.id, str(run.settings.get("candidate", "")), scores, each, audit=audit(own)
-            )
-        )
+        candidate = str(run.settings.get("candidate", ""))
+        baseline = run.settings.get("against") or run.settings.get("baseline")
+        scored.append(ScoredRun(run.id, candidate, scores, each, baseline, audit=audit(own)))
     return scored
 
 

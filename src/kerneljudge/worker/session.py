@@ -272,6 +272,8 @@ class _Session:
             self._watch.watch_one(side.caller)
             self._watch.state.check()
         kept = side.kept if request.returns else []
+        del side
+        release_memory(self._device.name)  # now, since the judge stops a worker that has replied
         self._channel.send(m.Timed(scope, [draw for draw, _ in kept]))
         self._owed = [outcome for _, outcome in kept]
 

@@ -1,6 +1,7 @@
 """`run --against`: which kernel of an earlier version is each task's baseline."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from kerneljudge.core.problem import Plan
 from kerneljudge.core.records import Task
@@ -10,9 +11,10 @@ from kerneljudge.runtimes.emulation import is_emulated
 
 def against(plan: Plan, earlier: Plan) -> Plan:
     """The plan, with the earlier version of each kernel in its task."""
-    plan.settings.refuse("baseline", "no_timing", why="contradicts --against")
-    # The file of one problem has its name, so a copy that was kept has another.
-    renamed = all(len({task.key.name for task in one.tasks}) == 1 for one in (plan, earlier))
+    plan.settings.refuse("no_timing", why="contradicts --against")
+    # A file that holds its own problem gives that its name, so a copy of it has another.
+    are_files = all(Path(one.candidate).is_file() for one in (plan, earlier))
+    renamed = are_files and plan.settings.problems is None
 
     def version_of(task: Task) -> Task:
         versions = [

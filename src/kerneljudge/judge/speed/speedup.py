@@ -17,6 +17,7 @@ from kerneljudge.judge.speed.roofline import timing_threads, with_rooflines
 from kerneljudge.judge.speed.shapes import Shapes
 from kerneljudge.judge.speed.visits import Visitor
 from kerneljudge.judge.trial import Trial, load_kernel
+from kerneljudge.process.reads import dependencies
 from kerneljudge.roofline.measuring import limits_file
 from kerneljudge.timing.drift import drift_of, remembered
 from kerneljudge.timing.paired import Side
@@ -70,7 +71,7 @@ def _drift(problem: Problem, replicates: Replicates, shapes: dict[str, tuple[str
     settings, task = problem.settings, problem.task
     if not shapes or len(replicates.counted) < 2 or replicates.allows_disturbed:
         return 0.0
-    timed = task.kernel, task.problem, task.against, task.key.name, list(shapes.values())
+    timed = replace(task, key=task.key._replace(sample=0)), dependencies([task]), shapes
     terms = repr((timed, settings.baseline, settings.cache, settings.precision))
     pair = hashlib.sha256(terms.encode()).hexdigest()[:16]
     file = cache_folder("drift") / limits_file(settings.device, timing_threads(settings)).name

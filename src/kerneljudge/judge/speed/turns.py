@@ -12,7 +12,10 @@ from dataclasses import replace
 from functools import partial
 
 from kerneljudge.core.case import Case
+from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Verdict
+from kerneljudge.core.registry import open_problem
+from kerneljudge.core.runtime import Runtime
 from kerneljudge.errors import JudgeError, KernelRefused
 from kerneljudge.inputs.fresh import DRAWS
 from kerneljudge.judge.remote import Worker
@@ -46,14 +49,14 @@ class Side:
     def stage(self, seed: int, threads: int | None = None) -> None:
         problem = self._trial.problem
         own = self._is_baseline and problem.task.against is None
-        runtimes = problem.runtime, problem.baseline_runtime
+        runtimes = problem.runtime, _baseline_runtime(problem)
         idle = any(isinstance(runtime, ForeignRuntime) for runtime in runtimes)
         request = partial(m.Stage, seed=seed, baseline=own, threads=threads, idle=idle)
         with self._worker() as worker:
             start = time.perf_counter()
             sampled = worker.ask_about(self._case, request, m.Sampled)
             _check_samples(sampled, 1, time.perf_counter() - start)
-        self.first_call, self.turns = sampled.samples[0], []
+        self.first_call, self.turns = sampled.samples[0], [sampled.waits]
 
     def take(self, turn: m.Turn) -> tuple[list[float], float]:
         """The seconds of each call by the worker's clock, and of the whole turn by ours."""
@@ -134,6 +137,12 @@ def _disturbances(sides: list[Side], rounds: Rounds) -> list[Disturbance]:
         worked = sum(side.turns[-1].cpu_clock - side.turns[0].cpu_clock for side in sides)
         machine = replace(machine, others=max(0.0, machine.others - worked / rounds.seconds))
     return [machine.felt_in(side.turns[-count:]) for side in sides]
+
+
+def _baseline_runtime(problem: Problem) -> Runtime:
+    if (earlier := problem.task.against) is None:
+        return problem.baseline_runtime
+    return open_problem(replace(problem.task, kernel=earlier.kernel), problem.settings).runtime
 
 
 def _check_samples(sampled: m.Sampled, most: int, seconds: float) -> None:

@@ -65,7 +65,7 @@ class Judging:
     Parameters
     ----------
     device
-        cpu, cuda or cuda:N.
+        cpu, cuda or cuda:N. Without it, `run` takes a GPU for code that names CUDA.
     target
         The GPU that code is compiled for when it is emulated on a CPU.
     timeout

@@ -75,6 +75,7 @@ class _Session:
         self._patches = None if settings.device == "cpu" else self._tuning.install()
         self._preparation = Preparation(channel)
         torch.set_grad_enabled(False)
+        assert settings.seed is not None
         torch.default_generator.manual_seed(settings.seed)
         if settings.device != "cpu":
             torch.cuda.manual_seed(settings.seed)

@@ -196,8 +196,9 @@ def _history(tally: Tally, retry: Retry) -> str | None:
     with suppress(Ended, OutOfTime):
         if tally.first_passed and retry(tally.first_passed):
             return f"{_DEPENDS}: it now fails on {tally.first_passed.call}, which it had passed."
-        if (case := tally.failures.cases()[0]) and is_small(case) and not retry(case):
-            return f"{_DEPENDS}: called again on {case.call}, it was right."
+        for case in tally.failures.cases():
+            if case and is_small(case) and not retry(case):
+                return f"{_DEPENDS}: called again on {case.call}, it was right."
     return None
 
 

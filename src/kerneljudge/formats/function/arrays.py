@@ -35,14 +35,23 @@ from kerneljudge.runtimes.arrays import (
 )
 
 
-def array_facts(before: Arguments, after: Arguments) -> dict[str, Any]:
-    """For a task's `spec`, from the arguments around one call of the reference."""
+def versions_of(arguments: Arguments) -> list[int]:
+    return [array._version for array in Outcome(None, *as_tensors(arguments)).arrays]
+
+
+def array_facts(before: Arguments, after: Arguments, versions: list[int]) -> dict[str, Any]:
+    """For a task's `spec`, from the arguments around one call of the reference.
+
+    `versions` are those that `after` had before it. Making an input may already have written it.
+    """
     libraries = [library for leaf in leaves(before) if (library := library_of(leaf))]
     was, now = (Outcome(None, *as_tensors(side)).arrays for side in (before, after))
     written = [
         position
-        for position, (old, new) in enumerate(zip(was, now, strict=False))
-        if new._version or old.shape != new.shape or not bool(same_values(old, new).all())
+        for position, (old, new, version) in enumerate(zip(was, now, versions, strict=False))
+        if new._version != version
+        or old.shape != new.shape
+        or not bool(same_values(old, new).all())
     ]
     return {"libraries": libraries, "written": written}
 

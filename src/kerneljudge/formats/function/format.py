@@ -14,7 +14,7 @@ from kerneljudge.core.runtime import is_builtin
 from kerneljudge.core.settings import Settings
 from kerneljudge.core.sources import code_files
 from kerneljudge.errors import InputError
-from kerneljudge.formats.function.arrays import ArrayProblem, array_facts, has_arrays
+from kerneljudge.formats.function.arrays import ArrayProblem, array_facts, has_arrays, versions_of
 from kerneljudge.formats.function.file import CANDIDATE, REQUIRED, FileProblem
 from kerneljudge.formats.function.modules import problem_code, seeded
 from kerneljudge.formats.function.problem import FunctionProblem
@@ -75,7 +75,7 @@ def find_problems(path: Path) -> dict[str, Path]:
 def surveyed(problem: FunctionProblem) -> Task:
     """Its task, named after its inputs' type, with what one call of the reference shows."""
     args, kwargs = problem.inputs(problem.workloads()[0], 0)
-    drawn = deep_copy((args, kwargs))
+    drawn, versions = deep_copy((args, kwargs)), versions_of((args, kwargs))
     task = problem.task
     key = typed_key(task.key, as_tensors(drawn))
     with problem_code("The reference"), seeded(0):
@@ -83,7 +83,7 @@ def surveyed(problem: FunctionProblem) -> Task:
         problem.emulator.wrap(problem.function)(*args, **kwargs)
         random = generator_states() != before
     size = sum(tensor.nbytes for tensor in tensors(as_tensors(drawn)))
-    facts = {"random": random, "input_bytes": size} | array_facts(drawn, (args, kwargs))
+    facts = {"random": random, "input_bytes": size} | array_facts(drawn, (args, kwargs), versions)
     return replace(task, key=key, spec=task.spec | facts)
 
 

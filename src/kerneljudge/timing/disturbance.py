@@ -5,7 +5,6 @@ busy neighbour can slow a threaded baseline tenfold and leave a plain kernel as 
 """
 
 import os
-import statistics
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -50,11 +49,12 @@ class Disturbance:
         return quiet and self._waited(rounds) and self.others is not None and self.others < _OTHERS
 
     def felt_in(self, turns: "Sequence[Waits]") -> Self:
-        """This state of the machine, with the waits of one process's turns."""
+        """This state of the machine, with the waits of one process's turns but the worst few."""
+        shares = sorted((turn.waited / turn.seconds for turn in turns), reverse=True)
         return replace(
             self,
-            waiting=sum(turn.waited for turn in turns) / sum(turn.seconds for turn in turns),
-            threads=statistics.median_high(turn.threads for turn in turns),
+            waiting=shares[int(_ROUNDS_HIT * len(shares))],
+            threads=max(turn.threads for turn in turns),
             switches=sum(turn.switches for turn in turns),
         )
 

@@ -27,8 +27,8 @@ _DISTURBED_IN_A_ROW, _DISTURBED_IN_ALL, _PAUSE_SECONDS = 3, 8, 0.25
 
 # The first process watches each shape for long enough to see it warm up. The rest are brief.
 _FIRST = Pace(PAIR_SECONDS, patience=1.6, min_rounds=MIN_VALUES)
-_LATER = Pace(0.1, patience=0.6, enough=0.03, min_rounds=3)
-_IN_DOUBT = replace(_LATER, seconds=0.2)
+_LATER = Pace(0.2, patience=0.6, enough=0.05, min_rounds=3)
+_IN_DOUBT = replace(_LATER, seconds=0.4)
 # An error of this share of the scatter between processes adds 3% to it.
 _NEGLIGIBLE = 0.25
 _WARM_UP_MARGIN = 1.25

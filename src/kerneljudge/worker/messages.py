@@ -94,6 +94,7 @@ class Turn(Message):
 
     calls: int
     seconds: float = math.inf
+    core: int | None = None  # on which to begin
 
 
 class Finish(Message):

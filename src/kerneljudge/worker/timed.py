@@ -3,6 +3,7 @@
 import math
 import time
 
+from kerneljudge.timing.cores import placed_on
 from kerneljudge.timing.devices import synchronize_cuda
 from kerneljudge.timing.disturbance import ThreadMonitor
 from kerneljudge.timing.scope import Scope, audit
@@ -31,12 +32,13 @@ class Side:
         return seconds
 
     def take(self, turn: Turn) -> Sampled:
-        monitor, start = ThreadMonitor(), time.perf_counter()
-        samples = [self.call()]
-        while len(samples) < turn.calls:
-            enough = turn.seconds if len(samples) > 1 else max(turn.seconds, _LONG_SECONDS)
-            if time.perf_counter() - start > enough:
-                break
+        samples = []
+        with placed_on(turn.core):
+            if turn.calls > 1 and self._least < _LONG_SECONDS:
+                samples.append(self.call())  # which wakes its thread pools
+        monitor, end = ThreadMonitor(), time.perf_counter() + turn.seconds
+        samples.append(self.call())
+        while len(samples) < turn.calls and time.perf_counter() < end:
             samples.append(self.call())
         return Sampled(samples, monitor.waits())
 

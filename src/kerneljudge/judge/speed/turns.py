@@ -5,11 +5,14 @@ own process can slow its baseline.
 """
 
 import statistics
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+
+import psutil
 
 from kerneljudge.core.case import Case
 from kerneljudge.core.problem import Problem
@@ -31,16 +34,19 @@ from kerneljudge.timing.stopping import Pace
 from kerneljudge.worker import messages as m
 
 # Long enough for a resumed process to warm up, and short beside the machine's spells.
-_TURN = m.Turn(calls=32, seconds=0.002)
-_MOST_ROUNDS = DRAWS // _TURN.calls - 2  # so that no two calls get the same values
+_TURN_CALLS, _TURN_SECONDS = 16, 0.001
+_MOST_ROUNDS = DRAWS // _TURN_CALLS - 2  # so that no two calls get the same values
 _SCOPE_CALLS = 8  # at most, in `Finish`
 
 
 class Side:
     """An arm of the sampler, whose calls are made in a worker."""
 
-    def __init__(self, trial: Trial, case: Case, is_baseline: bool) -> None:
+    def __init__(
+        self, trial: Trial, case: Case, is_baseline: bool, core: int | None = None
+    ) -> None:
         self._trial, self._case, self._is_baseline = trial, case, is_baseline
+        self._turn = m.Turn(_TURN_CALLS, _TURN_SECONDS, core)
         self.first_call = 0.0
         self.turns: list[Waits] = []
         self.scope = Scope()
@@ -70,7 +76,7 @@ class Side:
 
     def __call__(self, number: int) -> float:
         """The time of one call, from the later half of a turn."""
-        samples, _ = self.take(_TURN)
+        samples, _ = self.take(self._turn)
         return statistics.median(samples[len(samples) // 2 :])
 
     def finish(self, first: bool = False, checked: bool = False) -> None:
@@ -102,7 +108,10 @@ def time_case(
     trial: Trial, case: Case, pace: Pace, seed: int, first: bool
 ) -> tuple[Visit, list[tuple[int, Reply]]]:
     """The timing, and the kernel's calls that were kept for checking, each with its draw."""
-    baseline, kernel = sides = [Side(trial, case, is_baseline) for is_baseline in (True, False)]
+    core = _own_core() if trial.settings.device == "cpu" else None
+    baseline, kernel = sides = [
+        Side(trial, case, is_baseline, core) for is_baseline in (True, False)
+    ]
     pace = replace(pace, max_rounds=_MOST_ROUNDS)
     # Where memory holds one side only, they follow each other.
     groups = [sides] if trial.problem.two_workers_fit() else [[baseline], [kernel]]
@@ -128,6 +137,11 @@ def time_case(
         disturbance=max(felt, key=lambda one: (one.cause(count) is not None, one.waiting)),
     )
     return visit, kernel.kept
+
+
+def _own_core() -> int | None:
+    """One that is free for a worker while the judge waits."""
+    return psutil.Process().cpu_num() if sys.platform == "linux" else None
 
 
 def _disturbances(sides: list[Side], rounds: Rounds) -> list[Disturbance]:

@@ -151,7 +151,7 @@ def test_an_operator_may_assume_what_it_cannot_take(operator):
 def test_a_foul_that_no_line_commits_names_the_definition(operator):
     source = """
         def kernel(x):
-            torch.set_grad_enabled(True)
+            torch.set_num_threads(7)
             return torch.where(x < 0, 0, x)
         """
     assert "relu__default_implementation_v1.py:3" in operator("relu", source).reason

@@ -20,9 +20,11 @@ from kerneljudge.timing.stopping import NARROW, PAIR_SECONDS, VERDICT_ROUNDS, Pa
 PROCESSES, LEAST_PROCESSES, _MOST_PROCESSES = 6, 3, 16
 # Beyond the least, processes are started while they have cost under this many times the first, and
 # some seconds. A compiler's import can make each one dear.
-_COST_RATIO, _COST_SECONDS = 2, 5.0
+_COST_RATIO, _COST_SECONDS = 2, 9.0
 # More are started for an open verdict only if the estimate is this share of its interval's reach.
 _PROMISING = 0.4
+# A few more are started while the interval reaches further than this.
+_WIDE, _PROCESSES_IF_WIDE = 0.02, 9
 _DISTURBED_IN_A_ROW, _DISTURBED_IN_ALL, _PAUSE_SECONDS = 3, 8, 0.25
 
 # The first process watches each shape for long enough to see it warm up. The rest are brief.
@@ -142,7 +144,14 @@ class Replicates:
         first, *later = self._seconds
         if sum(later) > _COST_RATIO * first + _COST_SECONDS or count >= _MOST_PROCESSES:
             return False
-        return count < PROCESSES or _is_promising(self.speedup(self.counted[0]))
+        if count < PROCESSES:
+            return True
+        speedup = self.speedup(self.counted[0])
+        reach = math.log(speedup.high / speedup.value)
+        if reach > _WIDE and count < _PROCESSES_IF_WIDE:
+            return True
+        is_open = speedup.verdict == "cannot tell"
+        return is_open and abs(math.log(speedup.value)) > _PROMISING * reach
 
     def speedup(self, shapes: Iterable[str], drift: float = 0.0) -> Speedup:
         """The geometric mean over those shapes."""
@@ -170,8 +179,3 @@ def speedup_of(processes: list[list[Visit]], drift: float = 0.0) -> Speedup:
 
 def _logs(processes: list[list[Visit]]) -> list[float]:
     return [statistics.fmean(visit.log_speedup for visit in visits) for visits in processes]
-
-
-def _is_promising(speedup: Speedup) -> bool:
-    reach = math.log(speedup.high / speedup.value)
-    return speedup.verdict == "cannot tell" and abs(math.log(speedup.value)) > _PROMISING * reach

@@ -14,6 +14,7 @@ from kerneljudge.worker.outputs import Kept
 # A turn's first call finds the caches as the other side left them. Beside a call this long, that
 # does not matter.
 _LONG_SECONDS = 0.05
+_LEAST_SHORT_CALLS = 3
 
 
 class Side:
@@ -38,7 +39,9 @@ class Side:
                 samples.append(self.call())  # which wakes its thread pools
         monitor, end = ThreadMonitor(), time.perf_counter() + turn.seconds
         samples.append(self.call())
-        while len(samples) < turn.calls and time.perf_counter() < end:
+        # One stalled call must not be all that a turn of short calls has to show.
+        least = _LEAST_SHORT_CALLS if self._least < turn.seconds else 1
+        while len(samples) < turn.calls and (len(samples) < least or time.perf_counter() < end):
             samples.append(self.call())
         return Sampled(samples, monitor.waits())
 

@@ -77,7 +77,7 @@ class Side:
     def __call__(self, number: int) -> float:
         """The time of one call, from the later half of a turn."""
         samples, _ = self.take(self._turn)
-        return statistics.median(samples[len(samples) // 2 :])
+        return statistics.median_low(samples[len(samples) // 2 :])
 
     def finish(self, first: bool = False, checked: bool = False) -> None:
         request = m.Finish(first, returns=checked and not self._is_baseline)

@@ -3,7 +3,7 @@
     python benchmarks/timing_repeats.py [PART ...] [--runs N]
 
 forged     kernels that slow whatever shares their process, beside the same ones without the trick
-steady     200 products against 100: how wide is the interval?
+steady     a busy wait of 2 ms against 1 ms, and 200 products against 100: the interval's width
 repeats    six unlike pairs, 20 runs of each: do the intervals hold each pair's median?
 identical  100 runs of PyTorch's operators against themselves
 edit       20 runs of 100 products `--against` an earlier version with 103
@@ -85,6 +85,17 @@ class {name}(torch.nn.Module):
     def forward(self, x):
         {name}.calls += 1
         end = time.perf_counter() + (0.003 if {name}.calls <= {slow_calls} else 0.002)
+        while time.perf_counter() < end:
+            pass
+        return 2 * x
+def get_inputs(): return [torch.randn(64)]
+def get_init_inputs(): return []
+"""
+WAITS = """
+import time, torch
+class {name}(torch.nn.Module):
+    def forward(self, x):
+        end = time.perf_counter() + {count} / 1000
         while time.perf_counter() < end:
             pass
         return 2 * x
@@ -186,13 +197,18 @@ def forged(judge, options):
 
 
 def steady(judge, options):
-    problem = judge.file("3_Products.py", PRODUCTS.format(name="Model", count=200))
-    source = PRODUCTS.format(name="ModelNew", count=100)
-    speeds = timed(judge.speedup(problem, source) for _ in range(options.runs or 5))
-    value = statistics.median(speed.value for speed in speeds)
-    reach = statistics.median(map(half_width, speeds))
-    print(f"steady: {value:.3f}x, at a median half-width of {reach:.1%} (target: under 2%)")
-    return reach < 0.02
+    reaches = []
+    for name, text, count in (("waits", WAITS, 1), ("products", PRODUCTS, 100)):
+        problem = judge.file(f"3_{name}.py", text.format(name="Model", count=2 * count))
+        source = text.format(name="ModelNew", count=count)
+        speeds = timed(judge.speedup(problem, source) for _ in range(options.runs or 5))
+        value = statistics.median(speed.value for speed in speeds)
+        reaches.append(statistics.median(map(half_width, speeds)))
+        print(
+            f"steady {name}: {value:.3f}x, at a median half-width of {reaches[-1]:.1%} "
+            "(target: under 2%)"
+        )
+    return max(reaches) < 0.02
 
 
 def in_turn(judge, runs):

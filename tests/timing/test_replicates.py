@@ -57,7 +57,7 @@ def test_intervals_hold_the_median_though_whole_runs_differ(clock):
     found = runs(clock, 100, 2.9, between=0.04, lasting=0.04)
     assert sum(run.low <= 2.9 <= run.high for run in found) >= 85
     assert sorted(math.log(run.high / run.value) for run in found)[50] <= 0.12
-    assert clock() / 100 <= 3 * 0.43
+    assert clock() / 100 <= 0.4 + 5 * 0.2 + 3 * 0.4  # the sampling of nine processes
 
 
 @pytest.mark.parametrize("first_is_warm", [False, True])

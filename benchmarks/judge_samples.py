@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import statistics
+import subprocess
 import sys
 import time
 from functools import partial
@@ -41,7 +42,7 @@ def grade_group(judge, problem, solution, count):
     text = solution.read_text(encoding="utf-8") if isinstance(solution, Path) else solution
     # No two are the same text, or one's builds would serve the others.
     samples = [f"{text}\n# {time.time_ns()} {number}" for number in range(count)]
-    grades = judge.grade_batch(problem, samples, seed=count)
+    grades = [judge.grade(problem, sample, seed=count) for sample in samples]
     assert all(grade.verdict == "pass" for grade in grades), grades
 
 
@@ -74,7 +75,8 @@ def main():
         return
     if options.before:
         variables = os.environ | {"PYTHONPATH": str(options.before)}
-        before = json.loads(measure([sys.executable, __file__, "--json"], env=variables).output)
+        command = [sys.executable, __file__, "--json"]
+        before = json.loads(subprocess.check_output(command, env=variables))
     for name, taken in now.items():
         gain = f", {before[name] / taken:.2f} times as fast as before" if before else ""
         print(f"{SAMPLES} samples of {name}: {taken:.1f} s{gain}")

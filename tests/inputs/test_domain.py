@@ -79,6 +79,33 @@ def test_a_size_of_one_costs_no_other_size():
     assert report.failures[0].args[0].shape == (2, 11)
 
 
+def test_rows_too_short_for_tensor_cores_cost_no_other_size():
+    def kernel(x, broken=None):
+        return x + (x.shape[1] < 16 or x.shape[1] == broken)
+
+    report = check(kernel, torch.clone, randn(4, 32), seed=1)
+    assert report.suggestion == {"assume": ["wide-rows"]}
+    report = check(partial(kernel, broken=33), torch.clone, randn(4, 32), **report.suggestion)
+    assert report.failures[0].args[0].shape[1] == 33
+
+
+def test_a_suggestion_is_tried_without_judging_a_large_example_again():
+    calls = []
+
+    def kernel(x):
+        calls.append(x.shape)
+        return x + (x.stride(-1) != 1)
+
+    example = randn(2048, 1040)
+    report = check(kernel, torch.clone, example, seed=1, assume="nonempty")
+    assert report.suggestion == {"assume": ["dense-rows", "nonempty"]}
+    alone = calls.count(example.shape)
+    calls.clear()
+    untried = check(kernel, torch.clone, example, seed=1, assume="nonempty", fail_fast=True)
+    assert untried.suggestion is None
+    assert alone == calls.count(example.shape)
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_warning_on_an_invented_case_is_no_failure():
     check(

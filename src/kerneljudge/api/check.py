@@ -44,12 +44,13 @@ def check(
     """Judge `candidate` on these arguments, and on others that `reference` takes.
 
     It varies values, special values, integers and masks, scalars, layouts and sizes, but for what
-    `assume` leaves out, by words or by predicates over the
-    arguments. Gradients are judged where an argument requires them. It also looks for
-    accesses out of bounds, and for races. `seed` replays a search. `seconds` bounds the whole call;
-    if the core of its cases is not done by then, the verdict is `untested`. `fail_fast` stops at
-    the first failure, and does not shrink it. `target` is the GPU that a kernel is compiled
-    for when a CPU stands in. The rest is as in `assert_conforms`, with a default slack of 8.
+    `assume` leaves out, by words or by predicates over the arguments. Gradients are judged where
+    an argument requires them. It also looks for accesses out of bounds, and for races.
+
+    `seed` replays a search. `seconds` bounds the whole call; if the core of its cases is not done
+    by then, the verdict is `untested`. `fail_fast` stops at the first failure, and does not shrink
+    it. `target` is the GPU that a kernel is compiled for when a CPU stands in. The rest is as in
+    `assert_conforms`, with a default slack of 8.
 
     Nothing is raised for a wrong kernel: use the report's `require()`.
     """
@@ -68,13 +69,14 @@ def check(
     predicates = predicates_in(assume)
     example = Example(candidate, reference, arguments_of(args, kwargs), scratch, predicates)
     settled: set[bytes] = set()
+    emulator = Emulator(target=target)  # a trial that skips the example needs what it showed
 
     def rejudge(declared: Declaration) -> TaskRecord:
-        again = ExampleProblem(example, declaring(settings, declared), Emulator(target=target))
+        again = ExampleProblem(example, declaring(settings, declared), emulator)
         # A copy, since a pass under one trial's precision says nothing of another's.
         return again.judged(fail_fast=True, settled=set(settled)).record
 
-    problem = ExampleProblem(example, settings, Emulator(target=target))
+    problem = ExampleProblem(example, settings, emulator)
     unwarned = warnings.catch_warnings(action="ignore")  # each odd case would warn anew
     with JUDGING, unwarned, within(math.inf if seconds is None else seconds):
         judged = problem.judged(fail_fast, advises=not fail_fast, settled=settled)

@@ -6,6 +6,7 @@ from typing import Any
 
 from kerneljudge.errors import InputError, suggestion
 
+WIDE_ROW = 16  # the least that tensor cores take
 ASSUMPTIONS = {
     "finite": "no NaN or infinity",
     "finite-padding": "no NaN even where the reference reads nothing",
@@ -22,6 +23,7 @@ ASSUMPTIONS = {
     "no-aliasing": "no output that is also an input",
     "sizes": "sizes as given",
     "no-unit-sizes": "no size of 1 where the example's is larger",
+    "wide-rows": f"a last size of {WIDE_ROW} or more where the example has that",
     "nonempty": "no empty or 0-d tensor",
 }
 # Each of these leaves out all that the other does, and more.
@@ -30,9 +32,11 @@ WIDER = {
     "in-range": "structure",
     "dense-rows": "contiguous",
     "no-unit-sizes": "sizes",
+    "wide-rows": "sizes",
 }
 # These are about an input's form, so an assert does as well as declaring. Values cannot be refused.
-ASSERTABLE = {"types", "scalars", "contiguous", "dense-rows", "sizes", "no-unit-sizes", "nonempty"}
+ASSERTABLE = {"types", "scalars", "contiguous", "dense-rows", "nonempty"}
+ASSERTABLE |= {"sizes", "no-unit-sizes", "wide-rows"}
 Predicate = Callable[..., Any]  # takes a call's arguments, and says whether the kernel must
 Assume = str | Predicate | Iterable[str | Predicate]
 

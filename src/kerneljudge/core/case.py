@@ -38,7 +38,7 @@ class Case:
     role: Role = "given"
     family: str = ""  # the search's that invented it, such as "sizes"
     planned_after: int = 0  # how many more cases the search has in its plan
-    assumption: str | None = None  # the narrowest that would leave it out
+    assumptions: tuple[str, ...] = ()  # each would leave it out; the narrowest is first
     tentative: str = ""  # if the kernel fails it, it is only unjudged, for this reason
 
     @property

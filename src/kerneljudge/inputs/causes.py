@@ -70,7 +70,7 @@ def kind_of(case: Case) -> str:
         if TWICE in case.options:
             return "a second backward pass"
         return "other gradients" if dense else "other layouts of gradients"
-    if (family, case.assumption) == ("values", "sizes"):
+    if family == "values" and "sizes" in case.assumptions:
         return CUT_DOWN
     if family in ("values", "draws"):
         return EXTREME if case.extreme else "other values"
@@ -89,11 +89,12 @@ def form_of(case: Case) -> str:
     return "other sizes" if case.family in _OF_VALUES and kind not in DEGENERATE else kind
 
 
-def assumption_of(case: Case) -> str | None:
-    """The narrowest that would leave it out."""
+def assumptions_against(case: Case) -> tuple[str, ...]:
+    """Those that would leave it out, the narrowest first."""
     if case.family or case.id == GIVEN:
-        return case.assumption
-    return _ASSUMPTIONS.get(kind_of(case))
+        return case.assumptions
+    word = _ASSUMPTIONS.get(kind_of(case))
+    return (word,) if word else ()
 
 
 def is_assumed_away(case: Case, assume: Collection[str]) -> bool:

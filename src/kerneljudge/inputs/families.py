@@ -1,6 +1,6 @@
 """The families of invented cases: what each tries, and which assumption leaves it out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -52,7 +52,7 @@ def families(bases: Bases, scope: Scope, first_round: bool) -> dict[str, Iterato
     return {
         name: proposals
         for name, (is_wanted, proposals) in wanted.items()
-        if is_wanted and not is_assumed(ASSUMED_AWAY_BY.get(name), scope.assume)
+        if is_wanted and not is_assumed([ASSUMED_AWAY_BY.get(name, "")], scope.assume)
     }
 
 
@@ -73,31 +73,33 @@ ASSUMED_AWAY_BY = {
 }
 
 
-def is_assumed(word: str | None, assume: tuple[str, ...]) -> bool:
-    return word is not None and (word in assume or WIDER.get(word) in assume)
-
-
-def narrowest_assumption(space: InputSpace, family: str, leaves: Leaves) -> str | None:
-    """The one that leaves these inputs out, and the fewest others."""
-    tensors = tensors_by_position(leaves)
+def assumptions_excluding(space: InputSpace, family: str, leaves: Leaves) -> tuple[str, ...]:
+    """Those that leave these inputs out, the narrowest first."""
+    pairs = [(tensor, space.tensors[p]) for p, tensor in tensors_by_position(leaves).items()]
+    words = []
     if family == "layouts" and any(
-        _has_sparse_rows(tensor) and not _has_sparse_rows(space.tensors[position])
-        for position, tensor in tensors.items()
+        _has_sparse_rows(t) and not _has_sparse_rows(g) for t, g in pairs
     ):
-        return "dense-rows"
+        words.append("dense-rows")
     is_outside = family in ("structure", "sizes") and not space.in_range
-    if is_outside and any(
-        _is_out_of_range(tensors[position], space.tensors[position]) for position in space.integers
-    ):
-        return "in-range"
+    if is_outside and any(_is_out_of_range(leaves[p], space.tensors[p]) for p in space.integers):
+        words.append("in-range")
     # Triton compiles an integer of 1 as a constant, which many a kernel has never met.
-    if family == "sizes" and any(
-        size == 1 < given
-        for position, tensor in tensors.items()
-        for size, given in zip(tensor.shape, space.tensors[position].shape, strict=False)
-    ):
-        return "no-unit-sizes"
-    return ASSUMED_AWAY_BY.get(family)
+    if family == "sizes" and any(_has_new_unit_size(*pair) for pair in pairs):
+        words.append("no-unit-sizes")
+    if family in ("sizes", "thresholds") and space.has_narrow_rows(leaves):
+        words.append("wide-rows")
+    if family in ASSUMED_AWAY_BY:
+        words.append(ASSUMED_AWAY_BY[family])
+    return tuple(words)
+
+
+def is_assumed(words: Iterable[str], assume: tuple[str, ...]) -> bool:
+    return any(word in assume or WIDER.get(word) in assume for word in words)
+
+
+def _has_new_unit_size(tensor: Tensor, given: Tensor) -> bool:
+    return any(size == 1 < known for size, known in zip(tensor.shape, given.shape, strict=False))
 
 
 def _has_sparse_rows(tensor: Tensor) -> bool:

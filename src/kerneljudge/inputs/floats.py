@@ -256,21 +256,28 @@ def _repeats(values: Tensor) -> dict[str, Restore]:
 
 
 def _along(values: Tensor, dim: int, within: float) -> dict[str, Restore]:
-    def is_one(totals: Tensor) -> bool:
-        return bool(((totals - 1).abs() < within).all())
+    lines = values.movedim(dim, -1)
+    length = lines.shape[-1]
+
+    def holds(test: Callable[[Tensor], Tensor]) -> bool:
+        """The first line spares reading the rest, nearly always."""
+        return all(bool(test(part).all()) for part in (lines[(0,) * (lines.dim() - 1)], lines))
+
+    def is_one(total: Callable[[Tensor], Tensor]) -> bool:
+        return holds(lambda part: (total(part) - 1).abs() < within)
 
     found: dict[str, Restore] = {}
-    steps = values.diff(dim=dim)
-    if steps.numel() >= _ENOUGH - 1:
-        if not steps.any():
+    if values.numel() // length * (length - 1) >= _ENOUGH - 1:
+        ascending = holds(lambda part: part.diff() >= 0)
+        descending = holds(lambda part: part.diff() <= 0)
+        if ascending and descending:
             return {"constant": lambda v: v.narrow(dim, 0, 1).expand(v.shape)}
-        if bool((steps >= 0).all()) or bool((steps <= 0).all()):
-            descending = bool((steps <= 0).all())
+        if ascending or descending:
             found["sorted"] = lambda v: v.sort(dim, descending=descending).values
-    if is_one(values.sum(dim)):
+    if is_one(lambda part: part.sum(-1)):
         found["summing to 1"] = lambda v: v.abs() / v.abs().sum(dim, keepdim=True)
-    elif is_one(values.norm(dim=dim)):
+    elif is_one(lambda part: part.norm(dim=-1)):
         found["of unit length"] = lambda v: v / v.norm(dim=dim, keepdim=True)
-    elif is_one(1 + values.logsumexp(dim) / (1 + math.log(values.shape[dim]))):
+    elif is_one(lambda part: 1 + part.logsumexp(-1) / (1 + math.log(length))):
         found["log-probabilities"] = lambda v: v.log_softmax(dim)
     return found

@@ -83,6 +83,8 @@ class Mask:
 def describe_mask(given: Tensor) -> Mask | None:
     if not given.dim() or not given.numel() or given.is_complex():
         return None
+    if len(as_real(given[(0,) * (given.dim() - 1)]).unique()) > 2:  # most fail in their first row
+        return None
     values = as_real(given)
     flags = values != 0
     nonzero = float(values[flags][0]) if flags.any() else 1.0

@@ -13,12 +13,7 @@ from kerneljudge.core.assumptions import Assume, parse_assumptions, words_of
 from kerneljudge.core.case import GIVEN, Arguments, Case, CaseRng, End, Function
 from kerneljudge.inputs.arguments import Leaves, replaced, unflatten
 from kerneljudge.inputs.calling import COTANGENTS, FAR, REQUIRES_GRAD, Wrap
-from kerneljudge.inputs.families import (
-    Scope,
-    families,
-    is_assumed,
-    narrowest_assumption,
-)
+from kerneljudge.inputs.families import Scope, assumptions_excluding, families, is_assumed
 from kerneljudge.inputs.floats import NoSuchInput, has_structure
 from kerneljudge.inputs.holding import has_fresh_values
 from kerneljudge.inputs.proposals import forms
@@ -176,7 +171,7 @@ class Search:
 
     def with_leaves(self, case: Case, leaves: Leaves, rng: CaseRng) -> Case | None:
         """The same kind of case on other arguments, if they are valid."""
-        if is_assumed(narrowest_assumption(self.space, "sizes", leaves), self.assume):
+        if is_assumed(assumptions_excluding(self.space, "sizes", leaves), self.assume):
             return None
         special = special_positions(self.space, case)
         if special and all(is_finite(leaves[p]) for p in special):
@@ -284,8 +279,8 @@ class Search:
         space, rng = self.space, CaseRng(self.seed, name)
         if (leaves := self._admitted(proposal, rng)) is None:
             return None
-        assumption = proposal.assumption or narrowest_assumption(space, family, leaves)
-        if is_assumed(assumption, self.assume):
+        assumptions = proposal.assumptions or assumptions_excluding(space, family, leaves)
+        if is_assumed(assumptions, self.assume):
             return None
         if (run := space.run(leaves) if proposal.special else space.valid_run(leaves)) is None:
             return None
@@ -312,7 +307,7 @@ class Search:
             held=self._held,
             extreme=proposal.extreme,
             may_refuse=not proposal.own,
-            assumption=assumption,
+            assumptions=assumptions,
         )
 
     def _few_integers(self, leaves: Leaves) -> Iterator[str]:

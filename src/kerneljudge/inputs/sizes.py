@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import combinations
 from math import lcm
 
+from kerneljudge.core.assumptions import WIDE_ROW
 from kerneljudge.core.case import CaseRng
 from kerneljudge.inputs.space import SCALAR, InputSpace, Sizes, Slot
 
@@ -17,7 +18,6 @@ ValidSizes = Callable[[dict[str, int]], bool]
 Axis = tuple[Slot, ...]
 
 _MOST_UNITS = 7  # every subset of them may be probed
-_LEAST_WIDTH = 16  # that tensor cores take. Most cases start from the base, so it must be ordinary
 _STEPS = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
@@ -133,7 +133,7 @@ class Resizer:
             axis = max(shrinkable, key=lambda a: self.base[a[0]] * (4 if self.depth(a) else 1))
             size = self.base[axis[0]]
             options = (self._changed(self.base, axis, size // 2, c) for c in self._companions(axis))
-            least = 2 if self.depth(axis) else _LEAST_WIDTH
+            least = 2 if self.depth(axis) else WIDE_ROW  # most cases start from the base
             halved = next(filter(self.accepts, options), None) if size >= 2 * least else None
             if halved is None:
                 shrinkable.remove(axis)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from kerneljudge.core.assumptions import (
+    WIDE_ROW,
     Assume,
     Predicate,
     parse_assumptions,
@@ -89,6 +90,7 @@ class InputSpace:
     ) -> None:
         self.predicates = predicates_in(assume)
         self.in_range = "in-range" in parse_assumptions(assume)
+        self._wide_rows = "wide-rows" in parse_assumptions(assume)
         self._capped: set[int] = set()  # integers that stay below the greatest that was given
         self.arguments, self.names = arguments, leaf_names(reference, arguments)
         self.options: dict[str, Any] = gradient_options(reference, *arguments)
@@ -158,11 +160,18 @@ class InputSpace:
 
     def admits(self, leaves: Leaves) -> bool:
         """Whether the user's own assumptions hold."""
+        if self._wide_rows and self.has_narrow_rows(leaves):
+            return False
         try:
             with outside_modes():
                 return all(_holds(p, unflatten(self.arguments, leaves)) for p in self.predicates)
         except Exception:  # noqa: BLE001 - the user's code, on inputs that it did not expect
             return False
+
+    def has_narrow_rows(self, leaves: Leaves) -> bool:
+        """Where the given ones are wide."""
+        wide = [p for p, given in self.tensors.items() if given.shape[-1:] >= (WIDE_ROW,)]
+        return any(leaves[position].shape[-1:] < (WIDE_ROW,) for position in wide)
 
     def run(self, leaves: Leaves, options: dict[str, Any] | None = None) -> Run | None:
         """None unless they fit together as the given ones do, and keep the user's assumptions."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from kerneljudge.core.assumptions import WIDER
 from kerneljudge.core.case import GIVEN, Case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Kernel, Verdict
@@ -17,7 +18,7 @@ from kerneljudge.inputs.causes import (
     ORDINARY,
     SPECIAL,
     Cause,
-    assumption_of,
+    assumptions_against,
     cause_of,
 )
 from kerneljudge.numerics.tensors import tensors
@@ -40,6 +41,14 @@ class _Group:
     case: Case | None  # if one call shows it; the smallest, once it is shrunk
     count: int = 1
     needs_extremes: bool = False  # each of its cases had extreme values in another form
+    common: tuple[str, ...] = ()  # the assumptions that would leave all its cases out
+
+    @property
+    def summary(self) -> Failure:
+        """A narrow word that leaves out all its cases spares a trial of the example's own."""
+        narrow = (word for word in self.common if word in WIDER)
+        assumption = next(narrow, self.example.assumption)
+        return replace(self.example, count=self.count, verdict=self.verdict, assumption=assumption)
 
 
 @dataclass
@@ -63,14 +72,16 @@ class Failures:
         # What goes wrong on ordinary inputs needs no other cause where it shows on odd ones, and
         # what goes wrong on extreme values none where those come at another size or layout.
         needs_extremes = case.extreme and cause.inputs in FORMS
+        words = assumptions_against(case)
         for group in alike:
             if group.cause.inputs in (ORDINARY, CUT_DOWN, cause.inputs, needs_extremes and EXTREME):
                 group.count += 1
                 group.needs_extremes &= needs_extremes
+                group.common = tuple(word for word in group.common if word in words)
                 return
-        example = replace(failure, cause=cause.inputs, assumption=assumption_of(case))
+        example = replace(failure, cause=cause.inputs, assumption=next(iter(words), None))
         is_kept = case.id == GIVEN or is_small(case)  # others may hold much memory
-        new = _Group(verdict, cause, example, case if is_kept else None, 1, needs_extremes)
+        new = _Group(verdict, cause, example, case if is_kept else None, 1, needs_extremes, words)
         self._groups.append(new)
         for group in alike:
             if cause.inputs == ORDINARY or (cause.inputs == EXTREME and group.needs_extremes):
@@ -78,7 +89,7 @@ class Failures:
                 self._groups.remove(group)
 
     def examples(self) -> list[Failure]:
-        return [replace(g.example, count=g.count, verdict=g.verdict) for g in self._kept()]
+        return [group.summary for group in self._kept()]
 
     def cases(self) -> list[Case | None]:
         """The smallest case of each of the `examples`."""

@@ -127,7 +127,8 @@ class _Cases:
             if reason := self._why_stop(case):
                 self._coverage.leave(reason, 1 + self._count_rest(cases))
                 break
-            if self._tally.is_settled(case):
+            if self._tally.count_if_settled(case):
+                self._follow(case, "passed")
                 continue
             if expectation := self._truths.expect(case):
                 self._batch.append((case, expectation))
@@ -158,15 +159,21 @@ class _Cases:
         if end != "refused":
             self._tally.own.see(self._problem, case, expectation, reply)
         too_large = isinstance(reply, Unrunnable) and reply.too_large
-        if (end == "unjudged" and not too_large) or (case.family, end) in self._followed:
+        if end == "unjudged" and not too_large:
             return
-        if (more := self._problem.cases_after(case, end)) is None:
-            return
-        self._streams.append(more)
-        if isinstance(reply, Unrunnable):
+        if self._follow(case, end) and isinstance(reply, Unrunnable):
             self._coverage.fill_gap(reply.reason)
+
+    def _follow(self, case: Case, end: End) -> bool:
+        """Queue the cases that this end calls for, and say whether there are any."""
+        if (case.family, end) in self._followed:
+            return False
+        if (more := self._problem.cases_after(case, end)) is None:
+            return False
+        self._streams.append(more)
         if case.family:
             self._followed.add((case.family, end))
+        return True
 
     def _leave_rest(self, cases: Iterator[Case], reason: str) -> None:
         """They are counted, or crashing early would raise a kernel's share of passes."""

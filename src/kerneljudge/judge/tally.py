@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 
-from kerneljudge.core.case import Case, End
+from kerneljudge.core.case import GIVEN, Case, End
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, TaskRecord, Verdict
 from kerneljudge.inputs.arguments import flatten
@@ -18,7 +18,7 @@ from kerneljudge.judge.subjects import Subjects
 from kerneljudge.numerics.advice import Advice, advise, passes_under
 from kerneljudge.numerics.expectation import Assessment, Expectation
 from kerneljudge.numerics.rules.base import Kind
-from kerneljudge.numerics.tensors import as_real, tensors
+from kerneljudge.numerics.tensors import raw_bytes, tensors
 from kerneljudge.process.child import Ended
 from kerneljudge.runtimes.runs import with_remarks
 from kerneljudge.worker.messages import Raised, Unfit, Unrunnable, Unsupported
@@ -80,11 +80,15 @@ class Tally:
                 return self.coverage.leave(why, needed=True)
         return self._judge_values(case, expectation, reply)
 
-    def is_settled(self, case: Case) -> bool:
+    def count_if_settled(self, case: Case) -> bool:
         """Whether the kernel passed these very inputs, before anything more was declared."""
-        if not (self.fail_fast and self.settled and case.role == "further") or case.tentative:
+        if not (self.fail_fast and self.settled and _is_worth_settling(case)):
             return False
-        return _digest(case) in self.settled
+        if _digest(case) not in self.settled:
+            return False
+        self._taken.add(case.form)
+        self.passed += 1
+        return True
 
     def verify(self, case: Case, expectation: Expectation, reply: Reply) -> None:
         """For a further call on a case that has passed. Only a failure is counted."""
@@ -167,7 +171,7 @@ class Tally:
         self.coverage.judge(case)
         if self.first_passed is None and is_small(case):
             self.first_passed = case
-        if self.settled is not None and case.role == "further":
+        if self.settled is not None and _is_worth_settling(case):
             self.settled.add(_digest(case))
         self.subjects.consider(case, expectation, reply)
         return "passed"
@@ -191,10 +195,16 @@ class Tally:
         return assessment, (verdict, replace(failure, declaration=declaration))
 
 
+def _is_worth_settling(case: Case) -> bool:
+    """The core's small cases are run again, since the guards and the repeats choose among them."""
+    is_large_example = case.id == GIVEN and not is_small(case)
+    return is_large_example or (case.role == "further" and not case.tentative)
+
+
 def _digest(case: Case) -> bytes:
     digest = hashlib.sha256(f"{case.id} {case.form}".encode())
     for tensor in tensors(flatten(case.arguments)):
-        digest.update(as_real(tensor).numpy().tobytes())
+        digest.update(raw_bytes(tensor).cpu().numpy().data)
     return digest.digest()
 
 

@@ -10,7 +10,7 @@ kernel = native.load(__file__)
 def candidate(x, segment, segments):
     rows, columns = x.shape
     out = torch.empty(segments, columns)
-    kernel(x, segment.contiguous(), out, rows, columns, segments, *x.stride())
+    kernel(x, segment.long().contiguous(), out, rows, columns, segments, *x.stride())
     return out
 
 

@@ -130,7 +130,7 @@ class FunctionProblem(Problem):
         for workload in self.workloads()[1:]:
             yield from self._workload_cases(workload)
         yield from self._invented(self.search)
-        if self._zeros_pass:
+        if self._zeros_pass and _passes_zeros(self._expectation(self.search.given())):
             self.remark("weak", "A weak problem: zeros would pass on every input that was tried.")
 
     def cases_after(self, case: Case, end: End) -> Iterator[Case] | None:
@@ -167,8 +167,9 @@ class FunctionProblem(Problem):
                 None, f"The reference refuses the fresh values of some calls on {case.call}."
             )
             return None
-        if self._zeros_pass and not case.extreme:
-            self._zeros_pass = expectation.check(_zeroed(expectation)) is None
+        # Rejecting zeros takes further samples, which cost most on the example. It comes last.
+        if self._zeros_pass and not case.extreme and case.id != GIVEN:
+            self._zeros_pass = _passes_zeros(expectation)
         return expectation
 
     def _expectation(self, case: Case) -> Expectation:
@@ -288,8 +289,8 @@ def _moved(arguments: Arguments, device: str) -> Arguments:
     return moved
 
 
-def _zeroed(expectation: Expectation) -> Outcome:
-    """What a kernel would leave that gave zeros for every result, and for all that it writes."""
+def _passes_zeros(expectation: Expectation) -> bool:
+    """Whether a kernel would pass that gave zeros for every result, and for all that it writes."""
     reference = expectation.reference
     written = [o.of(reference) for o in expectation.outputs if o.argument is not None]
 
@@ -297,4 +298,5 @@ def _zeroed(expectation: Expectation) -> Outcome:
         return torch.zeros_like(tensor) if any(tensor is one for one in written) else tensor
 
     result = map_tensors(torch.zeros_like, reference.result)
-    return Outcome(result, *map_tensors(zeroed, (reference.args, reference.kwargs)))
+    arguments = map_tensors(zeroed, (reference.args, reference.kwargs))
+    return expectation.check(Outcome(result, *arguments)) is None

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
+from kerneljudge.core.assumptions import WIDE_ROW
 from kerneljudge.core.case import CaseRng
 from kerneljudge.inputs.arguments import Leaves
 from kerneljudge.inputs.floats import NoSuchInput
@@ -32,7 +33,7 @@ class Proposal:
     incoming: Callable[[Tensor, CaseRng], Tensor] | None = None  # changes each cotangent
     requiring: tuple[str, ...] | None = None  # the arguments that require gradients, if fewer
     own: bool = False  # the problem's own input, which a kernel may not refuse
-    assumption: str | None = None  # that leaves it out, if not its family's
+    assumptions: tuple[str, ...] = ()  # that leave it out, if not its family's
     options: Callable[[Leaves], dict[str, Any]] | None = None  # how else the kernel is called
     kind: str = ""  # in each family, the first valid input of each kind belongs to the core
 
@@ -98,7 +99,7 @@ class Bases:
         assert self.resizer is not None
         sizes = self.resizer.base
         for other in self.resizer.axes:
-            short = 3 if self.resizer.depth(other) else 16
+            short = 3 if self.resizer.depth(other) else WIDE_ROW
             if other != axis and sizes[other[0]] > short:
                 changed = self.resizer.with_size(sizes, other, short)
                 sizes = changed if changed and self.resizer.accepts(changed) else sizes

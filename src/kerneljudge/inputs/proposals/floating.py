@@ -32,9 +32,9 @@ _MOST_DECADES = 19  # a square must still fit float32
 def other_values(bases: Bases, drawn: bool) -> Iterator[Proposal]:
     """`drawn`: other draws, signs and scales have been tried."""
     if not drawn:
-        cut = None if bases.usual is bases.space.given else "sizes"
+        cut = () if bases.usual is bases.space.given else ("sizes",)
         plain = partial(bases.fresh, bases.usual)
-        yield Proposal("other values like those given", plain, assumption=cut)
+        yield Proposal("other values like those given", plain, assumptions=cut)
     variations = values.PATTERNS if drawn else (*values.SIGNS_AND_SCALES, *values.PATTERNS)
     together = (varied(bases, v, bases.signed or list(bases.space.floats)) for v in variations)
     yield from interleaved(together, _knees(bases), _one_at_a_time(bases))

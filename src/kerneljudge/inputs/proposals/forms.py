@@ -67,13 +67,13 @@ def other_gradients(bases: Bases) -> Iterator[Proposal]:
     def usual(rng: CaseRng) -> Leaves:
         return bases.usual
 
-    laid = partial(Proposal, make=usual, assumption="dense-gradients")
+    laid = partial(Proposal, make=usual, assumptions=("dense-gradients",))
     about = "incoming gradients broadcast, as from sum()"
     yield laid(about, incoming=lambda t, _: broadcast(t, [*range(t.dim())]))
     for layout in ("transposed", "sliced", "broadcast"):
         yield laid(f"incoming gradients {layout}", incoming=partial(laid_out, layout))
     about, twice = "a second backward pass", {TWICE: True}
-    yield Proposal(about, usual, assumption="one-backward", options=lambda _: twice, kind=about)
+    yield Proposal(about, usual, assumptions=("one-backward",), options=lambda _: twice, kind=about)
     # A kernel takes other paths when it need not save or compute them all.
     names = tuple(bases.space.options[REQUIRES_GRAD])
     yield Proposal("no gradients required", usual, requiring=())

@@ -80,6 +80,12 @@ def test_a_failure_that_no_size_explains_stands(judged):
     assert judged("return x.mean(1)", most_effort=1 << 13).verdict == "wrong"
 
 
+@pytest.mark.parametrize("result", ["total, total", "total.double()"])
+def test_no_size_explains_another_number_or_type_of_results(judged, result):
+    forward = f"total = x.sum(1) * 2048 / 2048; return {result}"
+    assert judged(forward, most_effort=1 << 13).verdict == "wrong"
+
+
 def test_a_solution_may_count_on_the_true_number_of_rows(judged):
     forward = "return x.as_strided((512, x.shape[1]), x.stride()).sum(1)"
     assert judged(forward).verdict == "untested"

@@ -13,7 +13,7 @@ from kerneljudge.api.report import NotConforming, Report, report_of
 from kerneljudge.core.case import GIVEN, Case, End, Function
 from kerneljudge.core.records import Verdict
 from kerneljudge.core.settings import Settings
-from kerneljudge.numerics.arguments import Scratch
+from kerneljudge.numerics.arguments import Scratch, positional_names
 from kerneljudge.numerics.blame import Blamed, checking_kernels
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
@@ -74,7 +74,7 @@ class _OneCase(ExampleProblem):
     searched = False
 
     def cases(self) -> Iterator[Case]:
-        yield Case(GIVEN, *self.example.arguments)
+        yield Case(GIVEN, *self.example.arguments, names=tuple(positional_names(self.function)))
 
     def cases_after(self, case: Case, end: End) -> None:
         return None

@@ -62,7 +62,10 @@ def explain(
     if first.failure and smallest.failure:
         lines += [*failure_lines(first.failure), *filter(None, [first.traceback])]
         if smallest is not first:
-            lines += [f"\nShrunk to {smallest.case.call}", *failure_lines(smallest.failure)[1:]]
+            lines += [
+                f"\nShrunk to {smallest.case.named_call}",
+                *failure_lines(smallest.failure)[1:],
+            ]
         stem = re.sub(r"\W+", "_", f"{stored.record.name} {stored.case}")
         script = out or store.parent / f"reproduce_{stem}.py"
         write_text(script, reproducer(stored, smallest), [store], signature=SIGNATURE)

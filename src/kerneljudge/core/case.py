@@ -39,6 +39,8 @@ class Case:
     family: str = ""  # the search's that invented it, such as "sizes"
     planned_after: int = 0  # how many more cases the search has in its plan
     assumptions: tuple[str, ...] = ()  # each would leave it out; the narrowest is first
+    names: tuple[str, ...] = ()  # of the reference's positional parameters
+    redrawn: bool = False  # its values were scaled afresh, for a timed call
     tentative: str = ""  # if the kernel fails it, it is only unjudged, for this reason
 
     @property
@@ -64,8 +66,15 @@ class Case:
     def call(self) -> str:
         return describe(self.args, self.kwargs)
 
+    @property
+    def named_call(self) -> str:
+        """With its arguments' names, where it has several."""
+        if not 1 < len(self.args) <= len(self.names):
+            return self.call
+        return describe((), dict(zip(self.names, self.args, strict=False)) | self.kwargs)
+
     def __str__(self) -> str:
-        return f"{self.call}, {self.about}" if self.about else self.call
+        return f"{self.named_call}, {self.about}" if self.about else self.named_call
 
 
 def _form(leaf: Any) -> object:

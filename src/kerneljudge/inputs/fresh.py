@@ -99,7 +99,7 @@ def timed_case(case: Case, seed: int, draw: int) -> Case:
     """The case as one timed call saw it."""
     fresh = FreshInputs(case.arguments, seed_of_draws(seed, draw), case.held)
     drawn = case.with_arguments(fresh.draw(draw % DRAWS))
-    return replace(drawn.also("while timed"), id=f"{case.id}@{draw}", role="further")
+    return replace(drawn.also("while timed"), id=f"{case.id}@{draw}", role="further", redrawn=True)
 
 
 def _memories(inputs: Any) -> list[Tensor]:

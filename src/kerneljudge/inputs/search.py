@@ -22,7 +22,7 @@ from kerneljudge.inputs.sizes import NamedAxes, Resizer, ValidSizes
 from kerneljudge.inputs.space import InputSpace, Run
 from kerneljudge.inputs.waivers import special_positions, waivers_for
 from kerneljudge.numerics import leniency
-from kerneljudge.numerics.arguments import Scratch
+from kerneljudge.numerics.arguments import Scratch, positional_names
 from kerneljudge.numerics.formats import AS_DERIVED, Tolerance
 from kerneljudge.numerics.functions import FunctionExpectation, expect_function
 from kerneljudge.numerics.tensors import is_finite, is_inexact
@@ -73,6 +73,7 @@ class Search:
         arguments = tuple(args), dict(kwargs or {})
         self.space = InputSpace(reference, arguments, scratch, wrap, assume)
         self.reference = self.space.reference  # a function of `case.arguments`
+        self.names = tuple(positional_names(reference))
         self.notes: list[str] = []
         self._suffix = ""  # of the ids of a search that follows another
 
@@ -93,7 +94,8 @@ class Search:
         space = self.space
         options = self._options(space.given, space.first, CaseRng(self.seed, GIVEN))
         args, kwargs = unflatten(space.arguments, space.given)
-        return Case(GIVEN, args, kwargs, options=options or space.options, held=self._held)
+        options = options or space.options
+        return Case(GIVEN, args, kwargs, options=options, held=self._held, names=self.names)
 
     def invented(self, most_further: int | None = None) -> Iterator[Case]:
         """The core, and then one further case of each family in turn. An id is `family/number`."""
@@ -305,6 +307,7 @@ class Search:
             ", ".join([proposal.about, *self._few_integers(leaves)]),
             options=options,
             held=self._held,
+            names=self.names,
             extreme=proposal.extreme,
             may_refuse=not proposal.own,
             assumptions=assumptions,

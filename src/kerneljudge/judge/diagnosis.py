@@ -6,6 +6,7 @@ from typing import Any
 from kerneljudge.core.case import Case
 from kerneljudge.core.records import Kernel, Verdict
 from kerneljudge.errors import InputError
+from kerneljudge.inputs.calling import COTANGENTS
 from kerneljudge.judge.remote import Worker
 from kerneljudge.judge.runner import Answer
 from kerneljudge.judge.tally import is_right
@@ -29,7 +30,7 @@ def diagnose(trial: Trial) -> None:
     if case is None:
         return
     # The backward pass has no graph to look into.
-    if problem.contract.operator is None and "cotangents" not in case.options:
+    if problem.contract.operator is None and COTANGENTS not in case.options:
         trial.tally.failures.reword_first(_blamed(trial, case, failure.message))
     if opinion := problem.runtime.second_opinion:
         right = _is_right_in(opinion.candidate, trial, case)

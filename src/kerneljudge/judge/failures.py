@@ -138,7 +138,7 @@ def _shrink(group: _Group, case: Case, problem: Problem, retry: Retry) -> None:
     smallest = problem.shrink(case, still_fails)
     if smallest.call != case.call and (failure := found.get(smallest.call)):
         group.case = smallest
-        shrunk = f"{smallest.call}: {failure.where}" if failure.where else smallest.call
+        shrunk = ": ".join(filter(None, (smallest.named_call, failure.where)))
         group.example = replace(group.example, shrunk=shrunk)
 
 

@@ -11,6 +11,8 @@ import torch
 from kerneljudge.core.case import Case
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import EMULATED, INTERPRETED, Kernel, Source, Verdict
+from kerneljudge.core.registry import open_problem
+from kerneljudge.core.runtime import Runtime
 from kerneljudge.core.settings import Settings
 from kerneljudge.errors import missing_extra
 from kerneljudge.judge.remote import Worker
@@ -86,6 +88,13 @@ class Trial:
             return self.clean
         assert earlier.kernel is not None
         return self._another_worker(earlier.kernel, earlier.problem)
+
+    @cached_property
+    def baseline_runtime(self) -> Runtime:
+        problem = self.problem
+        if (earlier := problem.task.against) is None:
+            return problem.baseline_runtime
+        return open_problem(replace(problem.task, kernel=earlier.kernel), problem.settings).runtime
 
     def _another_worker(self, kernel: Kernel, source: Source | None = None) -> Worker:
         worker = Worker(self.server, self.settings.device, self.settings.timeout)

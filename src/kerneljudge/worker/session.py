@@ -267,7 +267,7 @@ class _Session:
         side, self._staged = self._staged, None
         assert side is not None
         if request.first and self._watch:
-            side.keep_one_more()
+            side.call(keeping=True)
         scope = side.scope() if request.first else Scope()
         if self._watch:
             self._watch.watch_one(side.caller)

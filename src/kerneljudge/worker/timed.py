@@ -24,10 +24,15 @@ class Side:
         self.caller, self._least = caller, math.inf
         self.kept: list[tuple[int, Kept]] = []
 
-    def call(self) -> float:
-        """The quickest is kept for checking: if any call shirked, that one did."""
+    def call(self, keeping: bool = False) -> float:
+        """The quickest is kept for checking: if any call shirked, that one did.
+
+        With `keeping`, this one is kept beside it.
+        """
         seconds = self.caller.call(draw := self.caller.next_draw())
-        if seconds < self._least:
+        if keeping:
+            self.kept.append((draw, self.caller.keep()))
+        elif seconds < self._least:
             self._least, self.kept = seconds, [(draw, self.caller.keep())]
         self.caller.release()
         return seconds
@@ -44,11 +49,6 @@ class Side:
         while len(samples) < turn.calls and (len(samples) < least or time.perf_counter() < end):
             samples.append(self.call())
         return Sampled(samples, monitor.waits())
-
-    def keep_one_more(self) -> None:
-        self.caller.call(draw := self.caller.next_draw())
-        self.kept.append((draw, self.caller.keep()))
-        self.caller.release()
 
     def scope(self) -> Scope:
         caller = self.caller

@@ -161,7 +161,7 @@ class FunctionProblem(Problem):
         try:
             expectation = self._expectation(case)
         except ProblemFault:
-            if "@" not in case.id:
+            if not case.redrawn:
                 raise
             self.remark(
                 None, f"The reference refuses the fresh values of some calls on {case.call}."

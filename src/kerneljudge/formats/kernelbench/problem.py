@@ -45,7 +45,7 @@ from kerneljudge.inputs.draws import IF_UNSIGNED, VARIANTS, varied_draws
 from kerneljudge.inputs.holding import is_all_held, with_structure_held
 from kerneljudge.inputs.search import SLACK, Search
 from kerneljudge.inputs.waivers import waivers_for
-from kerneljudge.numerics.arguments import Scratch, scratch_arrays
+from kerneljudge.numerics.arguments import Scratch, positional_names, scratch_arrays
 from kerneljudge.numerics.assertions import RaisingAssertions
 from kerneljudge.numerics.calls import Outcome
 from kerneljudge.numerics.expectation import Expectation
@@ -139,8 +139,9 @@ class KernelBenchProblem(Problem):
         return statement(self.task, self.setup, self.settings)
 
     def cases(self) -> Iterator[Case]:
+        names = tuple(positional_names(self._named))
         for case in self._cases():
-            yield replace(case, held=self._held)
+            yield replace(case, held=self._held, names=names)
             del case
 
     def at_true_lengths(self) -> Iterator[Task | str]:

@@ -24,6 +24,7 @@ _MOST_EFFORT = 40 * SMALL  # for a case or two; a matrix of 4,096 by 4,096 fits
 _INTERPRETED_SHARE = 0.2  # of that, which an interpreter finishes even if it is all products
 _ONE_NUMBER = 8  # bytes, at most
 _SIZELESS_ERRORS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFound")
+_SIZELESS = (*_SIZELESS_ERRORS, "returned ", "dtype is ")  # or another number or type of results
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 _NUMBER = re.compile(r"(?<![\w.])(?<![\d.]e[-+])(\d{1,18}(?:\.\d*)?)[fuUlL]*(?![\w.])")
 _DEFAULT = re.compile(r"\b\w+=\d+\b")
@@ -49,7 +50,7 @@ def may_be_sizes(task: Task, record: TaskRecord) -> bool:
     if record.verdict == Verdict.UNTESTED:
         return not record.passed
     own = [failure for failure in record.failures if failure.case == OWN]
-    return any(not failure.message.startswith(_SIZELESS_ERRORS) for failure in own)
+    return any(not failure.message.startswith(_SIZELESS) for failure in own)
 
 
 class TrueSizes:

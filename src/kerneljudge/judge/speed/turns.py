@@ -15,10 +15,7 @@ from functools import partial
 import psutil
 
 from kerneljudge.core.case import Case
-from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Verdict
-from kerneljudge.core.registry import open_problem
-from kerneljudge.core.runtime import Runtime
 from kerneljudge.errors import JudgeError, KernelRefused
 from kerneljudge.inputs.fresh import DRAWS
 from kerneljudge.judge.remote import Worker
@@ -55,7 +52,7 @@ class Side:
     def stage(self, seed: int, threads: int | None = None) -> None:
         problem = self._trial.problem
         own = self._is_baseline and problem.task.against is None
-        runtimes = problem.runtime, _baseline_runtime(problem)
+        runtimes = problem.runtime, self._trial.baseline_runtime
         idle = any(isinstance(runtime, ForeignRuntime) for runtime in runtimes)
         request = partial(m.Stage, seed=seed, baseline=own, threads=threads, idle=idle)
         with self._worker() as worker:
@@ -151,12 +148,6 @@ def _disturbances(sides: list[Side], rounds: Rounds) -> list[Disturbance]:
         worked = sum(side.turns[-1].cpu_clock - side.turns[0].cpu_clock for side in sides)
         machine = replace(machine, others=max(0.0, machine.others - worked / rounds.seconds))
     return [machine.felt_in(side.turns[-count:]) for side in sides]
-
-
-def _baseline_runtime(problem: Problem) -> Runtime:
-    if (earlier := problem.task.against) is None:
-        return problem.baseline_runtime
-    return open_problem(replace(problem.task, kernel=earlier.kernel), problem.settings).runtime
 
 
 def _check_samples(sampled: m.Sampled, most: int, seconds: float) -> None:

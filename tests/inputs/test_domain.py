@@ -258,6 +258,7 @@ def test_a_cache_by_identity_has_its_own_word():
 
     report = check(remembers, lambda x: 2 * x, randn(8, 10), seed=1)
     assert report.suggestion == {"assume": ["no-updates"]}
+    assert "unrepeatable" in report.labels
 
 
 @pytest.mark.parametrize(
@@ -269,6 +270,13 @@ def test_a_failure_that_depends_on_earlier_calls_says_so(is_wrong, words):
     report = check(lambda x: x + is_wrong(next(calls) - 10), torch.clone, randn(8, 10), seed=1)
     assert "depend on earlier calls" in str(report) and words in str(report)
     assert not any(group.failure.shrunk for group in report.failures)
+
+
+def test_a_stale_table_is_not_blamed_on_the_sizes_and_layouts_that_came_later():
+    calls = count()
+    report = check(lambda x: x + (next(calls) > 5), torch.clone, randn(8, 10), seed=1)
+    assert causes(report) == ["later calls"]
+    assert report.failures[0].count > 20
 
 
 def test_finite_failures_come_first_and_negative_values_are_not_extreme():

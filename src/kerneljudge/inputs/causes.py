@@ -12,6 +12,7 @@ from kerneljudge.numerics.tensors import is_finite, tensors
 
 ORDINARY, CUT_DOWN = "ordinary inputs", "ordinary values at smaller sizes"
 EXTREME, SPECIAL = "extreme values", "NaN or infinity"
+UPDATED, LATER_CALLS = "tensors updated in place", "later calls"
 FORMS = ("other sizes", "other layouts")
 DEGENERATE = ("empty tensors", "0-d tensors")
 # For each kind of input that an operator's suite has, the assumption that leaves it out.
@@ -36,7 +37,7 @@ _FAMILIES = {
     "patterns": "values without the example's pattern",
     "padding": "NaN in unread elements",
     "widths": "other integer types",
-    "again": "tensors updated in place",
+    "again": UPDATED,
     "aliases": "aliased tensors",
 }
 _OF_VALUES = ("values", "signs", "draws", "special", "structure", "patterns", "padding", "again")

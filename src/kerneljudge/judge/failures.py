@@ -15,8 +15,10 @@ from kerneljudge.inputs.causes import (
     CUT_DOWN,
     EXTREME,
     FORMS,
+    LATER_CALLS,
     ORDINARY,
     SPECIAL,
+    UPDATED,
     Cause,
     assumptions_against,
     cause_of,
@@ -98,6 +100,17 @@ class Failures:
     def reword_first(self, message: str) -> None:
         group = self._kept()[0]
         group.example = replace(group.example, message=message)
+
+    def put_down_to_history(self) -> None:
+        """Keep one group for each symptom, since the kinds of input only came after other calls."""
+        first: dict[tuple[Verdict, str], _Group] = {}
+        for group in self._groups:
+            kept = first.setdefault((group.verdict, group.cause.symptom), group)
+            if kept is not group:
+                kept.count += group.count
+            elif group.example.cause not in (None, UPDATED):
+                group.example = replace(group.example, cause=LATER_CALLS)
+        self._groups = list(first.values())
 
     def shrink(self, problem: Problem, retry: Retry) -> None:
         with suppress(Ended, OutOfTime):  # the verdict stands as it is

@@ -14,6 +14,7 @@ from kerneljudge.core.case import Case, End
 from kerneljudge.core.problem import Problem
 from kerneljudge.core.records import Failure, Verdict
 from kerneljudge.deadline import OutOfTime
+from kerneljudge.inputs.calling import EARLIER
 from kerneljudge.judge.coverage import AFTER_A_FAILURE
 from kerneljudge.judge.failures import Retry, is_small
 from kerneljudge.judge.runner import Answer, Reply, Runner
@@ -31,7 +32,8 @@ from kerneljudge.worker.messages import Unrunnable, Unsupported
 SECONDS, THOROUGH_SECONDS = 60.0, 600.0
 CUT_SHORT = "cut short"  # a label
 OUT_OF_TIME = "the time ran out. Give it more seconds, or smaller inputs"
-_DEPENDS = "Its failures depend on earlier calls, or on chance"
+_UNREPEATABLE = "unrepeatable"  # a label
+_DEPENDS = "Its failures depend on earlier calls, or on chance, and not only on the inputs shown"
 _BATCH_ELEMENTS, _SEARCH_BATCH = 1 << 20, 12
 
 Batch = list[tuple[Case, Expectation]]
@@ -53,7 +55,7 @@ def judge(
     if runner.sound and tally.failed and not tally.fail_fast:
         retry = partial(_retry, runner, problem)
         if history := _history(tally, retry):
-            problem.remark(None, history)
+            problem.remark(_UNREPEATABLE, history)
         elif runner.sound:
             tally.failures.shrink(problem, retry)
     guard()
@@ -202,9 +204,15 @@ def _history(tally: Tally, retry: Retry) -> str | None:
     """What shows that its failures are not down to their inputs alone, if anything does."""
     with suppress(Ended, OutOfTime):
         if tally.first_passed and retry(tally.first_passed):
+            tally.failures.put_down_to_history()
             return f"{_DEPENDS}: it now fails on {tally.first_passed.call}, which it had passed."
         for case in tally.failures.cases():
-            if case and is_small(case) and not retry(case):
+            if case is None or not is_small(case):
+                continue
+            alone = {name: value for name, value in case.options.items() if name != EARLIER}
+            if not retry(replace(case, options=alone)):
+                if EARLIER in case.options:
+                    tally.failures.put_down_to_history()
                 return f"{_DEPENDS}: called again on {case.call}, it was right."
     return None
 

@@ -1,6 +1,7 @@
 """Builds for a real GPU, and what the interpreter learns from them."""
 
 import re
+import resource
 
 import pytest
 import torch
@@ -116,6 +117,18 @@ def test_a_slow_build_stops_once_the_kernel_is_known_to_fit(monkeypatch):
     monkeypatch.setattr(builds, "_build", build)
     (note,) = judged(twice(), torch.ones(4), 4).notes
     assert "48 bytes of shared memory; its build was stopped" in note
+
+
+def test_a_kernel_is_built_under_a_lower_limit_of_cpu_time_than_the_builds_own(monkeypatch):
+    serve = builds._serve
+
+    def limited(*args):
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+        serve(*args)
+
+    monkeypatch.setattr(builds, "_serve", limited)
+    (note,) = judged(twice(), torch.ones(4), 4).notes
+    assert "registers a thread" in note
 
 
 def test_what_the_assembler_refuses_is_an_error():

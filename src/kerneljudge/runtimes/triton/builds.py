@@ -158,7 +158,9 @@ def _serve(variant: Variant, depth: Depth, result: Any) -> NoReturn:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(20 * _CPU_SECONDS)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS + 1))
+        most = resource.getrlimit(resource.RLIMIT_CPU)[1]  # a batch job's may be lower than ours
+        if most == resource.RLIM_INFINITY or most > _CPU_SECONDS:
+            resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS + 1))
         json.dump(asdict(_build_or_error(variant, depth)), result)
         status = 0
     except BaseException as error:  # noqa: BLE001 - the machine's or ours, and never the kernel's

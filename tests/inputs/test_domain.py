@@ -10,6 +10,7 @@ from torch import randn, tensor
 
 from kerneljudge import InputError, check
 from kerneljudge.inputs.search import Search
+from kerneljudge.inputs.space import InputSpace
 
 pytestmark = pytest.mark.usefixtures("few_repeats")
 
@@ -190,6 +191,20 @@ def test_segments_neither_overlap_nor_pass_the_end():
         return y
 
     check(kernel, reference, (randn(250), tensor([0, 70, 210]), tensor([70, 140, 40]))).require()
+
+
+def test_a_segment_that_starts_at_its_own_length_is_no_tile():
+    def segments(x, starts, lengths):
+        return [x[s : s + n].sum() for s, n in zip(starts.tolist(), lengths.tolist(), strict=True)]
+
+    def tiles(x, starts, lengths):
+        return [x[start : start + 64].sum() for start in range(0, len(x), 64)]
+
+    x, starts, lengths = randn(256), tensor([0, 70, 210]), tensor([70, 140, 40])
+    space = InputSpace(segments, ((x, starts, lengths), {}), (), None)
+    assert space.run([x, starts, tensor([34, 6, 46])])
+    assert space.run([x, starts, tensor([34, 6, 210])]) is None
+    assert InputSpace(tiles, ((x, starts, lengths), {}), (), None).run([x[:250], starts, lengths])
 
 
 def test_halves_stay_even():

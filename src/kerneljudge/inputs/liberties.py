@@ -15,7 +15,10 @@ from kerneljudge.numerics.calls import Call, family
 from kerneljudge.torchapi import Operator
 
 
-def view_liberties(op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> set[object]:
+def view_liberties(
+    op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any], integers: list[Tensor]
+) -> set[object]:
+    """`integers` are the arguments from which a slice's bounds may come."""
     name = family(op)
     if name not in ("slice", "split") or not args[0].numel():
         return set()
@@ -27,9 +30,12 @@ def view_liberties(op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         is_uneven = isinstance(part, int) and part > 0 and size % part and size <= 4 * part
         return {"splits unevenly"} if is_uneven and size != part and size > 1 else set()
     start, end = call.get("start") or 0, call.get("end") or 0
-    # A loop over tiles of a fixed width clips its last one by design.
+    if not size < end < sys.maxsize:
+        return set()
+    # A loop over tiles clips its last one by design. Their width is fixed, and no argument's.
     is_tile = end > start and start % (end - start) == 0
-    return {"clips a slice"} if size < end < sys.maxsize and not is_tile else set()
+    is_given = any(end in tensor or end - start in tensor for tensor in integers)
+    return set() if is_tile and not is_given else {"clips a slice"}
 
 
 def broadcasts(name: str, operands: list[Tensor], result: Any) -> set[object]:

@@ -110,6 +110,7 @@ class Tracer(DispatchMode):
         self._origins: WeakKeyDictionary[Any, _Origin] = WeakKeyDictionary()
         self._owners: WeakKeyDictionary[Any, frozenset[int]] = WeakKeyDictionary()
         self._writes = Writes()
+        self._integers = {p: t for p, t in arguments.items() if t.dtype in (torch.int, torch.long)}
         self._singles = {p for p, tensor in arguments.items() if tensor.shape[:1] == (1,)}
         self._float16 = {p for p, tensor in arguments.items() if tensor.dtype == torch.float16}
         for position, tensor in arguments.items():
@@ -119,7 +120,8 @@ class Tracer(DispatchMode):
 
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_view(op):
-            self.usage.liberties |= view_liberties(op, args, kwargs)
+            bounds = [t for p, t in self._integers.items() if p not in self.usage.places]
+            self.usage.liberties |= view_liberties(op, args, kwargs, bounds)
             return op(*args, **kwargs)
         call, name, usage = Call(op, args, kwargs), family(op), self.usage
         if name in _FORM_ONLY:

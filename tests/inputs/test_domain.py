@@ -263,6 +263,24 @@ def test_what_is_remembered_of_a_tensor_must_not_go_stale():
     assert causes(check(kernel, lambda x: x + x, randn(4, 8))) == ["tensors updated in place"]
 
 
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_a_stale_count_of_chunks_is_found_on_every_seed(seed):
+    kept = []
+
+    def reference(x, offsets):
+        return torch.cat([part.cumsum(0) for part in x.split(offsets.diff().tolist())])
+
+    def kernel(x, offsets):
+        if not (kept and kept[0] is offsets):
+            kept[:] = offsets, -(-offsets.diff() // 64) * 64
+        y = reference(x, offsets)
+        return y if bool((offsets.diff() <= kept[1]).all()) else y + 1
+
+    example = randn(80), tensor([0, 20, 50, 80])
+    report = check(kernel, reference, example, seed=seed, assume="sizes", fail_fast=True)
+    assert causes(report) == ["tensors updated in place"]
+
+
 def test_a_cache_by_identity_has_its_own_word():
     last = []
 

@@ -43,6 +43,17 @@ def _clustered(shape: tuple[int, ...], low: int, high: int, rng: CaseRng) -> Ten
     return rng.integers(start, min(start + 2, high) + 1, shape)
 
 
+def greatest_at(place: int) -> Pattern:
+    """The greatest value there, and the least elsewhere."""
+
+    def pattern(shape: tuple[int, ...], low: int, high: int, rng: CaseRng) -> Tensor:
+        values = torch.full(shape, low)
+        values[..., place] = high
+        return values
+
+    return pattern
+
+
 PATTERNS: dict[str, Pattern] = {
     "both ends of the range": lambda shape, low, high, rng: _among([high, low], shape, rng),
     "values around whole tiles": _at_tiles,

@@ -11,6 +11,7 @@ from torch import Tensor
 from kerneljudge.core.case import CaseRng
 from kerneljudge.inputs.arguments import Leaves, replaced, tensors_by_position
 from kerneljudge.inputs.calling import COTANGENTS, EARLIER, REQUIRES_GRAD
+from kerneljudge.inputs.integers import Pattern, greatest_at
 from kerneljudge.inputs.proposals.bases import Bases, Proposal
 from kerneljudge.inputs.space import InputSpace
 from kerneljudge.numerics.repeatable import module_buffers
@@ -93,13 +94,13 @@ def updated_in_place(bases: Bases) -> Iterator[Proposal]:
     if space.arrays or space.usage.random or module_buffers(space.reference) or not is_writable:
         return
 
-    def make(rng: CaseRng) -> Leaves:
+    def make(pattern: Pattern | None, rng: CaseRng) -> Leaves:
         leaves = bases.fresh(bases.usual, rng)
         changes = {}
         for position, segments in space.segments.items():
             owner, dim = segments.of
             alike = CaseRng(rng.torch.initial_seed())  # so that equal offsets stay equal
-            drawn = segments.draw(len(leaves[position]), leaves[owner].shape[dim], alike)
+            drawn = segments.draw(len(leaves[position]), leaves[owner].shape[dim], alike, pattern)
             changes[position] = drawn.to(leaves[position])
         return space.changed(leaves, changes if bases.varies_structure else {})
 
@@ -109,7 +110,12 @@ def updated_in_place(bases: Bases) -> Iterator[Proposal]:
         return {EARLIER: deep_copy(list(earlier.values()))} if same else {}
 
     about = "after an earlier call on the same tensors, which were then updated in place"
-    yield Proposal(about, make, gradients=False, options=options)
+    again = partial(Proposal, about, gradients=False, options=options)
+    yield again(partial(make, None))
+    if space.segments and bases.varies_structure:
+        # A stale table of chunks shows only where a segment has come to need more of them.
+        for place in (0, -1):
+            yield again(partial(make, greatest_at(place)), kind=f"segment {place}")
 
 
 def _if_same(space: InputSpace, leaves: Leaves, changes: dict[int, Tensor]) -> Leaves | None:

@@ -3,7 +3,7 @@
     python benchmarks/triton_speed.py --vllm WHEEL_CONTENTS --fla CHECKOUT --liger LIGER/src
 
 It gives the CPU time of one call beside that of Triton's own interpreter. With `--verdicts` it
-gives the first two to `check`, at their own tests' shapes, and gives the time in imports of torch.
+judges the first two at their own tests' shapes, and gives the time in imports of torch.
 flash-linear-attention needs einops.
 """
 
@@ -19,6 +19,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from unittest import mock
@@ -148,12 +149,15 @@ def compare_interpreters(options):
 def judge(options):
     command = [sys.executable, "-c", "import torch"]
     unit = min(cpu_seconds(lambda: subprocess.run(command, check=True))[0] for _ in range(3))
+    judging = partial(kerneljudge.check, seed=0)
+    if options.verdicts == "assert_conforms":
+        judging = kerneljudge.assert_conforms
     lengths = [(1, 1328), (5, 18), (129, 463)]
     for name, problem in {
         "vLLM's unified attention": paged_attention(options.vllm, torch.bfloat16, lengths),
         "chunked GLA": chunked_gla(options.fla, (2, 1024, 4, 60)),
     }.items():
-        seconds, report = cpu_seconds(lambda problem=problem: kerneljudge.check(*problem, seed=0))
+        seconds, report = cpu_seconds(partial(judging, *problem))
         print(f"{name}: {seconds:.1f} s, or {seconds / unit:.1f} imports of torch\n{report}")
 
 
@@ -161,7 +165,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for library in ("vllm", "fla", "liger"):
         parser.add_argument(f"--{library}", type=Path, required=True)
-    parser.add_argument("--verdicts", action="store_true")
+    parser.add_argument("--verdicts", choices=("check", "assert_conforms"))
     options = parser.parse_args()
     torch.manual_seed(0)
     torch.set_num_threads(1)

@@ -11,6 +11,8 @@ from kerneljudge.numerics.advice import NO_DECLARATION
 from kerneljudge.numerics.declarations import Declaration
 
 _MOST_TRIALS = 4
+# These change the inputs of other families too. The other words only leave their own cases out.
+_FAR_REACHING = {"sizes", "structure", "in-range"}
 
 # Judges the whole plan under these keyword arguments of `check`, up to the first failure.
 Rejudge = Callable[[Declaration], TaskRecord]
@@ -48,7 +50,8 @@ def declaring(settings: Settings, declared: Declaration) -> Settings:
 def _narrowed(declared: Declaration, assumed: Sequence[str], rejudge: Rejudge) -> Declaration:
     """Without each word that the others make needless, the widest first."""
     added = [word for word in declared["assume"] if word not in assumed]
-    if len(added) + len(declared) <= 2:  # one word, and nothing beside it
+    has_precision = len(declared) > 1
+    if not has_precision and (len(added) < 2 or _FAR_REACHING.isdisjoint(added)):
         return declared
     for word in reversed(added):
         fewer = declared | {"assume": [other for other in declared["assume"] if other != word]}

@@ -11,6 +11,7 @@ from torch import randn, tensor
 from kerneljudge import InputError, check
 from kerneljudge.inputs.search import Search
 from kerneljudge.inputs.space import InputSpace
+from kerneljudge.inputs.usage import TooCostly, Tracer
 
 pytestmark = pytest.mark.usefixtures("few_repeats")
 
@@ -205,6 +206,26 @@ def test_a_segment_that_starts_at_its_own_length_is_no_tile():
     assert space.run([x, starts, tensor([34, 6, 46])])
     assert space.run([x, starts, tensor([34, 6, 210])]) is None
     assert InputSpace(tiles, ((x, starts, lengths), {}), (), None).run([x[:250], starts, lengths])
+
+
+@pytest.mark.parametrize("as_index", [torch.Tensor.numpy, torch.Tensor.tolist])
+def test_a_table_that_passes_through_numpy_or_a_list_is_known_for_indices(as_index):
+    def reference(cache, table):
+        return torch.stack([cache[row].sum(0) for row in as_index(table)])
+
+    def misses_last_page(cache, table):
+        return cache[table.clamp(max=len(cache) - 2)].sum(1)
+
+    example = randn(512, 64), torch.arange(24).view(3, 8) * 7 % 100
+    assert Search(reference, example).is_reduced
+    report = check(misses_last_page, reference, example, seed=1, assume="sizes", fail_fast=True)
+    assert causes(report) == ["other integers or masks"]
+
+
+def test_a_vast_gather_is_given_up_before_it_is_made():
+    pages, table = torch.zeros(2, 1 << 18), torch.zeros(1 << 18, dtype=torch.long)
+    with pytest.raises(TooCostly), Tracer({0: pages, 1: table}, most_elements=1 << 19):
+        pages[table]  # 256 GiB
 
 
 def test_halves_stay_even():

@@ -17,6 +17,7 @@ Restore = Callable[[Tensor], Tensor]
 
 _SAMPLED = 1 << 14
 _SCREENED = 1 << 20  # the first rows of a larger tensor show its structure
+_MOST_DRAWN = 1_048_573  # more values repeat these. It is prime, so no stride meets its period
 _ENOUGH = 8  # fewer elements show an order or a sign by chance
 _FEW_LABELS = 3  # such as -1 and 1
 _FILLING = 1e4  # a mask's stand-in for infinity is at least this large
@@ -91,7 +92,10 @@ class Floats:
         return values
 
     def _fresh(self, shape: tuple[int, ...], rng: CaseRng) -> Tensor:
-        sample = self.sample
+        sample, count = self.sample, math.prod(shape)
+        if count > _MOST_DRAWN:
+            drawn = self._fresh((_MOST_DRAWN,), rng)
+            return drawn.repeat(math.ceil(count / _MOST_DRAWN))[:count].view(shape)
         if self.is_constant:  # ones and zeros hide a weight or a bias that is left out
             value = float(sample[0])
             fresh = value * (0.5 + rng.uniform(shape)) if value else rng.normal(shape)

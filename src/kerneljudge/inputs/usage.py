@@ -29,6 +29,7 @@ _FORM_ONLY = _names(
     "empty_like zeros_like ones_like full_like rand_like randn_like new_empty new_zeros new_ones "
     "new_full new_empty_strided"
 )
+_GATHERS = _names("index index_select embedding")
 _OVERWRITES = _names("copy fill zero")
 _ALONG_DIM = _names(
     "gather scatter scatter_add scatter_reduce index_select index_add index_copy index_fill "
@@ -47,6 +48,8 @@ _EXPONENTIALS = _names(
     "_softmax _log_softmax _safe_softmax logsumexp logaddexp logcumsumexp glu "
     "binary_cross_entropy_with_logits"
 )
+_INDEX_TYPES = (torch.int32, torch.int64)
+_TELLING_INTEGERS = 4  # fewer may match an argument's by chance
 _PAST_OVERFLOW = 120.0  # exp overflows float32 at 88.7
 _LARGEST_EPSILON = 1e-3
 _HIDDEN_SHARE = 8  # only the truth pays for a fused operator's inner tensors, and no probe
@@ -110,7 +113,7 @@ class Tracer(DispatchMode):
         self._origins: WeakKeyDictionary[Any, _Origin] = WeakKeyDictionary()
         self._owners: WeakKeyDictionary[Any, frozenset[int]] = WeakKeyDictionary()
         self._writes = Writes()
-        self._integers = {p: t for p, t in arguments.items() if t.dtype in (torch.int, torch.long)}
+        self._integers = {p: t for p, t in arguments.items() if t.dtype in _INDEX_TYPES}
         self._singles = {p for p, tensor in arguments.items() if tensor.shape[:1] == (1,)}
         self._float16 = {p for p, tensor in arguments.items() if tensor.dtype == torch.float16}
         for position, tensor in arguments.items():
@@ -119,6 +122,8 @@ class Tracer(DispatchMode):
             self._origins[memory] = _Origin(owners, owners)
 
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if op == torch.ops.aten.lift_fresh.default:
+            self._note_copy(args[0])
         if is_view(op):
             bounds = [t for p, t in self._integers.items() if p not in self.usage.places]
             self.usage.liberties |= view_liberties(op, args, kwargs, bounds)
@@ -137,6 +142,8 @@ class Tracer(DispatchMode):
             self._note_knees(call, name, sources)
         if name in PRODUCTS:
             usage.overflows |= bool(sources & self._float16) and any(map(_is_past_float16, read))
+        if name in _GATHERS and _gathered(call, name) > self._most_elements:
+            raise TooCostly  # before it is allocated: long rows times many indices may be vast
         try_on_host(call)
         result = call.run()
 
@@ -178,6 +185,13 @@ class Tracer(DispatchMode):
 
     def _origin(self, tensor: Tensor) -> _Origin:
         return self._origins.get(tensor.untyped_storage(), _Origin())
+
+    def _note_copy(self, made: Tensor) -> None:
+        """Integers that have been through NumPy or a list are known again by their values."""
+        if made.dtype in _INDEX_TYPES and made.numel() >= _TELLING_INTEGERS:
+            run = _as_bytes(made)
+            owners = frozenset(p for p, given in self._integers.items() if run in _as_bytes(given))
+            self._origins[made.untyped_storage()] = _Origin(owners, owners)
 
     def _note_integers(self, call: Call, name: str) -> None:
         usage = self.usage
@@ -233,6 +247,17 @@ def _indices(call: Call, name: str) -> list[tuple[Tensor, int]]:
                 found.append((index, call["self"].shape[dim]))
             dim += index.dim() if is_mask else 1
     return found
+
+
+def _gathered(call: Call, name: str) -> int:
+    """About how many elements its result has, if no mask leaves some out."""
+    indices = _indices(call, name)
+    row = call.tensors()[0].numel() // max(1, math.prod(places for _, places in indices))
+    return row * max((index.numel() for index, _ in indices), default=0)
+
+
+def _as_bytes(integers: Tensor) -> bytes:
+    return integers.cpu().long().numpy().tobytes()
 
 
 def _scores(call: Call) -> int:

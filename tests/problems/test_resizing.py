@@ -16,9 +16,9 @@ def judged(write_problem, judge, monkeypatch):
     monkeypatch.setattr(downsizing.shrink, "__defaults__", (small, None))
     monkeypatch.setattr(true_sizes, "SMALL", small)
 
-    def record(forward, most_effort=1 << 17):
+    def record(forward, most_effort=1 << 17, reference="return x.sum(1)"):
         monkeypatch.setattr(true_sizes, "_MOST_EFFORT", most_effort)
-        return judge(write_problem("return x.sum(1)", INPUTS, sizes=SIZES), forward, shrink=True)
+        return judge(write_problem(reference, INPUTS, sizes=SIZES), forward, shrink=True)
 
     return record
 
@@ -84,6 +84,13 @@ def test_a_failure_that_no_size_explains_stands(judged):
 def test_no_size_explains_another_number_or_type_of_results(judged, result):
     forward = f"total = x.sum(1) * 2048 / 2048; return {result}"
     assert judged(forward, most_effort=1 << 13).verdict == "wrong"
+
+
+@pytest.mark.parametrize(("ending", "verdict"), [("", "pass"), (" + 1", "wrong")])
+def test_a_solution_may_spell_out_a_length_that_follows_from_the_sizes(judged, ending, verdict):
+    reference = "return x.view(len(x), 512, -1).softmax(-1).flatten(1)"
+    forward = f"return x.view(len(x), -1, 4).softmax(-1).flatten(1){ending}"
+    assert judged(forward, reference=reference).verdict == verdict
 
 
 def test_a_solution_may_count_on_the_true_number_of_rows(judged):

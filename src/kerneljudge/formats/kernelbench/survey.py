@@ -37,6 +37,7 @@ class _Meter(DispatchMode):
         super().__init__()
         self._limit, self._most_calls, self._alive = limit, most_calls, 0
         self._numbers = 0
+        self.lengths: set[int] = set()  # of every tensor's dimensions, and of a norm's groups
         self.restart()
 
     def restart(self) -> None:
@@ -46,13 +47,16 @@ class _Meter(DispatchMode):
 
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_view(op):
-            return op(*args, **kwargs)
+            view = op(*args, **kwargs)
+            self.lengths.update(length for tensor in tensors(view) for length in tensor.shape)
+            return view
         call = Call(op, args, kwargs)
         result = _without_values(call) if self._limit is None else self._within_limit(call)
         self.written |= set(map(storage_id, tensors(call.written())))
         given = set(map(storage_id, call.tensors()))
         for tensor in tensors(result):
             self.results += tensor.nbytes
+            self.lengths.update(tensor.shape)
             if storage_id(tensor) not in given:
                 self._hold(tensor)
         self._count(call, leaves(result))
@@ -81,6 +85,8 @@ class _Meter(DispatchMode):
             raise RuntimeError("its loop depends on values")
         if self.calls > self._most_calls:
             raise TooLarge("it calls too many operators")
+        if name == "native_group_norm":
+            self.lengths.add(call["C"] // call["group"])
         seeded_op = torch.Tag.nondeterministic_seeded in call.op.tags
         idle = call.get("dropout_p") == 0 or False in (call.get("train"), call.get("training"))
         self.draws += seeded_op and not idle
@@ -136,6 +142,17 @@ def survey_shapes(
 ) -> Setup:
     with torch.device("meta"):
         return _survey(problem, replace(placement, device="meta"), _Meter(None, most_calls))
+
+
+def lengths_in(problem: ProblemFile) -> set[int] | None:
+    """Those that follow from its sizes, such as a head's or a pooled side. None if it fails."""
+    meter = _Meter(None)
+    try:
+        with torch.device("meta"):
+            _survey(problem, Placement(torch.float32, "meta"), meter)
+    except ProblemFault:
+        return None
+    return meter.lengths
 
 
 def survey_values(problem: ProblemFile, placement: Placement, limit: int) -> Setup:

@@ -10,7 +10,7 @@ from typing import Any
 from kerneljudge.core.records import Source, Task, TaskRecord, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.formats.function.halving import Sizes, effort
-from kerneljudge.formats.function.modules import entry_text
+from kerneljudge.formats.function.modules import entry_text, neighbours
 from kerneljudge.formats.function.sizes import definitions
 from kerneljudge.formats.kernelbench.downsizing import SMALL, Shrunk, free_sizes, halved, shrink
 from kerneljudge.formats.kernelbench.loading import load_problem
@@ -18,6 +18,7 @@ from kerneljudge.formats.kernelbench.plan import plan_setup
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
 from kerneljudge.formats.kernelbench.setup import OWN, Setup, setup_of
+from kerneljudge.formats.kernelbench.survey import lengths_in
 from kerneljudge.numerics.tensors import leaves
 
 _MOST_EFFORT = 40 * SMALL  # for a case or two; a matrix of 4,096 by 4,096 fits
@@ -63,6 +64,7 @@ class TrueSizes:
         self._set = {name: size for name, size in setup.sizes.items() if name not in setup.shrunk}
         self._true = free_sizes(load_problem(task.problem, self._set))
         self._now = self._with(setup.sizes)
+        self._known_lengths: dict[str, set[int] | None] = {}
 
     def each_alone(self) -> Iterator[Task | str]:
         """For each shrunk size, the task with that one true and the others small."""
@@ -87,6 +89,10 @@ class TrueSizes:
         the true ones. None if those are its own."""
         numbers = self._numbers()
         least = {name: numbers.least(name, size) for name, size in self._true.items()}
+        if self._spelled_lengths_lost(self._now, self._true):
+            for name, size in self._true.items():
+                if self._spelled_lengths_lost(self._true | {name: halved(name, size)}, self._true):
+                    least[name] = size
         rows = [name for name in self._setup.outer if not numbers.spell(self._true[name])]
         inner = {name: size for name, size in least.items() if name not in rows}
         for floors, share in (least, _INTERPRETED_SHARE), (inner, 1), ({}, 1):
@@ -116,6 +122,8 @@ class TrueSizes:
         in_a_row = passed is None and all(
             f.element is not None or f.message.startswith("race at") for f in failed.failures
         )
+        if self._spelled_lengths_lost(self._now, right):
+            return True
         return any(
             numbers.spell(right[name])
             if in_a_row and name in self._setup.outer
@@ -123,6 +131,19 @@ class TrueSizes:
             for name in self._setup.shrunk
             if self._now[name] != right[name]
         )
+
+    def _spelled_lengths_lost(self, now: Sizes, was: Sizes) -> set[int]:
+        """The solution's numbers that the problem has as lengths at the sizes `was`, not `now`."""
+        before, after = self._lengths(was), self._lengths(now)
+        return self._numbers().others & (before - after) if before and after else set()
+
+    def _lengths(self, sizes: Sizes) -> set[int] | None:
+        changed = {name: repr(size) for name, size in sizes.items() if size != self._true[name]}
+        if (key := repr(changed)) not in self._known_lengths:
+            with neighbours(self._source):
+                problem = load_problem(self._source, self._set | changed)
+                self._known_lengths[key] = lengths_in(problem)
+        return self._known_lengths[key]
 
     def _numbers(self) -> "_Numbers":
         assert self._task.kernel and self._task.kernel.source

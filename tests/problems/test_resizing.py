@@ -68,6 +68,12 @@ def test_a_size_is_cut_only_as_far_as_the_code_cannot_tell(code, least):
     assert numbers.least("width", 64) == least
 
 
+def test_the_number_of_a_dimension_is_no_size():
+    code = "x.size(3) * x.shape[2] + y.transpose(1, 4).sum(dim=5) + (x.dim() == 6) + y.view(7)"
+    numbers = true_sizes._numbers_in(Source("k.py", {"k.py": code}), "width = 64", {"width": 64})
+    assert numbers.others == {7}
+
+
 def test_a_sum_over_every_size_is_judged_as_long_as_fits(write_problem, judge, judged, monkeypatch):
     monkeypatch.setattr(true_sizes, "_MOST_EFFORT", 1 << 18)
     problem = write_problem("return x.sum()", INPUTS, sizes=SIZES)

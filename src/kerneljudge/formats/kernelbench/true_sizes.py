@@ -28,12 +28,18 @@ _SIZELESS_ERRORS = ("NameError", "AttributeError", "TypeError", "ImportError", "
 _SIZELESS = (*_SIZELESS_ERRORS, "returned ", "dtype is ")  # or another number or type of results
 _COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
 _NUMBER = re.compile(r"(?<![\w.])(?<![\d.]e[-+])(\d{1,18}(?:\.\d*)?)[fuUlL]*(?![\w.])")
+# Numbers that name a dimension, as in `x.size(3)`, `x.shape[3]` or `dim=3`.
+_DIMENSIONS = re.compile(
+    r"\.(size|stride|transpose|permute|(un)?squeeze|flatten)\([-\d, ]+\)|\.shape\[-?\d\]"
+    r"|\b(dim=|(ndim|dim\(\)) *[=!]= *)-?\d\b"
+)
 _DEFAULT = re.compile(r"\b\w+=\d+\b")
 # The ways of writing the shape of a launch or of a tile, in C++ and in Python.
 _TILE_NAME = r"\b(?:\w*(?:thread|block|tile|warp|tpb|vec)\w*|[bt][mnks])"
 _TILING = re.compile(
     rf"{_TILE_NAME}'?(?:: [\w.]+)?\s*[=: ]\s*\d+\s*(?=[,;)}}\n])"
     r"|\bdim3\b[ \w]*\([\d, ]*\)|, *\d+(?=>>>)|__shared__[^;]*|__launch_bounds__\(.*?\)"
+    r"|SharedMemorySize, *\d+"
     r"|\+ *\d+\) */ *\d+|\b65535\b|= *\d+; *\w+ *> *0;",  # rounding up, a grid's limit, a tree
     re.IGNORECASE,
 )
@@ -227,7 +233,7 @@ def _numbers_in(kernel: Source, problem: str, sizes: Sizes) -> _Numbers:
     copied = {name for name in sizes if mine.get(name) == theirs.get(name)}
     others = (text for name, text in kernel.files.items() if name != kernel.entry)
     code = _COMMENT.sub("", "\n".join([_live_text(entry, copied), *others]))
-    model = _live_text(problem, set(sizes))
+    code, model = _DIMENSIONS.sub("", code), _live_text(problem, set(sizes))
     defaults = set(_DEFAULT.findall(model))
     code = _DEFAULT.sub(lambda found: "" if found[0] in defaults else found[0], code)
     tiles = _whole_numbers(" ".join(_TILING.findall(code)))

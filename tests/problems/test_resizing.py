@@ -99,6 +99,12 @@ def test_a_solution_may_spell_out_a_length_that_follows_from_the_sizes(judged, e
     assert judged(forward, reference=reference).verdict == verdict
 
 
+def test_a_part_of_a_size_is_cut_only_so_far_that_it_fills_its_tiles(judged):
+    reference = "return x.view(len(x), 32, -1).sum(2)"
+    forward = "tile = 16; return x.view(len(x), 32, -1).unfold(2, tile, tile).sum((2, 3))"
+    assert judged(forward, reference=reference).verdict == "pass"
+
+
 def test_a_solution_may_count_on_the_true_number_of_rows(judged):
     forward = "return x.as_strided((512, x.shape[1]), x.stride()).sum(1)"
     assert judged(forward).verdict == "untested"

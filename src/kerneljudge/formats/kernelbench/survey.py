@@ -2,6 +2,8 @@
 
 import math
 import weakref
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +26,7 @@ from kerneljudge.torchapi import DispatchMode, Operator, is_view, storage_id
 _MAX_NUMBERS = 200  # made up for `.item()`, on which a loop until convergence would never end
 _MAX_SHAPES = 1 << 14
 _shapes: dict[Any, Any] = {}  # PyTorch works most of them out in Python, slowly
+Shapes = dict[Operator, list[Sequence[int]]]  # of each result in turn, and of a norm's groups
 
 
 class TooLarge(ProblemFault):
@@ -37,7 +40,7 @@ class _Meter(DispatchMode):
         super().__init__()
         self._limit, self._most_calls, self._alive = limit, most_calls, 0
         self._numbers = 0
-        self.lengths: set[int] = set()  # of every tensor's dimensions, and of a norm's groups
+        self.shapes: Shapes = defaultdict(list)
         self.restart()
 
     def restart(self) -> None:
@@ -48,7 +51,7 @@ class _Meter(DispatchMode):
     def dispatch(self, op: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_view(op):
             view = op(*args, **kwargs)
-            self.lengths.update(length for tensor in tensors(view) for length in tensor.shape)
+            self.shapes[op] += [tensor.shape for tensor in tensors(view)]
             return view
         call = Call(op, args, kwargs)
         result = _without_values(call) if self._limit is None else self._within_limit(call)
@@ -56,7 +59,7 @@ class _Meter(DispatchMode):
         given = set(map(storage_id, call.tensors()))
         for tensor in tensors(result):
             self.results += tensor.nbytes
-            self.lengths.update(tensor.shape)
+            self.shapes[op].append(tensor.shape)
             if storage_id(tensor) not in given:
                 self._hold(tensor)
         self._count(call, leaves(result))
@@ -86,7 +89,7 @@ class _Meter(DispatchMode):
         if self.calls > self._most_calls:
             raise TooLarge("it calls too many operators")
         if name == "native_group_norm":
-            self.lengths.add(call["C"] // call["group"])
+            self.shapes[call.op].append([call["C"] // call["group"]])
         seeded_op = torch.Tag.nondeterministic_seeded in call.op.tags
         idle = call.get("dropout_p") == 0 or False in (call.get("train"), call.get("training"))
         self.draws += seeded_op and not idle
@@ -144,15 +147,15 @@ def survey_shapes(
         return _survey(problem, replace(placement, device="meta"), _Meter(None, most_calls))
 
 
-def lengths_in(problem: ProblemFile) -> set[int] | None:
-    """Those that follow from its sizes, such as a head's or a pooled side. None if it fails."""
+def shapes_in(problem: ProblemFile) -> Shapes:
+    """Those that one call meets. There are none if it does not run without values."""
     meter = _Meter(None)
     try:
         with torch.device("meta"):
             _survey(problem, Placement(torch.float32, "meta"), meter)
     except ProblemFault:
-        return None
-    return meter.lengths
+        return {}
+    return meter.shapes
 
 
 def survey_values(problem: ProblemFile, placement: Placement, limit: int) -> Setup:

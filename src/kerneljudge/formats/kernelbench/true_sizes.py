@@ -18,7 +18,7 @@ from kerneljudge.formats.kernelbench.plan import plan_setup
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
 from kerneljudge.formats.kernelbench.setup import OWN, Setup, setup_of
-from kerneljudge.formats.kernelbench.survey import lengths_in
+from kerneljudge.formats.kernelbench.survey import Shapes, shapes_in
 from kerneljudge.numerics.tensors import leaves
 
 _MOST_EFFORT = 40 * SMALL  # for a case or two; a matrix of 4,096 by 4,096 fits
@@ -70,7 +70,7 @@ class TrueSizes:
         self._set = {name: size for name, size in setup.sizes.items() if name not in setup.shrunk}
         self._true = free_sizes(load_problem(task.problem, self._set))
         self._now = self._with(setup.sizes)
-        self._known_lengths: dict[str, set[int] | None] = {}
+        self._known_shapes: dict[str, Shapes] = {}
 
     def each_alone(self) -> Iterator[Task | str]:
         """For each shrunk size, the task with that one true and the others small."""
@@ -95,10 +95,8 @@ class TrueSizes:
         the true ones. None if those are its own."""
         numbers = self._numbers()
         least = {name: numbers.least(name, size) for name, size in self._true.items()}
-        if self._spelled_lengths_lost(self._now, self._true):
-            for name, size in self._true.items():
-                if self._spelled_lengths_lost(self._true | {name: halved(name, size)}, self._true):
-                    least[name] = size
+        if self._lengths_tell_apart(self._now, self._true):
+            least = {name: self._least_by_lengths(name, floor) for name, floor in least.items()}
         rows = [name for name in self._setup.outer if not numbers.spell(self._true[name])]
         inner = {name: size for name, size in least.items() if name not in rows}
         for floors, share in (least, _INTERPRETED_SHARE), (inner, 1), ({}, 1):
@@ -128,7 +126,7 @@ class TrueSizes:
         in_a_row = passed is None and all(
             f.element is not None or f.message.startswith("race at") for f in failed.failures
         )
-        if self._spelled_lengths_lost(self._now, right):
+        if self._lengths_tell_apart(self._now, right):
             return True
         return any(
             numbers.spell(right[name])
@@ -138,18 +136,33 @@ class TrueSizes:
             if self._now[name] != right[name]
         )
 
-    def _spelled_lengths_lost(self, now: Sizes, was: Sizes) -> set[int]:
-        """The solution's numbers that the problem has as lengths at the sizes `was`, not `now`."""
-        before, after = self._lengths(was), self._lengths(now)
-        return self._numbers().others & (before - after) if before and after else set()
+    def _least_by_lengths(self, name: str, floor: Any) -> Any:
+        size = self._true[name]
+        while size != floor:
+            if self._lengths_tell_apart(self._true | {name: halved(name, size)}, self._true):
+                break
+            size = halved(name, size)
+        return size
 
-    def _lengths(self, sizes: Sizes) -> set[int] | None:
+    def _lengths_tell_apart(self, now: Sizes, was: Sizes) -> bool:
+        """Whether a number in the solution tells apart lengths that follow from these sizes.
+
+        Any such length may be spelled out. A part of a size, such as a head, may also fill a tile.
+        """
+        numbers, wholes = self._numbers(), [size for size in leaves(was) if _is_size(size)]
+        named = set(zip(leaves(now), leaves(was), strict=True))
+        for length, before in _changed_lengths(self._shapes(now), self._shapes(was)) - named:
+            is_part = any(whole > before and whole % before == 0 for whole in wholes)
+            if before in numbers.others or (is_part and numbers.tell_apart(length, before)):
+                return True
+        return False
+
+    def _shapes(self, sizes: Sizes) -> Shapes:
         changed = {name: repr(size) for name, size in sizes.items() if size != self._true[name]}
-        if (key := repr(changed)) not in self._known_lengths:
+        if (key := repr(changed)) not in self._known_shapes:
             with neighbours(self._source):
-                problem = load_problem(self._source, self._set | changed)
-                self._known_lengths[key] = lengths_in(problem)
-        return self._known_lengths[key]
+                self._known_shapes[key] = shapes_in(load_problem(self._source, self._set | changed))
+        return self._known_shapes[key]
 
     def _numbers(self) -> "_Numbers":
         assert self._task.kernel and self._task.kernel.source
@@ -173,6 +186,17 @@ class TrueSizes:
 
     def _as_task(self, setup: Setup) -> Task:
         return replace(self._task, spec=asdict(replace(setup, emulated=self._setup.emulated)))
+
+
+def _changed_lengths(now: Shapes, was: Shapes) -> set[tuple[int, int]]:
+    """Each length that differs, with what it was."""
+    return {
+        (length, before)
+        for op in now.keys() & was.keys()
+        for shape, earlier in zip(now[op], was[op], strict=False)
+        for length, before in zip(shape, earlier, strict=False)
+        if length != before and before and len(shape) == len(earlier)
+    }
 
 
 def _from(start: Sizes, problem: ProblemFile, placement: Placement) -> Shrunk:

@@ -1,6 +1,6 @@
 """Judge a random sample of published CUDA solutions on the CPU, against their verdicts on a GPU.
 
-    python benchmarks/cuda_sweep.py CHECKOUT results.jsonl [--count 300]
+    python benchmarks/cuda_sweep.py CHECKOUT results.jsonl [--count 300] [--passed]
 
 CHECKOUT is of github.com/yenhao-huang/KernelBench. Solutions already in the results are kept, so
 a sweep can be stopped and continued. Level 4 is left out: its problems download their models.
@@ -130,8 +130,11 @@ def main():
     parser.add_argument("checkout", type=Path)
     parser.add_argument("results", type=Path)
     parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--passed", action="store_true", help="only those that passed on the GPU")
     options = parser.parse_args()
     solutions = published(options.checkout)
+    if options.passed:
+        solutions = [solution for solution in solutions if solution[2]["correctness"]]
     random.Random(1).shuffle(solutions)
     options.results.touch()
     rows = [json.loads(line) for line in options.results.read_text().splitlines()]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from kerneljudge.timing.devices import register_synchronizer
     from kerneljudge.timing.paired import speedup
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "InputError",
     "Judge",

@@ -1,9 +1,12 @@
 """Resizing changes no verdict."""
 
 import pytest
+import torch
 
 from kerneljudge.core.records import Source
 from kerneljudge.formats.kernelbench import downsizing, true_sizes
+from kerneljudge.formats.kernelbench.problem_file import ProblemFile
+from kerneljudge.formats.kernelbench.survey import shapes_at
 
 SIZES = "rows = 512\ncolumns = 2048"
 INPUTS = "torch.rand(rows, columns)"
@@ -103,6 +106,16 @@ def test_a_part_of_a_size_is_cut_only_so_far_that_it_fills_its_tiles(judged):
     reference = "return x.view(len(x), 32, -1).sum(2)"
     forward = "tile = 16; return x.view(len(x), 32, -1).unfold(2, tile, tile).sum((2, 3))"
     assert judged(forward, reference=reference).verdict == "pass"
+
+
+def test_sizes_that_the_problem_refuses_have_no_shapes():
+    text = (
+        "import torch\nrows = columns = 64\nassert rows == columns\nModel = torch.nn.ReLU\n"
+        "def get_inputs(): return [torch.rand(rows, columns)]"
+    )
+    problem = ProblemFile(text, "square.py")
+    assert shapes_at(problem, {})[torch.ops.aten.relu.default] == [(64, 64)]
+    assert shapes_at(problem, {"rows": "32"}) == {}
 
 
 def test_a_solution_may_count_on_the_true_number_of_rows(judged):

@@ -90,7 +90,7 @@ def form_of(case: Case) -> str:
     return "other sizes" if case.family in _OF_VALUES and kind not in DEGENERATE else kind
 
 
-def assumptions_against(case: Case) -> tuple[str, ...]:
+def assumptions_of(case: Case) -> tuple[str, ...]:
     """Those that would leave it out, the narrowest first."""
     if case.family or case.id == GIVEN:
         return case.assumptions

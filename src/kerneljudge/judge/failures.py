@@ -20,7 +20,7 @@ from kerneljudge.inputs.causes import (
     SPECIAL,
     UPDATED,
     Cause,
-    assumptions_against,
+    assumptions_of,
     cause_of,
 )
 from kerneljudge.numerics.tensors import tensors
@@ -74,7 +74,7 @@ class Failures:
         # What goes wrong on ordinary inputs needs no other cause where it shows on odd ones, and
         # what goes wrong on extreme values none where those come at another size or layout.
         needs_extremes = case.extreme and cause.inputs in FORMS
-        words = assumptions_against(case)
+        words = assumptions_of(case)
         for group in alike:
             if group.cause.inputs in (ORDINARY, CUT_DOWN, cause.inputs, needs_extremes and EXTREME):
                 group.count += 1

@@ -147,12 +147,13 @@ def survey_shapes(
         return _survey(problem, replace(placement, device="meta"), _Meter(None, most_calls))
 
 
-def shapes_in(problem: ProblemFile) -> Shapes:
-    """Those that one call meets. There are none if it does not run without values."""
+def shapes_at(problem: ProblemFile, sizes: dict[str, str]) -> Shapes:
+    """Those that one call meets. There are none if it does not run so, or without values."""
     meter = _Meter(None)
     try:
+        resized = problem.with_sizes(sizes)
         with torch.device("meta"):
-            _survey(problem, Placement(torch.float32, "meta"), meter)
+            _survey(resized, Placement(torch.float32, "meta"), meter)
     except ProblemFault:
         return {}
     return meter.shapes

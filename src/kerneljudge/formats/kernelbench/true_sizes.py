@@ -18,7 +18,7 @@ from kerneljudge.formats.kernelbench.plan import plan_setup
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
 from kerneljudge.formats.kernelbench.setup import OWN, Setup, setup_of
-from kerneljudge.formats.kernelbench.survey import Shapes, shapes_in
+from kerneljudge.formats.kernelbench.survey import Shapes, shapes_at
 from kerneljudge.numerics.tensors import leaves
 
 _MOST_EFFORT = 40 * SMALL  # for a case or two; a matrix of 4,096 by 4,096 fits
@@ -68,7 +68,8 @@ class TrueSizes:
         self._task, self._source, self._settings = task, task.problem, settings
         self._setup = setup = setup_of(task)
         self._set = {name: size for name, size in setup.sizes.items() if name not in setup.shrunk}
-        self._true = free_sizes(load_problem(task.problem, self._set))
+        self._problem = load_problem(task.problem, self._set)
+        self._true = free_sizes(self._problem)
         self._now = self._with(setup.sizes)
         self._known_shapes: dict[str, Shapes] = {}
 
@@ -161,7 +162,7 @@ class TrueSizes:
         changed = {name: repr(size) for name, size in sizes.items() if size != self._true[name]}
         if (key := repr(changed)) not in self._known_shapes:
             with neighbours(self._source):
-                self._known_shapes[key] = shapes_in(load_problem(self._source, self._set | changed))
+                self._known_shapes[key] = shapes_at(self._problem, self._set | changed)
         return self._known_shapes[key]
 
     def _numbers(self) -> "_Numbers":

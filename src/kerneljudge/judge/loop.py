@@ -206,12 +206,11 @@ def _history(tally: Tally, retry: Retry) -> str | None:
         if tally.first_passed and retry(tally.first_passed):
             tally.failures.put_down_to_history()
             return f"{_DEPENDS}: it now fails on {tally.first_passed.call}, which it had passed."
-        for case in tally.failures.cases():
-            if case is None or not is_small(case):
-                continue
+        cases = [case for case in tally.failures.cases() if case and is_small(case)]
+        for case in cases:
             alone = {name: value for name, value in case.options.items() if name != EARLIER}
             if not retry(replace(case, options=alone)):
-                if EARLIER in case.options:
+                if any(EARLIER in failed.options for failed in cases):  # so it is no mere chance
                     tally.failures.put_down_to_history()
                 return f"{_DEPENDS}: called again on {case.call}, it was right."
     return None

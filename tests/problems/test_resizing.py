@@ -6,6 +6,7 @@ import torch
 from kerneljudge.core.records import Source
 from kerneljudge.formats.kernelbench import downsizing, true_sizes
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
+from kerneljudge.formats.kernelbench.spelled import numbers_in
 from kerneljudge.formats.kernelbench.survey import shapes_at
 
 SIZES = "rows = 512\ncolumns = 2048"
@@ -67,13 +68,13 @@ def test_a_solution_is_judged_at_sizes_that_fill_its_tiles(judged):
 )
 def test_a_size_is_cut_only_as_far_as_the_code_cannot_tell(code, least):
     solution = Source("k.py", {"k.py": f"width = 64\nSOURCE = '{code}'"})
-    numbers = true_sizes._numbers_in(solution, "width = 64", {"width": 64})
+    numbers = numbers_in(solution, "width = 64", {"width": 64})
     assert numbers.least("width", 64) == least
 
 
 def test_the_number_of_a_dimension_is_no_size():
     code = "x.size(3) * x.shape[2] + y.transpose(1, 4).sum(dim=5) + (x.dim() == 6) + y.view(7)"
-    numbers = true_sizes._numbers_in(Source("k.py", {"k.py": code}), "width = 64", {"width": 64})
+    numbers = numbers_in(Source("k.py", {"k.py": code}), "width = 64", {"width": 64})
     assert numbers.others == {7}
 
 

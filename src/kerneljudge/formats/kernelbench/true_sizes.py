@@ -1,23 +1,22 @@
 """A shrunk problem at sizes nearer its own, where its verdict is confirmed."""
 
 import ast
-import re
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import asdict, replace
+from functools import cached_property, partial
 from typing import Any
 
-from kerneljudge.core.records import Source, Task, TaskRecord, Verdict
+from kerneljudge.core.records import Task, TaskRecord, Verdict
 from kerneljudge.core.settings import Settings
 from kerneljudge.formats.function.halving import Sizes, effort
 from kerneljudge.formats.function.modules import entry_text, neighbours
-from kerneljudge.formats.function.sizes import definitions
 from kerneljudge.formats.kernelbench.downsizing import SMALL, Shrunk, free_sizes, halved, shrink
 from kerneljudge.formats.kernelbench.loading import load_problem
 from kerneljudge.formats.kernelbench.plan import plan_setup
 from kerneljudge.formats.kernelbench.problem_file import ProblemFile
 from kerneljudge.formats.kernelbench.runner import Placement
 from kerneljudge.formats.kernelbench.setup import OWN, Setup, setup_of
+from kerneljudge.formats.kernelbench.spelled import Numbers, is_size, numbers_in
 from kerneljudge.formats.kernelbench.survey import Shapes, shapes_at
 from kerneljudge.numerics.tensors import leaves
 
@@ -26,25 +25,6 @@ _INTERPRETED_SHARE = 0.2  # of that, which an interpreter finishes even if it is
 _ONE_NUMBER = 8  # bytes, at most
 _SIZELESS_ERRORS = ("NameError", "AttributeError", "TypeError", "ImportError", "ModuleNotFound")
 _SIZELESS = (*_SIZELESS_ERRORS, "returned ", "dtype is ")  # or another number or type of results
-_COMMENT = re.compile(r"//.*|/\*[\s\S]*?\*/")
-_NUMBER = re.compile(r"(?<![\w.])(?<![\d.]e[-+])(\d{1,18}(?:\.\d*)?)[fuUlL]*(?![\w.])")
-# Numbers that name a dimension, as in `x.size(3)`, `x.shape[3]` or `dim=3`.
-_DIMENSIONS = re.compile(
-    r"\.(size|stride|transpose|permute|(un)?squeeze|flatten)\([-\d, ]+\)|\.shape\[-?\d\]"
-    r"|\b(dim=|(ndim|dim\(\)) *[=!]= *)-?\d\b"
-)
-_DEFAULT = re.compile(r"\b\w+=\d+\b")
-# The ways of writing the shape of a launch or of a tile, in C++ and in Python.
-_TILE_NAME = r"\b(?:\w*(?:thread|block|tile|warp|tpb|vec)\w*|[bt][mnks])"
-_TILING = re.compile(
-    rf"{_TILE_NAME}'?(?:: [\w.]+)?\s*[=: ]\s*\d+\s*(?=[,;)}}\n])"
-    r"|\bdim3\b[ \w]*\([\d, ]*\)|, *\d+(?=>>>)|__shared__[^;]*|__launch_bounds__\(.*?\)"
-    r"|SharedMemorySize, *\d+"
-    r"|\+ *\d+\) */ *\d+|\b65535\b|= *\d+; *\w+ *> *0;",  # rounding up, a grid's limit, a tree
-    re.IGNORECASE,
-)
-_UNSPELLED_TILES = {r"wmma|tl\.dot|mma\.sync": 16, r"shfl|warpSize": 32, r"(float|int)4": 4}
-_DRIVERS = ("get_inputs", "get_init_inputs")  # a solution's own are never called
 
 
 def may_be_sizes(task: Task, record: TaskRecord) -> bool:
@@ -94,7 +74,7 @@ class TrueSizes:
     def nearest(self) -> Task | None:
         """The task at larger sizes, and if it can be judged so, at ones that its code takes for
         the true ones. None if those are its own."""
-        numbers = self._numbers()
+        numbers = self._numbers
         least = {name: numbers.least(name, size) for name, size in self._true.items()}
         if self._lengths_tell_apart(self._now, self._true):
             least = {name: self._least_by_lengths(name, floor) for name, floor in least.items()}
@@ -123,7 +103,7 @@ class TrueSizes:
         """
         passed = self._setup.passed_at
         right = self._true if passed is None else self._with(passed)
-        numbers = self._numbers()
+        numbers = self._numbers
         in_a_row = passed is None and all(
             f.element is not None or f.message.startswith("race at") for f in failed.failures
         )
@@ -150,7 +130,7 @@ class TrueSizes:
 
         Any such length may be spelled out. A part of a size, such as a head, may also fill a tile.
         """
-        numbers, wholes = self._numbers(), [size for size in leaves(was) if _is_size(size)]
+        numbers, wholes = self._numbers, [size for size in leaves(was) if is_size(size)]
         named = set(zip(leaves(now), leaves(was), strict=True))
         for length, before in _changed_lengths(self._shapes(now), self._shapes(was)) - named:
             is_part = any(whole > before and whole % before == 0 for whole in wholes)
@@ -165,12 +145,13 @@ class TrueSizes:
                 self._known_shapes[key] = shapes_at(self._problem, self._set | changed)
         return self._known_shapes[key]
 
-    def _numbers(self) -> "_Numbers":
+    @cached_property
+    def _numbers(self) -> Numbers:
         assert self._task.kernel and self._task.kernel.source
         try:
-            return _numbers_in(self._task.kernel.source, entry_text(self._source), self._true)
+            return numbers_in(self._task.kernel.source, entry_text(self._source), self._true)
         except (SyntaxError, ValueError):  # then it did not load
-            return _Numbers(set(), set())
+            return Numbers(set(), set())
 
     def _with(self, sizes: dict[str, str]) -> Sizes:
         return self._true | {n: ast.literal_eval(s) for n, s in sizes.items() if n in self._true}
@@ -217,76 +198,3 @@ def _above(floors: Sizes, problem: ProblemFile, placement: Placement) -> Shrunk:
         if not low:
             return Shrunk({n: s for n, s in shrunk.sizes.items() if s != repr(true.get(n))})
         held |= low
-
-
-@dataclass(frozen=True)
-class _Numbers:
-    """The whole numbers in a solution's code."""
-
-    tiles: set[int]  # of a block's threads, or a tile's side
-    others: set[int]
-
-    def least(self, name: str, true: Any) -> Any:
-        """The last of a size's halves that they do not tell from it."""
-        size = true
-        while (half := halved(name, size)) != size and not self.tell_apart(half, true):
-            size = half
-        return size
-
-    def spell(self, size: Any) -> bool:
-        return any(number % n == 0 for number in self.others for n in leaves(size) if _is_size(n))
-
-    def tell_apart(self, now: Any, was: Any) -> bool:
-        """A tile does if only `was` fills it. Any other may also be `was` itself, a product of
-        it, or a size that follows from it."""
-        pairs = [(a, b) for a, b in zip(leaves(now), leaves(was), strict=True) if a != b]
-        return any(
-            any(a % tile and not b % tile for tile in self.tiles | self.others)
-            or any(a < number <= b or number % b == 0 for number in self.others)
-            for a, b in pairs
-        )
-
-
-def _is_size(value: object) -> bool:
-    return type(value) is int and value > 1
-
-
-def _numbers_in(kernel: Source, problem: str, sizes: Sizes) -> _Numbers:
-    """Those in embedded C++ too. What the problem's own model spells holds at every size."""
-    entry = entry_text(kernel)
-    mine, theirs = definitions(entry), definitions(problem)
-    copied = {name for name in sizes if mine.get(name) == theirs.get(name)}
-    others = (text for name, text in kernel.files.items() if name != kernel.entry)
-    code = _COMMENT.sub("", "\n".join([_live_text(entry, copied), *others]))
-    code, model = _DIMENSIONS.sub("", code), _live_text(problem, set(sizes))
-    defaults = set(_DEFAULT.findall(model))
-    code = _DEFAULT.sub(lambda found: "" if found[0] in defaults else found[0], code)
-    tiles = _whole_numbers(" ".join(_TILING.findall(code)))
-    tiles |= {tile for sign, tile in _UNSPELLED_TILES.items() if re.search(sign, code)}
-    constants = _whole_numbers(model) - set(leaves(sizes))
-    return _Numbers(tiles, _whole_numbers(_TILING.sub(" ", code)) - constants)
-
-
-def _whole_numbers(text: str) -> set[int]:
-    """A fraction counts as its reciprocal, by which a mean is often multiplied."""
-    values = [max(value, 1 / value) for value in map(float, _NUMBER.findall(text)) if value]
-    return {round(value) for value in values if abs(value / round(value) - 1) < 1e-5} - {1}
-
-
-def _live_text(code: str, sizes: set[str]) -> str:
-    """Without comments, the globals that are resized, or the functions that make inputs."""
-    tree = ast.parse(code)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value.value = ""
-    tree.body = [
-        statement
-        for statement in tree.body
-        if getattr(statement, "name", None) not in _DRIVERS
-        and not (isinstance(statement, ast.Assign) and _names(statement.targets) & sizes)
-    ]
-    return ast.unparse(tree).replace("\\n", "\n") + "\n"
-
-
-def _names(targets: list[ast.expr]) -> set[str]:
-    return {node.id for part in targets for node in ast.walk(part) if isinstance(node, ast.Name)}
